@@ -1,0 +1,1 @@
+"""Give an agent a goal and a check, and walk away."""

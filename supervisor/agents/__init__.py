@@ -1,0 +1,1 @@
+"""The agents that work an iteration: any command, the presets and the built-in one."""

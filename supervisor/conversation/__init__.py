@@ -1,0 +1,1 @@
+"""Messages, and the managers that decide which of them a model is sent."""

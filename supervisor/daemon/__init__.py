@@ -1,0 +1,1 @@
+"""Takes queued runs, fires schedules, sends notifications and talks to systemd."""

@@ -1,0 +1,1 @@
+"""From goal.yaml to a validated Goal."""

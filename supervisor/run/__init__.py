@@ -1,0 +1,1 @@
+"""One run: the iteration loop, its escalations and STATE.md."""

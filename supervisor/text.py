@@ -1,0 +1,53 @@
+"""Small helpers for text that people read."""
+
+import re
+
+_ESCAPES = re.compile(
+    r"""\x1b\[[0-?]*[ -/]*[@-~]                    # colours and cursor moves
+      | \x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)  # titles, links and the clipboard
+      | \x1b[()][0-9A-Z]                           # character sets
+      | [\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]""",
+    re.VERBOSE,
+)
+
+
+def plain(text: str) -> str:
+    """`text` without anything that a terminal would obey or a database refuse."""
+    return _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(plain(text[: limit * 20]).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"
+
+
+def clip(text: str, limit: int) -> str:
+    """At most `limit` characters of `text`: its head and its tail, around a note of what went."""
+    if len(text) <= limit:
+        return text
+    keep = max(0, limit - len(_gap(len(text))))
+    head, tail = keep // 2, keep - keep // 2
+    return (text[:head] + _gap(len(text) - keep) + text[len(text) - tail :])[:limit]
+
+
+def _gap(size: int) -> str:
+    return f"\n[… {size:,} characters cut …]\n"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    """As a goal file would say it: 45s, 12m5s, 1h30m."""
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours}h{minutes}m" if minutes else f"{hours}h"
+    if minutes:
+        return f"{minutes}m{rest}s" if rest else f"{minutes}m"
+    return f"{round(seconds, 1):g}s" if seconds < 10 else f"{rest}s"
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.4f}" if 0 < amount < 0.1 and round(amount, 2) != amount else f"${amount:,.2f}"

@@ -1,0 +1,1 @@
+"""What touches the workspace: child processes, checkpoints and the masking of secrets."""

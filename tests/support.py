@@ -1,0 +1,85 @@
+"""A workspace with a goal, and the real command to drive it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from textwrap import dedent
+
+import psutil
+
+ROOT = Path(__file__).parent.parent
+SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
+PATIENCE = 90
+
+
+def wait_for(condition, what="the condition"):
+    """Poll until `condition()` is true, and return it."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return value
+
+
+def alive(pid):
+    try:
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Project:
+    def __init__(self, root, name="workspace"):
+        self.root = root
+        self.workspace = root / name
+        self.workspace.mkdir()
+        self.home = Path(os.environ["SUPERVISOR_HOME"])
+        self._spawned = []
+
+    def write(self, name, text):
+        path = self.workspace / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(dedent(text).lstrip("\n"))
+        if path.read_text().startswith("#!"):
+            path.chmod(0o755)
+        return path
+
+    def goal(self, **keys):
+        """Write goal.yaml. JSON is YAML."""
+        return self.write("goal.yaml", json.dumps({"goal": "Make the check pass"} | keys, indent=1))
+
+    def run(self, *arguments, exits=0, env=None, **options):
+        """Run the command in the workspace, and assert its exit code unless `exits` is None."""
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        done = subprocess.run(
+            [SUPERVISOR, *map(str, arguments)],
+            **self._options(env) | {"capture_output": True, "timeout": PATIENCE} | options,
+        )
+        assert "Traceback" not in done.stderr, done.stderr
+        assert exits in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def spawn(self, *arguments, env=None, **options):
+        """Start the command in the background. What it prints goes to the file `process.output`."""
+        output = self.root / f"{self.workspace.name}-{len(self._spawned)}.out"
+        with output.open("w") as file:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+            process = subprocess.Popen([SUPERVISOR, *map(str, arguments)], **self._options(env) | streams | options)
+        process.output = output
+        self._spawned.append(process)
+        return process
+
+    def close(self):
+        for process in self._spawned:
+            process.kill()
+            process.wait()
+
+    def _options(self, env):
+        return {"cwd": self.workspace, "env": os.environ | (env or {}), "encoding": "utf-8"}
