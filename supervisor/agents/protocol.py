@@ -64,6 +64,12 @@ class Iteration(Protocol):
     """A private folder of this run, outside the workspace."""
     log: FilteringBoundLogger
     """Masks what it is given. `append` logs each message itself; `log.info("output", line=...)` shows raw output."""
+    provisional: Spend
+    """A guess at what is being spent, for an agent that learns the exact figure late.
+
+    It counts toward the budgets and is stored with each write. Whatever stands here when `work` ends, or the
+    process dies, is charged as an estimate; so set it to `NOTHING` before saving the exact figure.
+    """
 
     def append(
         self, message: Message, spend: Spend = NOTHING, *, history: str = "", state: Mapping[str, Any] | None = None
