@@ -1,0 +1,43 @@
+"""What each host's daemon says of itself."""
+
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from sqlalchemy import select
+
+from supervisor.clock import now
+from supervisor.store.database import Store
+from supervisor.store.tables import daemons
+from supervisor.workspace.lock import is_held
+
+HEARTBEAT = timedelta(seconds=30)
+
+
+def daemon_lock_path(store: Store) -> Path:
+    return store.home / "daemon.lock"
+
+
+def beat(store: Store, variables: Iterable[str]) -> None:
+    """Record that this host's daemon is alive, and the names of the variables that it has."""
+    values = {"variables": sorted(variables), "heartbeat_at": now()}
+    upsert = store.backend.insert(daemons).values(host=store.host, **values)
+    with store.writing() as db:
+        db.execute(upsert.on_conflict_do_update(index_elements=["host"], set_=values))
+
+
+def heartbeats(store: Store) -> dict[str, datetime]:
+    with store.reading() as db:
+        return {row.host: row.heartbeat_at for row in db.execute(select(daemons.c.host, daemons.c.heartbeat_at))}
+
+
+def daemon_is_up(store: Store, host: str) -> bool:
+    if host == store.host:
+        return is_held(daemon_lock_path(store))
+    last = heartbeats(store).get(host)
+    return last is not None and now() - last < 3 * HEARTBEAT
+
+
+def daemon_variables(store: Store, host: str) -> set[str]:
+    with store.reading() as db:
+        return set(db.scalar(select(daemons.c.variables).where(daemons.c.host == host)) or ())

@@ -1,0 +1,138 @@
+"""Opening the database, and running transactions on it."""
+
+import os
+import sqlite3
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Self, TypeVar
+
+from sqlalchemy import Connection, inspect, make_url, text
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
+
+from supervisor.home import home as default_home
+from supervisor.store.errors import ConflictError, StorageError, UnavailableError
+from supervisor.store.sqlite import SQLite
+from supervisor.store.tables import REVISION
+
+if TYPE_CHECKING:
+    from supervisor.store.postgres import Postgres
+
+T = TypeVar("T")
+
+PATIENCE = 300
+"""Seconds for which a working run outwaits a database that is restarting."""
+
+
+class Store:
+    """The database and the folder of one supervisor. Threads may share it."""
+
+    def __init__(self, home: Path | None = None, url: str | None = None) -> None:
+        self.home = home or default_home()
+        try:
+            self.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.backend = _backend(self.home, url or os.environ.get("SUPERVISOR_DATABASE_URL"))
+        except OSError as error:
+            raise StorageError(
+                f"Cannot keep state in {error.filename}: {error.strerror}. "
+                "Set $SUPERVISOR_HOME to a folder that you may write."
+            ) from error
+        self.host = self.backend.host
+        self._migrate()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.backend.close()
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self._explained(), self.backend.reading() as db:
+            yield db
+
+    @contextmanager
+    def writing(self) -> Iterator[Connection]:
+        """One transaction, on disk when the block ends. Never hold it across anything slow."""
+        with self._explained(), self.backend.writing() as db:
+            yield db
+
+    def backup(self, target: Path) -> None:
+        """Write a consistent copy, which appears whole or not at all."""
+        with self._explained(), tempfile.TemporaryDirectory(dir=target.parent, prefix=".backup-") as folder:
+            copy = Path(folder, target.name)
+            copy.touch(0o600)
+            self.backend.backup(copy)
+            copy.replace(target)
+
+    def compact(self) -> None:
+        with self._explained():
+            self.backend.compact()
+
+    def _migrate(self) -> None:
+        with self.reading() as db:
+            found = _revision(db)
+        if found == REVISION:
+            return
+        from supervisor.store import migrate  # Alembic takes longer to import than most commands take to run
+
+        if found is not None and not migrate.knows(found):
+            raise StorageError(
+                f"The database {self.backend.name} is in format {found}, which is newer than this supervisor "
+                f"({REVISION}). It was left untouched. Upgrade supervisor."
+            )
+        with self._explained(), self.backend.migrating() as db:
+            migrate.upgrade(db)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except IntegrityError as error:
+            raise ConflictError("Another command changed the same thing first. Look again: supervisor runs") from error
+        except (DBAPIError, sqlite3.Error) as error:
+            cause = getattr(error, "orig", error)
+            kind = UnavailableError if self.backend.is_passing(cause) else StorageError
+            said = " ".join(str(cause).split())
+            raise kind(f"Storage error in {self.backend.name}: {said}. {self.backend.remedy(cause)}") from error
+
+
+def patiently(action: Callable[[], T]) -> T:
+    """Repeat `action` while the database is unavailable."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            return action()
+        except UnavailableError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.25)
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def _revision(db: Connection) -> str | None:
+    if not inspect(db).has_table("alembic_version"):
+        return None
+    return db.execute(text("SELECT version_num FROM alembic_version")).scalar()
+
+
+def _backend(home: Path, address: str | None) -> "SQLite | Postgres":
+    if not address:
+        return SQLite(home / "supervisor.db")
+    wrong = StorageError("$SUPERVISOR_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:////PATH.")
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        raise wrong from None
+    if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
+        return SQLite(Path(str(url.database)).resolve())
+    if url.get_backend_name() in ("postgresql", "postgres"):
+        from supervisor.store.postgres import Postgres
+
+        return Postgres(url)
+    raise wrong

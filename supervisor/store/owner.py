@@ -1,0 +1,95 @@
+"""How the owner of a run writes to it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection, bindparam, select
+
+from supervisor.clock import Clock
+from supervisor.spend import NOTHING, Spend
+from supervisor.store.daily import add_spend
+from supervisor.store.database import Store, patiently
+from supervisor.store.errors import ConflictError
+from supervisor.store.escalations import Escalation
+from supervisor.store.notifications import Notification, add_notifications
+from supervisor.store.records import StoredAttempt, StoredMessage, write_state
+from supervisor.store.runs import Run
+from supervisor.store.tables import attempts, escalations, messages, runs
+
+# Built once: building a statement costs more than running it.
+_mine = (runs.c.id == bindparam("run")) & (runs.c.epoch == bindparam("owner"))
+_FENCED = runs.update().where(_mine, runs.c.commits == bindparam("previous"))
+_FENCED_UPDATE = _FENCED.returning(runs.c.requested, runs.c.last_guidance)
+_LOOK = select(runs.c.requested, runs.c.last_guidance).where(_mine)
+_ADD_MESSAGE = messages.insert()
+
+
+class Owner:
+    """The right to write to one run, for as long as its epoch lasts. For one thread at a time."""
+
+    def __init__(self, store: Store, run: Run, clock: Clock) -> None:
+        self.store = store
+        self.run = run
+        self.clock = clock
+        self.spent_today: Spend | None = None
+        """By all the daemons' runs, as of this one's last charge."""
+
+    def commit(
+        self,
+        *,
+        spend: Spend = NOTHING,
+        state: Mapping[str, Any] | None = None,
+        message: StoredMessage | None = None,
+        attempt: StoredAttempt | None = None,
+        escalation: Escalation | None = None,
+        notifications: Sequence[Notification] = (),
+        **columns: Any,
+    ) -> None:
+        """Store all of these, and the run's new `columns`, or none of them."""
+        run = self.run
+        columns |= {
+            "tokens_used": run.tokens_used + spend.tokens,
+            "cost_usd": round(run.cost_usd + spend.cost_usd, 10),
+            "last_seq": message.message.seq if message else run.last_seq,
+            "commits": run.commits + 1,
+            "updated_at": self.clock.now(),
+        }
+
+        def write_records(db: Connection) -> None:
+            if message:
+                row = {"seq": message.message.seq, "history": message.history, "iteration": message.iteration}
+                body = replace(message.message, seq=None).to_dict()
+                db.execute(_ADD_MESSAGE, row | {"run_id": run.id, "body": body})
+            if attempt:
+                db.execute(attempts.insert(), vars(attempt) | {"run_id": run.id})
+            if escalation:
+                db.execute(escalations.insert(), vars(escalation))
+            if run.detached and (spend.tokens or spend.cost_usd):
+                self.spent_today = add_spend(self.store, db, self.clock.now().astimezone().date(), spend)
+            write_state(db, run.id, state or {})
+            add_notifications(db, notifications)
+
+        self.run = Run(**vars(run) | columns | patiently(lambda: self._fenced(columns, write_records)))
+
+    def refresh(self) -> None:
+        """Learn what commands have asked of the run."""
+        with self.store.reading() as db:
+            row = self._look(db)
+        if (row.requested, row.last_guidance) != (self.run.requested, self.run.last_guidance):
+            self.run = replace(self.run, requested=row.requested, last_guidance=row.last_guidance)
+
+    def _fenced(self, columns: dict[str, Any], write_records: Callable[[Connection], None]) -> dict[str, Any]:
+        fence = {"run": self.run.id, "owner": self.run.epoch, "previous": self.run.commits}
+        with self.store.writing() as db:
+            if row := db.execute(_FENCED_UPDATE, columns | fence).first():
+                write_records(db)
+            else:
+                # Still ours, yet counted: this is a retry of a commit that landed before the connection broke.
+                row = self._look(db)
+        return {"requested": row.requested, "last_guidance": row.last_guidance}
+
+    def _look(self, db: Connection) -> Any:
+        if row := db.execute(_LOOK, {"run": self.run.id, "owner": self.run.epoch}).first():
+            return row
+        raise ConflictError(f"Run {self.run.id} has passed to another process, so this one has stopped working on it.")

@@ -1,0 +1,107 @@
+"""What belongs to a run: its state, attempts, messages and guidance."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, bindparam, select
+
+from supervisor.conversation.messages import Message
+from supervisor.store.database import Store
+from supervisor.store.tables import attempts, guidance, messages, state
+
+_PAGE = 500
+
+_this_key = (state.c.run_id == bindparam("run")) & (state.c.key == bindparam("name"))
+_READ_STATE = select(state.c.value).where(_this_key)
+_UPDATE_STATE = state.update().where(_this_key)
+_DELETE_STATE = state.delete().where(_this_key)
+
+
+def load_state(store: Store, run_id: str, key: str) -> Any:
+    with store.reading() as db:
+        return db.scalar(_READ_STATE, {"run": run_id, "name": key})
+
+
+def write_state(db: Connection, run_id: str, values: Mapping[str, Any]) -> None:
+    """The caller holds the run's row, so nobody can insert between the update and the insert."""
+    for key, value in values.items():
+        where = {"run": run_id, "name": key}
+        if value is None:
+            db.execute(_DELETE_STATE, where)
+        elif not db.execute(_UPDATE_STATE, where | {"value": value}).rowcount:
+            db.execute(state.insert(), {"run_id": run_id, "key": key, "value": value})
+
+
+@dataclass(frozen=True)
+class StoredAttempt:
+    iteration: int
+    checkpoint_before: str | None
+    checkpoint: str | None
+    """The workspace as the agent left it."""
+    check_passed: bool | None
+    body: dict[str, Any]
+    """The attempt, in the ledger's format."""
+
+
+def read_attempts(store: Store, run_id: str, first: int = 1, last: int | None = None) -> list[StoredAttempt]:
+    query = select(*attempts.c[1:]).where(attempts.c.run_id == run_id, attempts.c.iteration >= first)
+    if last is not None:
+        query = query.where(attempts.c.iteration <= last)
+    with store.reading() as db:
+        return [StoredAttempt(*row) for row in db.execute(query.order_by(attempts.c.iteration))]
+
+
+def failed_before(store: Store, run_id: str, checkpoint: str) -> bool:
+    failed = (attempts.c.run_id == run_id, attempts.c.checkpoint == checkpoint, attempts.c.check_passed.is_(False))
+    with store.reading() as db:
+        return db.scalar(select(attempts.c.iteration).where(*failed).limit(1)) is not None
+
+
+@dataclass(frozen=True)
+class StoredMessage:
+    message: Message
+    history: str
+    """Empty for the run's own history, or the name of a delegate's."""
+    iteration: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.message.to_dict() | {"iteration": self.iteration, "history": self.history}
+
+
+def read_messages(
+    store: Store, run_id: str, *, history: str | None = None, iteration: int | None = None, after: int = 0
+) -> Iterator[StoredMessage]:
+    """Oldest first, a page at a time: a long read would keep the write-ahead log from being emptied."""
+    conditions = [messages.c.run_id == run_id]
+    if history is not None:
+        conditions.append(messages.c.history == history)
+    if iteration is not None:
+        conditions.append(messages.c.iteration == iteration)
+    while page := _messages(store, *conditions, messages.c.seq > after):
+        yield from page
+        if len(page) < _PAGE:
+            return
+        after = page[-1].message.seq or 0
+
+
+def fetch_messages(store: Store, run_id: str, seqs: Iterable[int]) -> list[Message]:
+    wanted = iter(sorted(set(seqs)))
+    found: list[StoredMessage] = []
+    while page := list(islice(wanted, _PAGE)):
+        found += _messages(store, messages.c.run_id == run_id, messages.c.seq.in_(page))
+    return [stored.message for stored in found]
+
+
+def _messages(store: Store, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
+    with store.reading() as db:
+        rows = db.execute(select(messages).where(*conditions).order_by(messages.c.seq).limit(_PAGE)).all()
+    return [StoredMessage(Message.from_dict(row.body | {"seq": row.seq}), row.history, row.iteration) for row in rows]
+
+
+def read_guidance(store: Store, run_id: str, after: int, upto: int) -> list[str]:
+    """What people have said, oldest first. Each piece has the next number."""
+    wanted = (guidance.c.run_id == run_id, guidance.c.number > after, guidance.c.number <= upto)
+    with store.reading() as db:
+        return list(db.scalars(select(guidance.c.text).where(*wanted).order_by(guidance.c.number)))
