@@ -1,0 +1,205 @@
+"""A small process that stands between the supervisor and each child, and ends all that the child starts.
+
+It does so when the child exits, when the supervisor asks, and when its lifeline to the supervisor closes, as it does
+after kill -9. It holds the workspace's lock until then, so the next owner never meets the last one's processes.
+
+Its start-up is part of every command, so it uses the built-in modules that lie beneath `os` and `signal`.
+"""
+
+import marshal
+import posix
+import select
+import sys
+import time
+
+from supervisor.workspace.system import become_keeper, family, join_lock
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal
+else:
+    import _signal as signal
+
+# From SIGTERM to SIGKILL: for a child that is asked to stop, and for what an exit or a dead supervisor leaves behind.
+GRACE_SECONDS = 2.0
+_STRAY_GRACE_SECONDS = 0.2
+
+_PAUSE_SECONDS = 0.005
+_OWNER_POLL_SECONDS = 0.1
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+
+
+def launcher(entry: str, *arguments: object) -> list[str]:
+    """The command line of a keeper that calls `entry`, a function of this module, with `arguments` as strings."""
+    # The stand-in package spares it the imports of `supervisor/__init__.py`.
+    code = (
+        f"import sys; package = sys.modules[{__package__!r}] = type(sys)(''); package.__path__ = [sys.argv[1]]; "
+        f"from {__name__} import {entry}; {entry}(*sys.argv[2:])"
+    )
+    return [sys.executable, "-I", "-S", "-c", code, __file__.rpartition("/")[0], *map(str, arguments)]
+
+
+def serve(lifeline_fd: str, *lock_fds: str) -> None:
+    """Run the command that arrives on the lifeline, and answer with one byte when nothing of it is left.
+
+    The command is not in our own arguments, where an agent's `pkill -f` would find it.
+    """
+    lifeline = int(lifeline_fd)
+    for fd in (lifeline_fd, *lock_fds):
+        posix.set_inheritable(int(fd), False)
+    try:
+        with open(lifeline, "rb", buffering=0, closefd=False) as stream:
+            request = b""
+            size = int.from_bytes(stream.read(8))
+            while len(request) < size and (piece := stream.read(size - len(request))):
+                request += piece
+        argv, env = marshal.loads(request)
+    except (EOFError, OSError):
+        posix._exit(1)  # the supervisor died first
+    exit_code = _keep(argv, env, lifeline)
+    try:
+        posix.write(lifeline, b".")
+    finally:
+        posix._exit(exit_code)
+
+
+def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
+    """Keep a child for a library, which passes on no lifeline and may kill the process that it started.
+
+    So this process only holds the lifeline, for as long as its owner lives, and forks the real keeper.
+    """
+    if lock_path:
+        join_lock(posix.open(lock_path, posix.O_RDONLY))
+    if posix.getppid() != int(owner_pid):
+        posix._exit(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    lifeline, held_end = posix.pipe()
+    keeper = posix.fork()
+    if keeper == 0:
+        posix.close(held_end)
+        posix.setsid()
+        encoded = [word.encode(sys.getfilesystemencoding(), "surrogateescape") for word in argv]
+        posix._exit(_keep(encoded, posix.environ, lifeline))
+    _let_go_of_streams()
+    signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
+    status = _reap(keeper)[0]
+    while status is None and posix.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
+        pass
+    posix.close(held_end)
+    posix._exit(exit_code_of(posix.waitpid(keeper, 0)[1]) if status is None else status)
+
+
+def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
+    """Run the child until nothing of it is left, and return its exit code."""
+    # Nothing but its lifeline tells a keeper to stop, and least of all an agent's `kill $PPID`.
+    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
+    exits = _signal_pipe(signal.SIGCHLD)
+    adopts = become_keeper()
+    child = posix.fork()
+    if child == 0:
+        _become(argv, env)
+    _let_go_of_streams()
+
+    exit_code, others, grace = None, True, _STRAY_GRACE_SECONDS
+    while exit_code is None:
+        if lifeline in _readable([lifeline, exits]):
+            grace = GRACE_SECONDS if posix.read(lifeline, 1) else grace
+            break
+        posix.read(exits, 4096)
+        exit_code, others = _reap(child)
+    if others or not adopts:
+        end_family(posix.getpid(), grace)
+        exit_code = _reap(child)[0] if exit_code is None else exit_code
+    return 128 + signal.SIGKILL if exit_code is None else exit_code
+
+
+def end_family(leader: int, grace: float, pipes: tuple[int, ...] = ()) -> None:
+    """Send SIGTERM, and SIGKILL after `grace`, until only such processes are left as we have no right to signal."""
+    deadline = time.monotonic() + grace
+    members = family(leader, pipes)
+    _signal_all(members, signal.SIGTERM)
+    _signal_all(members, signal.SIGCONT)  # a stopped process acts on SIGTERM only once it runs
+    quiet_looks, pause = 0, _PAUSE_SECONDS
+    # One look can miss a process that forks and exits while we read the list.
+    while quiet_looks < 2:
+        number = signal.SIGKILL if time.monotonic() >= deadline else 0
+        if _signal_all(family(leader, pipes), number):
+            quiet_looks = 0
+            time.sleep(pause)
+            pause = min(2 * pause, 10 * _PAUSE_SECONDS)
+        else:
+            quiet_looks += 1
+
+
+def exit_code_of(status: int) -> int:
+    code = posix.waitstatus_to_exitcode(status)
+    return code if code >= 0 else 128 - code
+
+
+def _become(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+    """Turn this fork into the child, or exit as a shell would."""
+    exit_code, cause = NOT_FOUND, "not found"
+    try:
+        posix.setpgid(0, 0)  # `kill 0` must not reach the keeper
+        for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        folders = env.get(b"PATH", b"/usr/bin:/bin").split(b":")
+        for program in [argv[0]] if b"/" in argv[0] else [(folder or b".") + b"/" + argv[0] for folder in folders]:
+            try:
+                posix.execve(program, argv, env)
+            except (OSError, ValueError) as error:
+                if isinstance(error, ValueError) or posix.access(program, posix.F_OK):
+                    exit_code, cause = NOT_EXECUTABLE, f"cannot execute: {getattr(error, 'strerror', error)}"
+        posix.write(2, b"supervisor: %s: %s\n" % (argv[0], cause.encode()))
+    finally:
+        posix._exit(exit_code)
+
+
+def _reap(child: int) -> tuple[int | None, bool]:
+    """Collect the dead. Returns `child`'s exit code if it is among them, and whether any children remain."""
+    exit_code = None
+    try:
+        while (dead := posix.waitpid(-1, posix.WNOHANG))[0]:
+            if dead[0] == child:
+                exit_code = exit_code_of(dead[1])
+    except ChildProcessError:
+        return exit_code, False
+    return exit_code, True
+
+
+def _signal_all(pids: set[int], number: int) -> bool:
+    """Whether any of them was ours to signal."""
+    refused = 0
+    for pid in pids:
+        try:
+            posix.kill(pid, number)
+        except ProcessLookupError:
+            continue
+        except PermissionError:
+            refused += 1
+    return refused < len(pids)
+
+
+def _signal_pipe(*numbers: int) -> int:
+    """A pipe that becomes readable when one of these signals arrives."""
+    reader, writer = posix.pipe()
+    posix.set_blocking(writer, False)
+    signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+    for number in numbers:
+        signal.signal(number, lambda *_: None)
+    return reader
+
+
+def _readable(fds: list[int], seconds: float | None = None) -> list[int]:
+    poller = select.poll()  # select() fails on the high numbers that a busy daemon hands down
+    for fd in fds:
+        poller.register(fd, select.POLLIN)
+    return [fd for fd, _ in poller.poll(None if seconds is None else seconds * 1000)]
+
+
+def _let_go_of_streams() -> None:
+    """Leave stdin and stdout to the child, so that the other end notices when the child closes them."""
+    nothing = posix.open("/dev/null", posix.O_RDWR)
+    posix.dup2(nothing, 0)
+    posix.dup2(nothing, 1)

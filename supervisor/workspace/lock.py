@@ -1,0 +1,67 @@
+"""The lock that says a workspace is being worked. The system frees it when its last holder dies."""
+
+import hashlib
+import os
+import time
+from pathlib import Path
+from typing import Self
+
+from supervisor.errors import SupervisorError
+from supervisor.workspace.system import claim_lock, is_locked
+
+_RETRY_SECONDS = 0.01
+
+
+class Lock:
+    def __init__(self, path: Path, fd: int) -> None:
+        self.path = path
+        self.fd = fd
+
+    @classmethod
+    def acquire(cls, path: Path, wait: float = 0) -> Self | None:
+        """The lock, or None if another still holds it after `wait` seconds."""
+        deadline = time.monotonic() + wait
+        fd = -1
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fd = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+            while not claim_lock(fd):
+                if time.monotonic() >= deadline:
+                    return None
+                time.sleep(_RETRY_SECONDS)
+            return cls(path, os.dup(fd))
+        except OSError as error:
+            raise SupervisorError(
+                f"Cannot lock {path}: {error.strerror}. $SUPERVISOR_HOME must be a writable folder on a local disk."
+            ) from error
+        finally:
+            if fd >= 0:
+                os.close(fd)
+
+    def release(self) -> None:
+        """Let go. A keeper that still guards children holds on until they are dead."""
+        # The file stays: were it removed, two processes could each lock a file of that name.
+        if self.fd >= 0:
+            fd, self.fd = self.fd, -1
+            os.close(fd)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+
+def is_held(path: Path) -> bool:
+    """Whether any process holds the lock, this one included."""
+    try:
+        with path.open("rb", buffering=0) as file:
+            return is_locked(file.fileno())
+    except FileNotFoundError:
+        return False
+
+
+def workspace_lock_path(home: Path, workspace: Path) -> Path:
+    """One file for a folder, by whichever path it is reached."""
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(workspace))).hexdigest()
+    return home / "locks" / f"{digest[:32]}.lock"

@@ -1,0 +1,251 @@
+"""Runs a command in the workspace: bounded in time and in output, masked, and with nothing left behind."""
+
+import marshal
+import math
+import os
+import select
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Literal, Self
+
+from supervisor.errors import SetupError
+from supervisor.workspace.keeper import GRACE_SECONDS, end_family, launcher
+from supervisor.workspace.lock import Lock
+from supervisor.workspace.masking import Masker
+from supervisor.workspace.output import Output
+
+Ending = Literal["exited", "timeout", "idle", "stopped"]
+
+# With these a child could speak to systemd in our name, answer its own escalation, or page a person.
+_PRIVATE_NAMES = ("NOTIFY_SOCKET", "SUPERVISOR_WEB_TOKEN", "SUPERVISOR_DATABASE_URL")
+_PRIVATE_PREFIXES = ("WATCHDOG_", "SUPERVISOR_NOTIFY")
+# All that our own interpreter may need in order to start.
+_LOADER_NAMES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+
+_POLL_SECONDS = 0.1
+_KEEPER_PATIENCE_SECONDS = GRACE_SECONDS + 30
+_CHUNK = 65_536
+_LARGEST_PIPE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Finished:
+    ending: Ending
+    exit_code: int  # 128 + N after signal N
+    output: str  # head and tail; holds stderr too if that was merged
+    errors: str  # stderr, if it was not
+    size: int  # bytes written in all
+    seconds: float
+
+    @property
+    def ok(self) -> bool:
+        return self.ending == "exited" and self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class Shell:
+    """Where and how a run's commands are run."""
+
+    cwd: Path
+    env: Mapping[str, str] = field(repr=False)
+    mask: Masker
+    lock: Lock | None = None
+
+    def with_env(self, extra: Mapping[str, str]) -> Self:
+        """A shell with more variables, whose secrets it masks too."""
+        return replace(self, env={**self.env, **extra}, mask=self.mask.including(extra))
+
+    @property
+    def child_env(self) -> dict[str, str]:
+        """The environment that a child gets."""
+        shared = {
+            name: value
+            for name, value in self.env.items()
+            if name not in _PRIVATE_NAMES and not name.startswith(_PRIVATE_PREFIXES)
+        }
+        return shared | {"PWD": str(self.cwd.absolute())}
+
+    def run(
+        self,
+        command: str | Sequence[str],
+        *,
+        stdin: str = "",
+        timeout: float | None = None,
+        idle_timeout: float | None = None,
+        stop: Callable[[], bool] | None = None,
+        on_line: Callable[[str], None] | None = None,
+        on_error_line: Callable[[str], None] | None = None,
+        merge: bool = True,
+        limit: int = 64_000,
+        max_line: int = 64_000,
+    ) -> Finished:
+        """Run a line for /bin/sh, or an argv. However this returns or raises, every descendant is dead by then.
+
+        The callbacks run on this thread, and get masked lines without their line endings.
+        """
+        output = Output(self.mask, limit, on_line, max_line)
+        errors = Output(self.mask, limit, on_error_line, max_line)
+        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
+        # The monotonic clock stands still while the machine is suspended.
+        started = time.monotonic()
+        child = _Child(self, output, None if merge else errors)
+        try:
+            child.start(argv, stdin)
+            ending = child.watch(started + (math.inf if timeout is None else timeout), idle_timeout, stop)
+            child.end()
+        finally:
+            exit_code = child.close()
+        size, seconds = output.size + errors.size, time.monotonic() - started
+        return Finished(ending, exit_code, output.close(), errors.close(), size, seconds)
+
+    def guarded(self, argv: Sequence[str]) -> list[str]:
+        """`argv` for a library in this process to spawn: its whole tree ends when it does, or when we die."""
+        return launcher("guard", os.getpid(), self.lock.path if self.lock else "", *argv)
+
+
+class _Child:
+    """Our end of a keeper: the lifeline, and the pipes of the command that it runs."""
+
+    def __init__(self, shell: Shell, output: Output, errors: Output | None) -> None:
+        self._shell = shell
+        self._keeper, self._lifeline = _start_keeper(shell, merge=errors is None)
+        pipes = ((self._keeper.stdout, output), (self._keeper.stderr, errors))
+        self._readers = {pipe.fileno(): reader for pipe, reader in pipes if pipe and reader}
+        self._inodes = tuple(os.fstat(fd).st_ino for fd in self._readers)
+        assert self._keeper.stdin
+        self._stdin = self._keeper.stdin
+        self._unsent = memoryview(b"")
+        self._poller = select.poll()
+        for fd in (*self._readers, self._lifeline.fileno()):
+            self._poller.register(fd, select.POLLIN)
+        self._gone = self._swept = False
+        self._last_heard = time.monotonic()
+
+    def start(self, argv: Sequence[str], stdin: str) -> None:
+        env = {_encoded(name): _encoded(value) for name, value in self._shell.child_env.items()}
+        request = marshal.dumps(([_encoded(word) for word in argv], env))
+        with suppress(ConnectionError):
+            self._lifeline.sendall(len(request).to_bytes(8) + request)
+        self._unsent = memoryview(stdin.encode(errors="replace"))
+        os.set_blocking(self._stdin.fileno(), False)
+        self._poller.register(self._stdin, select.POLLOUT)
+
+    def watch(self, deadline: float, idle_timeout: float | None, stop: Callable[[], bool] | None) -> Ending:
+        """Pass input and output until the child is gone, or has to go."""
+        silence = math.inf if idle_timeout is None else idle_timeout
+        while True:
+            self._pump(min(deadline, self._last_heard + silence) - time.monotonic())
+            now = time.monotonic()
+            if self._gone:
+                return "exited"
+            if now >= deadline:
+                return "timeout"
+            if now >= self._last_heard + silence:
+                return "idle"
+            if stop and stop():
+                return "stopped"
+
+    def end(self) -> None:
+        """Have the keeper end the tree, and read what it writes as it goes."""
+        with suppress(OSError):
+            self._lifeline.send(b".")
+        deadline = time.monotonic() + _KEEPER_PATIENCE_SECONDS
+        while not self._gone and time.monotonic() < deadline:
+            self._pump(_POLL_SECONDS)
+        if not self._swept:
+            # Something killed the keeper, or keeps it from its work.
+            end_family(self._keeper.pid, 0, self._inodes)
+            os.kill(self._keeper.pid, signal.SIGKILL)
+            self._gone = self._swept = True
+        # Bounded, because a process that we may not signal can write for ever.
+        for _ in range(_LARGEST_PIPE // _CHUNK):
+            if self._readers:
+                self._pump(0)
+
+    def close(self) -> int:
+        """Return the exit code. After an exception the tree may still be there: end it, and discard its output."""
+        try:
+            if not self._swept:
+                self._readers = dict.fromkeys(self._readers, Output(Masker(), 0, None, 0))
+                self.end()
+        finally:
+            for stream in (self._lifeline, self._stdin, self._keeper.stdout, self._keeper.stderr):
+                if stream:
+                    stream.close()
+        code = self._keeper.wait()
+        return code if code >= 0 else 128 - code
+
+    def _pump(self, seconds: float) -> None:
+        events = self._poller.poll(1000 * max(0, min(seconds, _POLL_SECONDS)))
+        if not events:
+            os.kill(self._keeper.pid, signal.SIGCONT)  # in case the agent has stopped its parent
+        for fd, _ in events:
+            if fd in self._readers:
+                self._read(fd)
+            elif fd == self._lifeline.fileno():
+                self._poller.unregister(fd)
+                self._gone = True
+                with suppress(ConnectionError):
+                    self._swept |= bool(self._lifeline.recv(1))
+            else:
+                self._write(fd)
+
+    def _read(self, fd: int) -> None:
+        if data := os.read(fd, _CHUNK):
+            self._readers[fd].feed(data)
+            self._last_heard = time.monotonic()
+        else:
+            self._poller.unregister(fd)
+            del self._readers[fd]
+
+    def _write(self, fd: int) -> None:
+        try:
+            self._unsent = self._unsent[os.write(fd, self._unsent[:_CHUNK]) :]
+        except BlockingIOError:
+            return
+        except BrokenPipeError:
+            self._unsent = memoryview(b"")
+        if not self._unsent:
+            self._poller.unregister(fd)
+            self._stdin.close()
+
+
+def _start_keeper(shell: Shell, *, merge: bool) -> tuple[subprocess.Popen[bytes], socket.socket]:
+    lifeline = None
+    try:
+        lifeline, far_end = socket.socketpair()
+        with far_end:
+            fds = [far_end.fileno(), shell.lock.fd] if shell.lock and shell.lock.fd >= 0 else [far_end.fileno()]
+            keeper = subprocess.Popen(
+                launcher("serve", *fds),
+                bufsize=0,
+                cwd=shell.cwd,
+                env={name: os.environ[name] for name in _LOADER_NAMES if name in os.environ},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge else subprocess.PIPE,
+                pass_fds=fds,
+                start_new_session=True,  # no terminal to ask on, and none to send it Ctrl-C
+            )
+    except OSError as error:
+        if lifeline:
+            lifeline.close()
+        if error.filename == shell.cwd:
+            raise SetupError(
+                f"Cannot enter the workspace {shell.cwd}: {error.strerror}. Put the folder back, then resume."
+            ) from error
+        raise SetupError(f"Cannot start a process: {error}. Check this machine's memory and limits.") from error
+    return keeper, lifeline
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # the locale cannot spell it, or a model sent half a surrogate pair
+        return text.encode(errors="replace")
