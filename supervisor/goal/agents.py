@@ -1,0 +1,232 @@
+"""The three kinds of agent that a goal can name, and the MCP servers of the built-in one."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from supervisor.goal.managers import Context, ManagerSpec
+from supervisor.goal.mistakes import REPORTED_ELSEWHERE, Mistake, closest, described, unknown
+from supervisor.goal.section import Section, Source, source_of, squashed
+from supervisor.goal.values import (
+    Arguments,
+    Command,
+    Count,
+    Dollars,
+    Duration,
+    Environment,
+    Headers,
+    Limit,
+    Names,
+    Positive,
+    Setting,
+    Text,
+    WebAddress,
+    filled,
+    one_of,
+)
+from supervisor.text import one_line
+
+PRESETS = ("claude", "codex", "gemini", "opencode")
+TOOLS = ("shell", "read_file", "write_file", "edit_file", "read_result")
+
+_TIMEOUT = "The longest that one iteration of the agent may take."
+_IDLE_TIMEOUT = "The longest that the agent may stay silent."
+
+
+class Prices(Section):
+    input: Dollars = Field(description="US dollars for a million input tokens.")
+    cached_input: Dollars | None = Field(None, description="The same for cached input. By default, as `input`.")
+    output: Dollars = Field(description="US dollars for a million output tokens.")
+
+
+class _Agent(Section):
+    # Its key in `agents:`. It is stored, never typed.
+    name: str | None = None
+    timeout: Limit[Duration] = Field(3600.0, description=_TIMEOUT)
+    idle_timeout: Limit[Duration] = Field(900.0, description=_IDLE_TIMEOUT)
+    env: Environment = Field({}, description="Variables to add to the agent's environment.")
+
+    @classmethod
+    def keys_to_type(cls) -> list[str]:
+        return [key for key in cls.model_fields if key != "name"]
+
+
+class CommandSpec(_Agent):
+    advice: ClassVar = {
+        "args": "Put the arguments in `command`",
+        "preset": "An agent has a `command` or a `preset`, not both",
+        "model": "An agent with a `command` has no `model`. Name it in the command, or use a `preset`",
+    }
+
+    command: Command = Field(description="A shell command, run in the workspace with the briefing on stdin.")
+    idle_timeout: Limit[Duration] = Field(None, description=_IDLE_TIMEOUT)
+
+    @property
+    def label(self) -> str:
+        return self.name or one_line(self.command, 60)
+
+
+class PresetSpec(_Agent):
+    preset: Annotated[Literal["claude", "codex", "gemini", "opencode"], one_of("preset", PRESETS)] = Field(
+        description="The coding agent to run."
+    )
+    model: Text | None = Field(None, description="A model's name, as that agent knows it.")
+    args: Arguments = Field((), description="More arguments for its command line.")
+    session: Annotated[Literal["fresh", "resume"], one_of("kind of session", ("fresh", "resume"))] = Field(
+        "fresh", description="`resume` continues the agent's own conversation from one iteration to the next."
+    )
+    prices: Prices | None = Field(None, description="The model's prices, where they are not the published ones.")
+
+    @property
+    def label(self) -> str:
+        return self.name or self.preset
+
+
+def _mcp_server(name: str, info: ValidationInfo) -> str:
+    if (source := source_of(info)) and name not in source.mcp_servers:
+        raise ValueError(unknown("entry of `mcp_servers` called", name, source.mcp_servers))
+    return name
+
+
+def _delegate(name: str, info: ValidationInfo) -> str:
+    if source := source_of(info):
+        if name not in source.agents:
+            raise ValueError(unknown("entry of `agents` called", name, source.agents))
+        if name in TOOLS:
+            raise ValueError(f"a delegate is called as a tool, and there is a tool `{name}` already. Rename the agent")
+    return check_tool_name(name)
+
+
+def check_tool_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name) or "___" in name:
+        raise ValueError(
+            "this name becomes part of a tool's name, so it takes up to 64 ASCII letters, digits, - and _, with no ___"
+        )
+    return name
+
+
+def _distinct(names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(names))
+
+
+_Tool = Annotated[str, one_of("tool", TOOLS), Field(json_schema_extra={"enum": list(TOOLS)})]
+
+
+class BuiltinSpec(_Agent):
+    advice: ClassVar = {
+        "name": "Write `preset` for a coding agent, `command` for a program or `model` for the built-in agent",
+        "mcp_servers": "Define servers at the top of the file, and list their names here under `mcp`",
+        "args": "It goes with `preset`",
+        "session": "It goes with `preset`",
+        "run": "Did you mean `command`?",
+        "cmd": "Did you mean `command`?",
+        "comand": "Did you mean `command`?",
+    }
+
+    model: Text = Field("default", description="provider:name, or `default` for $SUPERVISOR_MODEL.")
+    timeout: Limit[Duration] = Field(None, description=_TIMEOUT)
+    system_prompt: Text | None = Field(None, description="Instructions that the model gets with every request.")
+    description: Text | None = Field(None, description="What this agent is for, told to those that delegate to it.")
+    base_url: WebAddress | None = Field(None, description="The address of the model's server.")
+    api_key: Setting | None = Field(None, description="The provider's key. Write ${VAR} to keep it out of the record.")
+    context_window: Positive[Count] | None = Field(None, description="In tokens. By default, the published size.")
+    max_tokens: Positive[Count] | None = Field(None, description="The most tokens of one reply.")
+    prices: Prices | None = Field(None, description="The model's prices, where they are not the published ones.")
+    tools: Annotated[Names[_Tool], AfterValidator(_distinct)] | None = Field(
+        None, description="Which of our tools it has. By default, all."
+    )
+    mcp: Annotated[Names[Annotated[Text, AfterValidator(_mcp_server)]], AfterValidator(_distinct)] = Field(
+        (), description="Keys of `mcp_servers` whose tools it has."
+    )
+    delegates: Annotated[Names[Annotated[Text, AfterValidator(_delegate)]], AfterValidator(_distinct)] = Field(
+        (), description="Keys of `agents` that it may call as tools."
+    )
+    conversation_manager: ManagerSpec = Field(default_factory=ManagerSpec, description="What keeps the view in bounds.")
+    context: Context = Field(default_factory=Context, description="What happens to large and old tool results.")
+
+    @property
+    def label(self) -> str:
+        return self.name or self.model
+
+
+AgentSpec = CommandSpec | PresetSpec | BuiltinSpec
+
+
+def read_agent(value: object, agents: Mapping[str, AgentSpec], source: Source | None) -> AgentSpec:
+    """The agent that `value` names or describes. A key of `agents` comes before a preset of the same name."""
+    if isinstance(value, AgentSpec):
+        return value
+    if isinstance(value, dict):
+        return _kind_of(value).model_validate(value, context=source)
+    if not isinstance(value, str):
+        raise ValueError(f"expected an agent's name or its keys, but found {described(value)}")
+    name = filled(value)
+    if name in agents:
+        return agents[name]
+    if source and name in source.agents:
+        raise ValueError(REPORTED_ELSEWHERE)
+    if name.lower() in PRESETS:
+        return PresetSpec.model_validate({"preset": name})
+    choices = dict.fromkeys([*(source.agents if source else agents), *PRESETS])
+    form = "model" if re.fullmatch(r"[\w-]+:\S+|default", name) else "command"
+    raise ValueError(f"{unknown('agent', name, choices)}. For a {form}, write {{{form}: {one_line(name, 60)}}}")
+
+
+def _kind_of(data: dict[Any, Any]) -> type[AgentSpec]:
+    """A misspelt `command` or `preset` counts too, so that the mistake is the spelling and not every other key."""
+    keys = {squashed(key) for key in data}
+    if not keys & {"command", "preset"}:
+        keys = {closest(key, ("command", "preset")) or key for key in keys}
+    return CommandSpec if "command" in keys else PresetSpec if "preset" in keys else BuiltinSpec
+
+
+def read_entry(value: object, info: ValidationInfo) -> AgentSpec:
+    """An entry of `agents:`, which cannot be another's name."""
+    source = source_of(info)
+    if isinstance(value, str) and value.lower() not in PRESETS:
+        return read_agent(value, {}, None)
+    return read_agent({"preset": value} if isinstance(value, str) else value, {}, source)
+
+
+Entry = Annotated[AgentSpec, BeforeValidator(read_entry)]
+
+
+def delegation_mistakes(spec: AgentSpec, agents: Mapping[str, AgentSpec]) -> Iterator[Mistake]:
+    for index, name in enumerate(spec.delegates if isinstance(spec, BuiltinSpec) else ()):
+        if name in agents and not isinstance(agents[name], BuiltinSpec):
+            yield Mistake(("delegates", index), f"only a built-in agent can be a delegate. Give `{name}` a `model`")
+        elif spec.name and (way_back := _way(name, spec.name, agents)):
+            circle = " → ".join([spec.name, *way_back])
+            yield Mistake(("delegates", index), f"delegates go round in a circle: {circle}. Remove one of these")
+
+
+def _way(start: str, end: str, agents: Mapping[str, AgentSpec]) -> list[str] | None:
+    """The shortest chain of delegates from `start` to `end`."""
+    ways, seen = [[start]], {start}
+    for way in ways:
+        if way[-1] == end:
+            return way
+        further = [name for name in getattr(agents.get(way[-1]), "delegates", ()) if name not in seen]
+        seen.update(further)
+        ways.extend([*way, name] for name in further)
+    return None
+
+
+class McpServer(Section):
+    command: Command | None = Field(None, description="The program of a server that speaks on stdin and stdout.")
+    args: Arguments = Field((), description="Its arguments.")
+    env: Environment = Field({}, description="Variables to add to its environment.")
+    url: WebAddress | None = Field(None, description="The address of a server that speaks HTTP.")
+    headers: Headers = Field({}, description="Headers to send to that address.")
+    timeout: Limit[Duration] = Field(300.0, description="The longest that one call of a tool may take.")
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
+        if (data.get("command") is None) == (data.get("url") is None):
+            yield Mistake(("url" if data.get("url") else "command",), "a server needs one of `command` and `url`")
+            return
+        for key, partner in (("args", "command"), ("env", "command"), ("headers", "url")):
+            if data.get(key) and not data.get(partner):
+                yield Mistake((key,), f"`{key}` goes with `{partner}`, which this server has not. Remove it")

@@ -1,0 +1,247 @@
+"""A goal: what goal.yaml describes and a run stores. Durations are seconds and paths are absolute."""
+
+import os
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+
+from supervisor.errors import SupervisorError
+from supervisor.goal.agents import AgentSpec, Entry, McpServer, check_tool_name, delegation_mistakes, read_agent
+from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
+from supervisor.goal.schedule import Schedule
+from supervisor.goal.section import Section, Source, source_of
+from supervisor.goal.values import (
+    EMPTY_IF_NULL,
+    NOTHING,
+    YES,
+    Command,
+    Count,
+    Dollars,
+    Duration,
+    Limit,
+    Many,
+    Names,
+    OrOff,
+    Positive,
+    Text,
+    filled,
+    is_word,
+    one_of,
+)
+from supervisor.goal.variables import check_references
+
+
+class Score(Section):
+    pattern: Text = Field(description="A regular expression that finds one number in the check's output.")
+    better: Annotated[Literal["higher", "lower"], one_of("direction", ("higher", "lower"))] = Field(
+        description="Which way is progress."
+    )
+
+    @field_validator("pattern")
+    @classmethod
+    def _compile(cls, pattern: str) -> str:
+        try:
+            groups = re.compile(pattern).groups
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"this is not a regular expression: {error}") from None
+        if groups > 1:
+            raise ValueError(f"this has {groups} groups. Keep one, round the number, and write the others as (?:...)")
+        return pattern
+
+
+class Check(Section):
+    shorthand = "run"
+    advice: ClassVar = {"command": "Did you mean `run`?", "cmd": "Did you mean `run`?"}
+
+    run: Command = Field(description="A shell command, run in the workspace. Exit 0 passes.")
+    timeout: Limit[Duration] = Field(1800.0, description="The longest that the check may take.")
+    score: Score | None = Field(None, description="A number in its output that measures progress.")
+
+
+class Guard(Section):
+    ignore_tools: Names[Text] = Field((), description="Tools that poll, whose calls may repeat.")
+
+    @classmethod
+    def spelt_out(cls, value: object) -> object:
+        return {} if is_word(value, YES) else value
+
+
+class Breaker(Section):
+    advice: ClassVar = {
+        "budget": "Did you mean `cost_budget`, `token_budget` or `time_budget`?",
+        "max_cost": "Did you mean `cost_budget`?",
+        "max_tokens": "Did you mean `token_budget`?",
+        "max_time": "Did you mean `time_budget`?",
+        "timeout": "Did you mean `time_budget`?",
+    }
+
+    max_iterations: Limit[Count] = Field(10, description="The most iterations of a run.")
+    stagnation: Limit[Count] = Field(3, description="Stop at the same failure this many times in a row.")
+    oscillation: Limit[Count] = Field(2, description="Stop after this many times round a cycle.")
+    no_progress: Limit[Count] = Field(5, description="Stop after this many failures in a row with no progress.")
+    idle: Limit[Count] = Field(3, description="Stop after this many iterations in a row that change nothing.")
+    guard: OrOff[Guard] = Field(default_factory=Guard, description="Stop an agent that repeats its tool calls.")
+    token_budget: Limit[Count] = Field(None, description="The most tokens of a run: all input and output.")
+    cost_budget: Limit[Dollars] = Field(None, description="The most US dollars of a run.")
+    time_budget: Limit[Duration] = Field(None, description="The most working time of a run.")
+
+
+class Briefing(Section):
+    window: Positive[Count] = Field(5, description="How many recent attempts a briefing lists.")
+    max_trace_lines: Positive[Count] = Field(8, description="The most lines that it shows of each failure.")
+
+
+class NotifyCommand(Section):
+    command: Command = Field(description="A shell command that gets the event as JSON on stdin.")
+
+
+def _target(value: object) -> str | NotifyCommand:
+    if isinstance(value, dict | NotifyCommand):
+        return NotifyCommand.model_validate(value)
+    url = check_references(filled(value))
+    if not re.match(r"[A-Za-z][A-Za-z0-9+.-]*://|\$\{", url):
+        raise ValueError("expected an Apprise URL, such as ntfy://topic. For a command, write {command: ...}")
+    return url
+
+
+def _glob(glob: str, info: ValidationInfo) -> str:
+    """`glob`, relative to the workspace. One that cannot match there would protect nothing, in silence."""
+    if not source_of(info):
+        return glob
+    if ", " in glob:
+        raise ValueError("this looks like several globs. Write them as a list: [tests/**, Makefile]")
+    if re.search(r"\\[\w.]|\\\*\*", glob):
+        raise ValueError(f"a glob has / between its folders. Write {glob.replace(os.altsep or chr(92), '/')}")
+    if workspace := info.data.get("workspace"):
+        glob = glob.removeprefix(f"{workspace}/")
+    if glob.startswith(("/", "~/")) or ".." in glob.split("/"):
+        raise ValueError(f"`{glob}` leaves the workspace. Write a glob relative to it, such as tests/**")
+    return posixpath.normpath(glob) + ("/" if glob.endswith("/") else "")
+
+
+def _path(value: object, info: ValidationInfo) -> Path:
+    path = value if isinstance(value, Path) else Path(filled(value))
+    if source := source_of(info):
+        return source.locate(path)
+    return Path(info.data.get("workspace", ""), path).absolute()
+
+
+def _agent(value: object, info: ValidationInfo) -> AgentSpec:
+    agents = info.data.get("agents", {})
+    spec = read_agent(value, agents, source_of(info))
+    if mistakes := list(delegation_mistakes(spec, agents)):
+        raise refusal(mistakes)
+    return spec
+
+
+def _no_command(value: object) -> object:
+    """`false` is a shell command, so of the words for nothing only these mean it here."""
+    return None if is_word(value, tuple(set(NOTHING) - {"false"})) else value
+
+
+_Agent = Annotated[AgentSpec, BeforeValidator(_agent)]
+_Path = Annotated[Path, BeforeValidator(_path)]
+
+
+class Goal(Section):
+    advice: ClassVar = (
+        dict.fromkeys(Breaker.model_fields, "It belongs under `breaker:`, indented")
+        | dict.fromkeys(("command", "preset", "model", "env", "timeout"), "It belongs under `agent:`, indented")
+        | dict.fromkeys(("prompt", "task"), "Did you mean `goal`?")
+        | dict.fromkeys(("test", "tests", "verify"), "Did you mean `check`?")
+        | {"score": "It belongs under `check:`, beside `run`"}
+    )
+
+    # A field's validators see those above it.
+    goal: Text = Field(description="What the agent is to achieve.")
+    workspace: _Path = Field(Path(), validate_default=True, description="The folder that the run works in.")
+    mcp_servers: Annotated[dict[Annotated[str, AfterValidator(check_tool_name)], McpServer], EMPTY_IF_NULL] = Field(
+        {}, description="MCP servers for built-in agents, by name."
+    )
+    agents: Annotated[dict[str, Entry], EMPTY_IF_NULL] = Field({}, description="Agents, by name.")
+    agent: _Agent = Field(description="A preset, a key of `agents`, or an agent's own keys.")
+    fallback: Many[_Agent] = Field((), description="Agents that get a stalled run, in order, before a person does.")
+    check: Annotated[Check | None, BeforeValidator(_no_command)] = Field(
+        None, description="A shell command that passes when the goal is met."
+    )
+    until: Annotated[Literal["check", "agent"], one_of("ending", ("check", "agent"))] = Field(
+        "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
+    )
+    setup: Annotated[Command | None, BeforeValidator(_no_command)] = Field(
+        None, description="A shell command, run once before the first check."
+    )
+    protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
+        (), description="Globs, relative to the workspace, that the agent must leave alone."
+    )
+    breaker: Breaker = Field(default_factory=Breaker, description="When to stop and ask a person.")
+    briefing: Briefing = Field(default_factory=Briefing, description="How much of the past the agent is told.")
+    state_file: OrOff[_Path] = Field(
+        Path("STATE.md"), validate_default=True, description="The page that shows how the run stands."
+    )
+    schedule: OrOff[Schedule] = Field(None, description="When the daemon starts a run, after `schedules add`.")
+    notify: Many[Annotated[str | NotifyCommand, BeforeValidator(_target)]] = Field(
+        (), description="Apprise URLs or commands, told of each escalation and success."
+    )
+
+    def find_agent(self, name: str) -> AgentSpec:
+        """The agent for a key of `agents`, a preset's name or an inline YAML mapping."""
+        from supervisor.goal.document import parse
+
+        source = Source(self.workspace, tuple(self.agents), tuple(self.mcp_servers))
+        try:
+            inline = name not in self.agents and re.match(r"\s*\{|\w+: ", name)
+            spec = read_agent(parse(name) if inline else name, self.agents, source)
+            mistakes = list(delegation_mistakes(spec, self.agents))
+        except ValidationError as error:
+            mistakes = mistakes_in(error)
+        except ValueError as error:
+            mistakes = [Mistake((), str(error))]
+        if mistakes:
+            raise SupervisorError("\n".join(str(Mistake(("agent", *keys), message)) for keys, message in mistakes))
+        return spec
+
+    @classmethod
+    def completed(cls, data: dict[str, Any], source: Source | None) -> dict[str, Any]:
+        data = dict(data)
+        if data.get("agent") is None and isinstance(data.get("agents"), dict) and len(data["agents"]) == 1:
+            data["agent"] = next(iter(data["agents"]))
+        if data.get("until") is None:
+            data["until"] = "agent" if _no_command(data.get("check")) is None else "check"
+        return data
+
+    @classmethod
+    def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
+        if "goal" not in data:
+            yield Mistake(("goal",), "this key is missing. Say what the agent is to achieve, or give a `goal_file`")
+        agents = list(data["agents"]) if isinstance(data.get("agents"), dict) else []
+        if data.get("agent") is None and len(agents) != 1:
+            choices = f"one of {', '.join(agents)}" if agents else "a preset such as claude, or {command: ...}"
+            yield Mistake(("agent",), f"no agent is named. Give {choices}")
+        if is_word(data.get("until"), ("check",)) and _no_command(data.get("check")) is None:
+            yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")
+
+    @field_validator("workspace")
+    @classmethod
+    def _find_workspace(cls, folder: Path, info: ValidationInfo) -> Path:
+        if not source_of(info):
+            return folder
+        if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where it may not look)
+            raise ValueError(f"there is no folder {folder}. A path is relative to the goal file")
+        return folder.resolve()
+
+    @field_validator("agents")
+    @classmethod
+    def _name_agents(cls, agents: dict[str, AgentSpec]) -> dict[str, AgentSpec]:
+        named = {name: spec.model_copy(update={"name": name}) for name, spec in agents.items()}
+        mistakes = [
+            Mistake((name, *keys), message)
+            for name, spec in named.items()
+            for keys, message in delegation_mistakes(spec, named)
+        ]
+        if mistakes:
+            raise refusal(mistakes)
+        return named

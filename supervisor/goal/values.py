@@ -1,0 +1,169 @@
+"""The kinds of value in a goal. Each reads what a person types, and also the plain form that a run stores."""
+
+import math
+import re
+import shlex
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+
+from supervisor.goal.mistakes import described, unknown
+from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_share
+from supervisor.goal.variables import NAME, check_references
+
+T = TypeVar("T")
+
+YES = ("true", "yes", "on")
+NO = ("false", "no", "off")
+NOTHING = (*NO, "none", "null", "never", "unlimited")
+
+
+def is_word(value: object, words: tuple[str, ...]) -> bool:
+    return isinstance(value, str | bool) and str(value).strip().lower() in words
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, str | int | float):
+        return str(value)
+    advice = ". If it is text, put it in quotes" if value is not None else ""
+    raise ValueError(f"expected text, but found {described(value)}{advice}")
+
+
+def filled(value: object) -> str:
+    if value is None or not text(value).strip():
+        raise ValueError("this is empty. Give it a value")
+    return text(value).strip()
+
+
+def _command(value: object) -> str:
+    if isinstance(value, list):
+        raise ValueError(
+            "expected one shell command, but found a list. Join several with &&, and quote one that starts with ["
+        )
+    return filled(value)
+
+
+def _switch(value: object) -> bool:
+    if not is_word(value, YES + NO):
+        raise ValueError("expected true or false")
+    return is_word(value, YES)
+
+
+def _number(parse: Callable[[str], float]) -> BeforeValidator:
+    def read(value: object) -> float:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            if isinstance(value, dict | list):
+                raise ValueError(f"expected a number, but found {described(value)}")
+            return parse(filled(value))
+        if not math.isfinite(value) or value < 0:
+            raise ValueError(f"`{value}` is not a number from 0 up")
+        return value
+
+    return BeforeValidator(read)
+
+
+def _above_zero(number: float) -> float:
+    if number == 0:
+        raise ValueError("this must be more than 0")
+    return number
+
+
+def _not_zero(limit: float | None) -> float | None:
+    if limit == 0:
+        raise ValueError("0 could mean no limit, or nothing allowed. Write null for no limit, or a value above 0")
+    return limit
+
+
+def _share(number: float) -> float:
+    if not 0 < number <= 1:
+        raise ValueError("this must be above 0 and at most 1, such as 0.7 or 70%")
+    return number
+
+
+def _variable_name(name: str) -> str:
+    if not re.fullmatch(NAME, name):
+        raise ValueError("a variable's name has letters, digits and underscores, and starts with no digit")
+    return name
+
+
+def _setting(value: object) -> str:
+    if value is None:
+        raise ValueError('this has no value. For an empty one, write ""')
+    return check_references(text(value))
+
+
+def _web_address(address: str) -> str:
+    if not address.lower().startswith(("http://", "https://", "${")):
+        raise ValueError("an address starts with http:// or https://")
+    return address
+
+
+def listed(value: object) -> object:
+    """A list, from one item written without brackets too."""
+    if value is None:
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _names(value: object) -> object:
+    return [name for name in value.split(",") if name.strip()] if isinstance(value, str) else listed(value)
+
+
+def _arguments(value: object) -> object:
+    try:
+        return shlex.split(value) if isinstance(value, str) else listed(value)
+    except ValueError as error:
+        raise ValueError(f"{str(error).lower()}. Write the arguments as a list") from None
+
+
+def one_of(kind: str, choices: tuple[str, ...]) -> BeforeValidator:
+    def choose(value: object) -> str:
+        word = filled(value)
+        if word.lower() not in choices:
+            raise ValueError(unknown(kind, word, choices))
+        return word.lower()
+
+    return BeforeValidator(choose)
+
+
+def _written_as(*types: str, **rules: Any) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types) if types[1:] else types[0], **rules})
+
+
+_SCALAR = _written_as("string", "number", "boolean")
+_STARTS_WITH_A_DIGIT = r"^\+?\.?[0-9]"
+
+Text = Annotated[str, BeforeValidator(filled), _SCALAR]
+Command = Annotated[str, BeforeValidator(_command), _SCALAR]
+Switch = Annotated[bool, BeforeValidator(_switch), WithJsonSchema({"enum": [True, False, *YES, *NO]})]
+Setting = Annotated[str, BeforeValidator(_setting), _SCALAR]
+WebAddress = Annotated[Text, AfterValidator(check_references), AfterValidator(_web_address)]
+
+Count = Annotated[int, _number(parse_count), _written_as("integer", "string", minimum=0, pattern=_STARTS_WITH_A_DIGIT)]
+Dollars = Annotated[float, _number(parse_dollars), _written_as("number", "string", minimum=0, pattern="[0-9]")]
+Duration = Annotated[float, _number(parse_duration), _written_as("string", pattern=r"^\.?[0-9].*[A-Za-z]$")]
+Share = Annotated[
+    float,
+    _number(parse_share),
+    AfterValidator(_share),
+    _written_as("number", "string", exclusiveMinimum=0, maximum=1, pattern=_STARTS_WITH_A_DIGIT),
+]
+
+
+def _or_nothing(value: object) -> object:
+    return None if is_word(value, NOTHING) else value
+
+
+Positive = Annotated[T, AfterValidator(_above_zero)]
+OrOff = Annotated[T | None, BeforeValidator(_or_nothing)]
+Limit = Annotated[OrOff[T], AfterValidator(_not_zero)]
+Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
+Names = Annotated[tuple[T, ...], BeforeValidator(_names)]
+Arguments = Annotated[tuple[Annotated[str, BeforeValidator(text), _SCALAR], ...], BeforeValidator(_arguments)]
+
+EMPTY_IF_NULL = BeforeValidator(lambda value: {} if value is None else value)
+Environment = Annotated[dict[Annotated[str, AfterValidator(_variable_name)], Setting], EMPTY_IF_NULL]
+Headers = Annotated[dict[str, Setting], EMPTY_IF_NULL]

@@ -1,0 +1,48 @@
+"""`${VAR}` in a goal. It is stored as written and expanded at use, so that no secret is stored."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from supervisor.errors import SetupError
+
+if TYPE_CHECKING:
+    from supervisor.goal.model import Goal
+
+NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_REFERENCE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
+
+
+def expand(text: str, env: Mapping[str, str]) -> str:
+    """`text` with each `${VAR}` replaced by its value, and `$${` by `${`. A value is not expanded in turn."""
+
+    def value(reference: re.Match[str]) -> str:
+        name = reference[1]
+        if name is None:
+            return "${"
+        if name not in env:
+            raise SetupError(
+                f"The goal uses ${{{name}}}, but {name} is not set. "
+                "Export it in your shell or, for the daemon, add it to its environment file and restart it."
+            )
+        return env[name]
+
+    return _REFERENCE.sub(value, text)
+
+
+def variables_of(goal: "Goal") -> set[str]:
+    """The name in every `${VAR}` that the goal uses."""
+    texts = [target if isinstance(target, str) else target.command for target in goal.notify]
+    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
+        texts += [*part.env.values(), *getattr(part, "headers", {}).values()]
+        texts += [getattr(part, key, None) or "" for key in ("base_url", "api_key", "url")]
+    return {name for text in texts for name in _REFERENCE.findall(text) if name}
+
+
+def check_references(text: str) -> str:
+    """Refuse what looks like a variable and would not be expanded. `text` may be a secret, so it is not shown."""
+    if "${" in _REFERENCE.sub("", text):
+        raise ValueError("a variable is written ${NAME}, with no default. For a plain `${`, write `$${`")
+    if bare := re.search(r"(?:^|[\s:/=])\$([A-Z][A-Z_]*[A-Z][0-9]*)(?:$|[\s:/])", text):
+        raise ValueError(f"${bare[1]} would not be expanded. Write ${{{bare[1]}}}")
+    return text
