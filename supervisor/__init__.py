@@ -1,1 +1,44 @@
 """Give an agent a goal and a check, and walk away."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from supervisor.ledger.breaker import BreakerConfig, check_circuit_breaker
+    from supervisor.ledger.briefing import build_context_injection
+    from supervisor.ledger.guard import LoopGuard
+    from supervisor.ledger.model import Ledger
+    from supervisor.ledger.pruning import prune_ledger
+    from supervisor.ledger.summary import summarize_attempts
+
+__all__ = [
+    "BreakerConfig",
+    "Ledger",
+    "LoopGuard",
+    "build_context_injection",
+    "check_circuit_breaker",
+    "prune_ledger",
+    "summarize_attempts",
+]
+
+# Every command imports this package, so each name is loaded only when it is asked for.
+_MODULES = {
+    "BreakerConfig": "breaker",
+    "Ledger": "model",
+    "LoopGuard": "guard",
+    "build_context_injection": "briefing",
+    "check_circuit_breaker": "breaker",
+    "prune_ledger": "pruning",
+    "summarize_attempts": "summary",
+}
+
+if not TYPE_CHECKING:  # a type checker that saw this would accept any name
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"supervisor.ledger.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,117 @@
+"""The ledger: a goal and the attempts at it, in the JSON format of loop-context."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ModelWrapValidatorHandler,
+    ValidationError,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from supervisor.ledger.reading import Reading
+
+Outcome = Literal["success", "failure", "noop"]
+Better = Literal["higher", "lower"]
+
+_SHARED_KEYS = {"iteration", "action", "outcome", "error", "tokensUsed", "tokens_used", "timestamp", "repeated"}
+
+
+def _outcome(value: object) -> object:
+    return value.strip().lower().replace("no-op", "noop") if isinstance(value, str) else value
+
+
+def _whole(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    return value
+
+
+def _text(value: object) -> object:
+    """PowerShell captures a command's output as a list of lines."""
+    if isinstance(value, list) and all(isinstance(line, str) for line in value):
+        return "\n".join(value)
+    return value
+
+
+Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Text = Annotated[str, BeforeValidator(_text)]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="allow",
+        coerce_numbers_to_str=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+class Attempt(_Record):
+    iteration: Count | None = None
+    action: Text = ""
+    outcome: Annotated[Outcome, BeforeValidator(_outcome)]
+    error: Text | None = None
+    tokens_used: Count | None = None
+    timestamp: str | int | float | None = None
+    repeated: Annotated[Count, Field(ge=1)] | None = None
+
+    failing: Count | None = None
+    passing: Count | None = None
+    score: float | None = None
+    better: Better | None = None
+    fingerprint: str | None = None
+    changed: bool | None = None
+    files: list[str] | None = None
+    interrupted: bool | None = None
+    cost_usd: float | None = None
+    estimated: bool | None = None
+    agent: str | None = None
+    resumed: bool | None = None
+    """A person answered an escalation just before this attempt, which cleared the streaks."""
+    check_before: "Attempt | None" = None
+    """A check that ran before this attempt, outside any iteration."""
+    error_reading: Reading | None = None
+    """What `error` said before pruning cut it."""
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _as_scripts_write_it(cls, data: Any, validate: ModelWrapValidatorHandler[Self]) -> Self:
+        if not isinstance(data, dict):
+            return validate(data)
+        # A script writes null or "" for a variable that it never set.
+        data = {key: value for key, value in data.items() if key not in _SHARED_KEYS or value not in (None, "")}
+        try:
+            return validate(data)
+        except ValidationError as error:
+            # To a ledger written for loop-context our own keys are unknown ones, which may hold anything.
+            theirs = {str(fault["loc"][0]) for fault in error.errors() if fault["loc"]} - _SHARED_KEYS
+            attempt = validate({key: value for key, value in data.items() if key not in theirs})
+            attempt.__pydantic_extra__ = (attempt.model_extra or {}) | {key: data[key] for key in sorted(theirs)}
+            return attempt
+
+    @property
+    def times(self) -> int:
+        return self.repeated or 1
+
+    def to_dict(self) -> dict[str, Any]:
+        numbered = {} if self.iteration is None else {"iteration": self.iteration}
+        return numbered | {"action": self.action} | super().to_dict()
+
+
+class Ledger(_Record):
+    goal: Text
+    started_at: str | int | float | None = None
+    attempts: list[Attempt]
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"attempts": [attempt.to_dict() for attempt in self.attempts]}

@@ -1,0 +1,100 @@
+"""Whether an attempt did better than any before it."""
+
+from dataclasses import dataclass, replace
+
+from supervisor.ledger.counting import Stage
+from supervisor.ledger.model import Attempt
+from supervisor.ledger.noise import digest
+from supervisor.ledger.reading import Reading, read_check
+
+MAX_RECORDS = 8
+
+
+def reading_of(attempt: Attempt) -> Reading:
+    """What the attempt's error says. Counts that the attempt states itself come first."""
+    reading = attempt.error_reading or read_check(attempt.error or "")
+    failing = reading.failing if attempt.failing is None else attempt.failing
+    passing = reading.passing if attempt.passing is None else attempt.passing
+    stage = reading.stage
+    if stage is None and (failing, passing) != (None, None):
+        stage = Stage.TESTED
+    # With no error to compare, only the same action failing again is known to be the same failure.
+    signature = digest(reading.signature or attempt.action, failing, passing, attempt.score)
+    headline = reading.headline or "no output"
+    return replace(
+        reading,
+        signature=signature,
+        headline=headline,
+        failing=failing,
+        passing=passing,
+        score=attempt.score,
+        stage=stage,
+    )
+
+
+@dataclass(frozen=True)
+class Level:
+    """What one check measured."""
+
+    tool: str = ""
+    stage: Stage | None = None
+    failing: int | None = None
+    passing: int | None = None
+    ran: int | None = None
+    score: float | None = None
+
+    @classmethod
+    def of(cls, reading: Reading) -> "Level | None":
+        if reading.stage is None and reading.score is None:
+            return None
+        ran = reading.ran
+        if ran is None and reading.passing is not None:
+            ran = reading.passing + (reading.failing or 0)
+        return cls(reading.tool, reading.stage, reading.failing, reading.passing, ran, reading.score)
+
+    @property
+    def rank(self) -> int:
+        return Stage.TESTED if self.stage is None else self.stage
+
+    def outscores(self, other: "Level", better: str | None) -> bool:
+        if self.score is None or other.score is None:
+            return False
+        return self.score < other.score if better == "lower" else self.score > other.score
+
+    def outcounts(self, other: "Level") -> bool:
+        if self.passing is not None and other.passing is not None and self.passing != other.passing:
+            return self.passing > other.passing
+        if self.ran is not None and other.ran is not None and self.ran < other.ran:
+            return False  # tests vanished
+        return self.failing is not None and other.failing is not None and self.failing < other.failing
+
+
+@dataclass(frozen=True)
+class Records:
+    """The levels to beat: the best score, and the best counts at the furthest stage that the check has reached.
+
+    Each checker has its own, since in `ruff && mypy` the last error of one gives way to the first twenty of the other.
+    """
+
+    counts: tuple[Level, ...] = ()
+    score: Level | None = None
+
+    def after(self, level: Level, better: str | None) -> "tuple[Records, bool]":
+        """The records once `level` is known, and whether it is progress. A first measurement is not."""
+        records, progress = self._after_counts(level) if level.stage is not None else (self, False)
+        if level.score is None or level.stage is Stage.BROKEN:
+            return records, progress
+        if self.score is None or level.outscores(self.score, better):
+            return replace(records, score=level), progress or self.score is not None
+        return records, progress
+
+    def _after_counts(self, level: Level) -> "tuple[Records, bool]":
+        if not self.counts or level.rank > self.counts[0].rank:
+            return replace(self, counts=(level,)), bool(self.counts)
+        if level.rank < self.counts[0].rank:
+            return self, False
+        rival = next((old for old in self.counts if level.stage is Stage.TESTED or old.tool == level.tool), None)
+        if rival and not level.outcounts(rival):
+            return self, False
+        others = [old for old in self.counts if old is not rival]
+        return replace(self, counts=(level, *others)[:MAX_RECORDS]), rival is not None

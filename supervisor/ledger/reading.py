@@ -1,0 +1,134 @@
+"""Reading a check's output: what failed, how much of it, and the lines that matter."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from supervisor.ledger.counting import Counts, Stage, count_results
+from supervisor.ledger.noise import denoise, digest, lines_of, squeeze
+from supervisor.ledger.salience import Weight, naming_line, weigh
+from supervisor.text import clip, count, one_line
+
+HEADLINE_CHARS = 160
+_CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
+
+
+@dataclass(frozen=True)
+class Reading:
+    signature: str = ""
+    """Equal for two outputs that show the same failure. Empty if there was no output."""
+    headline: str = ""
+    failing: int | None = None
+    passing: int | None = None
+    ran: int | None = None
+    """The tests that passed or failed. None unless that is known for sure."""
+    score: float | None = None
+    tool: str = ""
+    stage: Stage | None = None
+
+
+def read_check(output: str, score_pattern: str | None = None) -> Reading:
+    shown = lines_of(output)
+    if not any(shown):
+        return Reading()
+    lines = [squeeze(line) for line in shown]
+    weights = [weigh(line) for line in lines]
+    counts = count_results(lines)
+    signature = _signature(lines, weights, counts)
+    headline = _headline(lines[naming_line(shown, weights)], counts)
+    score = _score(score_pattern, shown) if score_pattern else None
+    if counts is None:
+        return Reading(signature, headline, score=score)
+    # The part that was cut from a passing output may have held a whole suite.
+    ran = None if not counts.failing and any(map(_CUT.search, lines)) else counts.ran
+    return Reading(signature, headline, counts.failing, counts.passing, ran, score, counts.tool, counts.stage)
+
+
+def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -> str:
+    # With a tool that we know, the lines about failures say it all. With any other, a line that looks
+    # like mere context may be the only one that changes as the run improves.
+    least = min(Weight.FAILURE if counts and counts.tool and counts.failing else Weight.CONTEXT, max(weights))
+    telling = {line for line, weight in zip(lines, weights, strict=True) if weight >= least}
+    telling.update(counts.names if counts else ())
+    return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
+
+
+def _headline(error: str, counts: Counts | None) -> str:
+    error = error.removeprefix("E ")
+    if counts and counts.names and counts.stage is Stage.TESTED:
+        names = sorted(counts.names)
+        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+        error = f"{', '.join(names[:3])}{more} failed: {error}"
+    elif counts and counts.failing and counts.failing > 1:
+        error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"
+    return one_line(error, HEADLINE_CHARS)
+
+
+def _score(pattern: str, lines: list[str]) -> float | None:
+    """The last number that `pattern` finds."""
+    for match in reversed(list(re.finditer(pattern, "\n".join(lines), re.MULTILINE))):
+        text = next((group for group in match.groups() if group), match[0])
+        number = re.search(r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?", text)
+        if number and math.isfinite(score := float(number[0].replace(",", ""))):
+            return score
+    return None
+
+
+def excerpt(output: str, max_chars: int) -> str:
+    """The lines of `output` that matter most, in their order, in at most `max_chars`."""
+    lines = _trimmed(lines_of(output))
+    if sum(len(line) + 1 for line in lines) <= max_chars + 1:
+        return "\n".join(lines)
+    ranked = _ranked(lines)
+    kept = _most_that_fit(ranked, lambda some: len(_with_gaps(lines, some)) <= max_chars)
+    return _with_gaps(lines, kept) if kept else clip(lines[ranked[0]], max_chars)
+
+
+def cut_trace(output: str, max_lines: int) -> str:
+    """`output` in at most `max_lines` lines, one of which names the error. A short one is left as it is."""
+    lines = _trimmed(lines_of(output))
+    if len(lines) <= max_lines:
+        return "\n".join(lines)
+    kept = [n for n in _ranked(lines) if lines[n]][: max(1, max_lines - 1)]
+    note = [f"[… {count(len(lines) - len(kept), 'line')} cut …]"] if max_lines > 1 else []
+    first, *rest = (lines[n] for n in sorted(kept))
+    return "\n".join([first, *note, *rest] if rest else [*note, first])
+
+
+def _trimmed(lines: list[str]) -> list[str]:
+    return "\n".join(lines).strip("\n").split("\n")
+
+
+def _ranked(lines: list[str]) -> list[int]:
+    """Indexes, best first: the line that names the error, the last, other failures, then whatever is near them."""
+    weights = [weigh(squeeze(line)) for line in lines]
+    named = naming_line(lines, weights)
+    distance = [0 if weight >= Weight.FAILURE or n == named else len(lines) for n, weight in enumerate(weights)]
+    for n in range(1, len(lines)):
+        distance[n] = min(distance[n], distance[n - 1] + 1)
+    for n in reversed(range(len(lines) - 1)):
+        distance[n] = min(distance[n], distance[n + 1] + 1)
+    first_seen = {line: n for n, line in reversed(list(enumerate(lines)))}
+
+    def rank(n: int) -> tuple[bool, bool, bool, int, int, int]:
+        repeats = first_seen[lines[n]] != n and weights[n] >= Weight.FAILURE
+        return n != named, n != len(lines) - 1, repeats, distance[n], -weights[n], abs(n - named)
+
+    return sorted(range(len(lines)), key=rank)
+
+
+def _most_that_fit(ranked: list[int], fits: Callable[[list[int]], bool]) -> list[int]:
+    low, high = 0, len(ranked)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(ranked[:middle]) else (low, middle - 1)
+    return ranked[:low]
+
+
+def _with_gaps(lines: list[str], kept: list[int]) -> str:
+    parts, expected = [], 0
+    for n in sorted(kept):
+        parts += ["…", lines[n]] if n > expected else [lines[n]]
+        expected = n + 1
+    return "\n".join(parts)

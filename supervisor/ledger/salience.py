@@ -1,0 +1,63 @@
+"""Which lines of an output matter."""
+
+import re
+from enum import IntEnum
+
+
+class Weight(IntEnum):
+    CHATTER = 0
+    CONTEXT = 1
+    FAILURE = 2
+    ERROR = 3
+
+
+_CHATTER = re.compile(
+    r"""[\W_]*$                                                             # blank, or a rule
+      | .{0,60}?(?:\b(?:INFO|DEBUG|TRACE|NOTICE)\b|level"?[=:]\ ?"?(?:info|debug|trace)|\[(?:info|debug)\])
+      | \ ?(?:ok\ |[✓✔√]|PASS|---\ PASS|===\ [A-Z]+\ |\#\ Subtest) | .*\ (?:ok|PASSED)(?:\ \[.*\])?$  # what passed
+      | \ ?(?:Compiling|Checking|Download(?:ing|ed)|Finished|Blocking|Updating)\        # a build, cached next time
+      | (?:\S+\ )?[.FEsx]+(?:\ \[\ ?\d+%\])?$                                # progress dots
+      | \ at\ \S.*[\d)]$ | \ File\ ".*",\ line\ \d | Traceback\ \(most       # stack frames
+      | \ ?(?:>\ )?\d*\ ?[|│]                                                # quoted source
+    """,
+    re.VERBOSE,
+)
+_ERROR = re.compile(
+    r"""\ ?(?:E\ |Caused\ by:\ )?[\w.$]*(?:Error|Exception|Failure|DoesNotExist)(?:\ \[\w+\])?(?::|$)
+      | E\ | (?:.*\W)?(?:(?i:error|fatal|panic)(?:\[\w+\]|\ [A-Z]+\d+)?:\ |ERROR\b|FATAL\b|CRITICAL\b)
+    """,
+    re.VERBOSE,
+)
+_FAILURE = re.compile(
+    r"""(?i:\b(?:fail|error|panic|assert|expected|received|actual|cannot|can't|could\ not|unable|not\ found|no\ such
+            |undefined|denied|refused|timed\ out|timeout|invalid|missing|mismatch|abort|segmentation|killed))
+      | ^\ ?(?:not\ ok|[✗✘✖✕●❌]|(?:left|right|got|want):) | ^\ ?\S+\.\w+:\d+(?::\d+)?:\ (?!in\ )\S
+    """,
+    re.VERBOSE,
+)
+
+
+def weigh(line: str) -> Weight:
+    """The weight of a squeezed line."""
+    if _CHATTER.match(line):
+        return Weight.CHATTER
+    if _ERROR.match(line):
+        return Weight.ERROR
+    return Weight.FAILURE if _FAILURE.search(line) else Weight.CONTEXT
+
+
+def naming_line(lines: list[str], weights: list[Weight]) -> int:
+    """The index of the line that best names the error: the first, but in a Python traceback the last."""
+    starts = [n for n, line in enumerate(lines) if line.endswith("Traceback (most recent call last):")]
+    if starts:
+        indent = _indent(lines[starts[-1]])
+        for n in range(starts[-1] + 1, len(lines)):
+            if lines[n] and _indent(lines[n]) <= indent:
+                return n
+    heaviest = max(weights)
+    candidates = [n for n, weight in enumerate(weights) if weight == heaviest and lines[n]] or [0]
+    return candidates[0] if heaviest > Weight.CONTEXT else candidates[-1]
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
