@@ -97,11 +97,14 @@ def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
 
 def _numbers(line: str) -> Counter[str]:
     """The counts in a line such as `3 failed, 7 passed` or `Tests run: 10, Failures: 3`, by kind."""
-    found: Counter[str] = Counter()
     line = line.lower()
-    pairs = [(a or c, b or d) for a, b, c, d in _WORD_FIRST.findall(line)]
-    if not any(word in _KINDS for word, _ in pairs):
-        pairs = [(b or c, a or d) for a, b, c, d in _NUMBER_FIRST.findall(line)]
+    number_first = _by_kind((b or c, a or d) for a, b, c, d in _NUMBER_FIRST.findall(line))
+    word_first = _by_kind((a or c, b or d) for a, b, c, d in _WORD_FIRST.findall(line))
+    return max(number_first, word_first, key=len)
+
+
+def _by_kind(pairs: Iterable[tuple[str, str]]) -> Counter[str]:
+    found: Counter[str] = Counter()
     for word, number in pairs:
         if word in _KINDS:
             found.setdefault(_KINDS[word], int(number))
