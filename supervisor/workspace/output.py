@@ -38,7 +38,7 @@ class HeadAndTail:
 
 
 class Output:
-    """One stream of a child. Masking comes before the split into lines and before any cut, so neither parts a secret."""
+    """One stream of a child. It is masked before it is split into lines or cut, so neither parts a secret."""
 
     def __init__(self, mask: Masker, limit: int, on_line: Callable[[str], None] | None, max_line: int) -> None:
         self._mask = mask

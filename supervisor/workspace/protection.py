@@ -1,0 +1,126 @@
+"""Notices any change to the files that the agent must leave alone."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from supervisor.workspace.checkpoints import CheckpointError, explained
+from supervisor.workspace.durable import write_durably
+from supervisor.workspace.listing import IdentityCache, Lister, RuleBook, printable
+from supervisor.workspace.patterns import Globs
+from supervisor.workspace.trees import LINK, digest_of, mode_of
+
+_UNPROTECTED = "unprotected"
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    globs: list[str]
+    rules: RuleBook  # frozen, or a new .gitignore could hide a new file
+    files: dict[str, str]  # each protected file's mode and digest
+    outputs: list[str]  # what the check writes among them
+
+
+class Protection:
+    def __init__(self, directory: Path, workspace: Path, globs: Sequence[str], own_files: Sequence[Path] = ()) -> None:
+        self._folder = directory / "baselines"
+        self._workspace = str(workspace)
+        self._written = list(globs)
+        self._globs = Globs(globs, self._workspace)
+        self._lister = Lister(workspace, [*own_files, directory])
+        self._cache = IdentityCache[str]()
+
+    def baseline(self, previous: str | None = None) -> str:
+        """Record the protected files as they are now. What `previous` knew for the check's output stays so."""
+        if not self._globs:
+            return _UNPROTECTED
+        with explained("record the protected files", self._folder):
+            outputs = self._load(previous).outputs if previous and self._path(previous).exists() else []
+            files, rules = self._now()
+            for path in outputs:
+                files.pop(path, None)
+            return self._store(_Baseline(self._written, rules, files, outputs))
+
+    def violations(self, baseline: str) -> list[str]:
+        """Each protected path that differs from the baseline, such as "tests/test_a.py (deleted)"."""
+        if not self._globs or baseline == _UNPROTECTED:
+            return []
+        with explained("verify the protected files", self._folder):
+            then = self._load(baseline)
+            now = self._seen_by(then)
+        # A goal that was reloaded may have other globs. `adopt` takes up the new ones.
+        globs_then = Globs(then.globs, self._workspace)
+        differing = {path for path, _ in now.items() ^ then.files.items()} - set(then.outputs)
+        return [
+            f"{printable(path)} ({'added' if path not in then.files else 'modified' if path in now else 'deleted'})"
+            for path in sorted(differing)
+            if self._globs.cover(path) and globs_then.cover(path)
+        ]
+
+    def adopt(self, baseline: str) -> str:
+        """After a check that began with no violation: a baseline that tolerates the files which the check added.
+
+        Its edits and deletions stay violations, because the check runs the agent's code.
+        """
+        if not self._globs:
+            return baseline
+        if baseline == _UNPROTECTED:
+            return self.baseline()
+        with explained("record the protected files", self._folder):
+            then = self._load(baseline)
+            globs_then = Globs(then.globs, self._workspace)
+            added = {path: version for path, version in self._seen_by(then).items() if path not in then.files}
+            outputs = sorted({*then.outputs, *filter(globs_then.cover, added)})
+            files = then.files | {path: version for path, version in added.items() if not globs_then.cover(path)}
+            adopted = replace(then, globs=self._written, files=files, outputs=outputs)
+            return baseline if adopted == then else self._store(adopted)
+
+    def unmatched(self) -> list[str]:
+        """The globs that cover no file, which is most often a slip."""
+        if not self._globs:
+            return []
+        with explained("list the protected files", self._folder):
+            visible, rules = self._lister.now()
+            paths = {*visible, *self._lister.by(rules, only=self._globs)}
+        return [
+            glob
+            for glob in self._written
+            if not glob.startswith("!") and not any(map(Globs([glob], self._workspace).cover, paths))
+        ]
+
+    def _now(self) -> tuple[dict[str, str], RuleBook]:
+        visible, rules = self._lister.now()
+        return self._cache.identify(self._lister.by(rules, also=visible, only=self._globs), self._version), rules
+
+    def _seen_by(self, baseline: _Baseline) -> dict[str, str]:
+        files = self._lister.by(baseline.rules, also=baseline.files, only=self._globs)
+        return self._cache.identify(files, self._version)
+
+    def _version(self, path: str, status: os.stat_result) -> str:
+        mode, full_path = mode_of(status), self._lister.root + path
+        try:
+            content = os.readlink(full_path) if mode == LINK else digest_of(full_path)  # noqa: PTH115 (verbatim)
+        except PermissionError:
+            content = f"unreadable {status.st_size} {status.st_mtime_ns}"
+        return f"{mode.decode()} {content}"
+
+    def _store(self, baseline: _Baseline) -> str:
+        data = json.dumps(vars(baseline), sort_keys=True).encode()
+        name = hashlib.sha256(data).hexdigest()[:40]
+        write_durably(self._path(name), data)
+        return name
+
+    def _load(self, name: str) -> _Baseline:
+        try:
+            return _Baseline(**json.loads(self._path(name).read_bytes()))
+        except FileNotFoundError as error:
+            raise CheckpointError(
+                f"The record of the protected files, {self._path(name)}, is gone. "
+                "Look the files over, then resume with --accept-changes."
+            ) from error
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
