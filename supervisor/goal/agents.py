@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
@@ -19,16 +19,19 @@ from supervisor.goal.values import (
     Headers,
     Limit,
     Names,
+    OrEmpty,
     Positive,
     Setting,
     Text,
     WebAddress,
+    also,
     filled,
     one_of,
 )
 from supervisor.text import one_line
 
-PRESETS = ("claude", "codex", "gemini", "opencode")
+Preset = Literal["claude", "codex", "gemini", "opencode"]
+PRESETS: tuple[str, ...] = get_args(Preset)
 TOOLS = ("shell", "read_file", "write_file", "edit_file", "read_result")
 
 _TIMEOUT = "The longest that one iteration of the agent may take."
@@ -50,7 +53,8 @@ class _Agent(Section):
 
     @classmethod
     def keys_to_type(cls) -> list[str]:
-        return [key for key in cls.model_fields if key != "name"]
+        common = [key for key in _Agent.model_fields if key != "name"]
+        return [key for key in cls.model_fields if key not in _Agent.model_fields] + common
 
 
 class CommandSpec(_Agent):
@@ -69,9 +73,7 @@ class CommandSpec(_Agent):
 
 
 class PresetSpec(_Agent):
-    preset: Annotated[Literal["claude", "codex", "gemini", "opencode"], one_of("preset", PRESETS)] = Field(
-        description="The coding agent to run."
-    )
+    preset: Annotated[Preset, one_of("preset", PRESETS)] = Field(description="The coding agent to run.")
     model: Text | None = Field(None, description="A model's name, as that agent knows it.")
     args: Arguments = Field((), description="More arguments for its command line.")
     session: Annotated[Literal["fresh", "resume"], one_of("kind of session", ("fresh", "resume"))] = Field(
@@ -122,7 +124,6 @@ class BuiltinSpec(_Agent):
         "session": "It goes with `preset`",
         "run": "Did you mean `command`?",
         "cmd": "Did you mean `command`?",
-        "comand": "Did you mean `command`?",
     }
 
     model: Text = Field("default", description="provider:name, or `default` for $SUPERVISOR_MODEL.")
@@ -144,7 +145,9 @@ class BuiltinSpec(_Agent):
         (), description="Keys of `agents` that it may call as tools."
     )
     conversation_manager: ManagerSpec = Field(default_factory=ManagerSpec, description="What keeps the view in bounds.")
-    context: Context = Field(default_factory=Context, description="What happens to large and old tool results.")
+    context: OrEmpty[Context] = Field(
+        default_factory=Context, description="What happens to large and old tool results."
+    )
 
     @property
     def label(self) -> str:
@@ -177,20 +180,17 @@ def read_agent(value: object, agents: Mapping[str, AgentSpec], source: Source | 
 def _kind_of(data: dict[Any, Any]) -> type[AgentSpec]:
     """A misspelt `command` or `preset` counts too, so that the mistake is the spelling and not every other key."""
     keys = {squashed(key) for key in data}
-    if not keys & {"command", "preset"}:
+    if not keys & {"command", "preset", "model"}:
         keys = {closest(key, ("command", "preset")) or key for key in keys}
     return CommandSpec if "command" in keys else PresetSpec if "preset" in keys else BuiltinSpec
 
 
-def read_entry(value: object, info: ValidationInfo) -> AgentSpec:
-    """An entry of `agents:`, which cannot be another's name."""
-    source = source_of(info)
-    if isinstance(value, str) and value.lower() not in PRESETS:
-        return read_agent(value, {}, None)
-    return read_agent({"preset": value} if isinstance(value, str) else value, {}, source)
+def _entry(value: object, info: ValidationInfo) -> AgentSpec:
+    """An entry of `agents:`. It may name a preset, but not another entry."""
+    return read_agent(value, {}, None if isinstance(value, str) else source_of(info))
 
 
-Entry = Annotated[AgentSpec, BeforeValidator(read_entry)]
+Entry = Annotated[AgentSpec, BeforeValidator(_entry), also({"enum": list(PRESETS)})]
 
 
 def delegation_mistakes(spec: AgentSpec, agents: Mapping[str, AgentSpec]) -> Iterator[Mistake]:

@@ -90,7 +90,7 @@ class Cron:
         minutes, hours, days, months, weekdays = (f.values(text) for f, text in zip(_FIELDS, fields, strict=True))
         minute_is_set, hour_is_set, day_is_set, _, weekday_is_set = (not text.startswith("*") for text in fields)
         either_day = day_is_set and weekday_is_set
-        if not either_day and min(days) > max(_DAYS_IN_MONTH[month - 1] for month in months):
+        if not either_day and not _has_a_date(days, months):
             raise ValueError(f"`{line}` never comes, because no month in it has a day {min(days)}")
         return cls(minutes, hours, days, months, weekdays, either_day, fixed_time=minute_is_set and hour_is_set)
 
@@ -132,7 +132,7 @@ class Cron:
         weekday = {"day_of_week": spelt(frozenset((number - 1) % 7 for number in self.weekdays))}  # its Monday is 0
         if not self.either_day:
             dates = [day | weekday]
-        elif min(self.days) > max(_DAYS_IN_MONTH[month - 1] for month in self.months):
+        elif not _has_a_date(self.days, self.months):
             dates = [weekday]  # or the trigger would search for 30 February until the year 9999
         else:
             dates = [day, weekday]
@@ -141,6 +141,10 @@ class Cron:
             earliest = reading.replace(microsecond=0, tzinfo=UTC) + _SECOND
             reading = min(trigger.get_next_fire_time(None, earliest) for trigger in triggers).replace(tzinfo=None)
             yield reading
+
+
+def _has_a_date(days: frozenset[int], months: frozenset[int]) -> bool:
+    return min(days) <= max(_DAYS_IN_MONTH[month - 1] for month in months)
 
 
 def _reading(moment: datetime, zone: tzinfo | None) -> datetime:

@@ -1,21 +1,108 @@
-"""goal.yaml to a Goal."""
+"""goal.yaml to a Goal, or to a list of its mistakes."""
 
+import json
+import os
 from pathlib import Path
 
 from pydantic import ValidationError
 
-from supervisor.goal.document import parse
-from supervisor.goal.mistakes import GoalError, mistakes_in
+from supervisor.goal.document import MAX_SIZE, parse
+from supervisor.goal.mistakes import REPORTED_ELSEWHERE, GoalError, Mistake, mistakes_in
 from supervisor.goal.model import Goal
-from supervisor.goal.section import Source, value_of
+from supervisor.goal.section import Source, squashed, value_of
+from supervisor.goal.values import filled
+from supervisor.text import count, one_line
 
-__all__ = ["GoalError", "load_goal"]
+__all__ = ["GoalError", "load_goal", "read_goal"]
+
+MAX_MISTAKES_SHOWN = 20
 
 
 def load_goal(path: Path) -> Goal:
-    data = parse(path.read_text())
-    names = [tuple(value_of(data, key) or ()) for key in ("agents", "mcp_servers")]
+    if not os.path.lexists(path):
+        raise GoalError(f"There is no goal file {path}. Check the path, or write one with `supervisor init`.")
+    return read_goal(_read_text(path), path)
+
+
+def read_goal(text: str, path: Path) -> Goal:
+    """The goal that the file at `path` would describe if it held `text`."""
+    document = parse(text, str(path))
+    if not isinstance(document.value, dict):
+        raise GoalError(
+            f"{path}:1: expected lines such as `goal: ...`, `agent: ...` and `check: ...`, "
+            "each with a space after its colon. `supervisor init` writes a goal file to start from."
+        )
+    data = dict(document.value)
+    source = Source(path.parent.resolve(), _names_in(data, "agents"), _names_in(data, "mcp_servers"))
+    inputs = [path, *(source.locate(name) for name in [value_of(data, "goal_file")] if isinstance(name, str))]
+    mistakes = _include_goal_file(data, source)
     try:
-        return Goal.model_validate(data, context=Source(path.absolute().parent.resolve(), *names))
+        goal = Goal.model_validate(data, context=source)
+        mistakes += _state_file_mistakes(goal.state_file, inputs)
     except ValidationError as error:
-        raise GoalError("\n".join(f"{path}: {mistake}" for mistake in mistakes_in(error))) from None
+        mistakes += [mistake for mistake in mistakes_in(error) if mistake.message != REPORTED_ELSEWHERE]
+    if document.mistakes or mistakes:
+        # What the reader has flagged is the cause of anything else at that key.
+        flagged = {mistake.keys for _, mistake in document.mistakes}
+        located = [(document.line_of(mistake.keys), mistake) for mistake in mistakes if mistake.keys not in flagged]
+        raise GoalError(_report(path, document.mistakes + located))
+    return goal
+
+
+def _read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SIZE + 1)
+    except OSError as error:
+        raise GoalError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_SIZE:
+        raise GoalError(f"{path} is over the limit of {MAX_SIZE:,} bytes. Move the detail to a file that it names.")
+    try:
+        text = data.decode(json.detect_encoding(data))  # YAML's encodings are JSON's, and are told apart alike
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise GoalError(f"{path}:{line}: this is neither UTF-8 nor UTF-16. Save the file as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _names_in(data: dict[str, object], key: str) -> tuple[str, ...]:
+    entries = value_of(data, key)
+    return tuple(entries) if isinstance(entries, dict) else ()
+
+
+def _include_goal_file(data: dict[str, object], source: Source) -> list[Mistake]:
+    """Replace `goal_file` by the `goal` that it holds."""
+    keys = [key for key in data if squashed(key) == "goalfile"]
+    names = [name for key in keys if (name := data.pop(key)) is not None]
+    if not names:
+        return []
+    if value_of(data, "goal") is not None:
+        return [Mistake((keys[0],), "there is a `goal` too. Remove one")]
+    data["goal"] = "unread"  # so that a fault of the file is not also reported as a missing goal
+    if names[1:]:
+        return [Mistake((keys[1],), "`goal_file` is given twice, in two spellings. Remove one")]
+    try:
+        file = source.locate(filled(names[0]))
+        if not os.path.lexists(file):
+            raise ValueError(f"there is no file {file}. A path is relative to the goal file")
+        text = _read_text(file)
+        if not text.strip() or "\0" in text:
+            raise ValueError(f"{file} holds no text. Write the goal in it")
+    except (ValueError, GoalError) as error:
+        return [Mistake((keys[0],), str(error))]
+    data["goal"] = text
+    return []
+
+
+def _state_file_mistakes(state_file: Path | None, inputs: list[Path]) -> list[Mistake]:
+    if state_file and os.path.realpath(state_file) in map(os.path.realpath, inputs):
+        return [Mistake(("state_file",), f"a run writes to {state_file.name}, which holds the goal. Name another file")]
+    return []
+
+
+def _report(path: Path, mistakes: list[tuple[int, Mistake]]) -> str:
+    in_order = sorted(dict.fromkeys(mistakes), key=lambda located: located[0])
+    lines = [f"{one_line(str(path), 500)}:{line}: {mistake}" for line, mistake in in_order[:MAX_MISTAKES_SHOWN]]
+    if more := len(in_order) - len(lines):
+        lines.append(f"… and {count(more, 'more mistake')}.")
+    return "\n".join(lines)

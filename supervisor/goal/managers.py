@@ -1,15 +1,16 @@
 """What a goal says about a built-in agent's view: its conversation manager, and the clearing of results."""
 
+import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from supervisor.goal.document import Bare
 from supervisor.goal.mistakes import unknown
 from supervisor.goal.section import Section, source_of, squashed
-from supervisor.goal.values import EMPTY_IF_NULL, Count, Names, OrOff, Positive, Share, Switch, Text
+from supervisor.goal.values import Count, Names, OrEmpty, OrOff, Positive, Share, Switch, Text
 
 
 class _Reducing(Section):
@@ -51,7 +52,7 @@ class ManagerSpec(Section):
     type: Text = Field(
         "sliding_window", description="sliding_window, summarizing, none, package.module:Class or ./file.py:Class."
     )
-    params: Annotated[dict[str, Any], EMPTY_IF_NULL] = Field({}, description="The manager's keyword arguments.")
+    params: OrEmpty[dict[str, Any]] = Field({}, description="The manager's keyword arguments.")
 
     @classmethod
     def spelt_out(cls, value: object) -> object:
@@ -70,7 +71,7 @@ class ManagerSpec(Section):
         if attribute.isidentifier() and place.endswith(".py"):
             source = source_of(info)
             file = source.locate(place) if source else Path(place)
-            if source and not file.is_file():
+            if source and not os.path.isfile(file):  # noqa: PTH113 (Path's raises where it may not look)
                 raise ValueError(f"there is no file {file}. A path is relative to the goal file")
             return f"{file.absolute()}:{attribute}"
         if attribute.isidentifier() and all(part.isidentifier() for part in place.split(".")):

@@ -1,21 +1,28 @@
 """A goal: what goal.yaml describes and a run stores. Durations are seconds and paths are absolute."""
 
 import os
-import posixpath
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
 
 from supervisor.errors import SupervisorError
-from supervisor.goal.agents import AgentSpec, Entry, McpServer, check_tool_name, delegation_mistakes, read_agent
+from supervisor.goal.agents import (
+    PRESETS,
+    AgentSpec,
+    Entry,
+    McpServer,
+    check_tool_name,
+    delegation_mistakes,
+    read_agent,
+)
+from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.schedule import Schedule
 from supervisor.goal.section import Section, Source, source_of
 from supervisor.goal.values import (
-    EMPTY_IF_NULL,
     NOTHING,
     YES,
     Command,
@@ -25,9 +32,12 @@ from supervisor.goal.values import (
     Limit,
     Many,
     Names,
+    OrEmpty,
     OrOff,
     Positive,
     Text,
+    also,
+    as_text,
     filled,
     is_word,
     one_of,
@@ -36,7 +46,9 @@ from supervisor.goal.variables import check_references
 
 
 class Score(Section):
-    pattern: Text = Field(description="A regular expression that finds one number in the check's output.")
+    pattern: Annotated[str, BeforeValidator(as_text)] = Field(
+        description="A regular expression that finds one number in the check's output."
+    )
     better: Annotated[Literal["higher", "lower"], one_of("direction", ("higher", "lower"))] = Field(
         description="Which way is progress."
     )
@@ -44,13 +56,29 @@ class Score(Section):
     @field_validator("pattern")
     @classmethod
     def _compile(cls, pattern: str) -> str:
+        filled(pattern)
+        if "\b" in pattern:
+            raise ValueError("in double quotes \\b is a backspace. Put the pattern in single quotes")
         try:
-            groups = re.compile(pattern).groups
+            re.compile(pattern)
         except (re.error, OverflowError, RecursionError) as error:
             raise ValueError(f"this is not a regular expression: {error}") from None
-        if groups > 1:
+        if (groups := _outer_groups(pattern)) > 1:
             raise ValueError(f"this has {groups} groups. Keep one, round the number, and write the others as (?:...)")
-        return pattern
+        return pattern.strip("\n")
+
+
+def _outer_groups(pattern: str) -> int:
+    r"""How many capturing groups are inside no other: one in `(\d+(\.\d+)?)%`, two in `(\d+)/(\d+)`."""
+    found = 0
+    enclosing: list[str] = []
+    for token in re.findall(r"\\.|\[(?:\\.|[^\]])*\]|\(\?(?!P<)|[()]", pattern):
+        found += token == "(" and "(" not in enclosing
+        if token.startswith("("):
+            enclosing.append(token)
+        elif token == ")":
+            del enclosing[-1:]
+    return found
 
 
 class Check(Section):
@@ -84,7 +112,9 @@ class Breaker(Section):
     oscillation: Limit[Count] = Field(2, description="Stop after this many times round a cycle.")
     no_progress: Limit[Count] = Field(5, description="Stop after this many failures in a row with no progress.")
     idle: Limit[Count] = Field(3, description="Stop after this many iterations in a row that change nothing.")
-    guard: OrOff[Guard] = Field(default_factory=Guard, description="Stop an agent that repeats its tool calls.")
+    guard: Annotated[OrOff[Guard], also({"enum": [True, *YES]})] = Field(
+        default_factory=Guard, description="Stop an agent that repeats its tool calls."
+    )
     token_budget: Limit[Count] = Field(None, description="The most tokens of a run: all input and output.")
     cost_budget: Limit[Dollars] = Field(None, description="The most US dollars of a run.")
     time_budget: Limit[Duration] = Field(None, description="The most working time of a run.")
@@ -109,25 +139,30 @@ def _target(value: object) -> str | NotifyCommand:
 
 
 def _glob(glob: str, info: ValidationInfo) -> str:
-    """`glob`, relative to the workspace. One that cannot match there would protect nothing, in silence."""
-    if not source_of(info):
+    """Refuse a glob that cannot match in the workspace, since it would protect nothing and say nothing."""
+    workspace = info.data.get("workspace")
+    if not workspace or not source_of(info):
         return glob
-    if ", " in glob:
+    if re.search(r"[,;] ", glob):
         raise ValueError("this looks like several globs. Write them as a list: [tests/**, Makefile]")
-    if re.search(r"\\[\w.]|\\\*\*", glob):
-        raise ValueError(f"a glob has / between its folders. Write {glob.replace(os.altsep or chr(92), '/')}")
-    if workspace := info.data.get("workspace"):
-        glob = glob.removeprefix(f"{workspace}/")
-    if glob.startswith(("/", "~/")) or ".." in glob.split("/"):
+    if re.search(r"\\[\w.*]", glob):
+        raise ValueError(f"a glob has / between its folders. Write {PureWindowsPath(glob).as_posix()}")
+    inside = re.sub(f"^(!?){re.escape(str(workspace))}/", r"\1./", glob)
+    first, *rest = inside.removeprefix("!").split("/")
+    # As in .gitignore, /tests is the workspace's own, if it has one.
+    is_absolute = not first and bool(rest) and "*" not in rest[0] and not os.path.lexists(workspace / rest[0])
+    if is_absolute or first in ("~", "..") or ".." in rest:
         raise ValueError(f"`{glob}` leaves the workspace. Write a glob relative to it, such as tests/**")
-    return posixpath.normpath(glob) + ("/" if glob.endswith("/") else "")
+    return inside
 
 
 def _path(value: object, info: ValidationInfo) -> Path:
-    path = value if isinstance(value, Path) else Path(filled(value))
     if source := source_of(info):
-        return source.locate(path)
-    return Path(info.data.get("workspace", ""), path).absolute()
+        path = source.locate(value if isinstance(value, Path) else filled(value))
+        if re.search("[\ud800-\udfff]", str(path)):
+            raise ValueError("a folder on this path has a name that is not UTF-8. Rename it")
+        return path
+    return Path(info.data.get("workspace", ""), value if isinstance(value, Path) else as_text(value)).absolute()
 
 
 def _agent(value: object, info: ValidationInfo) -> AgentSpec:
@@ -138,12 +173,12 @@ def _agent(value: object, info: ValidationInfo) -> AgentSpec:
     return spec
 
 
-def _no_command(value: object) -> object:
+def no_command(value: object) -> object:
     """`false` is a shell command, so of the words for nothing only these mean it here."""
     return None if is_word(value, tuple(set(NOTHING) - {"false"})) else value
 
 
-_Agent = Annotated[AgentSpec, BeforeValidator(_agent)]
+_Agent = Annotated[AgentSpec, BeforeValidator(_agent), also({"type": "string", "examples": list(PRESETS)})]
 _Path = Annotated[Path, BeforeValidator(_path)]
 
 
@@ -159,26 +194,26 @@ class Goal(Section):
     # A field's validators see those above it.
     goal: Text = Field(description="What the agent is to achieve.")
     workspace: _Path = Field(Path(), validate_default=True, description="The folder that the run works in.")
-    mcp_servers: Annotated[dict[Annotated[str, AfterValidator(check_tool_name)], McpServer], EMPTY_IF_NULL] = Field(
+    mcp_servers: OrEmpty[dict[Annotated[str, AfterValidator(check_tool_name)], McpServer]] = Field(
         {}, description="MCP servers for built-in agents, by name."
     )
-    agents: Annotated[dict[str, Entry], EMPTY_IF_NULL] = Field({}, description="Agents, by name.")
+    agents: OrEmpty[dict[str, Entry]] = Field({}, description="Agents, by name.")
     agent: _Agent = Field(description="A preset, a key of `agents`, or an agent's own keys.")
     fallback: Many[_Agent] = Field((), description="Agents that get a stalled run, in order, before a person does.")
-    check: Annotated[Check | None, BeforeValidator(_no_command)] = Field(
+    check: Annotated[Check | None, BeforeValidator(no_command)] = Field(
         None, description="A shell command that passes when the goal is met."
     )
     until: Annotated[Literal["check", "agent"], one_of("ending", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
     )
-    setup: Annotated[Command | None, BeforeValidator(_no_command)] = Field(
+    setup: Annotated[Command | None, BeforeValidator(no_command)] = Field(
         None, description="A shell command, run once before the first check."
     )
     protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
         (), description="Globs, relative to the workspace, that the agent must leave alone."
     )
-    breaker: Breaker = Field(default_factory=Breaker, description="When to stop and ask a person.")
-    briefing: Briefing = Field(default_factory=Briefing, description="How much of the past the agent is told.")
+    breaker: OrEmpty[Breaker] = Field(default_factory=Breaker, description="When to stop and ask a person.")
+    briefing: OrEmpty[Briefing] = Field(default_factory=Briefing, description="How much of the past the agent is told.")
     state_file: OrOff[_Path] = Field(
         Path("STATE.md"), validate_default=True, description="The page that shows how the run stands."
     )
@@ -189,28 +224,34 @@ class Goal(Section):
 
     def find_agent(self, name: str) -> AgentSpec:
         """The agent for a key of `agents`, a preset's name or an inline YAML mapping."""
-        from supervisor.goal.document import parse
-
         source = Source(self.workspace, tuple(self.agents), tuple(self.mcp_servers))
+        is_mapping = name not in self.agents and re.match(r"\s*\{|\w+:\s", name)
+        document = parse(name, "agent") if is_mapping else Document(name, [])
         try:
-            inline = name not in self.agents and re.match(r"\s*\{|\w+: ", name)
-            spec = read_agent(parse(name) if inline else name, self.agents, source)
+            spec = read_agent(document.value, self.agents, source)
             mistakes = list(delegation_mistakes(spec, self.agents))
         except ValidationError as error:
             mistakes = mistakes_in(error)
         except ValueError as error:
             mistakes = [Mistake((), str(error))]
-        if mistakes:
+        if mistakes := [mistake for _, mistake in document.mistakes] or mistakes:
             raise SupervisorError("\n".join(str(Mistake(("agent", *keys), message)) for keys, message in mistakes))
         return spec
 
     @classmethod
+    def keys_to_type(cls) -> list[str]:
+        """With `goal_file`, which load.py turns into `goal`."""
+        return ["goal", "goal_file", *list(cls.model_fields)[1:]]
+
+    @classmethod
     def completed(cls, data: dict[str, Any], source: Source | None) -> dict[str, Any]:
         data = dict(data)
+        if is_word(data.get("state_file"), YES):
+            del data["state_file"]
         if data.get("agent") is None and isinstance(data.get("agents"), dict) and len(data["agents"]) == 1:
             data["agent"] = next(iter(data["agents"]))
         if data.get("until") is None:
-            data["until"] = "agent" if _no_command(data.get("check")) is None else "check"
+            data["until"] = "agent" if no_command(data.get("check")) is None else "check"
         return data
 
     @classmethod
@@ -221,7 +262,7 @@ class Goal(Section):
         if data.get("agent") is None and len(agents) != 1:
             choices = f"one of {', '.join(agents)}" if agents else "a preset such as claude, or {command: ...}"
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
-        if is_word(data.get("until"), ("check",)) and _no_command(data.get("check")) is None:
+        if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) is None:
             yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")
 
     @field_validator("workspace")
@@ -232,6 +273,13 @@ class Goal(Section):
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where it may not look)
             raise ValueError(f"there is no folder {folder}. A path is relative to the goal file")
         return folder.resolve()
+
+    @field_validator("state_file")
+    @classmethod
+    def _not_a_folder(cls, file: Path | None, info: ValidationInfo) -> Path | None:
+        if file and source_of(info) and os.path.isdir(file):  # noqa: PTH112
+            raise ValueError(f"{file} is a folder. Name a file, or write null for none")
+        return file
 
     @field_validator("agents")
     @classmethod

@@ -60,8 +60,6 @@ class Section(BaseModel):
     @classmethod
     def spelt_out(cls, value: object) -> object:
         """`value` as a mapping, if it is a shorthand for one."""
-        if value is None:
-            return {}
         return {cls.shorthand: value} if cls.shorthand and not isinstance(value, dict) else value
 
     @classmethod

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
 
 from supervisor.goal.mistakes import described, unknown
 from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_share
@@ -23,7 +23,7 @@ def is_word(value: object, words: tuple[str, ...]) -> bool:
     return isinstance(value, str | bool) and str(value).strip().lower() in words
 
 
-def text(value: object) -> str:
+def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str | int | float):
@@ -33,9 +33,9 @@ def text(value: object) -> str:
 
 
 def filled(value: object) -> str:
-    if value is None or not text(value).strip():
+    if value is None or not as_text(value).strip():
         raise ValueError("this is empty. Give it a value")
-    return text(value).strip()
+    return as_text(value).strip()
 
 
 def _command(value: object) -> str:
@@ -92,7 +92,7 @@ def _variable_name(name: str) -> str:
 def _setting(value: object) -> str:
     if value is None:
         raise ValueError('this has no value. For an empty one, write ""')
-    return check_references(text(value))
+    return check_references(as_text(value))
 
 
 def _web_address(address: str) -> str:
@@ -103,13 +103,15 @@ def _web_address(address: str) -> str:
 
 def listed(value: object) -> object:
     """A list, from one item written without brackets too."""
-    if value is None:
+    if value is None or is_word(value, ("none",)):
         return ()
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _names(value: object) -> object:
-    return [name for name in value.split(",") if name.strip()] if isinstance(value, str) else listed(value)
+    if isinstance(value, str) and "," in value:
+        return [name for name in value.split(",") if name.strip()]
+    return listed(value)
 
 
 def _arguments(value: object) -> object:
@@ -133,6 +135,17 @@ def _written_as(*types: str, **rules: Any) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types) if types[1:] else types[0], **rules})
 
 
+def also(*forms: dict[str, Any]) -> GetPydanticSchema:
+    """Tell the JSON Schema of other forms that a validator accepts."""
+    return GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: {"anyOf": [handler(schema), *forms]})
+
+
+def _or_one_item(array: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": [array, array["items"], {"enum": [None, "none"]}]}
+
+
+_OR_TEXT = also({"type": ["string", "null"]})
+_OR_ONE_ITEM = GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: _or_one_item(handler(schema)))
 _SCALAR = _written_as("string", "number", "boolean")
 _STARTS_WITH_A_DIGIT = r"^\+?\.?[0-9]"
 
@@ -158,12 +171,14 @@ def _or_nothing(value: object) -> object:
 
 
 Positive = Annotated[T, AfterValidator(_above_zero)]
-OrOff = Annotated[T | None, BeforeValidator(_or_nothing)]
+OrOff = Annotated[T | None, BeforeValidator(_or_nothing), also({"enum": [False, *NOTHING]})]
 Limit = Annotated[OrOff[T], AfterValidator(_not_zero)]
-Many = Annotated[tuple[T, ...], BeforeValidator(listed)]
-Names = Annotated[tuple[T, ...], BeforeValidator(_names)]
-Arguments = Annotated[tuple[Annotated[str, BeforeValidator(text), _SCALAR], ...], BeforeValidator(_arguments)]
+Many = Annotated[tuple[T, ...], BeforeValidator(listed), _OR_ONE_ITEM]
+Names = Annotated[tuple[T, ...], BeforeValidator(_names), _OR_TEXT]
+Arguments = Annotated[
+    tuple[Annotated[str, BeforeValidator(as_text), _SCALAR], ...], BeforeValidator(_arguments), _OR_TEXT
+]
 
-EMPTY_IF_NULL = BeforeValidator(lambda value: {} if value is None else value)
-Environment = Annotated[dict[Annotated[str, AfterValidator(_variable_name)], Setting], EMPTY_IF_NULL]
-Headers = Annotated[dict[str, Setting], EMPTY_IF_NULL]
+OrEmpty = Annotated[T, BeforeValidator(lambda value: {} if value is None else value), also({"type": "null"})]
+Environment = OrEmpty[dict[Annotated[str, AfterValidator(_variable_name)], Setting]]
+Headers = OrEmpty[dict[str, Setting]]

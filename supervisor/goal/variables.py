@@ -43,6 +43,6 @@ def check_references(text: str) -> str:
     """Refuse what looks like a variable and would not be expanded. `text` may be a secret, so it is not shown."""
     if "${" in _REFERENCE.sub("", text):
         raise ValueError("a variable is written ${NAME}, with no default. For a plain `${`, write `$${`")
-    if bare := re.search(r"(?:^|[\s:/=])\$([A-Z][A-Z_]*[A-Z][0-9]*)(?:$|[\s:/])", text):
+    if bare := re.search(r"(?:^|[:/]|^Bearer )\$([A-Z][A-Z_]*[A-Z][0-9]*)(?:$|[:/])", text):
         raise ValueError(f"${bare[1]} would not be expanded. Write ${{{bare[1]}}}")
     return text

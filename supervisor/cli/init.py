@@ -1,0 +1,61 @@
+"""`supervisor init` and `supervisor schema`: a goal file to start from, and help for an editor."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from supervisor.errors import SupervisorError
+from supervisor.text import one_line
+
+GOAL_FILE = Path("goal.yaml")
+
+
+def init(
+    goal: Annotated[str | None, typer.Option(help="What the agent is to achieve.")] = None,
+    agent: Annotated[
+        str | None, typer.Option(help="A preset, a model such as anthropic:NAME, or a command. Default: detected.")
+    ] = None,
+    check: Annotated[
+        str | None, typer.Option(help="A shell command that passes when the goal is met, or `none`. Default: detected.")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the goal.yaml that is here.")] = False,
+) -> None:
+    """Write a commented goal.yaml, with the agent and the check that are found here."""
+    from supervisor.goal.agents import PRESETS
+    from supervisor.goal.detect import detect_agent, detect_check, detect_tests
+    from supervisor.goal.load import GoalError, read_goal
+    from supervisor.goal.model import no_command
+    from supervisor.goal.template import goal_template
+
+    if os.path.lexists(GOAL_FILE) and not force:
+        raise SupervisorError(f"There is a {GOAL_FILE} here already. Edit it, or replace it with --force.")
+    agent = agent or detect_agent()
+    check = detect_check(Path()) if check is None else check if no_command(check) else None
+    stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
+    text = goal_template(goal or stand_in, agent or PRESETS[0], check, detect_tests(Path()))
+    try:
+        written = read_goal(text, GOAL_FILE)
+    except GoalError as error:
+        raise SupervisorError(f"Nothing was written, because these options give a faulty goal:\n{error}") from None
+    try:
+        GOAL_FILE.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise SupervisorError(f"Cannot write {GOAL_FILE.absolute()}: {error.strerror}.") from None
+
+    no_agent = "" if agent else " (no coding agent was found here: install it, or name another)"
+    no_check = "none (add one, or a success rests on the agent's word)"
+    typer.echo(f"Wrote {GOAL_FILE}.")
+    typer.echo(f"  goal:  {one_line(written.goal, 100)}")
+    typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
+    typer.echo(f"  check: {one_line(check) if check else no_check}")
+    first = "Look over its caps" if goal or check else "Write your goal in it"
+    typer.echo(f"{first}, then run: supervisor start {GOAL_FILE}")
+
+
+def schema() -> None:
+    """Print the goal file's JSON Schema, for an editor."""
+    from supervisor.goal.schema import goal_schema_text
+
+    typer.echo(goal_schema_text())

@@ -1,0 +1,73 @@
+"""What `supervisor init` finds in a folder and on this machine. It only reads: nothing of the project is run."""
+
+import os
+import re
+import shutil
+from pathlib import Path
+
+from supervisor.goal.agents import PRESETS
+
+# A file, what it must hold, and the check that this points to. The project's own entry point comes first.
+_CHECKS = (
+    *((name, r"^test\s*:(?!=)", "make test") for name in ("GNUmakefile", "Makefile", "makefile")),
+    *((name, r"^check\s*:(?!=)", "make check") for name in ("GNUmakefile", "Makefile", "makefile")),
+    *((name, r"^@?test\b[^:\n]*:(?!=)", "just test") for name in ("justfile", "Justfile")),
+    ("Cargo.toml", "", "cargo test"),
+    ("go.mod", "", "go test ./..."),
+    ("gradlew", "", "./gradlew test"),
+    ("mvnw", "", "./mvnw -q test"),
+    ("pom.xml", "", "mvn -q test"),
+    ("build.gradle*", "", "gradle test"),
+    ("mix.exs", "", "mix test"),
+    (".rspec", "", "bundle exec rspec"),
+    ("*.sln", "", "dotnet test"),
+    ("Package.swift", "", "swift test"),
+    ("phpunit.xml*", "", "vendor/bin/phpunit"),
+    ("package.json", r'"test"\s*:\s*"(?![^\n]*no test specified)', "npm test"),
+    ("deno.json*", "", "deno test"),
+    ("pytest.ini", "", "pytest -q"),
+    *((name, r"^\[(tool[.:])?pytest", "pytest -q") for name in ("pyproject.toml", "setup.cfg", "tox.ini")),
+    ("manage.py", "django", "python3 manage.py test"),
+    *((glob, "", "pytest -q") for glob in ("test_*.py", "*_test.py", "test*/test_*.py", "test*/*/test_*.py")),
+)
+# A file that shows how this project runs such a check.
+_RUNNERS = {
+    "npm test": {
+        "pnpm-lock.yaml": "pnpm test",
+        "yarn.lock": "yarn test",
+        "bun.lock": "bun run test",
+        "bun.lockb": "bun run test",
+    },
+    "pytest -q": {
+        ".venv/bin/pytest": ".venv/bin/pytest -q",
+        "venv/bin/pytest": "venv/bin/pytest -q",
+        "uv.lock": "uv run pytest -q",
+        "poetry.lock": "poetry run pytest -q",
+    },
+}
+
+
+def detect_agent() -> str | None:
+    """A preset that is installed, or else `default` if there is a default model."""
+    installed = next((preset for preset in PRESETS if shutil.which(preset)), None)
+    return installed or ("default" if os.environ.get("SUPERVISOR_MODEL") else None)
+
+
+def detect_check(folder: Path) -> str | None:
+    for glob, pattern, check in _CHECKS:
+        if any(_holds(file, pattern) for file in folder.glob(glob)):
+            runners = _RUNNERS.get(check, {})
+            return next((runner for name, runner in runners.items() if os.path.lexists(folder / name)), check)
+    return None
+
+
+def detect_tests(folder: Path) -> list[str]:
+    """Globs for the folders that hold tests."""
+    return [f"{name}/**" for name in ("tests", "test", "spec", "__tests__", "src/test") if (folder / name).is_dir()]
+
+
+def _holds(file: Path, pattern: str) -> bool:
+    try:
+        return file.is_file() and bool(re.search(pattern, file.read_text("utf-8-sig", "replace"), re.MULTILINE))
+    except OSError:
+        return False

@@ -1,0 +1,70 @@
+"""The commented goal file that `supervisor init` writes."""
+
+import json
+import re
+import shutil
+from collections.abc import Sequence
+
+from supervisor.errors import SupervisorError
+from supervisor.goal.agents import PRESETS
+from supervisor.goal.mistakes import closest
+
+_TEMPLATE = """\
+# Try it with `supervisor start goal.yaml --dry-run`. Paths are relative to this file.
+
+# What the agent is to achieve. For a long one, write goal_file: PROMPT.md instead.
+goal: {goal}
+
+# claude, codex, gemini, opencode, {{command: ./my-agent.sh}} or {{model: anthropic:NAME}}
+agent:{agent}
+
+# A shell command that exits 0 when the goal is met.
+{check}
+
+# check: done as soon as the check passes. For mending what fails now.
+# agent: done when the agent says DONE and the check, if any, passes. For building something new.
+until: {until}
+
+# What the agent must leave alone, so that it cannot pass by weakening the check.
+# protect: [{tests}]
+
+# Caps for one night. At a cap the run stops and asks, and can be resumed. null turns one off.
+breaker:
+  max_iterations: 30
+  time_budget: 8h
+  cost_budget: 25     # US dollars
+  token_budget: 50M   # all input, cached or not, and output
+
+# Where to hear of a success or an escalation: Apprise URLs, or {{command: ...}}.
+# notify: ["ntfy://${{NTFY_TOPIC}}"]
+"""
+
+
+def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str]) -> str:
+    return _TEMPLATE.format(
+        goal=_scalar(goal),
+        agent=_agent(agent.strip()),
+        check=f"check: {_scalar(check)}" if check else "# check: make test",
+        until="check" if check else "agent",
+        tests=", ".join(tests or ["tests/**"]),
+    )
+
+
+def _agent(agent: str) -> str:
+    """The value of `agent:` for a preset, a model's name, an inline mapping or a command."""
+    if agent.lower() in PRESETS or re.fullmatch(r"\{\s*\"?\w+\"?:.*\}", agent):
+        return f" {agent}"
+    if re.fullmatch(r"default|[\w-]+:\S+", agent):
+        return f"\n  model: {_scalar(agent)}"
+    if agent.isalpha() and not shutil.which(agent) and (preset := closest(agent, PRESETS)):
+        raise SupervisorError(f"There is no preset or program `{agent}`. Did you mean `{preset}`?")
+    return f"\n  command: {_scalar(agent)}"
+
+
+def _scalar(text: str) -> str:
+    """`text` as YAML that any reader takes for that text, with quotes only where it needs them."""
+    harmless = re.fullmatch(r"(?:[^\W\d]|\.?/|\.[a-z]+/)(?:[\w ./,=*&|()'+-]|:(?! ))*[\w./)*']", text)
+    if harmless and text.lower() not in ("null", "true", "false", "yes", "no", "on", "off"):
+        return text
+    quoted = json.dumps(text, ensure_ascii=False)
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in quoted)
