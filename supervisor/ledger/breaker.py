@@ -113,14 +113,8 @@ def _stall(streaks: Streaks, config: BreakerConfig, ahead: int) -> tuple[Trigger
         latest = streaks.failures.states[-1].label
         return Trigger.STAGNATION, f'The same failure {count(streaks.same, "time")} in a row: "{latest}"'
     stalled = reached(streaks.stalled, config.no_progress)
-    if config.oscillation:
-        for trail in (streaks.failures, streaks.workspaces):
-            cycle = trail.cycle(config.oscillation, short_by=ahead)
-            # A longer cycle meets the no-progress limit just before it closes, and is the better explanation.
-            if not cycle and stalled and len(longer := trail.cycle(config.oscillation, short_by=ahead + 1)) > 2:
-                cycle = longer
-            if cycle:
-                return Trigger.OSCILLATION, f"Going round the same {len(cycle)} states: {_quoted(cycle, ' → ')}"
+    if config.oscillation and (cycle := _cycle(streaks, config.oscillation, ahead, stalled)):
+        return Trigger.OSCILLATION, f"Going round the same {len(cycle)} states: {_quoted(cycle, ' → ')}"
     if stalled:
         latest = _quoted(streaks.failures.states[-min(3, streaks.stalled) :], ", ")
         return (
@@ -130,6 +124,17 @@ def _stall(streaks: Streaks, config: BreakerConfig, ahead: int) -> tuple[Trigger
     if reached(streaks.idle, config.idle):
         return Trigger.IDLE, f"{count(streaks.idle, 'iteration')} in a row changed nothing."
     return None
+
+
+def _cycle(streaks: Streaks, rounds: int, ahead: int, stalled: bool) -> tuple[State, ...]:
+    # Equal workspaces are proof. Equal failures can be chance, so they must also come back to where they began.
+    for trail, short_by in ((streaks.failures, ahead - 1), (streaks.workspaces, ahead)):
+        if cycle := trail.cycle(rounds, short_by):
+            return cycle
+        # A longer cycle meets the no-progress limit just before it closes, and is the better explanation.
+        if stalled and len(cycle := trail.cycle(rounds, ahead + 1)) > 2:
+            return cycle
+    return ()
 
 
 def _quoted(states: tuple[State, ...], separator: str) -> str:

@@ -4,8 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from enum import IntEnum
+from itertools import takewhile
 from typing import NamedTuple
 
+from supervisor.ledger.noise import denoise
+from supervisor.ledger.salience import Weight, weigh
 from supervisor.ledger.tools import CHECKERS, TEST_RUNNERS, Tool
 
 
@@ -35,18 +38,18 @@ _WORDS = {
     "total": "test tests total run runs example examples spec specs check checks case cases of",
 }
 _KINDS = {word: kind for kind, words in _WORDS.items() for word in words.split()}
-_NUMBER = r"(?<![\w.:/-])(\d{1,9})(?![\w%/-]|[.:]\d)"
-_NUMBER_FIRST = re.compile(
-    rf"{_NUMBER} (?:(?:tests?|checks?|specs?|previous) (?=fail|pass|skip|error))?([a-z]+)|(of) (\d{{1,9}})\b"
-)
-_WORD_FIRST = re.compile(r"(?<!expected )\b([a-z]+) ?[:=] ?(\d{1,9})(?![\w%/-]|[.:]\d)|^\W+([a-z]+) (\d{1,9})$")
-_SHARE = re.compile(r"\b(\d{1,9})(?:/| of | out of )(\d{1,9}) (?:[a-z]+ )?(pass|fail)")
-_DIAGNOSTIC = re.compile(r" ?\S+\.\w+(?::\d+|\(\d+,\d+\))\S* (?!note|info|help)|.*\berror\b[^ :]*: ", re.IGNORECASE)
-_FAILED = re.compile(r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.*\S[ .:]+\[?FAIL(?:ED)?\]?$")
-_PASSED = re.compile(
-    r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.*\S[ .:]+\[?(?:PASS(?:ED)?|OK|ok)\]?$"
-)
-_SYNTAX = re.compile(r"(?:syntax|pars(?:e|ing)|indentation) ?error", re.IGNORECASE)
+_NUMBER = r"(\d{1,9})(?![\w%/-]|[.:]\d)"
+_NUMBER_FIRST = rf"(?<![\w.:/-]){_NUMBER} (?:(?:tests?|checks?|specs?|previous) (?=fail|pass|skip|error))?([a-z]+)"
+_WORD_FIRST = rf"(?<!expected )(?:\b|^\W)([a-z]+)(?: ?[:=] ?|(?<=\bof) | (?=\d+$)){_NUMBER}"
+
+# For tools that we don't know.
+_ORDINAL = rf"\b(?!(?:{'|'.join(_KINDS)}|found|with|and|had|ran|got|are|were|to|only) )[a-z]+ #?\d+(?:(?:/| of )\d+)?"
+_SHARE = r"(?:^|(?<=[ (\[]))(?=(?:[\d/ ]|out |of |tests? |checks? |cases? )*+(pass|fail))(?:\w+ed:? )?(\d{1,9})(?:/| of | out of )(\d{1,9})\b"
+_FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.*\S[ .:]+\[?FAIL(?:ED)?\]?$"
+_PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.*\S[ .:]+\[?(?:PASS(?:ED)?|OK|ok)\]?$"
+_LOCATED = r" ?\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S* (?!note|info|help|in |\w+Warning)"
+_DIAGNOSTIC = r".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b)"
+_SYNTAX = r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|n(?:'|o)t parse|unexpected (?:token|end|eof)"
 
 
 def count_results(lines: list[str]) -> Counts | None:
@@ -55,12 +58,19 @@ def count_results(lines: list[str]) -> Counts | None:
     suites = _by_tools(TEST_RUNNERS, Stage.TESTED, lines, text)
     if len(suites) > 1:  # bare TAP is also what some of the others print
         suites = [suite for suite in suites if suite.tool != "TAP"]
-    if any(suite.failing or suite.stage is Stage.BROKEN for suite in suites):
-        return _combined(suites)
-    if checkers := _by_tools(CHECKERS, Stage.CHECKED, lines, text):
-        # Warnings may come with passing tests, whose number still counts.
-        return _combined(checkers)._replace(ran=_combined(suites).ran if suites else None)
-    return _combined(suites) if suites else _by_common_words(lines, text)
+    tests = _combined(suites) if suites else None
+    if tests and (tests.failing or tests.stage is Stage.BROKEN):
+        return tests
+    checkers = _by_tools(CHECKERS, Stage.CHECKED, lines, text)
+    rest = _combined(checkers) if checkers else _by_common_words(_after_tests(lines) if tests else lines)
+    if tests and rest and rest.failing and rest.stage is not Stage.BROKEN:
+        return tests._replace(tool=rest.tool, failing=rest.failing)
+    return rest if checkers or not tests else tests
+
+
+def _after_tests(lines: list[str]) -> list[str]:
+    ends = "|".join(pattern for tool in TEST_RUNNERS for pattern in (tool.summary, tool.success) if pattern)
+    return list(takewhile(lambda line: not re.match(ends, line), reversed(lines)))[::-1]
 
 
 def _by_tools(tools: Iterable[Tool], stage: Stage, lines: list[str], text: str) -> list[Counts]:
@@ -73,7 +83,7 @@ def _matches(pattern: str, lines: list[str]) -> list[re.Match[str]]:
 
 
 def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
-    summaries = [_numbers(match.string) for match in _matches(tool.summary, lines)]
+    summaries = [_numbers(match[1] if match.lastindex else match.string) for match in _matches(tool.summary, lines)]
     failures = _matches(tool.failure, lines)
     successes = _matches(tool.success, lines)
     broken = _matches(tool.broken, lines)
@@ -90,7 +100,8 @@ def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
     if stage is Stage.CHECKED:
         return Counts(tool.name, stage, failing)
     # A second summary with failures may be a second try at the same tests.
-    if _matches(tool.miscounts, lines) or sum(bool(summary["failed"]) for summary in summaries) > 1:
+    retried = sum(bool(summary["failed"]) for summary in summaries) > 1
+    if retried or (tool.nests and failing and len(summaries) > 1) or _matches(tool.miscounts, lines):
         ran = None
     return Counts(tool.name, stage, failing, passing, ran, names)
 
@@ -98,8 +109,10 @@ def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
 def _numbers(line: str) -> Counter[str]:
     """The counts in a line such as `3 failed, 7 passed` or `Tests run: 10, Failures: 3`, by kind."""
     line = line.lower()
-    number_first = _by_kind((b or c, a or d) for a, b, c, d in _NUMBER_FIRST.findall(line))
-    word_first = _by_kind((a or c, b or d) for a, b, c, d in _WORD_FIRST.findall(line))
+    number_first = _by_kind((word, number) for number, word in re.findall(_NUMBER_FIRST, line))
+    word_first = _by_kind(re.findall(_WORD_FIRST, line))
+    if "total" in word_first and " of " in line:  # as in "3 failed out of 10"
+        number_first.setdefault("total", word_first["total"])
     return max(number_first, word_first, key=len)
 
 
@@ -145,21 +158,41 @@ def _combined(parts: list[Counts]) -> Counts:
     )
 
 
-def _by_common_words(lines: list[str], text: str) -> Counts | None:
+def _by_common_words(lines: list[str]) -> Counts | None:
     """For a tool that we have never seen. Never says how many tests ran: a guess could accuse an agent."""
-    for line in reversed(lines):
-        if share := _SHARE.search(line.lower()):
-            some, rest = int(share[1]), max(0, int(share[2]) - int(share[1]))
-            return Counts("", Stage.TESTED, *((some, rest) if share[3] == "fail" else (rest, some)))
-        numbers = _numbers(line)
-        failing, passing, _ = _from_summary(numbers)
-        if failing and ("passed" in numbers or "total" in numbers):
-            return Counts("", Stage.TESTED, failing, passing)
-        if failing:
-            return Counts("", Stage.BROKEN if _SYNTAX.search(text) else Stage.CHECKED, failing)
-    if failing := sum(1 for line in set(lines) if _FAILED.match(line)):
-        passing = sum(1 for line in set(lines) if _PASSED.match(line))
+    distinct = list(dict.fromkeys(reversed(lines)))
+    counts = next(filter(None, map(_stated, distinct)), None) or _listed(distinct)
+    if counts and counts.stage is Stage.CHECKED and any(re.search(_SYNTAX, line) for line in distinct):
+        return counts._replace(stage=Stage.BROKEN)
+    return counts
+
+
+def _stated(line: str) -> Counts | None:
+    """The counts in a line that reads like a summary of failures."""
+    if not re.search("fail|pass|error|problem|issue|offense|violation", line := line.lower()):
+        return None
+    line = re.sub(_ORDINAL, "", denoise(line))  # "attempt 3 failed" counts nothing
+    if (share := re.search(_SHARE, line)) and int(share[2]) <= int(share[3]):
+        some, rest = int(share[2]), int(share[3]) - int(share[2])
+        return Counts("", Stage.TESTED, *((some, rest) if share[1] == "fail" else (rest, some)))
+    numbers = _numbers(line)
+    failing, passing, _ = _from_summary(numbers)
+    if not failing:
+        return None
+    if "passed" in numbers or "total" in numbers:
+        return Counts("", Stage.TESTED, failing, passing)
+    return Counts("", Stage.CHECKED, failing)
+
+
+def _listed(lines: list[str]) -> Counts | None:
+    """The number of lines that each report a failure. A log that says one thing many times has said one thing."""
+
+    def different(pattern: str, among: list[str]) -> int:
+        return len({denoise(match.string) for match in _matches(pattern, among)})
+
+    if failing := different(_FAILED, lines):
+        passing = different(_PASSED, lines)
         return Counts("", Stage.TESTED if passing else Stage.CHECKED, failing, passing or None)
-    if failing := sum(1 for line in set(lines) if _DIAGNOSTIC.match(line)):
-        return Counts("", Stage.BROKEN if _SYNTAX.search(text) else Stage.CHECKED, failing)
-    return None
+    telling = [line for line in lines if weigh(line) > Weight.CHATTER]
+    failing = len(_matches(_LOCATED, telling)) or different(_DIAGNOSTIC, telling)
+    return Counts("", Stage.CHECKED, failing) if failing else None

@@ -1,38 +1,123 @@
 """The guard: decides between steps whether an agent is going round in circles."""
 
 import json
-from collections import deque
+import re
+from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 
-from supervisor.ledger.noise import denoise, digest, lines_of
+from supervisor.ledger.cycles import State, Trail
+from supervisor.ledger.noise import digest, without_clocks
+from supervisor.ledger.reading import read_check
 from supervisor.text import one_line
 
 WINDOW = 60
+"""The steps that are remembered."""
 WARN_AT = 3
 STOP_AT = 5
+"""Times that one call gets one result."""
+MAX_REPEATS = 6
+"""Repeats of any steps, all told."""
+ERROR_WINDOW = 20
+ERROR_WARN_AT = 5
+ERROR_STOP_AT = 8
+"""Times that a tool gives one error, whatever it is asked."""
+
+_SILENCE = re.compile(r"(?:\W|no output|exit(?:ed with)?(?: code| status)?:? \d+\b|ok\b|done\b)*+", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Verdict:
     warn: bool = False
+    """Tell the agent `reason`. No stop comes without a warning before it."""
     stop: bool = False
     reason: str = ""
 
 
+@dataclass
+class _Step:
+    call: str
+    result: str
+    silent: bool
+    new: bool = True
+    routine: bool = False
+    """Worth doing again after anything new, like `git add` or a run of passing tests."""
+    counts: bool = True
+    warned: bool = False
+
+    @property
+    def key(self) -> str:
+        return self.call + self.result
+
+
 class LoopGuard:
+    """Show it each tool call of one agent, with its result."""
+
     def __init__(self, ignore_tools: Iterable[str] = ()) -> None:
         self._ignored = frozenset(ignore_tools)
-        self._steps: deque[str] = deque(maxlen=WINDOW)
+        self._steps: deque[_Step] = deque(maxlen=WINDOW)
+        self._trail = Trail()
 
-    def observe(self, *, tool: str, input: object, output: str, is_error: bool = False) -> Verdict:  # noqa: A002
+    def observe(self, tool: str, input: object, output: object, is_error: bool = False) -> Verdict:  # noqa: A002
         if tool in self._ignored:
             return Verdict()
-        call = input if isinstance(input, str) else json.dumps(input, sort_keys=True, default=str)
-        step = digest(tool, call, [denoise(line) for line in lines_of(output)], is_error)
+        call, result = _as_text(input), _as_text(output)
+        step = _Step(digest(tool, call), digest(tool, without_clocks(result)), bool(_SILENCE.fullmatch(result)))
+        step.new = all(earlier.key != step.key for earlier in self._steps)
+        step.routine = not is_error and (step.silent or (not step.new and _all_passed(result)))
+        if step.new:
+            self._forgive_before(step)
         self._steps.append(step)
-        times = self._steps.count(step)
-        if times < WARN_AT:
+        label = one_line(f"{tool} {call[:2_000]}", 100)
+        self._trail = self._trail.to(State(step.key, label))
+
+        finding = self._repetition(step, label) or (self._same_error(step, tool) if is_error else None)
+        if finding is None:
             return Verdict()
-        reason = f"The same call got the same result {times} times: {tool} {one_line(call, 120)}"
-        return Verdict(warn=times < STOP_AT, stop=times >= STOP_AT, reason=reason)
+        reason, over_limit = finding
+        stop = over_limit and any(earlier.warned for earlier in self._steps if earlier.counts)
+        step.warned = True
+        return Verdict(warn=not stop, stop=stop, reason=f'{reason} The result: "{one_line(result, 120)}"')
+
+    def _forgive_before(self, new: _Step) -> None:
+        since = list(takewhile(lambda earlier: earlier.call != new.call, reversed(self._steps)))
+        # An old call has a new answer although the agent did nothing new: it is polling, and things are moving.
+        polling = len(since) < len(self._steps) and not any(earlier.new for earlier in since)
+        poll = {new.call, *(earlier.call for earlier in since)} if polling else set()
+        for earlier in self._steps:
+            if earlier.routine or earlier.call in poll:
+                earlier.counts = False
+
+    def _repetition(self, step: _Step, label: str) -> tuple[str, bool] | None:
+        counted = [earlier for earlier in self._steps if earlier.counts]
+        times = sum(earlier.key == step.key for earlier in counted)
+        if times < WARN_AT:
+            return None
+        spoken = Counter(earlier.key for earlier in counted if not earlier.silent)
+        repeats = spoken.total() - len(spoken)
+        reason = f"The same call got the same result {times} times: {label}."
+        if cycle := self._trail.cycle(rounds=2):
+            calls = " → ".join(state.label for state in cycle)
+            reason = f"Going round the same {len(cycle)} calls with the same results: {calls}."
+        elif repeats >= times:
+            reason += f" {repeats} recent calls repeated an earlier one."
+        return reason, times >= STOP_AT or repeats >= MAX_REPEATS
+
+    def _same_error(self, step: _Step, tool: str) -> tuple[str, bool] | None:
+        times = sum(earlier.counts and earlier.result == step.result for earlier in list(self._steps)[-ERROR_WINDOW:])
+        if step.silent or times < ERROR_WARN_AT:
+            return None
+        return (
+            f"{one_line(tool, 100)} gave the same error {times} times, whatever it was asked.",
+            times >= ERROR_STOP_AT,
+        )
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
+
+
+def _all_passed(output: str) -> bool:
+    reading = read_check(output)
+    return bool(reading.passing) and not reading.failing

@@ -38,6 +38,13 @@ def _text(value: object) -> object:
     return value
 
 
+def _listed(value: object) -> object:
+    """PowerShell writes an empty list as null, and a list of one as the item."""
+    if value is None:
+        return []
+    return [value] if isinstance(value, dict) else value
+
+
 Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
 Text = Annotated[str, BeforeValidator(_text)]
 
@@ -111,7 +118,7 @@ class Attempt(_Record):
 class Ledger(_Record):
     goal: Text
     started_at: str | int | float | None = None
-    attempts: list[Attempt]
+    attempts: Annotated[list[Attempt], BeforeValidator(_listed)]
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"attempts": [attempt.to_dict() for attempt in self.attempts]}

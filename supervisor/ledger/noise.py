@@ -5,47 +5,48 @@ from hashlib import blake2b
 
 from supervisor.text import clip, plain
 
-MAX_CHARS = 1_000_000
+MAX_CHARS = 500_000
 MAX_LINE = 500
 
-_TIME_UNIT = r"(?:[nuµm]?s|secs?|seconds?|millis(?:econds?)?|mins?|minutes?)"
-_NOISE = re.compile(
-    rf"""
+_MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_UNIT = "(?:[nuµm]?s|secs?|seconds?|millis(?:econds?)?|mins?|minutes?)"
+
+# Patterns are compiled at their first use, by re's own cache: most commands need few of them.
+# These run on text of any length, so every repetition is bounded.
+_CLOCKS = rf"""(?x)
+      \b\d{{4}}[-/]\d\d[-/]\d\d(?:[T_]\d\d[-_:]\d\d[-_:]\d\d(?:[._,]\d{{1,9}})?(?:Z|[+-]\d\d:?\d\d)?)?
+    | \b\d\d?:\d\d(?::\d\d(?:[.,]\d{{1,9}})?|\.\d{{1,9}})(?:\ ?[AP]M|Z)?
+    | \b\d{{1,9}}(?:\.\d{{1,20}}\ ?{_UNIT}|\ ?[nuµm]s)\b
+    | \b0x[0-9a-fA-F]{{5,16}}\b
+"""
+_NOISE = rf"""(?x)
     # temporary folders, and the names that mktemp and its kin make
       (?<![\w.])(?:/private)?(?:/var/folders/[^/ ]+/[^/ ]+/T|/var/tmp|/tmp|/dev/shm)/
-        (?:pytest-of-[^/ ]+/pytest-\d+(?:/popen-gw\d+)? | [\w.-]+(?=/) | [\w.-]*\d[\w-]*)
-    | \\Temp\\[\w.-]+
-    | (?<=[/\\])\.?te?mp[\w.-]{{6,}}
+        (?:pytest-of-[^/ ]+/pytest-\d+(?:/popen-gw\d+)? | te?mp[\w.-]+ | [\w.-]+(?=/) | [\w.-]*\d[\w-]*)
+    | \\Temp\\[\w.-]+ | (?<=[/\\])\.?tmp[\w.-]{{6,}}
+    # durations, with the brackets that some runners leave out when a test is quick; rates
+    | \ ?[(\[]\d+(?:\.\d+)?\ ?{_UNIT}[)\]]
+    | (?<![\w.])(?:\d+h\ ?)?(?:\d+m\ ?)?\d+(?:[.,]\d+)?\ ?(?:{_UNIT}|wallclock\ secs.*|[A-Za-z]+/s)\b
     # dates and times
-    | \b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ )?
-        (?:\d\d?[ /-](?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)[ /-]\d{{4}}
-        | (?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)\ \d\d?\b)
-    | \b\d{{4}}[-/]\d\d[-/]\d\d(?:[T_]\d\d[-_:]\d\d[-_:]\d\d(?:[._,]\d+)?(?:Z|[+-]\d\d:?\d\d)?)?
-    | \b\d\d?/\d\d?/\d{{4}}\b
-    | \b\d\d?:\d\d(?::\d\d(?:[.,]\d+)?|\.\d+)(?:\ ?[AP]M|Z)?
-    | \b1\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?\b
-    # durations, with the brackets that some runners leave out when a test is quick
-    | \ ?[(\[]\d+(?:\.\d+)?\ ?{_TIME_UNIT}[)\]]
-    | (?<![\w.])(?:\d+h\ ?)?(?:\d+m\ ?)?\d+(?:[.,]\d+)?\ ?{_TIME_UNIT}\b
+    | \b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ )?(?:\d\d?[ /-]{_MONTH}[ /-]\d{{4}}:? | {_MONTH}\ \d\d?\b)
+    | \b\d\d?/\d\d?/\d{{4}}\b | \b1\d{{9}}(?:\d{{3}}){{0,3}}(?:\.\d+)?\b | ^\[\ ?\d+\.\d+\] | \(previous\ run:.*?\)
+    | {_CLOCKS.removeprefix("(?x)")}
     # addresses and ids
-    | \b0x[0-9a-fA-F]{{5,}}\b | (?<=\w@)[0-9a-f]{{5,8}}\b
-    | \b[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}\b
-    | (?<![^\W_])(?<!\d\.)(?:(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{{7,}}|[0-9a-f]{{16,}})\b
-    | \b\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+|',\ \d+)?\b | (?:localhost|\]|::):\d{{2,5}}\b
+    | \b[0-9a-fA-F]{{8}}(?:-[0-9a-fA-F]{{4}}){{3}}-[0-9a-fA-F]{{12}}\b | (?<=\w@)[0-9a-f]{{5,8}}\b
+    | (?<![^\W_])(?<!\d\.)(?:(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{{7,}}|[0-9a-f]{{12,}})\b
+    | \b\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+|',\ \d+)?\b
     | \b(?i:(?:request|req|trace|span|correlation|session|run|job|build|txn?)[-_\ ]?id)["']?[=:\ ]+["']?[\w-]+
     | \b(?i:req|request|trace)(?:=|[-_](?=[a-zA-Z]*\d))[\w-]+
     | \b(?i:p?pid|tid|port|process|thread|goroutine|worker|seed|(?:duration|elapsed|latency|took|time)(?:_?m?s)?)
-        ["']?[-=:\ \#]+\d+(?:\.\d+)?\b
+        ["']?[-=:\ \#]+\d+(?:\.\d+)?\b(?!\ ?{_UNIT}\b)
     | (?<=\w)\[\d+\](?=:) | (?<='\ )\(\d+\) | \(node:\d+\) | ==\d+== | \[gw\d+\]
-    # places in a file, and ports after a host's name
-    | (?<=[A-Za-z>])(?::\d+){{1,2}}\b | (?<=\d\.[a-z])(?::\d+)+ | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b
-    | \b(?i:lines?|col|column)[:\ ]+\d+
+    # a place in a file, or a port after a host's name
+    | (?P<kept>\.[A-Za-z]\w{{0,7}})(?::\d+){{1,2}}\b | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
+    | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|col|column)[:\ ]+\d+
     # a position in a list, which follows the order
-    | ^\ ?\d+\) | (?<=\bok\ )\d+ | \[\ ?\d+%\]
-    """,
-    re.VERBOSE,
-)
-_RULE = re.compile(r"([-=_*~^─━⎯!])\1{2,}")
+    | ^\ ?\d+\) | (?<=\bok\ )\d+ | \[\ ?\d+%\] | ^\ ?\d+/\d+\ Test\ \#\d+
+"""
+_RULE = re.compile(r"([-=_*~^.─━⎯!])\1{2,}")
 
 
 def lines_of(output: str) -> list[str]:
@@ -53,10 +54,10 @@ def lines_of(output: str) -> list[str]:
 
     Each is cut to `MAX_LINE`, so that no pattern, however it backtracks, makes reading worse than linear.
     """
-    return [_shorten(line.rstrip()) for line in plain(clip(output, MAX_CHARS)).split("\n")]
+    return [shorten(line.rstrip()) for line in plain(clip(output, MAX_CHARS)).split("\n")]
 
 
-def _shorten(line: str) -> str:
+def shorten(line: str) -> str:
     return line if len(line) <= MAX_LINE else f"{line[: MAX_LINE - 101]}…{line[-100:]}"
 
 
@@ -68,7 +69,12 @@ def squeeze(line: str) -> str:
 
 def denoise(line: str) -> str:
     """`line` without times, durations, addresses, ports, ids, temporary folders and line numbers."""
-    return " ".join(_RULE.sub("", _NOISE.sub("", squeeze(line))).split())
+    return " ".join(_RULE.sub("", re.sub(_NOISE, r"\g<kept>", squeeze(line))).split())
+
+
+def without_clocks(text: str) -> str:
+    """`text` without timestamps, timings and addresses. It keeps ids and countdowns, which are news to a poller."""
+    return re.sub(_CLOCKS, "", text)
 
 
 def digest(*parts: object) -> str:

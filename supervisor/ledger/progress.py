@@ -18,8 +18,9 @@ def reading_of(attempt: Attempt) -> Reading:
     stage = reading.stage
     if stage is None and (failing, passing) != (None, None):
         stage = Stage.TESTED
+    score = reading.rating if attempt.score is None and attempt.better is None else attempt.score
     # With no error to compare, only the same action failing again is known to be the same failure.
-    signature = digest(reading.signature or attempt.action, failing, passing, attempt.score)
+    signature = digest(reading.signature or attempt.action, failing, passing, score)
     headline = reading.headline or "no output"
     return replace(
         reading,
@@ -27,7 +28,7 @@ def reading_of(attempt: Attempt) -> Reading:
         headline=headline,
         failing=failing,
         passing=passing,
-        score=attempt.score,
+        score=score,
         stage=stage,
     )
 

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from supervisor.ledger.counting import Counts, Stage, count_results
-from supervisor.ledger.noise import denoise, digest, lines_of, squeeze
+from supervisor.ledger.noise import denoise, digest, MAX_CHARS, MAX_LINE, lines_of, shorten, squeeze
 from supervisor.ledger.salience import Weight, naming_line, weigh
-from supervisor.text import clip, count, one_line
+from supervisor.text import clip, count, one_line, plain
 
 HEADLINE_CHARS = 160
+_RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
 
 
@@ -24,6 +25,8 @@ class Reading:
     ran: int | None = None
     """The tests that passed or failed. None unless that is known for sure."""
     score: float | None = None
+    rating: float | None = None
+    """A figure that the output itself calls a score, coverage or the like, where higher is better."""
     tool: str = ""
     stage: Stage | None = None
 
@@ -37,18 +40,19 @@ def read_check(output: str, score_pattern: str | None = None) -> Reading:
     counts = count_results(lines)
     signature = _signature(lines, weights, counts)
     headline = _headline(lines[naming_line(shown, weights)], counts)
-    score = _score(score_pattern, shown) if score_pattern else None
+    score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
+    rating = None if counts and counts.tool and counts.failing else _last_number(_RATING, lines)
     if counts is None:
-        return Reading(signature, headline, score=score)
+        return Reading(signature, headline, score=score, rating=rating)
     # The part that was cut from a passing output may have held a whole suite.
     ran = None if not counts.failing and any(map(_CUT.search, lines)) else counts.ran
-    return Reading(signature, headline, counts.failing, counts.passing, ran, score, counts.tool, counts.stage)
+    return Reading(signature, headline, counts.failing, counts.passing, ran, score, rating, counts.tool, counts.stage)
 
 
 def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -> str:
-    # With a tool that we know, the lines about failures say it all. With any other, a line that looks
-    # like mere context may be the only one that changes as the run improves.
-    least = min(Weight.FAILURE if counts and counts.tool and counts.failing else Weight.CONTEXT, max(weights))
+    # When a runner names the tests that failed, the lines about failures say it all. Anywhere else, a line that
+    # looks like mere context may be the only one that changes as the run improves.
+    least = min(Weight.FAILURE if counts and counts.names else Weight.CONTEXT, max(weights))
     telling = {line for line, weight in zip(lines, weights, strict=True) if weight >= least}
     telling.update(counts.names if counts else ())
     return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
@@ -57,16 +61,23 @@ def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -
 def _headline(error: str, counts: Counts | None) -> str:
     error = error.removeprefix("E ")
     if counts and counts.names and counts.stage is Stage.TESTED:
-        names = sorted(counts.names)
-        more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-        error = f"{', '.join(names[:3])}{more} failed: {error}"
+        names = sorted(counts.names[: counts.failing])  # some runners go on to name the suites
+        shown = [name.rpartition("::")[2] for name in names[:3]]
+        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
+        error = f"{', '.join(shown)}{more} failed: {error}"
     elif counts and counts.failing and counts.failing > 1:
         error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"
     return one_line(error, HEADLINE_CHARS)
 
 
-def _score(pattern: str, lines: list[str]) -> float | None:
-    """The last number that `pattern` finds."""
+def _in_pieces(output: str) -> list[str]:
+    """Short lines for a user's pattern, which may backtrack. A long line of JSON is split, to lose no field."""
+    lines = plain(clip(output, MAX_CHARS)).split("\n")
+    pieces = (re.split(r',(?=[ "])', line) if len(line) > MAX_LINE else [line] for line in lines)
+    return [shorten(piece) for line in pieces for piece in line]
+
+
+def _last_number(pattern: str, lines: list[str]) -> float | None:
     for match in reversed(list(re.finditer(pattern, "\n".join(lines), re.MULTILINE))):
         text = next((group for group in match.groups() if group), match[0])
         number = re.search(r"[-+]?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?", text)

@@ -14,17 +14,18 @@ class Weight(IntEnum):
 _CHATTER = re.compile(
     r"""[\W_]*$                                                             # blank, or a rule
       | .{0,60}?(?:\b(?:INFO|DEBUG|TRACE|NOTICE)\b|level"?[=:]\ ?"?(?:info|debug|trace)|\[(?:info|debug)\])
-      | \ ?(?:ok\ |[✓✔√]|PASS|---\ PASS|===\ [A-Z]+\ |\#\ Subtest) | .*\ (?:ok|PASSED)(?:\ \[.*\])?$  # what passed
+      | \ ?(?:ok\ |\[\ (?:OK|RUN)\ \]|[✓✔√]|PASS|---\ PASS|===\ [A-Z]+\ |\#\ Subtest) | .*\ (?:ok|PASSED)(?:\ \[.*\])?$  # what passed
       | \ ?(?:Compiling|Checking|Download(?:ing|ed)|Finished|Blocking|Updating)\        # a build, cached next time
       | (?:\S+\ )?[.FEsx]+(?:\ \[\ ?\d+%\])?$                                # progress dots
       | \ at\ \S.*[\d)]$ | \ File\ ".*",\ line\ \d | Traceback\ \(most       # stack frames
-      | \ ?(?:>\ )?\d*\ ?[|│]                                                # quoted source
+      | \ ?(?:>\ )?\d*\ ?[|│] | \ (?:=?>\ )?\d+:(?:\ |$)                                             # quoted source
     """,
     re.VERBOSE,
 )
 _ERROR = re.compile(
-    r"""\ ?(?:E\ |Caused\ by:\ )?[\w.$]*(?:Error|Exception|Failure|DoesNotExist)(?:\ \[\w+\])?(?::|$)
-      | E\ | (?:.*\W)?(?:(?i:error|fatal|panic)(?:\[\w+\]|\ [A-Z]+\d+)?:\ |ERROR\b|FATAL\b|CRITICAL\b)
+    r"""\ ?(?:E\ |Caused\ by:\ )?[\w.$]*(?:Error|Exception|Failure|DoesNotExist)(?:\ \[\w+\])?(?::\ |$)
+      | E\ | (?:.*\W)?(?:(?i:error|fatal|panic)(?:\[\w+\]|\ [A-Z]+\d+)?:\ (?!test\ failed)
+                   |(?:ERROR|FATAL|CRITICAL)\b|level"?[=:]\ ?"?(?:error|fatal))
     """,
     re.VERBOSE,
 )

@@ -126,6 +126,8 @@ class Tally(BaseModel):
     def _measured(self, attempt: Attempt, reading: Reading, iteration: int) -> "tuple[Tally, bool]":
         """The tally with the attempt's counts and score, and whether they are progress."""
         level = Level.of(reading)
+        if level and level.failing and attempt.outcome != "failure":
+            level = replace(level, failing=0)  # a check that passed had only warnings
         tally = self._with_trend(level) if level else self
         if attempt.outcome == "success":
             best = _best_after_pass(self.best, Best(iteration, level or Level(), passed=True), attempt.better)
@@ -177,14 +179,7 @@ def _best_after_pass(best: Best | None, passed: Best, better: Better | None) -> 
 
 def _replaces(level: Level, best: Best, better: Better | None) -> bool:
     """Whether a failure that is progress is also the best state of the whole run."""
-    if best.passed or best.level.outscores(level, better):
-        return False
-    return level.rank >= best.level.rank and not (
-        level.tool == best.level.tool
-        and level.rank == best.level.rank
-        and best.level.outcounts(level)
-        and not level.outscores(best.level, better)
-    )
+    return not best.passed and not best.level.outscores(level, better)
 
 
 def _in_brief(attempt: Attempt, reading: Reading, iteration: int) -> Tried:

@@ -11,7 +11,7 @@ class Tool(NamedTuple):
     signs: tuple[str, ...]
     """Its output holds one of these. Only then are its patterns compiled and tried."""
     summary: str = ""
-    """A line of counts, such as `3 failed, 7 passed`. Several are added up."""
+    """A line of counts, such as `3 failed, 7 passed`. Several are added up. Its group, if it has one, holds them."""
     failure: str = ""
     """A line for each thing that failed; its group, if it has one, is the name. Counted where there is no summary."""
     success: str = ""
@@ -20,6 +20,8 @@ class Tool(NamedTuple):
     """The tool gave up early, so its counts leave out an unknown number of failures."""
     miscounts: str = ""
     """Its counts are good for comparing, but are not the number of tests that ran."""
+    nests: bool = False
+    """A failure may quote a whole run of the same tool, with its summary."""
 
 
 TEST_RUNNERS = (
@@ -29,7 +31,8 @@ TEST_RUNNERS = (
         summary=r"(?:=+ )?(?:(?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [\d.]+(?:s| seconds)(?: \(.*\))?(?: =+)?$",
         failure=r"(?:FAILED|ERROR|SUBFAIL\S*) (\S+\.py(?:::\S+)?)(?: .*)?$",
         broken=r"!+ Interrupted: \d+ errors? during collection",
-        miscounts=r"SUBFAIL|_+ ERROR collecting|.* \d+ subtests failed",
+        miscounts=r"SUBFAIL|_+ ERROR collecting|.* \d+ subtests failed|(?:run-last-failure|stepwise|testmon): ",
+        nests=True,
     ),
     Tool(
         "unittest",
@@ -50,7 +53,7 @@ TEST_RUNNERS = (
         summary=r"Tests: (?:\d+ \w+, )*\d+ total$",
         failure=r" ● (?!Console$)(.*)",
         broken=r"Tests: 0 total",
-        miscounts=r" ● Test suite failed to run",
+        miscounts=r" ● Test suite failed to run|Ran all test suites related to changed files",
     ),
     Tool(
         "vitest",
@@ -75,7 +78,7 @@ TEST_RUNNERS = (
     ),
     Tool(
         "go test",
-        signs=("--- FAIL: ", "--- PASS: ", "--- SKIP: ", "ok ", "FAIL "),
+        signs=("--- FAIL: ", "--- PASS: ", " failed]", "panic: "),
         failure=r" ?--- FAIL: (\S+)",
         success=r" ?--- PASS: ",
         broken=r"FAIL \S+ \[(?:build|setup) failed\]|panic: (?:test timed out|.*\[recovered)",
@@ -91,12 +94,11 @@ TEST_RUNNERS = (
         signs=("% tests passed",),
         summary=r"\d+% tests passed, \d+ tests failed out of \d+",
         failure=r" \d+ - (\S+) \((?!Skipped|Disabled)",
-        miscounts=r"The following tests did not run",
     ),
     Tool(
         "prove",
         signs=("Files=",),
-        summary=r"Files=\d+, Tests=\d+,|\S+ \(Wstat: .* Failed: \d+\)",
+        summary=r"Files=\d+, Tests=\d+,|\S+ \(Wstat: .* (Failed: \d+)\)",
         failure=r"# Failed test '(.*)'",
         broken=r" Parse errors: ",
     ),
