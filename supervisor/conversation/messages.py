@@ -1,16 +1,33 @@
 """Our own message type, the same for every agent and provider."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
+from supervisor.conversation.sizes import MESSAGE_TOKENS, TOOL_PART_TOKENS, as_json, text_tokens
+
 Role = Literal["user", "assistant"]
+ToolKind = Literal["plain", "mcp", "delegate"]
+Kind = Literal[
+    "notice",  # the step loop's own words to the model; the only kind that a history holds
+    "goal",  # the current goal, in place of a first briefing that is out of date
+    "dropped",  # says how many messages went
+    "summary",
+    "noted",  # a reply whose calls have become notes
+    "unanswered",  # stands in for a result that was never stored
+    "edited",  # differs from the history's message by more than cut or cleared results
+    "added",  # by a custom manager
+]
+
+_UNSTORED = {"stored": False}
 
 
 @dataclass(frozen=True, slots=True)
 class Text:
     type: ClassVar[str] = "text"
     text: str
+    opaque: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +44,9 @@ class ToolCall:
     id: str
     name: str
     input: Any
+    kind: ToolKind | None = None
+    """None when another program made the call, with tools of its own."""
+    opaque: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,19 +55,46 @@ class ToolResult:
     id: str
     content: str
     is_error: bool = False
+    warned: bool = False
+    """Its content ends with the guard's warning."""
+
+    # The rest are set only in a view. They are flags, because a tool may echo any text.
+    kept: int | None = None
+    """How many characters are left at each end, once it is cut."""
+    cleared: bool = False
+    seq: int | None = None
+    """Where the model can read it whole, if it has the tool for that."""
+    original: str | None = field(default=None, repr=False, compare=False, metadata=_UNSTORED)
+
+    @property
+    def whole(self) -> str:
+        return self.content if self.original is None else self.original
 
 
 Part = Text | Reasoning | ToolCall | ToolResult
-_PARTS: dict[str, type[Part]] = {kind.type: kind for kind in (Text, Reasoning, ToolCall, ToolResult)}
-_DEFAULTS = {kind: [(field.name, field.default) for field in fields(kind)] for kind in _PARTS.values()}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Message:
     role: Role
     parts: tuple[Part, ...]
     seq: int | None = None
     """Its place in the run's history; None until it is stored."""
+    kind: Kind | None = None
+    context_tokens: int | None = None
+    """Of a reply: the provider's count of the request and the reply together."""
+    cut_off: bool = False
+    """Of a reply: it reached its token limit."""
+    opaque: Mapping[str, Any] | None = None
+
+    # The rest are set only in a view.
+    stands_for: int = 0
+    """How many messages of the history a note or a summary replaces."""
+    span: tuple[int, int] | None = None
+    """The first and last `seq` of what a summary or a `noted` reply tells of."""
+    pinned: bool = field(default=False, metadata=_UNSTORED)
+    pieces: tuple["Message", ...] = field(default=(), repr=False, compare=False, metadata=_UNSTORED)
+    """The neighbours that were merged into it, if any were."""
 
     @classmethod
     def user(cls, text: str) -> Self:
@@ -61,35 +108,74 @@ class Message:
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
+    @cached_property
+    def calls(self) -> tuple[ToolCall, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolCall))
+
+    @cached_property
+    def results(self) -> tuple[ToolResult, ...]:
+        return tuple(part for part in self.parts if isinstance(part, ToolResult))
+
+    @cached_property
+    def tokens(self) -> int:
+        """An estimate of what it adds to a request."""
+        return MESSAGE_TOKENS + sum(map(part_tokens, self.parts))
+
+    @cached_property
+    def empty(self) -> bool:
+        """It says nothing that a provider would accept as a message."""
+        return not (self.calls or self.results or self.text.strip())
+
     def to_dict(self) -> dict[str, Any]:
-        return {"seq": self.seq, "role": self.role, "parts": [_part_to_dict(part) for part in self.parts]}
+        parts = [{"type": part.type} | _stored(part) for part in self.parts]
+        return {"seq": self.seq} | _stored(self) | {"parts": parts}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        return cls(data["role"], tuple(map(_part_from_dict, data["parts"])), data.get("seq"))
+        values = _known(Message, data)
+        values["parts"] = tuple(_PARTS[part["type"]](**_known(_PARTS[part["type"]], part)) for part in data["parts"])
+        if values.get("span"):
+            values["span"] = tuple(values["span"])
+        return cls(**values)
 
     def masked(self, mask: Callable[[Any], Any]) -> Self:
         """A copy with `mask` applied to all that it says. Signed reasoning is exempt: a change would void it."""
-        return replace(self, parts=tuple(_masked(part, mask) for part in self.parts))
+        parts = tuple(_masked(part, mask) for part in self.parts)
+        return self if parts == self.parts else replace(self, parts=parts)
+
+
+def part_tokens(part: Part) -> int:
+    match part:
+        case ToolCall():
+            return TOOL_PART_TOKENS + text_tokens(part.name + as_json(part.input))
+        case ToolResult():
+            return TOOL_PART_TOKENS + text_tokens(part.content)
+    return text_tokens(part.text)
 
 
 def _masked(part: Part, mask: Callable[[Any], Any]) -> Part:
-    match part:
-        case ToolCall():
-            return replace(part, input=mask(part.input))
-        case ToolResult():
-            return replace(part, content=mask(part.content))
-        case Reasoning() if part.opaque:
-            return part
-    return replace(part, text=mask(part.text))
+    if isinstance(part, Reasoning) and part.opaque and part.opaque.keys() & {"signature", "provider_details"}:
+        return part
+    name = "input" if isinstance(part, ToolCall) else "content" if isinstance(part, ToolResult) else "text"
+    value = getattr(part, name)
+    masked = mask(value)
+    return part if masked == value else replace(part, **{name: masked})
 
 
-def _part_to_dict(part: Part) -> dict[str, Any]:
-    values = ((name, getattr(part, name), default) for name, default in _DEFAULTS[type(part)])
-    return {"type": part.type} | {
-        name: value for name, value, default in values if default is MISSING or value != default
+_PARTS: dict[str, type[Part]] = {kind.type: kind for kind in (Text, Reasoning, ToolCall, ToolResult)}
+_DEFAULTS: dict[type, dict[str, Any]] = {
+    kind: {field.name: field.default for field in fields(kind) if field.metadata != _UNSTORED}
+    for kind in (*_PARTS.values(), Message)
+}
+
+
+def _stored(value: Part | Message) -> dict[str, Any]:
+    return {
+        name: item
+        for name, default in _DEFAULTS[type(value)].items()
+        if (item := getattr(value, name)) != default or default is MISSING
     }
 
 
-def _part_from_dict(data: Mapping[str, Any]) -> Part:
-    return _PARTS[data["type"]](**{name: value for name, value in data.items() if name != "type"})
+def _known(kind: type, data: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in data.items() if name in _DEFAULTS[kind]}
