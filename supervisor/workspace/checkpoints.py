@@ -58,7 +58,7 @@ class Checkpoints:
 
     def take(self) -> str:
         """Save what is there. It is on disk when this returns."""
-        if not os.access(self._root / ".", os.R_OK | os.X_OK):
+        if not (os.access(self._root, os.R_OK | os.X_OK) and self._root.is_dir()):
             raise CheckpointError(f"The workspace {self._root} is gone or unreadable. Put it back, then resume.")
         with explained("take a checkpoint", self._directory):
             files, rules = self._lister.now()
@@ -160,7 +160,7 @@ def explained(action: str, directory: Path) -> Iterator[None]:
     except OSError as error:
         place = printable(os.fsdecode(error.filename or directory))
         raise CheckpointError(
-            f"Cannot {action}: {error.strerror} ({place}). Check the free space and the permissions there, and try again."
+            f"Cannot {action}: {error.strerror} ({place}). Check free space and permissions there, then try again."
         ) from error
     except (KeyError, ValueError, zlib.error) as error:
         raise CheckpointError(

@@ -24,6 +24,7 @@ else:
 GRACE_SECONDS = 2.0
 _STRAY_GRACE_SECONDS = 0.2
 
+_MOST_SWEEPS = 50
 _PAUSE_SECONDS = 0.005
 _OWNER_POLL_SECONDS = 0.1
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
@@ -40,7 +41,7 @@ def launcher(entry: str, *arguments: object) -> list[str]:
 
 
 def serve(lifeline_fd: str, *lock_fds: str) -> None:
-    """Run the command that arrives on the lifeline, and answer with one byte when nothing of it is left.
+    """Run the command that arrives on the lifeline, and answer with its exit code when nothing of it is left.
 
     The command is not in our own arguments, where an agent's `pkill -f` would find it.
     """
@@ -48,19 +49,17 @@ def serve(lifeline_fd: str, *lock_fds: str) -> None:
     for fd in (lifeline_fd, *lock_fds):
         posix.set_inheritable(int(fd), False)
     try:
-        with open(lifeline, "rb", buffering=0, closefd=False) as stream:
-            request = b""
-            size = int.from_bytes(stream.read(8))
-            while len(request) < size and (piece := stream.read(size - len(request))):
-                request += piece
+        request, size = b"", int.from_bytes(posix.read(lifeline, 8))
+        while len(request) < size and (piece := posix.read(lifeline, size - len(request))):
+            request += piece
         argv, env = marshal.loads(request)
     except (EOFError, OSError):
         posix._exit(1)  # the supervisor died first
     exit_code = _keep(argv, env, lifeline)
     try:
-        posix.write(lifeline, b".")
+        posix.write(lifeline, bytes([exit_code]))
     finally:
-        posix._exit(exit_code)
+        posix._exit(0)
 
 
 def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
@@ -73,6 +72,7 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
     if posix.getppid() != int(owner_pid):
         posix._exit(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
     lifeline, held_end = posix.pipe()
     keeper = posix.fork()
     if keeper == 0:
@@ -81,12 +81,10 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
         encoded = [word.encode(sys.getfilesystemencoding(), "surrogateescape") for word in argv]
         posix._exit(_keep(encoded, posix.environ, lifeline))
     _let_go_of_streams()
-    signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
-    status = _reap(keeper)[0]
-    while status is None and posix.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
+    while posix.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
         pass
     posix.close(held_end)
-    posix._exit(exit_code_of(posix.waitpid(keeper, 0)[1]) if status is None else status)
+    posix._exit(_exit_code_of(posix.waitpid(keeper, 0)[1]))
 
 
 def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
@@ -107,31 +105,33 @@ def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
             break
         posix.read(exits, 4096)
         exit_code, others = _reap(child)
-    if others or not adopts:
+    # A look at the list of processes can miss one that forks and exits meanwhile, but then we still have a child.
+    others |= not adopts
+    for _ in range(_MOST_SWEEPS):
+        if not others:
+            break
         end_family(posix.getpid(), grace)
-        exit_code = _reap(child)[0] if exit_code is None else exit_code
+        reaped, others = _reap(child)
+        exit_code, grace = exit_code if reaped is None else reaped, 0
     return 128 + signal.SIGKILL if exit_code is None else exit_code
 
 
 def end_family(leader: int, grace: float, pipes: tuple[int, ...] = ()) -> None:
     """Send SIGTERM, and SIGKILL after `grace`, until only such processes are left as we have no right to signal."""
-    deadline = time.monotonic() + grace
-    members = family(leader, pipes)
-    _signal_all(members, signal.SIGTERM)
-    _signal_all(members, signal.SIGCONT)  # a stopped process acts on SIGTERM only once it runs
-    quiet_looks, pause = 0, _PAUSE_SECONDS
-    # One look can miss a process that forks and exits while we read the list.
-    while quiet_looks < 2:
-        number = signal.SIGKILL if time.monotonic() >= deadline else 0
-        if _signal_all(family(leader, pipes), number):
-            quiet_looks = 0
-            time.sleep(pause)
-            pause = min(2 * pause, 10 * _PAUSE_SECONDS)
-        else:
-            quiet_looks += 1
+    deadline, pause = time.monotonic() + grace, _PAUSE_SECONDS
+    # All are stopped first, or a shell could see its command die and run the next before its own signal came.
+    numbers: tuple[int, ...] = (signal.SIGSTOP, signal.SIGTERM, signal.SIGCONT)
+    while members := [pid for pid in family(leader, pipes) if _send(pid, 0)]:
+        if time.monotonic() >= deadline:
+            numbers = (signal.SIGSTOP, signal.SIGKILL)
+        for number in numbers:
+            for pid in members:
+                _send(pid, number)
+        time.sleep(pause)
+        numbers, pause = (), min(2 * pause, 10 * _PAUSE_SECONDS)
 
 
-def exit_code_of(status: int) -> int:
+def _exit_code_of(status: int) -> int:
     code = posix.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
@@ -162,23 +162,19 @@ def _reap(child: int) -> tuple[int | None, bool]:
     try:
         while (dead := posix.waitpid(-1, posix.WNOHANG))[0]:
             if dead[0] == child:
-                exit_code = exit_code_of(dead[1])
+                exit_code = _exit_code_of(dead[1])
     except ChildProcessError:
         return exit_code, False
     return exit_code, True
 
 
-def _signal_all(pids: set[int], number: int) -> bool:
-    """Whether any of them was ours to signal."""
-    refused = 0
-    for pid in pids:
-        try:
-            posix.kill(pid, number)
-        except ProcessLookupError:
-            continue
-        except PermissionError:
-            refused += 1
-    return refused < len(pids)
+def _send(pid: int, number: int) -> bool:
+    """False if the process is not ours to signal, such as one started through sudo."""
+    try:
+        posix.kill(pid, number)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return True
 
 
 def _signal_pipe(*numbers: int) -> int:

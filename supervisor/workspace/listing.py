@@ -10,8 +10,7 @@ from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
-from platformdirs import user_state_path
-
+from supervisor.home import home
 from supervisor.workspace.patterns import Globs, IgnoreRules
 from supervisor.workspace.repository import TrackedFiles, read_rules, repository_excludes, user_excludes, with_folders
 
@@ -37,9 +36,8 @@ class _Folder(NamedTuple):
 class Lister:
     def __init__(self, workspace: Path, own_files: Sequence[Path]) -> None:
         self.root = os.path.realpath(workspace).rstrip("/") + "/"
-        home = Path(os.environ.get("SUPERVISOR_HOME") or user_state_path("loop-supervisor"))
         # An own file may be a link, and then both ends are ours.
-        own = {Path(os.path.realpath(path)) for path in (*own_files, home)}
+        own = {Path(os.path.realpath(path)) for path in (*own_files, home())}
         own |= {Path(os.path.realpath(path.parent), path.name) for path in own_files}
         self._own = {str(path) for path in own}
         self._twins = re.compile("|".join(re.escape(f"{path.parent}/.{path.name}.") + r"[^/]*\.tmp" for path in own))

@@ -36,7 +36,7 @@ _SECRET_SHAPE = re.compile(
 _URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@")
 _ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|":\s*")((?<=")[^"]+|[^\s"'&;,]+)""")
 _HARMLESS = re.compile(
-    r"""[-+]?[\d.,_]{1,15} | -----(BEGIN|END)[A-Z ]*-----
+    r"""[-+]?[\d.,_]{1,15} | -----(BEGIN|END)[A-Z ]*----- | [\w./-]+\.(json|pem|key|p12|txt|ya?ml)
       | disabled | required | optional | undefined | password | postgres | changeme | localhost | development
       | production | placeholder | not[-_ ]?(needed|required|set|used) | lm-studio | anything""",
     re.VERBOSE | re.IGNORECASE,

@@ -74,11 +74,10 @@ class Globs:
         self._tests = [(_covering(pattern), not pattern.negated) for pattern in reversed(patterns)]
         wanted = [pattern for pattern in patterns if not pattern.negated]
         self._anywhere = not all(pattern.anchored for pattern in wanted)
-        self._stems = tuple(_stem(pattern) for pattern in wanted if pattern.anchored)
-        self._names = {_stem(pattern) for pattern in wanted if not pattern.anchored}
+        self._stems = tuple(map(_stem, wanted))
 
     def __bool__(self) -> bool:
-        return self._anywhere or bool(self._stems)
+        return bool(self._stems)
 
     def cover(self, path: str) -> bool:
         for regex, verdict in self._tests:
@@ -91,8 +90,7 @@ class Globs:
 
     def spell_out(self, path: str) -> bool:
         """Whether a glob names `path` with no wildcard, as `.env` and `data/**` name `.env` and `data`."""
-        name = path.rpartition("/")[2]
-        return f"{name}/" in self._names or any(stem.startswith(f"{path}/") for stem in self._stems)
+        return any(stem.startswith(f"{path}/") for stem in self._stems)
 
 
 def _pattern_lines(text: str) -> list[str]:

@@ -9,7 +9,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -94,13 +94,10 @@ class Shell:
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         # The monotonic clock stands still while the machine is suspended.
         started = time.monotonic()
-        child = _Child(self, output, None if merge else errors)
-        try:
+        with closing(_Child(self, output, None if merge else errors)) as child:
             child.start(argv, stdin)
             ending = child.watch(started + (math.inf if timeout is None else timeout), idle_timeout, stop)
-            child.end()
-        finally:
-            exit_code = child.close()
+            exit_code = child.end()
         size, seconds = output.size + errors.size, time.monotonic() - started
         return Finished(ending, exit_code, output.close(), errors.close(), size, seconds)
 
@@ -124,7 +121,8 @@ class _Child:
         self._poller = select.poll()
         for fd in (*self._readers, self._lifeline.fileno()):
             self._poller.register(fd, select.POLLIN)
-        self._gone = self._swept = False
+        self._gone = False
+        self._exit_code: int | None = None  # known only once the whole tree is dead
         self._last_heard = time.monotonic()
 
     def start(self, argv: Sequence[str], stdin: str) -> None:
@@ -151,40 +149,46 @@ class _Child:
             if stop and stop():
                 return "stopped"
 
-    def end(self) -> None:
-        """Have the keeper end the tree, and read what it writes as it goes."""
+    def end(self) -> int:
+        """Have the keeper end the tree, read what that writes as it goes, and return the child's exit code."""
+        self._signal_keeper(signal.SIGCONT)
         with suppress(OSError):
             self._lifeline.send(b".")
         deadline = time.monotonic() + _KEEPER_PATIENCE_SECONDS
         while not self._gone and time.monotonic() < deadline:
             self._pump(_POLL_SECONDS)
-        if not self._swept:
+        if self._exit_code is None:
             # Something killed the keeper, or keeps it from its work.
             end_family(self._keeper.pid, 0, self._inodes)
-            os.kill(self._keeper.pid, signal.SIGKILL)
-            self._gone = self._swept = True
+            self._signal_keeper(signal.SIGKILL)
+            self._exit_code = 128 + signal.SIGKILL
         # Bounded, because a process that we may not signal can write for ever.
         for _ in range(_LARGEST_PIPE // _CHUNK):
             if self._readers:
                 self._pump(0)
+        return self._exit_code
 
-    def close(self) -> int:
-        """Return the exit code. After an exception the tree may still be there: end it, and discard its output."""
+    def close(self) -> None:
+        """After an exception the tree may still be there: end it, and discard its output."""
         try:
-            if not self._swept:
+            if self._exit_code is None:
                 self._readers = dict.fromkeys(self._readers, Output(Masker(), 0, None, 0))
                 self.end()
         finally:
             for stream in (self._lifeline, self._stdin, self._keeper.stdout, self._keeper.stderr):
                 if stream:
                     stream.close()
-        code = self._keeper.wait()
-        return code if code >= 0 else 128 - code
+        self._keeper.wait()
+
+    def _signal_keeper(self, number: int) -> None:
+        # Its id stays its own until `close` has waited for it.
+        with suppress(ProcessLookupError):
+            os.kill(self._keeper.pid, number)
 
     def _pump(self, seconds: float) -> None:
         events = self._poller.poll(1000 * max(0, min(seconds, _POLL_SECONDS)))
         if not events:
-            os.kill(self._keeper.pid, signal.SIGCONT)  # in case the agent has stopped its parent
+            self._signal_keeper(signal.SIGCONT)  # in case the agent has stopped its parent
         for fd, _ in events:
             if fd in self._readers:
                 self._read(fd)
@@ -192,7 +196,7 @@ class _Child:
                 self._poller.unregister(fd)
                 self._gone = True
                 with suppress(ConnectionError):
-                    self._swept |= bool(self._lifeline.recv(1))
+                    self._exit_code = next(iter(self._lifeline.recv(1)), self._exit_code)
             else:
                 self._write(fd)
 

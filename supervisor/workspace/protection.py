@@ -11,7 +11,7 @@ from supervisor.workspace.checkpoints import CheckpointError, explained
 from supervisor.workspace.durable import write_durably
 from supervisor.workspace.listing import IdentityCache, Lister, RuleBook, printable
 from supervisor.workspace.patterns import Globs
-from supervisor.workspace.trees import LINK, digest_of, mode_of
+from supervisor.workspace.trees import LINK, digest_of, link_target, mode_of
 
 _UNPROTECTED = "unprotected"
 
@@ -102,7 +102,7 @@ class Protection:
     def _version(self, path: str, status: os.stat_result) -> str:
         mode, full_path = mode_of(status), self._lister.root + path
         try:
-            content = os.readlink(full_path) if mode == LINK else digest_of(full_path)  # noqa: PTH115 (verbatim)
+            content = link_target(full_path).hex() if mode == LINK else digest_of(full_path)
         except PermissionError:
             content = f"unreadable {status.st_size} {status.st_mtime_ns}"
         return f"{mode.decode()} {content}"

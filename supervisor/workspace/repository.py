@@ -41,7 +41,7 @@ def with_folders(paths: list[str]) -> set[str]:
 def read_rules(path: str | Path) -> str:
     """The text of an ignore file. Like git, this takes one that cannot be read for an empty one."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
             is_file = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
             return os.fsdecode(file.read(_LARGEST_RULES).removeprefix(b"\xef\xbb\xbf")) if is_file else ""
     except OSError:

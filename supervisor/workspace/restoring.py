@@ -63,7 +63,7 @@ def _write(path: Path, mode: bytes, content: bytes) -> None:
     permissions = 0o666 if kept is None else kept
     if mode == EXECUTABLE:
         permissions |= (permissions & 0o444) >> 2
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
         file.write(content)
     if kept is not None:
         path.chmod(permissions)  # whatever the umask

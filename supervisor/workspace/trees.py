@@ -31,11 +31,11 @@ Tree = dict[str, Entry]  # by path within the workspace
 def save_file(pack: Pack, path: str, status: os.stat_result) -> Entry:
     mode = mode_of(status)
     if mode == LINK:
-        return Entry(mode, pack.add("blob", os.readlink(os.fsencode(path))))
+        return Entry(mode, pack.add("blob", link_target(path)))
     try:
         with open_file(path) as file:
-            content = file.read(MAX_FILE_BYTES + 1) if status.st_size <= MAX_FILE_BYTES else None
-        if content is None or len(content) > MAX_FILE_BYTES:
+            content = file.read() if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES else None
+        if content is None:
             content = _placeholder(status, digest_of(path) if status.st_size <= _MAX_HASHED_BYTES else None)
     except PermissionError:
         content = _placeholder(status, None)
@@ -54,7 +54,11 @@ def mode_of(status: os.stat_result) -> bytes:
 
 def open_file(path: str) -> BinaryIO:
     """Neither follows a link nor waits on a pipe, should one have taken the file's place since it was listed."""
-    return open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+
+
+def link_target(path: str) -> bytes:
+    return os.readlink(os.fsencode(path))  # noqa: PTH115 (pathlib would tidy it)
 
 
 def digest_of(path: str) -> str:

@@ -1,0 +1,286 @@
+import os
+import resource
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from supervisor.workspace import objects
+from supervisor.workspace.checkpoints import CheckpointError, Checkpoints
+from supervisor.workspace.trees import MAX_FILE_BYTES
+from tests.support import wait_for
+
+ODD_NAMES = ["a b", "new\nline", "-rf", '"q"', "*", ":(top)x", "日本", "a.b", "a/b", "a0", "back\\slash"]
+LARGE = b"\0" * (MAX_FILE_BYTES + 1)
+
+
+@pytest.fixture
+def directory(tmp_path):
+    return tmp_path / "checkpoints"
+
+
+@pytest.fixture
+def checkpoints(directory, folder):
+    return Checkpoints(directory, folder.path, [folder.path / "STATE.md"])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """The paths in a checkpoint of a workspace."""
+
+    def paths(workspace):
+        directory = Path(tempfile.mkdtemp(dir=tmp_path))
+        nothing = Checkpoints(directory, Path(tempfile.mkdtemp(dir=tmp_path))).take()
+        checkpoints = Checkpoints(directory, workspace)
+        return checkpoints.changed(nothing, checkpoints.take())
+
+    return paths
+
+
+def test_the_fingerprint_follows_content_alone(checkpoints, folder):
+    folder.write({"a": "1"})
+    first = checkpoints.take()
+    for content in "2345":  # the same size, within one tick of the clock
+        folder.write({"a": content})
+        assert checkpoints.changed(first, checkpoints.take()) == ["a"]
+        folder.write({"a": "1"})
+        assert checkpoints.take() == first
+    folder.sh("touch a; mkdir empty; mkfifo pipe; git init -q; git add a; git commit -qm work")
+    assert checkpoints.take() == first
+
+
+def test_an_edit_that_keeps_the_size_and_the_time_is_seen(checkpoints, folder):
+    folder.write({"a": "1"})
+    wait_for(lambda: folder.write({"clock": ""}) or age(folder.path / "a", folder.path / "clock") > 0.05)
+    before = checkpoints.take()
+    folder.sh("touch -r a clock; printf 2 > a; touch -r clock a")
+    assert checkpoints.changed(before, checkpoints.take()) == ["a"]
+
+
+def age(path, later):
+    return later.stat().st_ctime - path.stat().st_ctime
+
+
+@pytest.mark.parametrize("far", [objects._FAR, 40])
+def test_another_process_reads_what_was_saved(checkpoints, directory, folder, monkeypatch, far):
+    monkeypatch.setattr(objects, "_FAR", far)  # the second has the offsets of a pack over 2 GB
+    folder.write({"a": os.urandom(100_000)})
+    other = Checkpoints(directory, folder.path)
+    other.take()
+    folder.write({"b": "b", "c": "c"})
+    contents, checkpoint = folder.contents(), checkpoints.take()
+    folder.sh("rm a b c")
+    other.restore(checkpoint)
+    assert folder.contents() == contents
+
+
+def test_git_agrees_with_what_we_write_and_its_gc_keeps_it(checkpoints, directory, folder):
+    folder.write({name: name * 100 for name in ODD_NAMES})
+    folder.sh("chmod +x a0; ln -s ./a//b link")
+    checkpoint = checkpoints.take()
+    assert folder.sh("git init -q; git add -A; git write-tree").strip() == checkpoint
+    folder.sh(f"cd {directory}; git fsck --strict; git verify-pack objects/pack/*.idx; git gc -q --prune=now")
+    assert folder.sh(f"git --git-dir={directory} show {checkpoint}:a0") == "a0" * 100
+
+
+def test_restore_brings_back_every_kind_of_file_and_can_be_undone(checkpoints, folder, tmp_path):
+    folder.write({name: name for name in ODD_NAMES} | {"crlf": "a\r\n", "file": "f", "dir/in": "i", "lib/x": "x"})
+    folder.write({".gitattributes": "* text=auto\n", "script": "s", "private": "p", "../outside/x": "theirs"})
+    folder.sh("chmod +x script; chmod 600 private; ln -s file link; ln -s nowhere dangling")
+    original, start = folder.contents(), checkpoints.take()
+    folder.sh(
+        """rm -r ./-rf a file dir lib link crlf; mkdir -p file/empty new/deep; echo > file/in; echo > dir
+        echo > new/deep/x; echo > link; ln -s ../outside lib; ln ../outside/x crlf; chmod -x script; echo > private"""
+    )
+    edited, end = folder.contents(), checkpoints.take()
+
+    assert checkpoints.restore(start) == end
+    assert (folder.contents(), checkpoints.take()) == (original, start)
+    assert not (folder.path / "new").exists()
+    assert (folder.path / "private").stat().st_mode & 0o777 == 0o600
+    assert (tmp_path / "outside/x").read_text() == "theirs"
+    checkpoints.restore(end)
+    assert folder.contents() == edited
+
+
+def test_a_name_that_is_not_utf8_is_saved_and_shown_as_text(checkpoints, folder):
+    start = checkpoints.take()
+    folder.write({os.fsdecode(b"caf\xe9"): "x"})
+    end = checkpoints.restore(start)
+    assert (checkpoints.changed(start, end), folder.contents()) == ([r"caf\xe9"], {})
+
+
+def test_diff_whatever_the_user_s_git_settings(checkpoints, folder, monkeypatch):
+    folder.write({"a.py": "old\n", "../user/.gitconfig": "[broken", "../user/.config/git/attributes": "* -diff"})
+    monkeypatch.setenv("GIT_OBJECT_DIRECTORY", "/nowhere")
+    start = checkpoints.take()
+    folder.write({"a.py": "new\n"})
+    assert checkpoints.diff(start, checkpoints.take()).endswith("+++ b/a.py\n@@ -1 +1 @@\n-old\n+new\n")
+    assert "a.py | 2 +-" in checkpoints.diff(start, checkpoints.take(), stat=True)
+    assert checkpoints.diff(start, start) == ""
+
+
+def test_the_user_s_excludes_hold_and_force_added_files_count(saved, folder, monkeypatch):
+    folder.write(dict.fromkeys(["a", "a.log", "a.mine", "a.local", "out/kept", "out/junk"], ""))
+    folder.write({".gitignore": "\ufeff*.log\r\nout/\r\n", "../user/ignore": "*.mine"})
+    folder.sh(
+        """git init -q; git add -f out/kept; echo '*.local' > .git/info/exclude; touch .git/index.lock
+        git config --global core.excludesFile '~/ignore'; git config core.fsmonitor 'touch hook-ran'"""
+    )
+    untouched = folder.contents()
+    monkeypatch.setenv("GIT_INDEX_FILE", "/nowhere")
+    assert saved(folder.path) == [".gitignore", "a", "out/kept"]
+    assert folder.contents() == untouched
+
+
+def test_nested_repositories_and_work_trees_are_covered(saved, folder):
+    folder.write(dict.fromkeys(["bare/a", "lib/a", "lib/kept.log", "lib/junk.log"], "") | {".gitignore": "*.log"})
+    folder.sh(
+        """git init -q bare; cd lib; git init -q; git add -f a kept.log; git commit -qm a; git worktree add -q ../tree
+        echo local > .git/info/exclude; touch ../tree/local"""
+    )
+    assert saved(folder.path) == [".gitignore", "bare/a", "lib/a", "lib/kept.log", "tree/a", "tree/kept.log"]
+
+
+def test_a_workspace_within_a_repository_follows_its_rules_unless_they_ignore_it(saved, folder):
+    folder.write(dict.fromkeys(["app/a", "app/a.log", "app/kept.log", "app/out", "scratch/a.log"], ""))
+    folder.write({".gitignore": "*.log\n/app/out\nscratch/\nscratch/*\n"})
+    folder.sh("git init -q; git add -f app/kept.log")
+    assert saved(folder.path / "app") == ["a", "kept.log"]
+    assert saved(folder.path / "scratch") == ["a.log"]
+
+
+def test_our_own_files_and_caches_are_left_out(folder, monkeypatch):
+    monkeypatch.setenv("SUPERVISOR_HOME", str(folder.path / "state"))
+    checkpoints = Checkpoints(folder.path / "state/runs/1", folder.path, [folder.path / "STATE.md"])
+    start = checkpoints.take()
+    ours = ["STATE.md", ".STATE.md.x1.tmp", "state/supervisor.db", "a/__pycache__/a.pyc", "node_modules/a/index.js"]
+    folder.write(dict.fromkeys([*ours, "a/STATE.md"], ""))
+    assert checkpoints.changed(start, checkpoints.restore(start)) == ["a/STATE.md"]
+    assert folder.contents().keys() >= set(ours)
+
+
+def test_restore_goes_by_the_checkpoint_s_ignore_rules(checkpoints, folder):
+    folder.write({".gitignore": ".env\n", ".env": "mine", "src/a": "1"})
+    original, start = folder.contents(), checkpoints.take()
+    folder.write({".gitignore": "", "src/.gitignore": "*", "src/a": "2", "src/hidden": "3"})
+    edited, before = folder.contents(), checkpoints.restore(start)
+    assert folder.contents() == original
+    checkpoints.restore(before)
+    assert folder.contents() == edited
+
+
+def test_a_large_file_changes_the_fingerprint_and_is_not_saved(checkpoints, directory, folder):
+    folder.write({"data": LARGE + b"1"})
+    start = checkpoints.take()
+    folder.sh("touch data")
+    assert checkpoints.take() == start
+    folder.write({"data": LARGE + b"2"})
+    assert "+[supervisor did not save this file: 10,000,002 bytes" in checkpoints.diff(start, checkpoints.take())
+    assert sum(pack.stat().st_size for pack in directory.rglob("*.pack")) < 1000
+
+
+def test_restore_leaves_what_it_could_not_save(checkpoints, folder):
+    folder.write({".gitignore": "*.log", "grown": "1", "shrunk": LARGE, "blocked": "1", "piped/a": "1", "plain": "1"})
+    start = checkpoints.take()
+    folder.sh("rm -r blocked piped; mkfifo piped; mv shrunk grown; ln grown new")
+    folder.write({"shrunk": "2", "blocked/a.log": "2", "plain": "2"})
+    edited, left = folder.contents(), []
+    checkpoints.restore(start, left.append)
+    assert left == ["blocked", "grown", "new", "piped/a", "shrunk"]
+    assert folder.contents() == edited | {"plain": (b"1", False)}
+
+
+@pytest.fixture
+def unprivileged(monkeypatch):
+    """A folder in which permissions bind us, even as root."""
+    user = os.geteuid()
+    os.seteuid(user or 65534)
+    try:
+        with tempfile.TemporaryDirectory(dir="/tmp") as path:
+            monkeypatch.setenv("SUPERVISOR_HOME", f"{path}/home")
+            yield Path(path)
+    finally:
+        os.seteuid(user)
+
+
+def test_unreadable_files_are_noted_and_left(unprivileged):
+    checkpoints = Checkpoints(unprivileged / "home", unprivileged)
+    start, left = checkpoints.take(), []
+    (unprivileged / "file").touch(0)
+    (unprivileged / "folder").mkdir(0)
+    assert checkpoints.changed(start, checkpoints.restore(start, left.append)) == left == ["file"]
+    assert (unprivileged / "file").exists()
+
+
+def test_a_vanished_workspace_is_an_error_and_can_be_restored(checkpoints, folder):
+    folder.write({"a/b": "1"})
+    original, start = folder.contents(), checkpoints.take()
+    shutil.rmtree(folder.path)
+    with pytest.raises(CheckpointError, match="is gone"):
+        checkpoints.take()
+    checkpoints.restore(start)
+    assert folder.contents() == original
+
+
+def test_without_git_only_diff_is_missing(checkpoints, folder, monkeypatch):
+    folder.write({".gitignore": "*.log", "a": "1"})
+    folder.sh("git init -q; git add a")
+    assert checkpoints.missing is None
+    monkeypatch.setenv("PATH", "/nowhere")
+    start = checkpoints.take()
+    folder.write({"a": "2", "a.log": ""})
+    assert checkpoints.changed(start, checkpoints.restore(start)) == ["a"]
+    assert (folder.path / "a").read_text() == "1"
+    with pytest.raises(CheckpointError, match="Install git"):
+        checkpoints.diff(start, start)
+
+
+def test_a_failed_write_is_explained_and_spoils_no_later_checkpoint(checkpoints, directory, folder):
+    start = checkpoints.take()
+    folder.write({"a": os.urandom(3_000_000)})
+    wait_for(lambda: folder.write({"clock": ""}) or age(folder.path / "a", folder.path / "clock") > 0.05)
+    original, limits = folder.contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(CheckpointError, match="free space"):
+            checkpoints.restore(start)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert folder.contents() == original
+    assert not list(directory.rglob("tmp_*"))
+    checkpoints.restore(checkpoints.restore(start))
+    assert folder.contents() == original
+
+
+def test_a_checkpoint_is_synced_before_its_id_is_returned(checkpoints, directory, folder, monkeypatch):
+    synced, fsync = set(), os.fsync
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.add(os.fstat(fd).st_ino) or fsync(fd))
+    folder.write({"a": "1"})
+    checkpoints.take()
+    holders = {path for file in directory.rglob("*") for path in (file, file.parent) if file.name != "refs"}
+    assert {path.stat().st_ino for path in {*holders, directory.parent}} <= synced
+
+
+def test_a_damaged_or_unknown_checkpoint_changes_nothing(checkpoints, directory, folder):
+    folder.write({"a": os.urandom(5000)})
+    start = checkpoints.take()
+    (pack,) = directory.rglob("*.pack")
+    pack.write_bytes(pack.read_bytes()[:100] + b"damage" + pack.read_bytes()[106:])
+    folder.write({"a": "2", "b": "2"})
+    edited = folder.contents()
+    for checkpoint, message in ((start, "damaged"), ("0" * 40, "no checkpoint"), ("--output=x", "no checkpoint")):
+        with pytest.raises(CheckpointError, match=message):
+            checkpoints.restore(checkpoint)
+    assert folder.contents() == edited
+
+
+def test_a_removed_directory_is_filled_again(checkpoints, directory, folder):
+    folder.write({"a": "1"})
+    start = checkpoints.take()
+    shutil.rmtree(directory)
+    assert checkpoints.take() == start
+    folder.sh("rm a")
+    Checkpoints(directory, folder.path).restore(start)
+    assert folder.contents() == {"a": (b"1", False)}

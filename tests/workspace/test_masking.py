@@ -1,0 +1,104 @@
+import json
+from urllib.parse import quote, quote_plus
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from supervisor.workspace.masking import MASK, Masker
+from supervisor.workspace.output import Output
+
+SECRET = "Zq7Jw2Xv9Kp4Ym8R"
+KEY = "-----BEGIN PRIVATE KEY-----\nQQQQWWWWZZZZ1111\nXXXXJJJJ2222QQQQ\nZQ==\n-----END PRIVATE KEY-----"
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "hidden"),
+    [
+        *((name, SECRET, SECRET) for name in ("OPENAI_API_KEY", "PGPASSWORD", "MYSQL_PWD", "apiKey", "GH_TOKEN_2")),
+        ("AWS_SECRET_ACCESS_KEY", f"/{SECRET}/{SECRET}", f"/{SECRET}/{SECRET}"),
+        ("PLAIN", f"sk-ant-{SECRET}", f"sk-ant-{SECRET}"),
+        ("PLAIN", f"--login ghp_{SECRET}", f"ghp_{SECRET}"),
+        ("PLAIN", KEY, "XXXXJJJJ2222QQQQ"),
+        ("DATABASE_URL", f"postgresql://app:{SECRET}@db/app", SECRET),
+        ("DATABASE_URL", "postgresql://app:p%40ss%2Fword9@db/app", "p@ss/word9"),
+        ("DATABASE_URL", "postgresql://app:abc@db/app", "app:abc@"),
+        ("REMOTE", f"https://{SECRET}@example.com/a.git", SECRET),
+        ("ENDPOINT", f"https://example.com/?a=1&api_key={SECRET}&b=2", SECRET),
+        ("SETTINGS", json.dumps({"region": "north", "client_secret": SECRET}), SECRET),
+        ("Authorization", f"Bearer {SECRET}", SECRET),
+        ("API_KEYS", f"{SECRET},{SECRET[::-1]}", SECRET[::-1]),
+        ("API_KEY", f"{SECRET}\n", SECRET),
+        ("SUPERVISOR_NOTIFY", "ntfy://a-private-topic", "ntfy://a-private-topic"),
+    ],
+)
+def test_a_secret_is_known_by_its_name_or_its_shape(name, value, hidden):
+    assert Masker.for_environment({name: value})(f"<{hidden}>") == f"<{MASK}>"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("API_KEY", "dummy"),
+        ("API_KEY", ""),
+        ("USE_AUTH", "disabled"),
+        ("MAX_TOKENS", "100000000"),
+        ("POSTGRES_PASSWORD", "postgres"),
+        ("SSH_AUTH_SOCK", "/tmp/ssh-abc/agent.1"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "/home/me/service-account"),
+        ("GOOGLE_APPLICATION_CREDENTIALS", "config/account.json"),
+        ("OAUTH_TOKEN_URL", "https://example.com/token"),
+        ("GIT_AUTHOR_NAME", "A Long Enough Name"),
+        ("GIT_CONFIG_KEY_0", "safe.directory"),
+        ("KEYBOARD_LAYOUT", "us-international"),
+        ("OLDPWD", "/work/task-sk-0123456789abcdefghij"),
+        ("REMOTE", "ssh://git@example.com/a.git"),
+    ],
+)
+def test_harmless_values_are_left(name, value):
+    assert Masker.for_environment({name: value})(f"<{value}>") == f"<{value}>"
+
+
+def test_escaped_forms_are_masked():
+    secret = 'pa"ss/wö\\rd 1&2'
+    mask = Masker.for_environment({}, also=[secret])
+    assert json.loads(mask(json.dumps(secret))) == MASK
+    assert json.loads(mask(json.dumps(secret, ensure_ascii=False).replace("/", "\\/"))) == MASK
+    assert json.loads(json.loads(mask(json.dumps(json.dumps(secret))))) == MASK
+    assert {mask(form) for form in (quote(secret), quote(secret, safe=""), quote_plus(secret))} == {MASK}
+
+
+def test_every_string_of_a_json_value_is_masked():
+    mask = Masker.for_environment({"TOKEN": SECRET})
+    assert mask({SECRET: [1, None, {"a": f"x{SECRET}"}]}) == {MASK: [1, None, {"a": f"x{MASK}"}]}
+
+
+def test_overlapping_secrets_leave_nothing_and_a_mask_is_not_masked():
+    mask = Masker.for_environment({}, also=["11112222aaaa", "aaaa33334444", "secret:masked"])
+    assert mask(mask("<11112222aaaa33334444>")) == f"<{MASK}>"
+
+
+def streamed(data, cuts, limit=10_000):
+    lines = []
+    output = Output(Masker.for_environment({"TOKEN": SECRET, "KEY": KEY}), limit, lines.append, limit)
+    for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
+        output.feed(data[start:end])
+    return output.close(), lines
+
+
+@given(st.lists(st.sampled_from([SECRET, KEY, "é", "Zq ", "\n", "--"])), st.lists(st.integers(0, 300), max_size=40))
+def test_how_a_stream_is_split_makes_no_difference(pieces, cuts):
+    expected = "".join(MASK if piece in (SECRET, KEY) else piece for piece in pieces) + ".\n"
+    assert streamed(("".join(pieces) + ".\n").encode(), cuts) == (expected, expected.splitlines())
+
+
+@pytest.mark.parametrize("limit", range(40, 120, 7))
+def test_a_cut_leaves_no_part_of_a_secret(limit):
+    text, lines = streamed(f"{SECRET} ".encode() * 50, [], limit)
+    assert "characters cut" in text
+    assert not set("ZqJwXvKpYR") & set(text + "".join(lines))
+
+
+def test_a_secret_that_breaks_off_or_is_written_with_nuls_is_masked():
+    assert streamed(SECRET[:-3].encode(), [])[0] == MASK
+    assert streamed(SECRET.encode("utf-16-le"), [5])[0] == MASK
