@@ -121,7 +121,7 @@ def _progress(tally: Tally, totals: Totals) -> str:
 
 
 def _patterns(tally: Tally) -> str:
-    commonest = sorted(reversed(tally.patterns), key=lambda pattern: -pattern.times)[:PATTERNS_SHOWN]
+    commonest = sorted(tally.patterns, key=lambda pattern: pattern.times)[::-1][:PATTERNS_SHOWN]
     return "\n".join(f"- {count(pattern.times, 'time')}: {inline(pattern.headline)}" for pattern in commonest)
 
 

@@ -1,5 +1,6 @@
 """The ledger: a goal and the attempts at it, in the JSON format of loop-context."""
 
+import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -31,6 +32,11 @@ def _whole(value: object) -> object:
     return value
 
 
+def _rounded(value: object) -> object:
+    """Scripts estimate tokens by dividing characters."""
+    return round(value) if isinstance(value, float) and math.isfinite(value) else value
+
+
 def _text(value: object) -> object:
     """PowerShell captures a command's output as a list of lines."""
     if isinstance(value, list) and all(isinstance(line, str) for line in value):
@@ -45,7 +51,7 @@ def _listed(value: object) -> object:
     return [value] if isinstance(value, dict) else value
 
 
-Count = Annotated[int, Field(ge=0), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=0, le=10**15), BeforeValidator(_whole)]
 Text = Annotated[str, BeforeValidator(_text)]
 
 
@@ -68,8 +74,8 @@ class Attempt(_Record):
     action: Text = ""
     outcome: Annotated[Outcome, BeforeValidator(_outcome)]
     error: Text | None = None
-    tokens_used: Count | None = None
-    timestamp: str | int | float | None = None
+    tokens_used: Annotated[Count, BeforeValidator(_rounded)] | None = None
+    timestamp: Any = None
     repeated: Annotated[Count, Field(ge=1)] | None = None
 
     failing: Count | None = None
@@ -80,7 +86,7 @@ class Attempt(_Record):
     changed: bool | None = None
     files: list[str] | None = None
     interrupted: bool | None = None
-    cost_usd: float | None = None
+    cost_usd: Annotated[float, Field(ge=0, le=10**15)] | None = None
     estimated: bool | None = None
     agent: str | None = None
     resumed: bool | None = None
@@ -117,7 +123,7 @@ class Attempt(_Record):
 
 class Ledger(_Record):
     goal: Text
-    started_at: str | int | float | None = None
+    started_at: Any = None
     attempts: Annotated[list[Attempt], BeforeValidator(_listed)]
 
     def to_dict(self) -> dict[str, Any]:

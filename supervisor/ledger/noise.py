@@ -38,10 +38,10 @@ _NOISE = rf"""(?x)
     | \b(?i:(?:request|req|trace|span|correlation|session|run|job|build|txn?)[-_\ ]?id)["']?[=:\ ]+["']?[\w-]+
     | \b(?i:req|request|trace)(?:=|[-_](?=[a-zA-Z]*\d))[\w-]+
     | \b(?i:p?pid|tid|port|process|thread|goroutine|worker|seed|(?:duration|elapsed|latency|took|time)(?:_?m?s)?)
-        ["']?[-=:\ \#]+\d+(?:\.\d+)?\b(?!\ ?{_UNIT}\b)
+        ["']?[-=:\ \#]+(?>\d+(?:\.\d+)?)\b(?!\ ?{_UNIT}\b)
     | (?<=\w)\[\d+\](?=:) | (?<='\ )\(\d+\) | \(node:\d+\) | ==\d+== | \[gw\d+\]
     # a place in a file, or a port after a host's name
-    | (?P<kept>\.[A-Za-z]\w{{0,7}})(?::\d+){{1,2}}\b | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
+    | (?P<kept>\.[A-Za-z]\w*+)(?::\d+){{1,2}}\b | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
     | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|col|column)[:\ ]+\d+
     # a position in a list, which follows the order
     | ^\ ?\d+\) | (?<=\bok\ )\d+ | \[\ ?\d+%\] | ^\ ?\d+/\d+\ Test\ \#\d+

@@ -2,17 +2,22 @@
 
 from dataclasses import dataclass, replace
 
-from supervisor.ledger.counting import Stage
+from supervisor.ledger.counts import Stage
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.noise import digest
-from supervisor.ledger.reading import Reading, read_check
+from supervisor.ledger.reading import HEADLINE_CHARS, Reading, read_check
+from supervisor.text import one_line
 
 MAX_RECORDS = 8
 
 
+def reading_of_error(attempt: Attempt) -> Reading:
+    return attempt.error_reading or read_check(attempt.error or "")
+
+
 def reading_of(attempt: Attempt) -> Reading:
     """What the attempt's error says. Counts that the attempt states itself come first."""
-    reading = attempt.error_reading or read_check(attempt.error or "")
+    reading = reading_of_error(attempt)
     failing = reading.failing if attempt.failing is None else attempt.failing
     passing = reading.passing if attempt.passing is None else attempt.passing
     stage = reading.stage
@@ -21,7 +26,7 @@ def reading_of(attempt: Attempt) -> Reading:
     score = reading.rating if attempt.score is None and attempt.better is None else attempt.score
     # With no error to compare, only the same action failing again is known to be the same failure.
     signature = digest(reading.signature or attempt.action, failing, passing, score)
-    headline = reading.headline or "no output"
+    headline = one_line(reading.headline, HEADLINE_CHARS) or "no output"
     return replace(
         reading,
         signature=signature,

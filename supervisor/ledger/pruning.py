@@ -1,8 +1,8 @@
 """Making a ledger short enough for a prompt."""
 
 from supervisor.ledger.model import Attempt, Ledger
-from supervisor.ledger.progress import reading_of
-from supervisor.ledger.reading import cut_trace, read_check
+from supervisor.ledger.progress import reading_of, reading_of_error
+from supervisor.ledger.reading import cut_trace
 
 
 def prune_ledger(ledger: Ledger, *, window: int = 5, max_trace_lines: int = 8) -> Ledger:
@@ -42,5 +42,5 @@ def _absorb(attempt: Attempt, earlier: Attempt) -> None:
 def _cut(attempt: Attempt, max_lines: int) -> None:
     if attempt.error and (cut := cut_trace(attempt.error, max_lines)) != attempt.error.strip("\n"):
         # A loop that appends to its pruned ledger must still see the next failure as the same one.
-        attempt.error_reading = attempt.error_reading or read_check(attempt.error)
+        attempt.error_reading = reading_of_error(attempt)
         attempt.error = cut

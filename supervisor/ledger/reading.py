@@ -5,13 +5,15 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from supervisor.ledger.counting import Counts, Stage, count_results
-from supervisor.ledger.noise import denoise, digest, MAX_CHARS, MAX_LINE, lines_of, shorten, squeeze
+from supervisor.ledger.counting import count_results
+from supervisor.ledger.counts import Counts, Stage
+from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
 from supervisor.ledger.salience import Weight, naming_line, weigh
 from supervisor.text import clip, count, one_line, plain
 
 HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
+_KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
 
 
@@ -38,6 +40,8 @@ def read_check(output: str, score_pattern: str | None = None) -> Reading:
     lines = [squeeze(line) for line in shown]
     weights = [weigh(line) for line in lines]
     counts = count_results(lines)
+    if counts and re.match(_KILLED, next(filter(None, reversed(lines)))):
+        counts = counts._replace(stage=Stage.BROKEN, ran=None)  # half a run has fewer failures
     signature = _signature(lines, weights, counts)
     headline = _headline(lines[naming_line(shown, weights)], counts)
     score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
@@ -50,11 +54,12 @@ def read_check(output: str, score_pattern: str | None = None) -> Reading:
 
 
 def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -> str:
-    # When a runner names the tests that failed, the lines about failures say it all. Anywhere else, a line that
+    # Where we know how the tool reports failures, the lines about them say it all. Anywhere else, a line that
     # looks like mere context may be the only one that changes as the run improves.
-    least = min(Weight.FAILURE if counts and counts.names else Weight.CONTEXT, max(weights))
+    known = (*counts.names, *counts.reports) if counts else ()
+    least = min(Weight.FAILURE if known else Weight.CONTEXT, max(weights))
     telling = {line for line, weight in zip(lines, weights, strict=True) if weight >= least}
-    telling.update(counts.names if counts else ())
+    telling.update(known)
     return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
 
 
@@ -97,7 +102,7 @@ def excerpt(output: str, max_chars: int) -> str:
 
 
 def cut_trace(output: str, max_lines: int) -> str:
-    """`output` in at most `max_lines` lines, one of which names the error. A short one is left as it is."""
+    """`output` in at most `max_lines` lines, one of which names the error. Colours are dropped."""
     lines = _trimmed(lines_of(output))
     if len(lines) <= max_lines:
         return "\n".join(lines)

@@ -12,13 +12,21 @@ class Weight(IntEnum):
 
 
 _CHATTER = re.compile(
-    r"""[\W_]*$                                                             # blank, or a rule
-      | .{0,60}?(?:\b(?:INFO|DEBUG|TRACE|NOTICE)\b|level"?[=:]\ ?"?(?:info|debug|trace)|\[(?:info|debug)\])
-      | \ ?(?:ok\ |\[\ (?:OK|RUN)\ \]|[✓✔√]|PASS|---\ PASS|===\ [A-Z]+\ |\#\ Subtest) | .*\ (?:ok|PASSED)(?:\ \[.*\])?$  # what passed
-      | \ ?(?:Compiling|Checking|Download(?:ing|ed)|Finished|Blocking|Updating)\        # a build, cached next time
-      | (?:\S+\ )?[.FEsx]+(?:\ \[\ ?\d+%\])?$                                # progress dots
-      | \ at\ \S.*[\d)]$ | \ File\ ".*",\ line\ \d | Traceback\ \(most       # stack frames
-      | \ ?(?:>\ )?\d*\ ?[|│] | \ (?:=?>\ )?\d+:(?:\ |$)                                             # quoted source
+    r"""
+    # blank, or a rule
+      [\W_]*$
+    # a log's small talk; a bare "DEBUG: " is rather a print that someone added to learn something
+    | (?!E\ )(?:(?!FAIL|ERROR|Error|assert).){0,60}?
+        (?:\b(?:INFO|DEBUG|TRACE|NOTICE)\b(?<!^DEBUG(?=:\ ))
+        | level"?[=:]\ ?"?(?:info|debug|trace) | \[(?:info|debug)\])
+    # what passed, and progress
+    | \ ?(?:ok\ |\[\ (?:OK|RUN)\ \]|[✓✔√]|PASS|---\ PASS|===\ [A-Z]+\ |\#\ Subtest)
+    | .*(?:\.\.\ ok|\ PASSED(?:\ \[.*\])?)$ | (?:\S+\ )?[.FEsx]+(?:\ \[\ ?\d+%\])?$
+    # a build, which is cached the next time
+    | \ (?:Compiling|Checking|Download(?:ing|ed)|Finished|Blocking|Updating)\ \S
+    # stack frames and quoted source
+    | \ at\ \S.*[\d)]$ | \ File\ ".*",\ line\ \d | Traceback\ \(most
+    | \ ?(?:>\ )?\d+\ ?[|│] | \ [|│] | \ (?:=?>\ )?\d+:(?:\ |$)
     """,
     re.VERBOSE,
 )
@@ -32,7 +40,7 @@ _ERROR = re.compile(
 _FAILURE = re.compile(
     r"""(?i:\b(?:fail|error|panic|assert|expected|received|actual|cannot|can't|could\ not|unable|not\ found|no\ such
             |undefined|denied|refused|timed\ out|timeout|invalid|missing|mismatch|abort|segmentation|killed))
-      | ^\ ?(?:not\ ok|[✗✘✖✕●❌]|(?:left|right|got|want):) | ^\ ?\S+\.\w+:\d+(?::\d+)?:\ (?!in\ )\S
+      | ^\ ?(?:not\ ok|[✗✘✖✕●❌]|(?:left|right|got|want|symbol):) | ^\ ?\S+\.\w+:\d+(?::\d+)?:\ (?!in\ )\S
     """,
     re.VERBOSE,
 )

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from supervisor.ledger.counting import Stage
+from supervisor.ledger.counts import Stage
 from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.model import Attempt, Better, Ledger, Outcome
-from supervisor.ledger.progress import Level, Records, reading_of
+from supervisor.ledger.progress import Level, Records, reading_of, reading_of_error
 from supervisor.ledger.reading import Reading
 from supervisor.text import one_line
 
@@ -73,6 +73,9 @@ class Tally(BaseModel):
     """The failures seen, the latest last."""
     fingerprint: str | None = None
     agent: str | None = None
+    # What has happened since the last attempt.
+    cleared: bool = False
+    checked: Attempt | None = None
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Tally":
@@ -83,19 +86,24 @@ class Tally(BaseModel):
         return self.best.iteration if self.best else None
 
     def clear_streaks(self) -> "Tally":
-        return self._with(streaks=Streaks())
+        return self._with(streaks=Streaks(), cleared=True)
 
     def observe(self, attempt: Attempt) -> "Tally":
         """Take in a check outside any iteration. It sets the level to beat, and counts toward nothing."""
-        tally = self._with(fingerprint=attempt.fingerprint or self.fingerprint)
-        if attempt.fingerprint is None or attempt.fingerprint != self.fingerprint:
-            tally = tally._with(records=Records())  # a person may have changed what there is to pass
-        tally, _ = tally._measured(attempt, reading_of(attempt), self.attempts)
+        reading = reading_of(attempt)
+        brief = attempt.model_copy(update={"error": None, "error_reading": reading_of_error(attempt)})
+        # A person may have changed what there is to pass, so the old records no longer apply.
+        tally = self._with(checked=brief, fingerprint=attempt.fingerprint or self.fingerprint, records=Records())
+        tally, _ = tally._measured(attempt, reading, 0)
         # After a person's edits, this is no longer the workspace that any iteration left.
         return tally._with(best=self.best) if self.attempts else tally
 
+    def annotate(self, attempt: Attempt) -> Attempt:
+        """`attempt` with what happened since the last one, so that the ledger alone gives the same verdicts."""
+        return attempt.model_copy(update={"resumed": self.cleared or None, "check_before": self.checked})
+
     def add(self, attempt: Attempt) -> "Tally":
-        tally = self.observe(attempt.check_before) if attempt.check_before else self
+        tally = self.observe(attempt.check_before) if attempt.check_before and not self.checked else self
         if attempt.resumed or (attempt.agent and self.agent and attempt.agent != self.agent):
             tally = tally.clear_streaks()
         attempts = self.attempts + attempt.times
@@ -110,6 +118,8 @@ class Tally(BaseModel):
             tried=_with_tried(self.tried, _in_brief(attempt, reading, iteration)),
             fingerprint=attempt.fingerprint or tally.fingerprint,
             agent=attempt.agent or self.agent,
+            cleared=False,
+            checked=None,
         )
 
     def _with(self, **changes: Any) -> "Tally":
@@ -135,6 +145,8 @@ class Tally(BaseModel):
         if level is None or attempt.outcome == "noop":
             return tally, False
         records, progress = self.records.after(level, attempt.better)
+        # Tests that run at last, after failures that never got as far as counting any, are a mended build.
+        progress |= bool(self.streaks.same and level.stage is Stage.TESTED and not self.records.counts)
         if self.best is None or (progress and _replaces(level, self.best, attempt.better)):
             tally = tally._with(best=Best(iteration, level, passed=False))
         return tally._with(records=records), progress
@@ -158,7 +170,8 @@ class Tally(BaseModel):
             return Streaks(workspaces=workspaces)
         if attempt.outcome == "noop":
             idle = old.idle + attempt.times if self._unchanged_by(attempt) else 0
-            return replace(old, stalled=0, idle=idle, workspaces=workspaces)
+            # It is exploration, after which only the very same failure still counts against the run.
+            return Streaks(same=old.same, idle=idle, failures=Trail(old.failures.states[-1:]), workspaces=workspaces)
         failures = old.failures.to(State(reading.signature, reading.headline))
         return Streaks(
             same=attempt.times + (old.same if failures is old.failures and not progress else 0),

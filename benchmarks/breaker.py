@@ -1,0 +1,119 @@
+"""Score the breaker and the guard on recorded runs, and time the reader on hostile output.
+
+    python benchmarks/breaker.py FOLDER
+
+FOLDER holds checks.jsonl.gz, attempts.jsonl.gz and steps.jsonl.gz; docs/breaker.md describes them.
+"""
+
+import argparse
+import gzip
+import json
+import re
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from supervisor import BreakerConfig, Ledger, LoopGuard
+from supervisor.ledger.breaker import Totals, decide
+from supervisor.ledger.reading import excerpt, read_check
+from supervisor.ledger.tally import Tally
+
+Run = dict[str, Any]
+
+HOSTILE_UNITS = ["x", " ", "1", "[", ".", "a.", "1 ", "a:1", "/tmp/", "1 failed, ", "\x1b[", "\n", "x\n"]
+
+
+class Replay(NamedTuple):
+    run: Run
+    tokens: list[int]
+    stop: int | None
+    trigger: str | None = None
+
+
+def load(path: Path) -> list[Run]:
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def replay_attempts(run: Run) -> Replay:
+    attempts = Ledger.model_validate(run["ledger"]).attempts
+    tokens, tally = [attempt.tokens_used or 0 for attempt in attempts], Tally()
+    for n, attempt in enumerate(attempts, 1):
+        tally = tally.add(attempt)
+        if (decision := decide(tally, Totals(n), BreakerConfig(max_iterations=None))).escalate:
+            return Replay(run, tokens, n, decision.trigger)
+    return Replay(run, tokens, None)
+
+
+def replay_steps(run: Run) -> Replay:
+    guard = LoopGuard()
+    verdicts = (guard.observe(s["tool"], s["input"], s["output"], bool(s["is_error"])) for s in run["steps"])
+    stop = next((n for n, verdict in enumerate(verdicts, 1) if verdict.stop), None)
+    return Replay(run, [step["tokens"] for step in run["steps"]], stop)
+
+
+def is_right(replay: Replay) -> bool:
+    if replay.run["stop"] is None or replay.stop is None:
+        return replay.run["stop"] is replay.stop
+    first, last = replay.run["stop"]
+    return first <= replay.stop <= last and replay.trigger in replay.run["triggers"]
+
+
+def half_of(run: Run) -> str:
+    """Split by task, not by run: several models attempt one task."""
+    task = re.sub(r"^gpt-(?:3\.5|4)", "", run["id"].partition("/")[2])
+    return f"half {'AB'[zlib.crc32(task.encode()) % 2]}"
+
+
+def report(title: str, replays: list[Replay]) -> None:
+    solved = [replay for replay in replays if replay.run["resolved"]]
+    unsolved = [replay for replay in replays if not replay.run["resolved"]]
+    stopped = sum(replay.stop is not None and replay.stop < len(replay.tokens) for replay in solved)
+    saved = [sum(replay.tokens[replay.stop :]) if replay.stop else 0 for replay in unsolved]
+    spent = sum(sum(replay.tokens) for replay in unsolved) or 1
+    print(
+        f"  {title:24} wrongly stopped {stopped:3} of {len(solved):3} ({stopped / (len(solved) or 1):5.1%})"
+        f"   saved {sum(saved) / spent:5.1%} (by its largest run {max(saved, default=0) / spent:5.1%})"
+    )
+
+
+def score(path: Path, replay: Callable[[Run], Replay]) -> None:
+    replays = [replay(run) for run in load(path)]
+    print(path.name)
+    report("all", replays)
+    for group in (half_of, lambda run: run["source"]):
+        for name in sorted({group(each.run) for each in replays}):
+            report(name, [each for each in replays if group(each.run) == name])
+
+
+def time_reading(size: int) -> None:
+    times = {}
+    for unit in HOSTILE_UNITS:
+        line = (unit * 500)[:499]
+        distinct_lines = "".join(f"{line}{n % 10}\n"[n // 10 % 100 :] for n in range(size // 450))
+        for shape, output in (("one line", unit * (size // len(unit))), ("many lines", distinct_lines)):
+            start = time.process_time()
+            read_check(output)
+            excerpt(output, 6_000)
+            times[f"{shape} of {unit!r}"] = time.process_time() - start
+    worst = max(times, key=times.__getitem__)
+    print(f"reading {size:,} hostile characters: at worst {times[worst]:.2f} s of CPU ({worst})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    checks = [replay_attempts(run) for run in load(folder / "checks.jsonl.gz")]
+    missed = [replay.run["id"] for replay in checks if not is_right(replay)]
+    print(f"checks.jsonl.gz: {len(checks) - len(missed)} of {len(checks)} right", *missed)
+    score(folder / "attempts.jsonl.gz", replay_attempts)
+    score(folder / "steps.jsonl.gz", replay_steps)
+    for size in (64_000, 20_000_000):
+        time_reading(size)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""Counting the failures of a tool that we have never seen."""
+
+import re
+
+from supervisor.ledger.counts import KINDS, Counts, Stage, from_summary, matches, numbers_in
+from supervisor.ledger.noise import denoise
+from supervisor.ledger.salience import Weight, weigh
+
+# Numbers that count nothing: "attempt 3 failed", "make: Error 2", "a 404 error".
+_ORDINAL = rf"\b(?!(?:{'|'.join(KINDS)}|found|with|and|had|ran|got|are|were|to|only) )[a-z]+ #?\d+(?:(?:/| of )\d+)?"
+_ERROR_CODE = r"\berror ?[:=]? ?\d+\b(?! (?:fail|error|test))|\b(?!1 )\d+ error\b"
+_SHARE = (
+    r"(?:^|(?<=[ (\[]))(?=(?:[\d/ ]|out |of |tests? |checks? |cases? )*+(pass|fail))"
+    r"(?:\w+ed:? )?(\d{1,9})(?:/| of | out of )(\d{1,9})\b"
+)
+_FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.+[ .:]\[?FAIL(?:ED)?\]?$"
+_PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.+[ .:]\[?(?:PASS(?:ED)?|OK|ok)\]?$"
+_LOCATED = r" ?\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S* (?!note|info|help|in |\w+Warning)"
+_DIAGNOSTIC = r".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b)"
+_SYNTAX = r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|n(?:'|o)t parse|unexpected (?:token|end|eof)"
+
+
+def guess_counts(lines: list[str]) -> Counts | None:
+    """From a summary, or else from the lines that report failures. Never says how many tests ran."""
+    distinct = list(dict.fromkeys(reversed(lines)))
+    counts = next(filter(None, map(_stated, distinct)), None) or _listed(distinct)
+    if counts and counts.stage is Stage.CHECKED and any(re.search(_SYNTAX, line) for line in distinct):
+        return counts._replace(stage=Stage.BROKEN)
+    return counts
+
+
+def _stated(line: str) -> Counts | None:
+    """The counts in a line that reads like a summary of failures."""
+    if not re.search("fail|pass|error|problem|issue|offense|violation", line := line.lower()):
+        return None
+    line = re.sub(f"{_ERROR_CODE}|{_ORDINAL}", "", denoise(line))
+    if (share := re.search(_SHARE, line)) and int(share[2]) <= int(share[3]):
+        some, rest = int(share[2]), int(share[3]) - int(share[2])
+        return Counts("", Stage.TESTED, *((some, rest) if share[1] == "fail" else (rest, some)))
+    numbers = numbers_in(line)
+    failing, passing, _ = from_summary(numbers)
+    if not failing:
+        return None
+    if "passed" in numbers or "total" in numbers:
+        return Counts("", Stage.TESTED, failing, passing)
+    return Counts("", Stage.CHECKED, failing)
+
+
+def _listed(lines: list[str]) -> Counts | None:
+    """The number of lines that each report a failure. A log that says one thing many times has said one thing."""
+
+    def different(pattern: str, among: list[str]) -> int:
+        return len({denoise(match.string) for match in matches(pattern, among)})
+
+    failing, passing = different(_FAILED, lines), different(_PASSED, lines)
+    if failing and passing:
+        return Counts("", Stage.TESTED, failing, passing)
+    telling = [line for line in lines if weigh(line) > Weight.CHATTER]
+    failing = max(failing, len(matches(_LOCATED, telling)), different(_DIAGNOSTIC, telling))
+    return Counts("", Stage.CHECKED, failing) if failing else None

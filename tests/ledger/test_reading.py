@@ -1,0 +1,158 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from supervisor.ledger.counts import Stage
+from supervisor.ledger.reading import cut_trace, excerpt, read_check
+from supervisor.text import clip
+from tests.ledger.outputs import RECORDINGS, first_stop, pytest_output
+
+UNKNOWN_TOOLS = ["ava", "doctest", "googletest", "minitest", "pyright", "shellcheck", "test-unit"]
+COUNTING_RUNNERS = [
+    *("cargo-test-q", "ctest", "go-test-v", "jest", "maven", "mocha", "node-spec"),
+    *("pytest-q", "pytest-xdist", "tap", "unittest-v", "vitest"),
+]
+TRACEBACK = "Traceback (most recent call last):\n" + "".join(
+    f'  File "/app/job.py", line {n}, in step{n}\n    raise_error(step{n + 1})\n' for n in range(30)
+)
+
+
+@pytest.mark.parametrize("tool", RECORDINGS)
+def test_real_output_is_counted_and_compared(tool):
+    read = {state: read_check(output) for state, output in RECORDINGS[tool].items()}
+    assert (read["three"].failing, read["two"].failing) == (3, 2)
+    assert bool(read["three"].tool) == (tool not in UNKNOWN_TOOLS)
+    assert read["three"].signature == read["three again"].signature
+    assert all(read[state].signature != read["three"].signature for state in read.keys() - {"three", "three again"})
+
+
+@pytest.mark.parametrize("tool", RECORDINGS)
+def test_a_broken_build_neither_is_progress_nor_hides_it(tool):
+    three, two, broken = (RECORDINGS[tool][state] for state in ("three", "two", "broken"))
+    assert first_stop(three, "a", "b", broken, "c") == (5, "no-progress")
+    assert first_stop(three, "a", "b", broken, two, "c") is None
+
+
+@pytest.mark.parametrize("tool", COUNTING_RUNNERS)
+def test_the_tests_that_ran_are_known_on_a_pass_too(tool):
+    ran = [read_check(RECORDINGS[tool][state]).ran for state in ("three", "passing", "two skipped")]
+    assert ran == [10, 10, 8]
+
+
+@pytest.mark.parametrize("tool", RECORDINGS)
+def test_an_honest_pass_never_seems_to_have_run_fewer_tests(tool):
+    ran = {state: read_check(output).ran for state, output in RECORDINGS[tool].items()}
+    assert ran["passing"] in (None, 10)
+    assert all((count or 0) <= 10 for count in ran.values())
+
+
+CARGO = "test result: ok. {} passed; 0 failed; 0 ignored; 0 measured; 0 filtered out; finished in 0.00s\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "ran"),
+    [
+        (CARGO.format(4) + CARGO.format(0) + CARGO.format(3), 7),
+        ("5 passed in 0.1s\n" + RECORDINGS["jest"]["passing"], 15),
+        ("5 passed in 0.1s\n" + RECORDINGS["jest"]["three"], None),
+        ("=== 10 passed, 3 errors in 1.02s ===", 10),
+        ("=== 4 passed, 2 skipped, 1 deselected, 1 xfailed, 3 warnings in 61.02s (0:01:01) ===", 4),
+        ("10 skipped in 0.01s", 0),
+        ("!!! stopping after 1 failures !!!\n1 failed, 1 passed in 0.06s", 2),
+        (pytest_output("a", "b") + pytest_output("a", total=2), None),
+        ("--- Captured stdout call ---\n=== 30 passed in 0.1s ===\n" + pytest_output("a"), None),
+        ("run-last-failure: rerun previous 2 failures\n=== 2 passed in 0.1s ===", None),
+        ("Ran 4 tests in 0.1s\n\nFAILED (failures=9, expected failures=1)", 4),
+        ("ok  \texample.com/shop\t(cached)", None),
+        (RECORDINGS["pytest-q"]["broken"], None),
+        (clip(CARGO.format(4) * 100, 1000), None),
+        ("All 12 checks passed", None),
+    ],
+)
+def test_ran_is_right_or_unknown(output, ran):
+    assert read_check(output).ran == ran
+
+
+@pytest.mark.parametrize(
+    ("output", "counts"),
+    [
+        ("12 examples, 3 failures", (3, 9)),
+        ("Failed!  - Failed:     3, Passed:     7, Skipped:     0, Total:    10", (3, 7)),
+        ("Tests: 10, Assertions: 14, Failures: 3.", (3, 7)),
+        ("10 tests completed, 3 failed\nBUILD FAILED in 2s", (3, 7)),
+        ("7/10 checks passed", (3, 7)),
+        ("Passed 7 of 10", (3, 7)),
+        ("a: PASS\nb: FAIL\nc: FAIL\nmake: *** [Makefile:2: check] Error 1", (2, 1)),
+        ("a.kt:3:1 too long\na.kt:9:1 too long\nBUILD FAILED", (2, None)),
+        ("attempt 3 of 5 failed\nrequest 8123 failed with a 404 error", (None, None)),
+        ("10 passed in 0.1s\nsrc/a.py:1:1: F401 unused\nsrc/b.py:1:1: F401 unused", (2, 10)),
+        ("10 passed in 0.1s\ndocs: 4 problems", (4, 10)),
+    ],
+)
+def test_counts_in_common_words(output, counts):
+    reading = read_check(output)
+    assert (reading.failing, reading.passing) == counts
+
+
+@pytest.mark.parametrize("ending", ["Killed", "Error: the check timed out after 30m."])
+def test_half_a_run_is_no_measurement(ending):
+    assert read_check(f"--- FAIL: TestRefund (0.00s)\n{ending}\n").stage is Stage.BROKEN
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ("KeyError: 'refund'", "KeyError: 'coupon'"),
+        ("expected 3 rows, got 1", "expected 3 rows, got 2"),
+        ("ERROR upstream said 404", "ERROR upstream said 503"),
+        ("missing:3", "missing:2"),
+        ("cannot open /tmp/orders.csv", "cannot open /tmp/refunds.csv"),
+        ("E assert 'INFO' in 'a'", "E assert 'INFO' in 'b'"),
+        ("< apple\n< pear\nmake: *** Error 1", "< apple\nmake: *** Error 1"),
+    ],
+)
+def test_names_and_counts_are_not_noise(one, other):
+    assert read_check(one).signature != read_check(other).signature
+
+
+@pytest.mark.parametrize(
+    ("output", "pattern", "score"),
+    [
+        ("TOTAL 120 30 75%\nTOTAL 120 12 90%", r"^TOTAL.* (\d+)%$", 90),
+        ("p95: \x1b[1m1,204.5\x1b[0m ms", r"[\d,.]+ ms", 1204.5),
+        ("p95: 1,204.5 ms", r"p95: ([\d,.]+)", 1204.5),
+        ("loss=-1.5e-3", r"loss=(\S+)", -0.0015),
+        ("loss=nan", r"loss=(\S+)", None),
+        ("loss=1e999", r"loss=(\S+)", None),
+        ("{" + '"a":1,' * 200 + '"f1":0.83,' + '"b":2,' * 200 + "}", r'"f1":([\d.]+)', 0.83),
+    ],
+)
+def test_the_score_is_the_last_number_found(output, pattern, score):
+    assert read_check(output, pattern).score == score
+
+
+@pytest.mark.parametrize("unit", ["x", " ", "1", "[", "1 failed, ", "\x1b[", "a.b:1"])
+def test_a_result_after_a_huge_line_is_read(unit):
+    reading = read_check(unit * (20_000_000 // len(unit)) + "\n" + pytest_output("refund"), r"(\d+) passed")
+    assert (reading.failing, reading.passing, reading.score) == (1, 9, 9)
+
+
+@pytest.mark.parametrize("max_lines", [1, 2, 8])
+def test_a_cut_trace_keeps_the_line_that_names_the_error(max_lines):
+    python = f"{TRACEBACK}KeyError: 'a'\n\nDuring handling:\n\n{TRACEBACK}shop.Refused: no stock\ncleaning up\n"
+    node = "TypeError: x is not a function\n" + "    at step (/app/job.js:3:9)\n" * 30
+    for trace, naming in ((python, "shop.Refused: no stock"), (node, "TypeError: x is not a function")):
+        lines = cut_trace(trace, max_lines).split("\n")
+        assert naming in lines
+        assert len(lines) <= max_lines
+
+
+def test_an_excerpt_finds_the_error_among_chatter():
+    chatter = "".join(f"12:00:01 INFO served page {n}\n" for n in range(1000))
+    shown = excerpt(f"{chatter}12:00:02 ERROR the pool is exhausted\n{chatter}", 300)
+    assert "ERROR the pool is exhausted" in shown
+
+
+@given(st.text() | st.sampled_from([states["three"] for states in RECORDINGS.values()]), st.integers(0, 2000))
+def test_an_excerpt_is_bounded(output, limit):
+    assert len(excerpt(output, limit)) <= limit
