@@ -1,0 +1,1 @@
+"""The built-in agent: a model, its tools and its view. The step loop is in `loop.py`."""

@@ -1,0 +1,146 @@
+"""Puts a built-in agent together from its goal: its tools, its MCP servers and its delegates."""
+
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from supervisor.agents.builtin.default_tools import default_tools
+from supervisor.agents.builtin.endpoint import endpoint_of
+from supervisor.agents.builtin.history import view_key
+from supervisor.agents.builtin.managers import make_manager
+from supervisor.agents.builtin.model import Model
+from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
+from supervisor.agents.builtin.watch import Stop, Watch
+from supervisor.agents.builtin.worker import Worker
+from supervisor.agents.prices import cost_of
+from supervisor.agents.protocol import Ending, Iteration, Reply
+from supervisor.errors import SetupError, SupervisorError, require_extra
+from supervisor.goal.agents import BuiltinSpec
+from supervisor.goal.model import Goal
+from supervisor.goal.variables import expand
+
+if TYPE_CHECKING:
+    from supervisor.agents.builtin.servers import Servers
+
+_SECONDS_KEY = "builtin.seconds"
+_TO_BE_CONTINUED = (Ending.HALTED, Ending.BUSY, Ending.ENVIRONMENT)
+
+
+class BuiltinAgent:
+    """`model` stands in for every model that the goal names, and `tools` join this agent's own."""
+
+    continues = True
+
+    def __init__(
+        self, spec: BuiltinSpec, goal: Goal, *, model: Model | None = None, tools: Sequence[Tool] = ()
+    ) -> None:
+        self._spec = spec
+        self._goal = goal
+        self._given_model = model
+        self._given_tools = tools
+        self._worker = Worker(spec, model)
+        self._servers: Servers | None = None
+
+    def work(self, iteration: Iteration) -> Reply:
+        number, used = iteration.load(_SECONDS_KEY) or (0, 0)
+        timeout = self._spec.timeout
+        watch = Watch(iteration.halted, timeout, self._spec.idle_timeout, used if number == iteration.number else 0)
+        try:
+            with ExitStack() as stack:
+                if names := {name for spec in _team(self._spec, self._goal) for name in spec.mcp}:
+                    require_extra("mcp", "mcp", "An MCP server")
+                    from supervisor.agents.builtin.servers import Servers
+
+                    specs = {name: self._goal.mcp_servers[name] for name in names}
+                    self._servers = stack.enter_context(Servers(specs, iteration.shell))
+                tools = [*self._tools_of(self._spec, watch), *self._given_tools]
+                reply = self._worker.work(iteration, iteration.shell, watch, tools, self._goal.goal)
+        except Stop as stop:
+            reply = stop.reply
+        if timeout is not None and reply.ending in _TO_BE_CONTINUED:
+            iteration.save({_SECONDS_KEY: [iteration.number, watch.used]})
+        return reply
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def _tools_of(self, spec: BuiltinSpec, watch: Watch) -> list[Tool]:
+        tools = default_tools(spec.tools)
+        for name in spec.mcp:
+            assert self._servers
+            tools += self._servers.tools_of(name, watch)
+        for name, delegate in _delegates(spec, self._goal):
+            about = delegate.description or f"Hand a task to the agent `{name}`."
+            about += " It sees only `task`, so say all that it needs. Its last reply is the result."
+            run = partial(self._delegate, name, delegate)
+            tools.append(Tool(name, about, schema("task", task="string"), run, "delegate"))
+        return tools
+
+    def _delegate(self, name: str, spec: BuiltinSpec, arguments: dict[str, Any], caller: Caller) -> str:
+        """Each call has a history of its own, named after the call, so that it can go on after a wait or a crash."""
+        if not (task := arguments["task"]).strip():
+            raise ToolError("`task` is empty. Say what is to be done.")
+        history = f"{name}-{caller.place}"
+        shell = caller.shell.with_env(_expanded(spec.env, caller.shell.env))
+        watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
+        with closing(Worker(spec, self._given_model, history)) as worker:
+            try:
+                reply = worker.work(caller.iteration, shell, watch, self._tools_of(spec, watch), task)
+            except Stop as stop:
+                reply = stop.reply
+        if reply.ending in _TO_BE_CONTINUED:
+            caller.watch.check()
+            raise Stop(reply)
+        caller.iteration.save({view_key(history): None})
+        if reply.ending is not Ending.FINISHED:
+            raise ToolError(f"The agent `{name}` did not finish. {reply.reason}")
+        return reply.text
+
+
+def check_setup(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> None:
+    """Raise if the agent or a delegate lacks a key, an extra, a program, a price or its manager. Calls no model."""
+    endpoint = endpoint_of(spec, env)
+    if goal.breaker.cost_budget is not None and (
+        cost_of(endpoint.model, input=1, output=1, prices=spec.prices, base_url=endpoint.base_url) is None
+    ):
+        raise SupervisorError(
+            f"The goal has a cost_budget, but the price of {endpoint.model} is not known. Give the agent "
+            "`prices: {input: ..., output: ...}`, in dollars a million tokens, or use a token_budget."
+        )
+    make_manager(spec.conversation_manager)
+    for name in spec.mcp:
+        _check_server(name, goal, env)
+    for _, delegate in _delegates(spec, goal):
+        check_setup(delegate, goal, {**env, **_expanded(delegate.env, env)})
+
+
+def _check_server(name: str, goal: Goal, env: Mapping[str, str]) -> None:
+    require_extra("mcp", "mcp", f"The MCP server `{name}`")
+    server = goal.mcp_servers[name]
+    _expanded({"": server.url or "", **server.headers}, env)
+    path = {**env, **_expanded(server.env, env)}.get("PATH", "")
+    # A program in the workspace may be one that `setup` is still to make.
+    if server.command and "/" not in server.command and not shutil.which(server.command, path=path):
+        raise SetupError(
+            f"The MCP server `{name}` needs the program `{server.command}`, which is not on the PATH ({path}). "
+            "Install it. `command` is the program alone, and its arguments go in `args`."
+        )
+
+
+def _delegates(spec: BuiltinSpec, goal: Goal) -> Iterator[tuple[str, BuiltinSpec]]:
+    for name in spec.delegates:
+        delegate = goal.agents[name]
+        assert isinstance(delegate, BuiltinSpec)
+        yield name, delegate
+
+
+def _team(spec: BuiltinSpec, goal: Goal) -> Iterator[BuiltinSpec]:
+    yield spec
+    for _, delegate in _delegates(spec, goal):
+        yield from _team(delegate, goal)
+
+
+def _expanded(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    return {name: expand(value, env) for name, value in values.items()}

@@ -1,0 +1,144 @@
+"""Getting the model's next reply: shape the view, send it, and deal with a refusal."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import timedelta
+from uuid import uuid4
+
+from supervisor.agents.builtin.faults import Cause, Fault, ProviderError
+from supervisor.agents.builtin.history import History
+from supervisor.agents.builtin.model import Answer, Model, Request
+from supervisor.agents.builtin.summaries import summarize
+from supervisor.agents.builtin.tools import Tool
+from supervisor.agents.builtin.watch import Stop, Watch
+from supervisor.agents.protocol import Ending, Reply
+from supervisor.conversation.managers import ContextWindowOverflowError
+from supervisor.conversation.messages import Message, Part, ToolCall
+from supervisor.spend import NOTHING
+
+_MOST_SHRINKS = 3
+_SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 7 * 24 * 3600.0
+_SMALLEST_SUSPECT = 2048  # tokens: no server shortens a prompt below this
+_REMEDIES = {
+    Cause.LOGIN: "Check the key, and that it may use this model.",
+    Cause.CREDIT: "Add credit to the account, or resume with another agent.",
+    Cause.MAX_TOKENS: "Set a lower `max_tokens` for the agent, and resume with --reload.",
+    Cause.REFUSED: "Check the agent's `model`, `base_url` and credentials.",
+}
+
+
+class Asking:
+    def __init__(self, history: History, model: Model, system: str, tools: Mapping[str, Tool], watch: Watch) -> None:
+        self._history = history
+        self._view = history.view
+        self._model = model
+        self._system = system
+        self._tools = tools
+        self._watch = watch
+        self._log = history.iteration.log
+        self._on_summaries = NOTHING
+        self._first = True
+        self._warned = False
+        self._view.manager.summarize = self._summarize
+
+    def next_reply(self) -> Answer:
+        refusals: list[Fault] = []
+        while True:
+            self._shape(refusals[-1] if refusals else None)
+            try:
+                answer = self._ask(Request(self._system, tuple(self._tools.values()), self._view.messages))
+            except ProviderError as error:
+                refusals.append(error.fault)
+                if error.fault.cause not in (Cause.OVERFLOW, Cause.TOO_LARGE):
+                    raise Stop(self._ending(error.fault)) from error
+                self._log.warning("overflow", reason=error.fault.message)
+                if len(refusals) > _MOST_SHRINKS:
+                    raise self._give_up(error.fault, f"it was refused {len(refusals)} times, each smaller") from error
+            else:
+                self._notice_shortening(answer.message)
+                return Answer(self._labelled(answer.message), answer.spend)
+
+    def _ask(self, request: Request) -> Answer:
+        self._watch.check()
+        return self._model.ask(request, self._watch.for_request())
+
+    def _shape(self, refusal: Fault | None) -> None:
+        self._watch.check()
+        try:
+            if refusal:
+                self._view.shrink(refusal.limit, refusal.size)
+            self._view.prepare()
+        except ContextWindowOverflowError as error:
+            assert refusal
+            raise self._give_up(refusal, str(error)) from error
+        except BaseException:
+            self._charge_summaries()
+            raise
+        if refusal or self._first or self._on_summaries != NOTHING:
+            self._history.save_view(self._on_summaries)
+            self._first, self._on_summaries = False, NOTHING
+        if remark := self._view.manager.remark:
+            self._view.manager.remark = None
+            self._log.warning("view", reason=remark)
+
+    def _charge_summaries(self) -> None:
+        if self._on_summaries != NOTHING:
+            self._history.iteration.save(spend=self._on_summaries)
+
+    def _summarize(self, messages: list[Message]) -> str:
+        def ask(request: Request) -> Message:
+            answer = self._ask(request)
+            self._on_summaries += answer.spend  # stored with the view, outside the manager's own error handling
+            return answer.message
+
+        text = summarize(messages, self._view.setting.goal, self._view.window, ask)
+        return self._history.iteration.shell.mask(text)
+
+    def _labelled(self, reply: Message) -> Message:
+        """With each call's kind, and an id of its own: some servers give every call the same one."""
+        if not reply.calls:
+            return reply
+        taken = {call.id for message in self._view.messages for call in message.calls}
+
+        def labelled(part: Part) -> Part:
+            if not isinstance(part, ToolCall):
+                return part
+            call_id = part.id if part.id and part.id not in taken else f"call_{uuid4().hex[:16]}"
+            taken.add(call_id)
+            kind = self._tools[part.name].kind if part.name in self._tools else "plain"
+            return ToolCall(call_id, part.name, part.input, kind, part.opaque)
+
+        return replace(reply, parts=tuple(map(labelled, reply.parts)))
+
+    def _notice_shortening(self, reply: Message) -> None:
+        counted = reply.context_tokens or 0
+        if not self._warned and counted >= _SMALLEST_SUSPECT // 2 and counted < self._view.projected / 2:
+            self._warned = True
+            self._log.warning(
+                "prompt_shortened",
+                reason=f"The server counted {counted:,} tokens where we sent about {self._view.projected:,}. If it "
+                "shortens prompts in silence, as Ollama does, set `context_window` to what it really takes.",
+            )
+
+    def _ending(self, fault: Fault) -> Reply:
+        said = f"{self._view.setting.model}: {fault.message.rstrip('.')}."
+        if fault.cause is not Cause.BUSY:
+            return Reply(Ending.ENVIRONMENT, reason=f"{said} {_REMEDIES[fault.cause]}")
+        if fault.retry_after is None:
+            return Reply(Ending.BUSY, reason=said)
+        wait = timedelta(seconds=min(max(_SHORTEST_WAIT, fault.retry_after), _LONGEST_WAIT))
+        return Reply(Ending.BUSY, reason=said, retry_at=self._history.iteration.now() + wait)
+
+    def _give_up(self, fault: Fault, why: str) -> Stop:
+        size = fault.size or self._view.projected
+        self._view.forget_limit()
+        self._history.save_view(self._on_summaries)
+        if fault.limit and size <= fault.limit + fault.reserved and fault.reserved:
+            return Stop(self._ending(replace(fault, cause=Cause.MAX_TOKENS)))
+        limit = f"{fault.limit:,}" if fault.limit else "less"
+        reason = (
+            f"The request is about {size:,} tokens, {self._view.setting.model} takes {limit}, and {why} "
+            f"({fault.message}). Use a model with a larger window, a shorter goal, fewer tools or pins, "
+            "or a manager that reduces; then resume with --reload."
+        )
+        return Stop(Reply(Ending.OVERFLOW, reason=reason))

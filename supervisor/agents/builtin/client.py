@@ -1,0 +1,242 @@
+"""Real models, through Pydantic AI's direct requests. No other module knows that library, or imports this one early."""
+
+import asyncio
+import inspect
+import json
+import re
+import ssl
+import threading
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import httpx2
+from pydantic_ai import exceptions
+from pydantic_ai import messages as theirs
+from pydantic_ai.direct import model_request
+from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.providers import Provider, infer_provider_class
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+from pydantic_core import to_jsonable_python
+
+from supervisor.agents.builtin.endpoint import Endpoint
+from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classify
+from supervisor.agents.builtin.model import Answer, Request
+from supervisor.agents.builtin.sdks import bedrock_client, skip_type_walk
+from supervisor.agents.builtin.tools import encodable
+from supervisor.agents.builtin.watch import POLL_SECONDS
+from supervisor.agents.prices import cost_of
+from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
+from supervisor.conversation.sizes import estimate_tokens
+from supervisor.errors import SetupError
+from supervisor.goal.agents import BuiltinSpec
+from supervisor.spend import Spend
+
+# Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
+_ANTHROPIC_MAX_TOKENS = 16_384
+_TIMEOUT = httpx2.Timeout(None, connect=15)  # the agent's own timeouts bound the rest
+_NO_KEY = "not-needed"
+_PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
+_REPLY_FIELDS = ("provider_name", "canonical_system", "model_name")
+_DROPPED_REASONING = "input_transformations"  # without it, Anthropic refuses each request once after a reduction
+
+# The SDKs import their parts as they are first used, which threads must not do at once.
+_importing = threading.Lock()
+
+
+def key_variables(provider: str) -> tuple[str, ...] | None:
+    """The variables that may hold a provider's key, or None if there is no such provider."""
+    try:
+        with _importing:
+            return infer_provider_class(provider).credential_env_vars
+    except ValueError:
+        return None
+    except ImportError as error:
+        raise SetupError(f"The provider {provider} needs another package. {error}") from error
+
+
+class Client:
+    """A `Model` for one thread at a time, with its own event loop and connection."""
+
+    def __init__(self, endpoint: Endpoint, spec: BuiltinSpec, context_window: int, env: Mapping[str, str]) -> None:
+        self._endpoint = endpoint
+        self._prices = spec.prices
+        self._settings = _settings(endpoint, spec, context_window)
+        self._converted: dict[int, tuple[Message, theirs.ModelMessage]] = {}
+        try:
+            with _importing:
+                self._http = httpx2.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
+                self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, env))
+        except (exceptions.UserError, ImportError, ValueError) as error:
+            raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
+        self._loop = asyncio.new_event_loop()
+
+    def ask(self, request: Request, check: Callable[[], None]) -> Answer:
+        tools = [
+            ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
+            for t in request.tools
+        ]
+        system = [theirs.InstructionPart(request.system)]
+        call = model_request(
+            self._model,
+            self._convert(request.messages),
+            model_settings=self._settings,
+            model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=system),
+            instrument=False,
+        )
+        task = self._finish(call, check)
+        if error := task.exception():
+            raise ProviderError(self._fault(error)) from error
+        return self._answer(task.result(), request)
+
+    def close(self) -> None:
+        self._loop.run_until_complete(self._http.aclose())
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        self._loop.close()
+
+    def _finish(self, call: Coroutine[Any, Any, Any], check: Callable[[], None]) -> asyncio.Task[Any]:
+        task = self._loop.create_task(call)
+        try:
+            while not self._loop.run_until_complete(asyncio.wait([task], timeout=POLL_SECONDS))[0]:
+                check()
+        finally:
+            if task.cancel():
+                self._loop.run_until_complete(asyncio.wait([task], timeout=POLL_SECONDS))
+        return task
+
+    def _convert(self, view: Sequence[Message]) -> list[theirs.ModelMessage]:
+        """Most of a view is the same objects as last time. Holding each one keeps its `id` from being reused."""
+        known, self._converted = self._converted, {}
+        for index, message in enumerate(view):
+            self._converted[id(message)] = known.get(id(message)) or (message, _sent(message, view[index - 1]))
+        return [self._converted[id(message)][1] for message in view]
+
+    def _answer(self, response: theirs.ModelResponse, request: Request) -> Answer:
+        usage = response.usage
+        opaque = _fields(response, _REPLY_FIELDS)
+        if dropped := (response.provider_details or {}).get(_DROPPED_REASONING):
+            opaque["provider_details"] = {_DROPPED_REASONING: to_jsonable_python(dropped)}
+        message = Message(
+            "assistant",
+            tuple(part for part in map(_received, response.parts) if part),
+            context_tokens=usage.input_tokens + usage.output_tokens if usage.input_tokens else None,
+            cut_off=response.finish_reason == "length",
+            opaque=opaque,
+        )
+        sent, written = usage.input_tokens, usage.output_tokens
+        if estimated := not sent:
+            sent = estimate_tokens(request.system) + estimate_tokens(request.tools) + estimate_tokens(request.messages)
+            written = written or message.tokens
+        cost = cost_of(
+            self._endpoint.model,
+            input=sent,
+            cached=usage.cache_read_tokens,
+            cache_write=usage.cache_write_tokens,
+            output=written,
+            prices=self._prices,
+            base_url=self._endpoint.base_url,
+        )
+        return Answer(message, Spend(sent + written, cost or 0.0, estimated))
+
+    def _fault(self, error: BaseException) -> Fault:
+        if isinstance(error, exceptions.ModelHTTPError):
+            return classify(error.status_code, error.body, error.retry_after)
+        if isinstance(error, exceptions.ModelRequestRejectedError):
+            return classify(400, error.body or str(error))
+        root = error
+        while cause := root.__cause__ or root.__context__:
+            root = cause
+        if not isinstance(error, exceptions.ModelAPIError) or isinstance(root, ssl.SSLCertVerificationError):
+            return Fault(Cause.REFUSED, f"{type(root).__name__}: {root}")
+        where = httpx2.URL(self._model.base_url or "").netloc.decode()
+        return classify(None, f"no usable answer from {where}: {root if str(root) else error}", error.retry_after)
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
+
+
+def _settings(endpoint: Endpoint, spec: BuiltinSpec, context_window: int) -> ModelSettings:
+    settings = ModelSettings(cache=True)
+    if spec.max_tokens:
+        settings["max_tokens"] = spec.max_tokens
+    elif endpoint.provider == "anthropic":
+        settings["max_tokens"] = max(1, min(_ANTHROPIC_MAX_TOKENS, context_window // 4))
+    if endpoint.provider.startswith("google"):
+        settings["max_retries"] = 0
+    return settings
+
+
+def _provider(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, str]) -> Provider[Any]:
+    kind: Callable[..., Provider[Any]] = infer_provider_class(endpoint.provider)
+    if endpoint.provider == "bedrock":
+        return kind(bedrock_client=bedrock_client(endpoint, env))
+    accepted = inspect.signature(kind).parameters
+    if endpoint.base_url and "base_url" not in accepted:
+        raise ValueError("this provider takes no `base_url`. Write openai-chat:NAME to reach a compatible server.")
+    # Given no key, an SDK would take the one of this process, which may not be the run's.
+    key = endpoint.api_key or (_NO_KEY if endpoint.base_url else None)
+    options = {"api_key": key, "base_url": endpoint.base_url, "http_client": http}
+    provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
+    if hasattr(provider.client, "max_retries"):
+        provider.client.max_retries = 0  # the run does the waiting, where a person can see it
+    skip_type_walk(provider.client)
+    return provider
+
+
+def _sent(message: Message, previous: Message) -> theirs.ModelMessage:
+    if message.role == "assistant":
+        parts = [part for part in map(_sent_part, message.parts) if part]
+        return theirs.ModelResponse(parts, **(message.opaque or {}))
+    names = {call.id: _legal(call.name) for call in previous.calls}
+    results = [
+        theirs.ToolReturnPart(names[r.id], r.content, r.id, outcome="failed" if r.is_error else "success")
+        for r in message.results
+    ]
+    texts = [theirs.UserPromptPart(part.text) for part in message.parts if isinstance(part, Text) and part.text.strip()]
+    return theirs.ModelRequest([*results, *texts])
+
+
+def _sent_part(part: Part) -> theirs.ModelResponsePart | None:
+    match part:
+        case Text() if part.text.strip():
+            return theirs.TextPart(part.text, **(part.opaque or {}))
+        case Reasoning() if part.opaque and "provider_name" in part.opaque:
+            return theirs.ThinkingPart(part.text, **part.opaque)
+        case ToolCall():
+            arguments = part.input if isinstance(part.input, dict | str) else json.dumps(part.input)
+            return theirs.ToolCallPart(_legal(part.name), arguments, part.id, **(part.opaque or {}))
+    return None
+
+
+def _received(part: theirs.ModelResponsePart) -> Part | None:
+    opaque = _fields(part, _PART_FIELDS) or None
+    match part:
+        case theirs.TextPart():
+            return Text(encodable(part.content), opaque)
+        case theirs.ThinkingPart():
+            return Reasoning(encodable(part.content), opaque)
+        case theirs.ToolCallPart():
+            return ToolCall(part.tool_call_id, encodable(part.tool_name), encodable(_parsed(part.args)), opaque=opaque)
+    return None
+
+
+def _parsed(arguments: object) -> Any:
+    """Arguments that are not JSON stay text, and the model is told so."""
+    try:
+        return (
+            json.loads(arguments, parse_constant=str) if arguments and isinstance(arguments, str) else arguments or {}
+        )
+    except (ValueError, RecursionError):
+        return arguments
+
+
+def _fields(value: object, names: Sequence[str]) -> dict[str, Any]:
+    return {name: to_jsonable_python(item) for name in names if (item := getattr(value, name, None))}
+
+
+def _legal(name: str) -> str:
+    """A provider refuses a history in which the model misspelt a tool's name with characters that no name may have."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64] or "_"

@@ -1,0 +1,129 @@
+"""What a provider's error means for the run: by status and code first, and by wording last."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from supervisor.text import one_line
+
+
+class Cause(StrEnum):
+    OVERFLOW = "overflow"
+    """The request does not fit the context window."""
+    TOO_LARGE = "too-large"
+    """It would fit, but alone it passes a limit on a minute's tokens or a request's bytes. Waiting cannot help."""
+    BUSY = "busy"
+    """The same request may succeed later."""
+    LOGIN = "login"
+    CREDIT = "credit"
+    MAX_TOKENS = "max-tokens"
+    REFUSED = "refused"
+
+
+@dataclass(frozen=True, slots=True)
+class Fault:
+    cause: Cause
+    message: str
+    retry_after: float | None = None
+    limit: int | None = None
+    """The most tokens of input that would be taken, where the error says so."""
+    size: int | None = None
+    """The provider's count of the refused input."""
+    reserved: int = 0
+    """The part of the window that was asked for the reply, and so is not in `limit`."""
+
+
+class ProviderError(Exception):
+    def __init__(self, fault: Fault) -> None:
+        super().__init__(fault.message)
+        self.fault = fault
+
+
+_NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low")
+_BAD_KEY = re.compile(r"api_key_invalid|api key not valid|api key expired")
+_TRANSIENT = re.compile(r"throttlingexception|overloaded_error|rate_limit_error|tool_use_failed")
+_OVERFLOW = re.compile(
+    "context_length_exceeded|exceed_context_size_error|contextwindowexceedederror"
+    "|maximum context length|exceeds the context window|exceeds the max_model_len"
+    "|prompt is too long|input is too long|exceed (your )?context limit|input length exceeds context window"
+    "|too many total text bytes|input tokens exceeded|exceeds the maximum number of tokens"
+    "|exceeds the available context|longer than the context length|input length exceeds the context length"
+    "|exceeded max context length"
+)
+_ABOUT_MAX_TOKENS = re.compile(r"max_?(completion_|output_?)?tokens|maximum tokens you requested")
+_SIZES = [
+    re.compile(pattern.replace("#", r"\d[\d,]{0,14}"))
+    for pattern in (
+        r"(?P<size>#) \+ (?P<reserved>#) > (?P<limit>#)",
+        r"(?P<size>#) tokens > (?P<limit>#)",
+        r"(?P<size>#) in (?:the|your) (?:messages|prompt)[^)]*?(?P<reserved>#) (?:in|for) the completion",
+        r"(?P<reserved>#) (?:in the output|output tokens)",
+        r"tokens'? is too large: (?P<reserved>#)",
+        r"limit:? (?P<limit>#), requested:? (?P<size>#)",
+        r'"n_ctx": (?P<limit>#)',
+        r'"n_prompt_tokens": (?P<size>#)',
+        r"(?:context length is|context length of|context size|tokens allowed|max_model_len(?: of)?) \(?(?P<limit>#)",
+        r"(?:resulted in|request has|contains at least|token count \(|request \() ?(?P<size>#)",
+    )
+]
+_DELAY = re.compile(r'(?:try again in|retry in|"retrydelay": ") ?((?:[\d.]+ ?(?:ms|s|m|h))+)')
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+
+
+def classify(status: int | None, body: object, retry_after: float | None = None) -> Fault:
+    """`status` is None when no answer came. `body` is the error's JSON, or its text."""
+    text = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False, default=str))[:20_000].lower()
+    message = one_line(_message_in(body), 500)
+    message = f"HTTP {status}: {message}" if status else message
+    sizes = _sizes_in(text)
+    cause = _cause(status, text, sizes)
+    if cause is Cause.BUSY:
+        return Fault(cause, message, _delay_in(text) if retry_after is None else retry_after)
+    if cause not in (Cause.OVERFLOW, Cause.TOO_LARGE):
+        return Fault(cause, message)
+    reserved = sizes.get("reserved", 0)
+    limit = sizes["limit"] - reserved if sizes.get("limit") else None
+    if limit is not None and limit <= 0:
+        return Fault(Cause.MAX_TOKENS, message)
+    return Fault(cause, message, limit=limit, size=sizes.get("size"), reserved=reserved)
+
+
+def _cause(status: int | None, text: str, sizes: dict[str, int]) -> Cause:
+    if status == 402 or _NO_CREDIT.search(text):
+        return Cause.CREDIT
+    if status in (401, 403) or _BAD_KEY.search(text):
+        return Cause.LOGIN
+    if status == 429 and sizes.get("size", 0) > sizes.get("limit", 0) > 0:
+        return Cause.TOO_LARGE
+    if status is None or status in (408, 409, 429) or status >= 500 or _TRANSIENT.search(text):
+        return Cause.BUSY
+    if _OVERFLOW.search(text):
+        return Cause.OVERFLOW
+    if status == 413:
+        return Cause.TOO_LARGE
+    return Cause.MAX_TOKENS if _ABOUT_MAX_TOKENS.search(text) else Cause.REFUSED
+
+
+def _sizes_in(text: str) -> dict[str, int]:
+    sizes: dict[str, int] = {}
+    for pattern in _SIZES:
+        if found := pattern.search(text):
+            sizes = {name: int(digits.replace(",", "")) for name, digits in found.groupdict().items()} | sizes
+    return sizes
+
+
+def _delay_in(text: str) -> float | None:
+    if not (found := _DELAY.search(text)):
+        return None
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"(\d+(?:\.\d+)?) ?(ms|s|m|h)", found[1]))
+
+
+def _message_in(body: object) -> str:
+    if isinstance(body, list) and body:
+        return _message_in(body[0])
+    if isinstance(body, dict):
+        for key in ("message", "Message", "error", "Error", "detail"):
+            if body.get(key):
+                return _message_in(body[key])
+    return str(body) if body else "no explanation"

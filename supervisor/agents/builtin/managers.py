@@ -1,0 +1,75 @@
+"""From what a goal says about an agent's view to its manager and its setting."""
+
+import importlib
+import sys
+import threading
+from collections.abc import Iterable
+from pathlib import Path
+from types import ModuleType
+
+from supervisor.conversation.managers import (
+    ConversationManager,
+    NullConversationManager,
+    SlidingWindowConversationManager,
+    SummarizingConversationManager,
+)
+from supervisor.conversation.results import Clearing
+from supervisor.conversation.view import Setting, digest
+from supervisor.errors import SetupError
+from supervisor.goal.agents import BuiltinSpec
+from supervisor.goal.managers import ManagerSpec
+
+UNKNOWN_WINDOW = 32_000
+OUR_MANAGERS: dict[str, type[ConversationManager]] = {
+    "sliding_window": SlidingWindowConversationManager,
+    "summarizing": SummarizingConversationManager,
+    "none": NullConversationManager,
+}
+
+_loading = threading.Lock()
+
+
+def make_manager(spec: ManagerSpec) -> ConversationManager:
+    try:
+        kind = OUR_MANAGERS.get(spec.type) or _load(spec.type)
+        if not (isinstance(kind, type) and issubclass(kind, ConversationManager)):
+            raise TypeError("it must be a subclass of supervisor.conversation.ConversationManager")
+        return kind(**spec.params)
+    except (Exception, SystemExit) as error:
+        raise SetupError(
+            f"Cannot use the conversation manager {spec.type}: {type(error).__name__}: {error}. "
+            "Mend the class, or the goal's `conversation_manager`."
+        ) from error
+
+
+def _load(name: str) -> object:
+    place, _, attribute = name.rpartition(":")
+    with _loading:
+        return getattr(_run_file(place) if place.endswith(".py") else importlib.import_module(place), attribute)
+
+
+def _run_file(path: str) -> ModuleType:
+    """Afresh each time, so that a daemon sees a mended file; and without leaving a __pycache__ in the workspace."""
+    module = ModuleType(f"supervisor_manager_{digest(path)}")
+    module.__file__ = path
+    sys.modules[module.__name__] = module  # dataclasses look their module up
+    exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def setting_of(spec: BuiltinSpec, goal: str, tools: Iterable[str], overhead: int, model: str, window: int) -> Setting:
+    clearing = spec.context.clear_tool_results
+    return Setting(
+        goal,
+        tuple(tools),
+        window,
+        overhead,
+        agent=identity_of(spec),
+        model=model,
+        max_result_tokens=spec.context.max_result_tokens,
+        clearing=Clearing(**clearing.model_dump()) if clearing else None,
+    )
+
+
+def identity_of(spec: BuiltinSpec) -> str:
+    return digest(spec.model_dump_json(exclude={"env", "api_key", "timeout", "idle_timeout", "prices"}))

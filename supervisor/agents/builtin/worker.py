@@ -1,0 +1,83 @@
+"""One model at work on one history: the run's own, or that of one call of a delegate."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from supervisor.agents.builtin.asking import Asking
+from supervisor.agents.builtin.calls import Calls
+from supervisor.agents.builtin.endpoint import endpoint_of
+from supervisor.agents.builtin.history import History
+from supervisor.agents.builtin.loop import take_steps
+from supervisor.agents.builtin.managers import UNKNOWN_WINDOW, make_manager, setting_of
+from supervisor.agents.builtin.model import Model
+from supervisor.agents.builtin.tools import Tool
+from supervisor.agents.builtin.watch import Watch
+from supervisor.agents.prices import context_window_of
+from supervisor.agents.protocol import Iteration, Reply
+from supervisor.conversation.messages import Message
+from supervisor.conversation.sizes import estimate_tokens
+from supervisor.conversation.view import View
+from supervisor.goal.agents import BuiltinSpec
+from supervisor.workspace.process import Shell
+
+SYSTEM_PROMPT = (
+    "You work on the user's task in a workspace, with the tools that you are given. Nobody is watching, so don't ask "
+    "for confirmation. Check your work. A reply without a tool call ends your turn: make it a short report."
+)
+
+# Many runs may reach their first import of the model library at the same moment.
+_importing = threading.Lock()
+
+
+class Worker:
+    """Keeps its connection and its view from one iteration to the next."""
+
+    def __init__(self, spec: BuiltinSpec, model: Model | None, history: str = "") -> None:
+        self._spec = spec
+        self._model = model
+        self._history = history
+        self._model_name = spec.model
+        self._window = spec.context_window or UNKNOWN_WINDOW
+        self._view: View | None = None
+        self._resources = ExitStack()
+
+    def work(self, iteration: Iteration, shell: Shell, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
+        model = self._model = self._model or self._connect(iteration, shell)
+        system = shell.mask(self._spec.system_prompt or SYSTEM_PROMPT)
+        by_name = {tool.name: tool for tool in tools}
+        overhead = estimate_tokens(system) + estimate_tokens(tools)
+        setting = setting_of(self._spec, shell.mask(goal), by_name, overhead, self._model_name, self._window)
+
+        # If anything below raises, the view may be ahead of the store, and the next call starts from the store.
+        view, self._view = self._view, None
+        if view is None or view.setting != setting:
+            view = View(setting, make_manager(self._spec.conversation_manager))
+        history = History(iteration, view, self._history)
+        if not self._history:
+            view.begin(iteration.briefing.seq or 0)
+        elif not view.seen:
+            history.append(Message.user(goal))
+        start = 0 if self._history else iteration.briefing.seq or 0
+        asking = Asking(history, model, system, by_name, watch)
+        reply = take_steps(history, asking, Calls(history, by_name, shell, watch), start)
+        self._view = view
+        return reply
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def _connect(self, iteration: Iteration, shell: Shell) -> Model:
+        endpoint = endpoint_of(self._spec, shell.env)
+        with _importing:
+            from supervisor.agents.builtin.client import Client
+
+            known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
+        if known is None:
+            iteration.log.warning(
+                "unknown_window",
+                reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
+                "assumed. Set `context_window` to use more of it.",
+            )
+        self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
+        return self._resources.enter_context(closing(Client(endpoint, self._spec, self._window, shell.env)))
