@@ -14,6 +14,10 @@ class SetupError(SupervisorError):
     """
 
 
+class MissingExtraError(SetupError):
+    """An optional part of supervisor is not installed."""
+
+
 def require_extra(module: str, extra: str, purpose: str) -> None:
     """Raise with the install command unless `module`, which comes with `extra`, can be imported."""
     try:
@@ -21,7 +25,15 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
     except ModuleNotFoundError:
         found = False
     if not found:
-        raise SetupError(
+        raise MissingExtraError(
             f"{purpose} needs the `{extra}` extra. "
             f"Install it from your clone of supervisor with: pip install '.[{extra}]'"
         )
+
+
+def missing_program_error(role: str, program: str, path: str) -> SetupError:
+    if "/" in program:
+        remedy = "It is missing or not executable. A relative path starts at the workspace"
+    else:
+        remedy = f"Install it, or add its folder to the PATH, which is {path}"
+    return SetupError(f"Cannot run `{program}`, the {role}'s program. {remedy}")

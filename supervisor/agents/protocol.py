@@ -95,7 +95,7 @@ class Iteration(Protocol):
         """These messages, from any history, oldest first."""
 
     def halted(self) -> bool:
-        """Whether to stop now: for a person, a shutdown or a budget. Cheap; ask before each paid call and while waiting."""
+        """Whether to stop now: for a person, a shutdown or a budget. Cheap; ask before each paid call."""
 
     def deliver_guidance(self) -> Message | None:
         """Store what a person has said since the briefing as the next message of the main history. Cheap."""

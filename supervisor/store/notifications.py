@@ -18,7 +18,7 @@ class Notification:
     run_id: str | None
     host: str
     target: dict[str, str]
-    """`url`, or `command` with the `cwd` and `path` to run it with. Variables in it are not yet expanded."""
+    """A `url`, or a command with the `cwd` and `path` to run it with. Variables in it are not yet expanded."""
     event: dict[str, Any]
     tries: int = 0
     error: str | None = None

@@ -11,10 +11,10 @@ from supervisor.spend import NOTHING, Spend
 from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently
 from supervisor.store.errors import ConflictError
-from supervisor.store.escalations import Escalation
+from supervisor.store.escalations import Escalation, close_escalation
 from supervisor.store.notifications import Notification, add_notifications
 from supervisor.store.records import StoredAttempt, StoredMessage, write_state
-from supervisor.store.runs import Run
+from supervisor.store.runs import ENDED, Run
 from supervisor.store.tables import attempts, escalations, messages, runs
 
 # Built once: building a statement costs more than running it.
@@ -63,6 +63,8 @@ class Owner:
                 db.execute(_ADD_MESSAGE, row | {"run_id": run.id, "body": body})
             if attempt:
                 db.execute(attempts.insert(), vars(attempt) | {"run_id": run.id})
+            if columns.get("status") in ENDED:
+                close_escalation(db, run.id)
             if escalation:
                 db.execute(escalations.insert(), vars(escalation))
             if run.detached and (spend.tokens or spend.cost_usd):

@@ -24,6 +24,12 @@ def load_state(store: Store, run_id: str, key: str) -> Any:
         return db.scalar(_READ_STATE, {"run": run_id, "name": key})
 
 
+def load_states(store: Store, run_id: str, keys: Iterable[str]) -> dict[str, Any]:
+    query = select(state.c.key, state.c.value).where(state.c.run_id == run_id, state.c.key.in_(list(keys)))
+    with store.reading() as db:
+        return {row.key: row.value for row in db.execute(query)}
+
+
 def write_state(db: Connection, run_id: str, values: Mapping[str, Any]) -> None:
     """The caller holds the run's row, so nobody can insert between the update and the insert."""
     for key, value in values.items():

@@ -75,7 +75,8 @@ class Run:
 
     @classmethod
     def from_row(cls, row: Row[Any]) -> Self:
-        return cls(**row._asdict() | {"status": Status(row.status)})
+        columns: dict[str, Any] = row._asdict() | {"status": Status(row.status)}
+        return cls(**columns)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` and notifications show."""
@@ -111,6 +112,11 @@ def unfinished_run(store: Store, goal_file: str) -> Run | None:
 
 def holder_of(store: Store, workspace: str) -> Run | None:
     return next(iter(runs_here(store, HOLDING, runs.c.workspace == workspace)), None)
+
+
+def daemon_runs(store: Store) -> list[Run]:
+    """This host's runs that are its daemon's to work, now or later."""
+    return runs_here(store, {*HOLDING, Status.QUEUED, Status.INTERRUPTED}, runs.c.detached)
 
 
 def runs_here(store: Store, statuses: Collection[Status], *conditions: ColumnElement[bool]) -> list[Run]:

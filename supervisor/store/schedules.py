@@ -43,11 +43,12 @@ def list_schedules(store: Store, *, due_by: datetime | None = None) -> list[Stor
         return [StoredSchedule(**row._asdict()) for row in db.execute(query)]
 
 
-def update_schedule(store: Store, seen: StoredSchedule, **columns: Any) -> bool:
-    """Whether it was still due at the time that the caller saw, and so was changed."""
+def update_schedule(store: Store, seen: StoredSchedule, **columns: Any) -> StoredSchedule | None:
+    """Change it, unless it is no longer due at the time that the caller saw."""
     change = schedules.update().where(schedules.c.id == seen.id, schedules.c.next_at == seen.next_at)
     with store.writing() as db:
-        return db.execute(change.values(columns)).rowcount == 1
+        row = db.execute(change.values(columns).returning(schedules)).first()
+    return StoredSchedule(**row._asdict()) if row else None
 
 
 def remove_schedule(store: Store, schedule: StoredSchedule) -> None:

@@ -16,7 +16,7 @@ from supervisor.store.database import Store
 from supervisor.store.errors import ConflictError
 from supervisor.store.escalations import close_escalation
 from supervisor.store.records import write_state
-from supervisor.store.runs import ENDED, HOLDING, UNFINISHED, Run, Status
+from supervisor.store.runs import ENDED, UNFINISHED, Run, Status
 from supervisor.store.tables import guidance, runs
 
 
@@ -67,7 +67,7 @@ def resting(status: Status) -> dict[str, Any]:
 def request(store: Store, run: Run, status: Status) -> Run:
     """Ask the run's owner to pause or cancel it."""
     with store.writing() as db:
-        return _update(db, run, HOLDING, requested=status)
+        return _update(db, run, UNFINISHED, runs.c.pid.is_not(None), requested=status)
 
 
 def tell(store: Store, run: Run, words: str) -> Run:
@@ -76,7 +76,7 @@ def tell(store: Store, run: Run, words: str) -> Run:
 
 
 def delete_ended(store: Store, before: datetime) -> list[str]:
-    """Remove this host's runs that ended before `before`, each in a transaction of its own, so that others can write."""
+    """Remove this host's runs that ended before `before`: one to a transaction, so that others can write."""
     old = (runs.c.host == store.host, runs.c.status.in_(ENDED), runs.c.updated_at < before)
     with store.reading() as db:
         ids = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))

@@ -1,0 +1,221 @@
+"""The commands that only look: `runs`, its `show`, `ledger`, `messages`, `logs` and `diff`, and `inbox`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_store
+from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
+from supervisor.clock import local
+from supervisor.errors import SupervisorError
+from supervisor.text import dollars, one_line
+
+if TYPE_CHECKING:
+    from supervisor.store.database import Store
+    from supervisor.store.runs import Run
+
+DEFAULT_LIMIT = 20
+Iteration = Annotated[int | None, typer.Option(min=1, max=10**12, help="Only this iteration.")]
+
+
+def list_runs(
+    context: typer.Context,
+    status: Annotated[list[str] | None, typer.Option(help="Only runs with this status. May be repeated.")] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, max=10**12, help=f"At most this many. Default: {DEFAULT_LIMIT}; with --json, all."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    if context.invoked_subcommand:
+        if status or limit or as_json:
+            raise SupervisorError(f"Options go after `{context.invoked_subcommand}`.")
+        return
+    from supervisor.store import runs
+
+    names = [name.strip().lower() for names in status or () for name in names.split(",")]
+    if unknown := set(names) - set(runs.Status):
+        raise SupervisorError(f"--status: there is no status '{min(unknown)}'. Choose from {', '.join(runs.Status)}.")
+    limit = limit or (None if as_json else DEFAULT_LIMIT)
+    with open_store() as store:
+        found = runs.list_runs(store, [runs.Status(name) for name in names], limit=limit)
+    if as_json:
+        print_json_list(run.to_dict() for run in found)
+    elif not found:
+        say("No run has that status." if names else "No runs yet. Start one: supervisor init && supervisor start")
+    else:
+        print_table(["RUN", "STATUS", "ITERATIONS", "TOKENS", "COST", "STARTED", "GOAL"], map(_row, found))
+        if len(found) == limit == DEFAULT_LIMIT:
+            warn(f"These are the newest {limit}. For more, raise --limit.")
+
+
+def _row(run: "Run") -> list[str]:
+    from supervisor.run.totals import status_line
+
+    tokens = f"{'~' if run.estimated else ''}{run.tokens_used:,}"
+    cost = dollars(run.cost_usd) if run.cost_usd else "-"
+    return [run.id, status_line(run), str(run.iterations), tokens, cost, ago(run.created_at), one_line(run.goal, 60)]
+
+
+def show(name: RunName, as_json: Json = False) -> None:
+    """How a run stands."""
+    from supervisor.store.escalations import open_escalation
+    from supervisor.store.runs import find_run
+
+    with open_store() as store:
+        run = find_run(store, name)
+        escalation = open_escalation(store, run.id)
+        if as_json:
+            print_json(run.to_dict() | {"escalation": escalation and escalation.to_dict()})
+            return
+        say(_facts(run))
+        say(f"\n{escalation.summary if escalation else _progress(store, run)}")
+
+
+def _facts(run: "Run") -> str:
+    from supervisor.run.totals import spend_line, status_line
+
+    until = (
+        f" until {local(run.waiting_until)} ({run.waiting_for})"
+        if run.status == "waiting" and run.waiting_until
+        else ""
+    )
+    facts = {
+        "Run": run.id + (" (the daemon's)" if run.detached else ""),
+        "Status": status_line(run) + until,
+        "Goal": one_line(run.goal, 300),
+        "Goal file": run.goal_file,
+        "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
+        "Agent": run.agent,
+        "Spend": spend_line(run),
+        "Started": local(run.created_at),
+        "Updated": local(run.updated_at),
+    }
+    return "\n".join(f"{label:<10} {value}" for label, value in facts.items())
+
+
+def _progress(store: "Store", run: "Run") -> str:
+    from supervisor.ledger.markdown import fenced
+    from supervisor.run import page
+    from supervisor.run.standing import Standing
+    from supervisor.text import clip
+
+    standing = Standing.load(store, run)
+    return page.sections(
+        {
+            "What was tried": page.tried(standing),
+            "The failure as it stands": page.current_failure(standing),
+            "The agent's last reply": fenced(clip(run.result, 1500)) if run.result else "",
+            "To go on": f"    {page.resume_command(run)}" if run.status in ("paused", "interrupted") else "",
+        }
+    )
+
+
+def ledger(name: RunName, as_json: Json = False) -> None:
+    """A run's ledger, always as JSON, in the format that `supervisor ledger` reads."""
+    from supervisor.store.records import read_attempts
+    from supervisor.store.runs import find_run
+
+    with open_store() as store:
+        run = find_run(store, name)
+        attempts = [attempt.body for attempt in read_attempts(store, run.id)]
+    print_json({"goal": run.goal, "startedAt": run.created_at.isoformat(timespec="seconds"), "attempts": attempts})
+
+
+def messages(
+    name: RunName,
+    iteration: Iteration = None,
+    delegate: Annotated[str, typer.Option(help="A delegate's history, in place of the run's own.")] = "",
+    view: Annotated[bool, typer.Option("--view", help="What the built-in agent's model would be sent next.")] = False,
+    as_json: Json = False,
+) -> None:
+    """A run's history: every briefing, reply, tool call and result."""
+    from supervisor.cli import transcript
+    from supervisor.store.records import read_messages
+    from supervisor.store.runs import find_run
+
+    if view and (iteration or delegate):
+        raise SupervisorError("--view shows the whole of the run's own view. Leave out --iteration and --delegate.")
+    with open_store() as store:
+        run = find_run(store, name)
+        if view:
+            transcript.print_view(store, run, as_json)
+        else:
+            transcript.print_history(read_messages(store, run.id, history=delegate, iteration=iteration), as_json)
+
+
+def logs(
+    name: RunName,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run comes to rest.")] = False,
+    as_json: Json = False,
+    log_format: Logs = LogFormat.TEXT,
+) -> None:
+    """A run's log, with its agent's output."""
+    from supervisor.home import run_folder
+    from supervisor.run.log_reading import read_log
+    from supervisor.store.liveness import is_live, require_host
+    from supervisor.store.runs import find_run
+
+    with open_store() as store:
+        run = find_run(store, name)
+        require_host(store, run, "read its log")
+        events = read_log(run_folder(store.home, run.id), lambda: follow and is_live(store, run.id))
+        if as_json:
+            print_json_list(events)
+        else:
+            print_event = log_printer(log_format, sys.stdout)
+            for event in events:
+                print_event(event)
+
+
+def diff(
+    name: RunName,
+    iteration: Iteration = None,
+    stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how much each changed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """What a run has changed in its workspace."""
+    from supervisor.run import changes
+    from supervisor.store.runs import find_run
+
+    with open_store() as store:
+        found = changes.diff(store, find_run(store, name), iteration, stat=stat)
+    if as_json:
+        print_json(vars(found))
+    elif not found.files:
+        warn("No files were changed.")
+    elif sys.stdout.isatty():
+        say(found.diff.rstrip("\n"))
+    else:
+        sys.stdout.write(found.diff)  # as it is, so that it applies as a patch
+
+
+def inbox(
+    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Show this run's escalation in full.")] = None,
+    as_json: Json = False,
+) -> None:
+    """The runs that wait for a person."""
+    from supervisor.store import escalations, runs
+
+    with open_store() as store:
+        if name:
+            run = runs.find_run(store, name)
+            if not (escalation := escalations.open_escalation(store, run.id)):
+                raise SupervisorError(f"Run {run.id} is {run.status}, and has no open escalation.")
+            print_json(escalation.to_dict()) if as_json else say(escalation.summary)
+            return
+        waiting = escalations.inbox(store)
+        stranded = [run for run in runs.list_runs(store, [runs.Status.INTERRUPTED]) if not run.detached]
+        goals = {run.id: run.goal for run in runs.list_runs(store, [runs.Status.ESCALATED])}
+    if as_json:
+        print_json_list(escalation.to_dict() for escalation in waiting)
+    else:
+        for item in waiting:
+            say(f"{item.run_id}  {item.trigger}, {ago(item.created_at)}: {one_line(goals.get(item.run_id, ''), 70)}")
+            say(f"    {one_line(item.reason)}\n    {item.command}\n")
+        say("One in full: supervisor inbox RUN" if waiting else "No escalation waits for you.")
+    for run in stranded:
+        (warn if as_json else say)(
+            f"Run {run.id} was interrupted, and nothing will continue it but: supervisor runs resume {run.id}"
+        )

@@ -1,0 +1,78 @@
+"""What `start` shows on a terminal: finished iterations scroll by above a panel of how the run stands."""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import TextIO
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.panel import Panel
+from rich.text import Text
+
+from supervisor.run.log import Listener
+from supervisor.run.log_reading import TRANSCRIPT, Event, in_words
+from supervisor.run.totals import spend_line
+from supervisor.store.database import Store
+from supervisor.store.errors import StorageError
+from supervisor.store.runs import Run, get_run
+from supervisor.text import duration, one_line
+
+LATEST_LINES = 8
+_COLOURS = {"success": "green", "failure": "red", "noop": "yellow"}
+_ACTIVITIES = {"iteration_started", "check_started", "waiting", "run_started"}
+
+
+class _Panel:
+    """Everything in it is `Text`, never a string, which Rich would read as markup."""
+
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store = store
+        self.run = run
+        self.began = time.monotonic()
+        self.activity = "starting"
+        self.latest: deque[str] = deque(maxlen=LATEST_LINES)
+
+    def __rich__(self) -> Panel:
+        with suppress(StorageError):
+            self.run = get_run(self.store, self.run.id) or self.run
+        run = self.run
+        lines = [
+            Text(one_line(run.goal), "bold"),
+            Text.assemble(("Now    ", "dim"), self.activity),
+            Text.assemble(("Spend  ", "dim"), spend_line(run)),
+            Text.assemble(("Trend  ", "dim"), " → ".join(f"{value:g}" for value in run.trend[-12:]) or "no count yet"),
+            *(Text(line, "dim") for line in tuple(self.latest)),
+        ]
+        for line in lines:
+            line.no_wrap, line.overflow = True, "ellipsis"
+        title = (
+            f"run {run.id} · iteration {run.iterations + 1} · {duration((time.monotonic() - self.began) // 1)} elapsed"
+        )
+        return Panel(
+            Group(*lines), title=Text(title), title_align="left", subtitle=Text("Ctrl-C pauses"), border_style="blue"
+        )
+
+
+@contextmanager
+def live_display(store: Store, run: Run, stream: TextIO) -> Iterator[Listener]:
+    panel = _Panel(store, run)
+    live = Live(panel, console=Console(file=stream), transient=True, redirect_stdout=False, redirect_stderr=False)
+
+    def listen(event: Event) -> None:
+        name, words = event["event"], in_words(event)
+        if name in TRANSCRIPT:
+            panel.latest.append(words)
+        elif name in _ACTIVITIES:
+            panel.activity = words
+        elif name != "escalated":  # its page follows
+            colour = _COLOURS.get(event.get("outcome", ""), "dim" if event["level"] == "info" else "yellow")
+            live.console.print(Text(words, colour))
+
+    live.start(refresh=True)
+    try:
+        yield listen
+    finally:
+        with suppress(OSError):  # after a hang-up there is no terminal to tidy
+            live.stop()

@@ -1,0 +1,80 @@
+"""`supervisor doctor`, `daemon` and `backup`."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from supervisor.cli.options import Json, LogFormat, Logs, naming, open_store
+from supervisor.cli.output import log_printer, print_json, print_table, say
+from supervisor.errors import SupervisorError
+from supervisor.text import plain
+
+
+def doctor(
+    goal_file: Annotated[
+        Path | None, typer.Argument(help="A goal to check too. Default: goal.yaml, if it is here.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Check this machine, and a goal, for what would stop a run. Exits 1 if there is a problem."""
+    from supervisor.run.doctor import goal_findings, machine_findings
+
+    if goal_file is None and Path("goal.yaml").exists():
+        goal_file = Path("goal.yaml")
+    findings = [*(goal_findings(goal_file) if goal_file else ()), *machine_findings()]
+    if as_json:
+        print_json([vars(finding) for finding in findings])
+    else:
+        print_table(
+            ["STATUS", "OF", "DETAIL"], ([f.status, f.subject, " ".join(plain(f.detail).split())] for f in findings)
+        )
+    raise typer.Exit(int(any(finding.status == "problem" for finding in findings)))
+
+
+def daemon(
+    max_runs: Annotated[int, typer.Option(min=1, envvar="SUPERVISOR_MAX_RUNS", help="Runs worked at once.")] = 4,
+    daily_cost_budget: Annotated[
+        str, typer.Option(metavar="USD", envvar="SUPERVISOR_DAILY_COST_BUDGET", help="For all its runs together.")
+    ] = "none",
+    daily_token_budget: Annotated[
+        str, typer.Option(metavar="TOKENS", envvar="SUPERVISOR_DAILY_TOKEN_BUDGET", help="For all its runs together.")
+    ] = "none",
+    log_format: Logs = LogFormat.TEXT,
+) -> None:
+    """Work detached runs, fire schedules and send notifications, until SIGTERM."""
+    from supervisor.daemon.serve import Daemon
+    from supervisor.run.caps import parse_cap
+    from supervisor.run.work import DailyBudget
+    from supervisor.store.database import Store
+
+    with naming("--daily-cost-budget"):
+        cost = parse_cap("cost_budget", daily_cost_budget)
+    with naming("--daily-token-budget"):
+        tokens = parse_cap("token_budget", daily_token_budget)
+    budget = DailyBudget(tokens, cost) if tokens or cost else None
+    store = Store()  # never closed: a thread that outlasts the drain may still be using it
+    served = Daemon(store, max_runs=max_runs, daily_budget=budget, listener=log_printer(log_format, sys.stderr))
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda *_: served.stop())
+    served.serve()
+
+
+def backup(
+    file: Annotated[Path, typer.Argument(help="Where to write the copy.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
+    """Write a consistent copy of the database, even while runs are working."""
+    file = file.resolve()
+    if file.is_dir() or not file.parent.is_dir():
+        raise SupervisorError(f"Cannot write {file}. Name a file in a folder that exists.")
+    if file.exists() and not force:
+        raise SupervisorError(f"{file} exists. Name another file, or add --force.")
+    with open_store() as store:
+        if str(file).removesuffix("-wal").removesuffix("-shm") == store.backend.name:
+            raise SupervisorError(f"{file} is the database itself. Name another file.")
+        store.backup(file)
+    say(f"Wrote {file}.")

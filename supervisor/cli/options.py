@@ -1,0 +1,56 @@
+"""Arguments and options that several commands take."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from supervisor.errors import SupervisorError
+
+if TYPE_CHECKING:
+    from supervisor.store.database import Store
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _run_ids(incomplete: str) -> list[str]:
+    from supervisor.store.runs import list_runs
+
+    with open_store() as store:
+        names = ["last", *(run.id for run in list_runs(store, limit=50))]
+    return [name for name in names if name.startswith(incomplete)]
+
+
+RunName = Annotated[
+    str, typer.Argument(metavar="RUN", help="An id, a unique prefix or `last`.", autocompletion=_run_ids)
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Hand the run to the daemon.")]
+Logs = Annotated[
+    LogFormat, typer.Option("--log-format", envvar="SUPERVISOR_LOG_FORMAT", help="Log as text, or as JSON lines.")
+]
+
+
+@contextmanager
+def open_store() -> Iterator["Store"]:
+    """With the status of each run brought up to date."""
+    from supervisor.store.database import Store
+    from supervisor.store.liveness import mark_orphans
+
+    with Store() as store:
+        mark_orphans(store)
+        yield store
+
+
+@contextmanager
+def naming(flag: str) -> Iterator[None]:
+    """Turn a value's refusal into one that names its flag."""
+    try:
+        yield
+    except ValueError as error:
+        raise SupervisorError(f"{flag}: {error}") from None

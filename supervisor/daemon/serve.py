@@ -1,0 +1,197 @@
+"""The daemon's loop: it gives each run and each tick a thread, and does nothing slow itself."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+
+from supervisor.clock import Clock
+from supervisor.daemon import systemd
+from supervisor.daemon.notifier import Notifier
+from supervisor.daemon.ticks import tick
+from supervisor.errors import SupervisorError
+from supervisor.run.log import Listener, make_logger
+from supervisor.run.log_reading import TRANSCRIPT, Event
+from supervisor.run.loop import work_run
+from supervisor.run.starting import BusyError, holding
+from supervisor.run.work import DailyBudget, Surroundings, WaitingFor
+from supervisor.store.daemons import HEARTBEAT, beat, daemon_lock_path
+from supervisor.store.daily import spent_on
+from supervisor.store.database import Store
+from supervisor.store.errors import ConflictError, StorageError
+from supervisor.store.liveness import mark_orphans
+from supervisor.store.runs import Run, Status, daemon_runs
+from supervisor.store.schedules import StoredSchedule, list_schedules
+from supervisor.workspace.lock import Lock
+from supervisor.workspace.masking import Masker
+
+ROUND_SECONDS = 0.4
+DRAIN_SECONDS = 15
+RETRY_SECONDS = 5
+SUSPECT_CRASHES = 2
+
+
+@dataclass(frozen=True)
+class _Task:
+    thread: threading.Thread
+    suspect: bool
+
+
+class Daemon:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        max_runs: int,
+        daily_budget: DailyBudget | None = None,
+        listener: Listener | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        self.store = store
+        self.max_runs = max_runs
+        self.log = make_logger(Masker.for_environment(os.environ), listener)
+        self.notifier = Notifier(store, self.log)
+        self.surroundings = Surroundings(
+            stop=lambda: Status.INTERRUPTED if self._stopping else None,
+            listener=listener and _without_transcript(listener),
+            daily_budget=daily_budget,
+            clock=clock or Clock(),
+        )
+        self._stopping = False
+        self._wake = threading.Event()
+        self._tasks: dict[str, _Task] = {}
+        self._not_before: dict[str, float] = {}
+        self._next_beat = 0.0
+        self._trouble: str | None = None
+
+    def stop(self) -> None:
+        """Safe in a signal handler, which is why it takes no lock."""
+        self._stopping = True
+
+    def serve(self, on_ready: Callable[[], None] = lambda: None) -> None:
+        if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
+            raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
+        with lock:
+            self._beat()
+            on_ready()
+            systemd.notify("READY=1")
+            self.log.info("daemon_started", pid=os.getpid(), max_runs=self.max_runs, database=self.store.backend.name)
+            watchdog = systemd.watchdog_interval()
+            while not self._stopping:
+                self._round()
+                if watchdog:
+                    systemd.notify("WATCHDOG=1")
+                self._wake.wait(min(ROUND_SECONDS, watchdog or ROUND_SECONDS))
+                self._wake.clear()
+            self._drain()
+
+    def _round(self) -> None:
+        self._tasks = {key: task for key, task in self._tasks.items() if task.thread.is_alive()}
+        try:
+            self._beat()
+            self._take_runs()
+            self._fire_schedules()
+            self.notifier.send_due()
+        except (StorageError, OSError) as error:
+            if str(error) != self._trouble:
+                self.log.error("storage_failed", reason=str(error))
+            self._trouble = str(error)
+        else:
+            if self._trouble:
+                self.log.info("storage_recovered")
+            self._trouble = None
+
+    def _beat(self) -> None:
+        if time.monotonic() >= self._next_beat:
+            beat(self.store, os.environ)
+            self._next_beat = time.monotonic() + HEARTBEAT.total_seconds()
+
+    def _take_runs(self) -> None:
+        runs = [run for run in daemon_runs(self.store) if run.id not in self._tasks]
+        if any(run.pid for run in runs):
+            mark_orphans(self.store, wait=False)
+            runs = [run for run in daemon_runs(self.store) if run.id not in self._tasks and not run.pid]
+        now = self.surroundings.clock.now()
+        # Work that has begun goes ahead of work that has not.
+        for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
+            # After repeated crashes such runs go one at a time, so that only the cause gathers more.
+            suspect = run.crashes >= SUSPECT_CRASHES
+            alone = not (suspect and any(task.suspect for task in self._tasks.values()))
+            if self._has_slot_for(run.id) and alone and self._is_ready(run, now):
+                self._take(run, suspect)
+
+    def _is_ready(self, run: Run, now: datetime) -> bool:
+        if run.status is not Status.WAITING or not run.waiting_until or run.waiting_until <= now:
+            return True
+        if run.waiting_for != WaitingFor.DAILY_BUDGET:
+            return False
+        budget = self.surroundings.daily_budget  # it may have been raised since
+        return not (budget and budget.reached(spent_on(self.store, now.astimezone().date())))
+
+    def _take(self, run: Run, suspect: bool) -> None:
+        hold = ExitStack()
+        try:
+            lock = hold.enter_context(holding(self.store, run.workspace, run.id, wait=0))
+        except BusyError:
+            return
+
+        def work() -> None:
+            with hold:
+                work_run(self.store, run, lock, self.surroundings)
+
+        self._spawn(run.id, work, suspect=suspect)
+
+    def _fire_schedules(self) -> None:
+        for due in list_schedules(self.store, due_by=self.surroundings.clock.now()):
+            if self._has_slot_for(due.id):
+                self._spawn(due.id, partial(self._tick, due))
+
+    def _tick(self, due: StoredSchedule) -> None:
+        if result := tick(self.store, due, self.surroundings):
+            self.log.info("tick", goal_file=due.goal_file, result=result)
+        else:
+            self._back_off(due.id)
+
+    def _has_slot_for(self, key: str) -> bool:
+        rested = self._not_before.get(key, 0) <= time.monotonic()
+        return rested and key not in self._tasks and len(self._tasks) < self.max_runs
+
+    def _back_off(self, key: str) -> None:
+        self._not_before[key] = time.monotonic() + RETRY_SECONDS
+
+    def _spawn(self, key: str, action: Callable[[], None], *, suspect: bool = False) -> None:
+        def contained() -> None:
+            try:
+                action()
+            except ConflictError as error:
+                self.log.info("task_overtaken", task=key, reason=str(error))
+            except BaseException:  # even a `sys.exit` in somebody's conversation manager harms no other run
+                self.log.exception("task_failed", task=key)
+                self._back_off(key)
+            self._wake.set()
+
+        self._tasks[key] = _Task(threading.Thread(target=contained, name=key, daemon=True), suspect)
+        self._tasks[key].thread.start()
+
+    def _drain(self) -> None:
+        """Each run sees the stop, ends its children and is left interrupted. What is still going dies with us."""
+        systemd.notify("STOPPING=1")
+        deadline = time.monotonic() + DRAIN_SECONDS
+        for task in self._tasks.values():
+            task.thread.join(max(0, deadline - time.monotonic()))
+        self.notifier.join(min(deadline, time.monotonic() + 2))
+        self.log.info("daemon_stopped")
+
+
+def _without_transcript(listener: Listener) -> Listener:
+    """That is in each run's own log."""
+
+    def listen(event: Event) -> None:
+        if event["event"] not in TRANSCRIPT:
+            listener(event)
+
+    return listen

@@ -1,0 +1,133 @@
+"""Running the goal's commands, and deciding whether a pass can be believed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from supervisor.errors import SetupError, missing_program_error
+from supervisor.goal.model import Check, Goal
+from supervisor.ledger.reading import Reading, excerpt, read_check
+from supervisor.run.standing import Phase
+from supervisor.run.work import Work
+from supervisor.store.database import patiently
+from supervisor.store.records import failed_before
+from supervisor.text import count, duration, one_line, plain
+from supervisor.workspace.process import Finished, Shell
+from supervisor.workspace.programs import not_found
+
+SETUP_TIMEOUT = 3600
+LISTED_FILES = 20
+
+
+class StoppedError(Exception):
+    """A person or a signal stopped a command before it had a result."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    passed: bool | None = None
+    """None when no check ran."""
+    failure: str = ""
+    reading: Reading | None = None
+    tampering: str = ""
+    """Why the result cannot be believed."""
+
+
+def run_setup(shell: Shell, goal: Goal, stop: Callable[[], object]) -> None:
+    if not goal.setup:
+        return
+    finished = _run(shell, goal.setup, SETUP_TIMEOUT, stop)
+    if program := not_found(finished):
+        raise missing_program_error("setup", program, shell.env["PATH"])
+    if not finished.ok:
+        how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"
+        raise SetupError(f"The setup `{one_line(goal.setup)}` {how}.\n{excerpt(finished.output, 2000)}".strip())
+
+
+def run_check(shell: Shell, check: Check, stop: Callable[[], object], *, scripts_exist: bool = True) -> Checked:
+    """Unless `scripts_exist`, a missing file of the workspace is a failure for the agent to mend."""
+    finished = _run(shell, check.run, check.timeout, stop)
+    if (program := not_found(finished)) and (scripts_exist or "/" not in program):
+        raise missing_program_error("check", program, shell.env["PATH"])
+    output = plain(finished.output).strip()
+    if finished.ending != "exited":
+        # Counts from half a test run would look like progress.
+        return Checked(False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip())
+    reading = read_check(output, check.score.pattern if check.score else None)
+    if finished.ok:
+        return Checked(True, reading=reading)
+    return Checked(False, output or f"The check exited with code {finished.exit_code} and printed nothing.", reading)
+
+
+def _run(shell: Shell, command: str, timeout: float | None, stop: Callable[[], object]) -> Finished:
+    finished = shell.run(command, timeout=timeout, stop=lambda: bool(stop()))
+    if finished.ending == "stopped":
+        raise StoppedError
+    return finished
+
+
+def verify(work: Work, checkpoint: str | None) -> Checked:
+    """Run the check on the workspace, whose fingerprint is `checkpoint`, with every guard against a false pass."""
+    if tampering := _tampering_before(work):
+        return Checked(tampering=tampering)
+    checked = _check(work)
+    if checked.passed and checkpoint and _failed_on(work, checkpoint):
+        work.log.info("checking_again", reason="it failed before on the same files")
+        checked = _check(work)
+    return replace(checked, tampering=_tampering_after(work) or _missing_tests(work, checked))
+
+
+def _check(work: Work) -> Checked:
+    if not (check := work.goal.check):
+        return Checked()
+    untouched = work.goal.until == "check" and work.standing.position.start is None
+    work.log.info("check_started")
+    checked = run_check(work.shell, check, work.asked_to_stop, scripts_exist=untouched)
+    figures = {name: getattr(checked.reading, name, None) for name in ("failing", "passing", "score")}
+    work.log.info("check_ended", verdict="passed" if checked.passed else "failed", **figures)
+    return checked
+
+
+def _failed_on(work: Work, checkpoint: str) -> bool:
+    position = work.standing.position
+    unchanged = position.phase is Phase.CHECK and checkpoint == position.before and bool(work.standing.failure)
+    return unchanged or patiently(lambda: failed_before(work.store, work.run.id, checkpoint))
+
+
+def _tampering_before(work: Work) -> str:
+    if not work.goal.protect:
+        return ""
+    position = work.standing.position
+    baseline = position.protected or work.protection.baseline()
+    if position.checking:  # the last check was cut short
+        baseline = work.protection.adopt(baseline)
+    tampering = _listed(work.protection.violations(baseline))
+    work.standing.move(protected=baseline, checking=not tampering)
+    if not tampering:
+        work.commit()
+    return tampering
+
+
+def _tampering_after(work: Work) -> str:
+    """The check runs the agent's code, which could do what the agent may not."""
+    if not work.goal.protect or not (baseline := work.standing.position.protected):
+        return ""
+    baseline = work.protection.adopt(baseline)
+    work.standing.move(protected=baseline, checking=False)
+    return _listed(work.protection.violations(baseline))
+
+
+def _listed(violations: list[str]) -> str:
+    if not violations:
+        return ""
+    more = f", and {len(violations) - LISTED_FILES:,} more" if len(violations) > LISTED_FILES else ""
+    return f"Protected files were changed: {', '.join(map(one_line, violations[:LISTED_FILES]))}{more}."
+
+
+def _missing_tests(work: Work, checked: Checked) -> str:
+    position = work.standing.position
+    ran = checked.reading.ran if checked.reading else None
+    if not position.tests_counted:
+        work.standing.move(tests=ran, tests_counted=True)
+    elif work.goal.until == "check" and checked.passed and ran is not None and ran < (position.tests or 0):
+        return f"The check passed, but it ran {count(ran, 'test')} where it ran {position.tests:,} at the start."
+    return ""

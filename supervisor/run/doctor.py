@@ -1,0 +1,133 @@
+"""Finding what would stop a run before it starts, each problem with its remedy."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from supervisor.agents.factory import check_setup
+from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
+from supervisor.goal.agents import CommandSpec
+from supervisor.goal.load import load_goal
+from supervisor.goal.model import Goal
+from supervisor.home import home
+from supervisor.run.environment import current_path, environment, require_variables
+from supervisor.run.events import FOR_ALL_URLS
+from supervisor.run.standing import Standing
+from supervisor.store.daemons import daemon_is_up
+from supervisor.store.database import Store
+from supervisor.store.notifications import undelivered
+from supervisor.text import count
+from supervisor.workspace.programs import missing_program
+from supervisor.workspace.protection import Protection
+
+LOW_DISK = 200_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    """What was found and, unless it is ok, the remedy."""
+
+
+def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
+    """What can be known of a goal with no network and no command run."""
+    for subject, detail, probe in _probes(goal, env):
+        try:
+            probe()
+        except SupervisorError as error:
+            # The setup has not run yet, and may be what installs it.
+            might_mend = goal.setup and type(error) is SetupError and subject != "variables"
+            yield Finding(subject, "warning" if might_mend else "problem", str(error))
+        else:
+            yield Finding(subject, "ok", detail)
+    if goal.breaker.cost_budget and isinstance(goal.agent, CommandSpec):
+        yield Finding(
+            "cost budget", "warning", "It counts only what the command reports as `costUsd` in its last line."
+        )
+    yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")
+
+
+def require_workable(standing: Standing, env: Mapping[str, str]) -> None:
+    """Refuse a goal that no change of surroundings can mend. What one can is the run's to escalate."""
+    breaker = standing.goal.breaker.model_copy(update={"cost_budget": standing.run.cost_budget})
+    for _, _, probe in _probes(standing.goal.model_copy(update={"agent": standing.agent, "breaker": breaker}), env):
+        try:
+            probe()
+        except SetupError as error:
+            if isinstance(error, MissingExtraError):
+                raise
+
+
+def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
+    yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
+    yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
+    for spec in goal.fallback:
+        yield "fallback", spec.label, partial(check_setup, spec, goal, env)
+    for role, command in (("setup", goal.setup), ("check", goal.check and goal.check.run)):
+        if command:
+            yield role, command, partial(_require_program, role, command, goal, env["PATH"])
+    if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):
+        yield "notify", "Apprise is installed", partial(require_extra, "apprise", "notify", "A notification URL")
+
+
+def _require_program(role: str, command: str, goal: Goal, path: str) -> None:
+    program = missing_program(command, goal.workspace, path)
+    to_be_written = role == "check" and goal.until == "agent" and "/" in (program or "")
+    if program and not to_be_written:
+        raise missing_program_error(role, program, path)
+
+
+def goal_findings(goal_file: Path) -> Iterator[Finding]:
+    try:
+        goal = load_goal(goal_file)
+    except SupervisorError as error:
+        yield Finding("goal", "problem", str(error))
+        return
+    yield Finding("goal", "ok", str(goal_file))
+    yield from quick_findings(goal, environment(current_path()))
+    if not os.access(goal.workspace, os.W_OK):
+        yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
+    for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
+        yield Finding("protect", "warning", f"`{glob}` matches no file. Check its spelling.")
+    if not goal.check:
+        yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
+
+
+def machine_findings() -> Iterator[Finding]:
+    if git := shutil.which("git"):
+        yield Finding("git", "ok", git)
+    else:
+        yield Finding("git", "warning", "Runs work without it, but `runs diff` and `runs restore` do not. Install git.")
+    try:
+        with Store() as store:
+            yield from _store_findings(store)
+    except SupervisorError as error:
+        yield Finding("database", "problem", str(error))
+    yield from _disks(home())
+
+
+def _store_findings(store: Store) -> Iterator[Finding]:
+    if damage := store.backend.damage():
+        yield Finding("database", "problem", f"{store.backend.name} is damaged ({damage}). Put a backup in its place.")
+    else:
+        yield Finding("database", "ok", store.backend.name)
+    up = daemon_is_up(store, store.host)
+    yield Finding("daemon", "ok", "running" if up else "not running; only --detach and schedules need it")
+    if stuck := [notification for notification in undelivered(store) if notification.error]:
+        detail = f"{count(len(stuck), 'notification')} not delivered: {stuck[-1].error} The daemon keeps trying."
+        yield Finding("notify", "warning", detail)
+
+
+def _disks(folder: Path) -> Iterator[Finding]:
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    detail = f"{free / 1e9:,.1f} GB free for {folder}"
+    if free < LOW_DISK:
+        yield Finding("disk", "warning", f"Only {detail}. Make room, as with: supervisor runs prune --older-than 30d")
+    else:
+        yield Finding("disk", "ok", detail)

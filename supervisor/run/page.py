@@ -1,0 +1,100 @@
+"""A run in words for a person: the page of an escalation, and the parts that STATE.md shares with it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from supervisor.ledger.breaker import Trigger
+from supervisor.ledger.briefing import progress_line, what_was_tried
+from supervisor.ledger.markdown import defused, fenced, inline
+from supervisor.ledger.reading import excerpt
+from supervisor.run.caps import flag_of
+from supervisor.run.standing import Standing
+from supervisor.run.totals import reached_caps, spend_line
+from supervisor.store.runs import Run
+from supervisor.text import clip, duration
+
+_NEEDS_WORDS = {Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE}
+_DOUBLED: dict[str, Callable[[float], Any]] = {
+    "max_iterations": lambda used: int(2 * used),
+    "token_budget": lambda used: int(2 * used),
+    "cost_budget": lambda used: f"{math.ceil(200 * used) / 100:.2f}",
+    "time_budget": lambda used: duration(math.ceil(2 * used)),
+}
+
+
+def raised_caps(run: Run) -> dict[str, str]:
+    """For each cap that the run has reached, a new total that gives it as much again."""
+    return {cap: str(_DOUBLED[cap](used)) for cap, used in reached_caps(run).items()}
+
+
+def resume_command(run: Run, trigger: str | None = None) -> str:
+    words = ["supervisor runs resume", run.id]
+    words += [f"{flag_of(cap)} {total}" for cap, total in raised_caps(run).items()]
+    if run.detached:
+        words.append("--detach")
+    if trigger == Trigger.BLOCKED:
+        words.append('-m "your answer"')
+    elif trigger in _NEEDS_WORDS:
+        words.append('-m "what to try instead"')
+    return " ".join(words)
+
+
+def command_to_go_on(run: Run, trigger: Trigger) -> str:
+    restore = f"supervisor runs restore {run.id} && " if trigger is Trigger.TAMPERING else ""
+    return restore + resume_command(run, trigger)
+
+
+def summary(standing: Standing, trigger: Trigger, reason: str) -> str:
+    """Why the run stopped and how it stands, for a person or for the next agent."""
+    first, _, evidence = clip(reason, 3000).partition("\n")
+    why = f"{trigger}: {defused(first)}" + (f"\n\n{fenced(evidence)}" if evidence.strip() else "")
+    return sections(
+        {
+            "Goal": goal_text(standing),
+            "Why it stopped": why,
+            "What was tried": tried(standing),
+            "The failure as it stands": current_failure(standing),
+            "Spend": spend_line(standing.run),
+        }
+    )
+
+
+def escalation_page(standing: Standing, trigger: Trigger, reason: str) -> str:
+    run = standing.run
+    go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(standing, trigger)]
+    heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}"
+    return "\n\n".join([heading, summary(standing, trigger, reason), sections({"To go on": "\n\n".join(go_on)})])
+
+
+def _other_ways(standing: Standing, trigger: Trigger) -> list[str]:
+    run, best = standing.run, standing.tally.best_iteration
+    ways = []
+    if trigger is Trigger.TAMPERING:
+        ways.append(f"That puts the files back. To keep the changes instead: `{resume_command(run)} --accept-changes`")
+    if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
+        ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
+    if best and best != run.iterations:
+        ways.append(f"The best so far was iteration {best}: `supervisor runs restore {run.id} --iteration best`")
+    elif best:
+        ways.append(f"The best so far is iteration {best}, the last one.")
+    if run.iterations:
+        ways.append(f"To see the work: `supervisor runs diff {run.id}`")
+    return ways
+
+
+def goal_text(standing: Standing) -> str:
+    return defused(clip(standing.run.goal.strip(), 1500))
+
+
+def tried(standing: Standing) -> str:
+    attempts = what_was_tried(standing.tally, standing.goal.briefing.window) if standing.run.iterations else ""
+    return "\n\n".join(filter(None, [attempts or "Nothing yet.", progress_line(standing.tally)]))
+
+
+def current_failure(standing: Standing) -> str:
+    return fenced(excerpt(standing.failure, 2000)) if standing.failure else ""
+
+
+def sections(bodies: dict[str, str]) -> str:
+    return "\n\n".join(f"## {title}\n\n{body}" for title, body in bodies.items() if body)
