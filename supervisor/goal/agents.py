@@ -12,8 +12,6 @@ from supervisor.goal.section import Section, Source, source_of, squashed
 from supervisor.goal.values import (
     Arguments,
     Command,
-    Count,
-    Dollars,
     Duration,
     Environment,
     Headers,
@@ -21,8 +19,10 @@ from supervisor.goal.values import (
     Names,
     OrEmpty,
     Positive,
+    Price,
     Setting,
     Text,
+    Tokens,
     WebAddress,
     also,
     filled,
@@ -39,9 +39,9 @@ _IDLE_TIMEOUT = "The longest that the agent may stay silent."
 
 
 class Prices(Section):
-    input: Dollars = Field(description="US dollars for a million input tokens.")
-    cached_input: Dollars | None = Field(None, description="The same for cached input. By default, as `input`.")
-    output: Dollars = Field(description="US dollars for a million output tokens.")
+    input: Price = Field(description="US dollars for a million input tokens.")
+    cached_input: Price | None = Field(None, description="The same for cached input. By default, as `input`.")
+    output: Price = Field(description="US dollars for a million output tokens.")
 
 
 class _Agent(Section):
@@ -76,7 +76,7 @@ class PresetSpec(_Agent):
     preset: Annotated[Preset, one_of("preset", PRESETS)] = Field(description="The coding agent to run.")
     model: Text | None = Field(None, description="A model's name, as that agent knows it.")
     args: Arguments = Field((), description="More arguments for its command line.")
-    session: Annotated[Literal["fresh", "resume"], one_of("kind of session", ("fresh", "resume"))] = Field(
+    session: Annotated[Literal["fresh", "resume"], one_of("value", ("fresh", "resume"))] = Field(
         "fresh", description="`resume` continues the agent's own conversation from one iteration to the next."
     )
     prices: Prices | None = Field(None, description="The model's prices, where they are not the published ones.")
@@ -132,8 +132,8 @@ class BuiltinSpec(_Agent):
     description: Text | None = Field(None, description="What this agent is for, told to those that delegate to it.")
     base_url: WebAddress | None = Field(None, description="The address of the model's server.")
     api_key: Setting | None = Field(None, description="The provider's key. Write ${VAR} to keep it out of the record.")
-    context_window: Positive[Count] | None = Field(None, description="In tokens. By default, the published size.")
-    max_tokens: Positive[Count] | None = Field(None, description="The most tokens of one reply.")
+    context_window: Positive[Tokens] | None = Field(None, description="In tokens. By default, the published size.")
+    max_tokens: Positive[Tokens] | None = Field(None, description="The most tokens of one reply.")
     prices: Prices | None = Field(None, description="The model's prices, where they are not the published ones.")
     tools: Annotated[Names[_Tool], AfterValidator(_distinct)] | None = Field(
         None, description="Which of our tools it has. By default, all."

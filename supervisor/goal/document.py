@@ -30,7 +30,13 @@ MAX_VALUES = 10_000
 MAX_DEPTH = 30
 
 _QUOTE_IT = "Put the whole value in single quotes"
+_CUT_SHORT = (
+    "YAML takes ` #` for the start of a comment, which cuts this short. "
+    f"{_QUOTE_IT} or, if it is a comment, the part in front of it"
+)
 _PROSE_KEYS = ("goal", "systemprompt", "description")
+# Tabs and no-break spaces that the parser stumbles on: after a key, before a comment and at the end of a line.
+_ODD_SPACE = re.compile(r"(^ *(?:- )?[\w-]+:) *+[\t\xa0][ \t\xa0]*|(?<![ \t]) *+\t[ \t]*+(?=#|$)", re.MULTILINE)
 
 
 class Bare(str):
@@ -73,11 +79,12 @@ class _UnreadableError(Exception):
 def parse(text: str, name: str) -> Document:
     """Read `text`, whose lines end in \\n. Raises GoalError, with `name` and the line, if it is not YAML."""
     try:
-        builder = _Builder(text)
-        return Document(builder.document(), builder.mistakes)
+        return _Builder(text).document()
     except _UnreadableError as error:
         line, message = error.line, error.message
     except MarkedYAMLError as error:
+        if (spaced := _ODD_SPACE.sub(r"\1 ", text)) != text:
+            return parse(spaced, name)
         line, message = _explained(error, text.split("\n"))
     except ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
@@ -94,12 +101,14 @@ def _explained(error: MarkedYAMLError, lines: list[str]) -> tuple[int, str]:
     unfinished = "simple key" in context or ("flow" in context and "node" not in context) or "quoted scalar" in context
     mark = error.context_mark if unfinished else error.problem_mark or error.context_mark
     index = min(mark.line, len(lines) - 1)
+    if "mapping values" in problem and index and re.match(r" *[\w-]+:[^\s/]", lines[index - 1]):
+        return index, "there is no space after this key's colon. Add one"
     line = lines[index]
     causes = [
         (re.match(r"<{7}|={7}|>{7}", line), "this is a merge conflict's marker. Resolve the conflict"),
         (line.startswith("```"), "this is a Markdown fence. Remove it"),
         (re.match(r" *\t", line), "this line is indented with a tab. Use spaces"),
-        ("'\\t'" in problem, "there is a tab in this line. Use a space"),
+        ("'\\t'" in problem, "there is a tab in this line. Use a space, or keep it in quotes"),
         ("escape" in problem, "in double quotes a backslash starts an escape. Use single quotes"),
         ("quoted scalar" in context, "the quote that opens here is never closed. Close it"),
         (re.search(r"[{\[].*\$\{", line), "inside { } or [ ], a value with ${VAR} in it needs quotes"),
@@ -152,14 +161,14 @@ class _Builder:
         self.events = _expanded(text)
         self.mistakes: list[tuple[int, Mistake]] = []
 
-    def document(self) -> object:
+    def document(self) -> Document:
         found = None
         for event in self.events:
             value = self._value(event, ())
             if value is not None and found is not None:
                 raise _UnreadableError(_line(event), "a second document starts here. Remove the --- above it")
             found = found if value is None else value
-        return found
+        return Document(found, self.mistakes)
 
     def _value(self, event: Any, keys: Keys) -> object:
         if event.tag not in (None, "tag:yaml.org,2002:str"):  # `check: ! grep x` would lose its !
@@ -189,6 +198,8 @@ class _Builder:
                 raise _UnreadableError(_line(event), f"a key is a word, not a list or a mapping. {_QUOTE_IT}")
             key = self._text(event, keys)
             value = self._value(next(self.events), (*keys, key))
+            if value is None and _is_cut_short("", self._rest_of_line(event)[1:], (key,)):
+                self._note(event, (*keys, key), _CUT_SHORT)
             if key == "<<" and event.style is None:
                 merged += value if isinstance(value, list) else [value]
             elif key in pairs:
@@ -215,9 +226,8 @@ class _Builder:
         text = self._text(event, keys)
         if event.style is not None or event.tag:
             return text
-        if _is_cut_short(text, self._rest_of_line(event), keys):
-            advice = f"{_QUOTE_IT} or, if it is a comment, the part in front of it"
-            self._note(event, keys, f"YAML takes ` #` for the start of a comment, which cuts this short. {advice}")
+        if text and _is_cut_short(text, self._rest_of_line(event), keys):
+            self._note(event, keys, _CUT_SHORT)
         if text in ("", "~", "null", "Null", "NULL"):
             return None
         typeset = re.fullmatch("[“„]([^“”„]*)[”“]|\u2018([^\u2018\u2019]*)\u2019", text)  # by an editor's autocorrect

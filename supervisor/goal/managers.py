@@ -3,17 +3,19 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from supervisor.goal.document import Bare
 from supervisor.goal.mistakes import unknown
 from supervisor.goal.section import Section, source_of, squashed
-from supervisor.goal.values import Count, Names, OrEmpty, OrOff, Positive, Share, Switch, Text
+from supervisor.goal.values import Count, Names, OrEmpty, OrOff, Positive, Share, Switch, Text, Tokens
 
 
 class _Reducing(Section):
+    advice: ClassVar = {"proactive_compression": "That is always on here. Set its share with `compression_threshold`"}
+
     should_truncate_results: Switch = Field(True, description="Cut old tool results short before dropping messages.")
     compression_threshold: Share = Field(0.7, description="The share of the context window that starts a reduction.")
     reduce_to: Share = Field(0.5, description="The share of a limit that a reduction shrinks the view to.")
@@ -22,6 +24,7 @@ class _Reducing(Section):
 
 class SlidingWindowParams(_Reducing):
     window_size: Count = Field(40, description="The most messages in the view.")
+    per_turn: Text = Field("true", exclude=True, description="Strands' switch. Here the window always holds.")
 
 
 class SummarizingParams(_Reducing):
@@ -104,17 +107,17 @@ def _typed(value: object) -> object:
 
 
 class Clearing(Section):
-    trigger: Positive[Count] = Field(description="Clear old results when the view has more tokens than this.")
+    trigger: Positive[Tokens] = Field(description="Clear old results when the view has more tokens than this.")
     keep_last: Positive[Count] = Field(3, description="How many of the newest exchanges keep their results.")
     min_chars: Count = Field(1500, description="A shorter result is never cleared.")
     keep_tools: Names[Text] = Field((), description="Tools whose results are never cleared.")
-    clear_at_least: Count | None = Field(
+    clear_at_least: Tokens | None = Field(
         None, description="Skip a clearing that frees fewer tokens. By default, a quarter of `trigger`."
     )
 
 
 class Context(Section):
     clear_tool_results: OrOff[Clearing] = Field(None, description="Replace old tool results with a short note.")
-    max_result_tokens: Positive[Count] | None = Field(
+    max_result_tokens: Positive[Tokens] | None = Field(
         None, description="The most tokens of one step's results. By default, a quarter of the context window."
     )

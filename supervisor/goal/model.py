@@ -36,6 +36,7 @@ from supervisor.goal.values import (
     OrOff,
     Positive,
     Text,
+    Tokens,
     also,
     as_text,
     filled,
@@ -115,7 +116,7 @@ class Breaker(Section):
     guard: Annotated[OrOff[Guard], also({"enum": [True, *YES]})] = Field(
         default_factory=Guard, description="Stop an agent that repeats its tool calls."
     )
-    token_budget: Limit[Count] = Field(None, description="The most tokens of a run: all input and output.")
+    token_budget: Limit[Tokens] = Field(None, description="The most tokens of a run: all input and output.")
     cost_budget: Limit[Dollars] = Field(None, description="The most US dollars of a run.")
     time_budget: Limit[Duration] = Field(None, description="The most working time of a run.")
 
@@ -140,9 +141,9 @@ def _target(value: object) -> str | NotifyCommand:
 
 def _glob(glob: str, info: ValidationInfo) -> str:
     """Refuse a glob that cannot match in the workspace, since it would protect nothing and say nothing."""
-    workspace = info.data.get("workspace")
-    if not workspace or not source_of(info):
+    if not (source := source_of(info)):
         return glob
+    workspace = info.data.get("workspace", source.folder)
     if re.search(r"[,;] ", glob):
         raise ValueError("this looks like several globs. Write them as a list: [tests/**, Makefile]")
     if re.search(r"\\[\w.*]", glob):
@@ -203,7 +204,7 @@ class Goal(Section):
     check: Annotated[Check | None, BeforeValidator(no_command)] = Field(
         None, description="A shell command that passes when the goal is met."
     )
-    until: Annotated[Literal["check", "agent"], one_of("ending", ("check", "agent"))] = Field(
+    until: Annotated[Literal["check", "agent"], one_of("value", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
     )
     setup: Annotated[Command | None, BeforeValidator(no_command)] = Field(

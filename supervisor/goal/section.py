@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +36,7 @@ def source_of(info: ValidationInfo) -> Source | None:
 
 def squashed(key: object) -> str:
     """The same for max_iterations, max-iterations and maxIterations."""
-    return re.sub(r"[\s_\-\u2010-\u2015]", "", str(key)).lower()
+    return re.sub(r"[\s_\-\u2010-\u2015]", "", unicodedata.normalize("NFKC", str(key))).lower()
 
 
 def value_of(data: object, key: str) -> Any:

@@ -8,7 +8,7 @@ LARGEST = 10**15
 LONGEST = 10 * 365 * 86400
 
 _NUMBER = r"[0-9.][0-9.,_' ]*?(?:e[+-]?[0-9]{1,2})?"
-_SCALES = {"": 1, "k": 10**3, "thousand": 10**3, "M": 10**6, "million": 10**6, "B": 10**9, "billion": 10**9}
+_SCALES = {"": 1, "k": 10**3, "thousand": 10**3, "m": 10**6, "million": 10**6, "b": 10**9, "billion": 10**9}
 _SECONDS = {
     spelling: Decimal(seconds)
     for spellings, seconds in [
@@ -26,18 +26,27 @@ _SECONDS = {
 def parse_count(text: str) -> int:
     """A whole number, such as 10, 200k, 1.5M or 1,000,000."""
     typed = _tidy(text)
-    match = re.fullmatch(rf"({_NUMBER}) ?([a-z]*?)(?: ?tokens)?", typed, re.IGNORECASE)
+    match = re.fullmatch(rf"({_NUMBER}) ?([a-z]*)", typed, re.IGNORECASE)
     if match and match[2] == "m":
         raise ValueError(f"`{typed}` could be millions or minutes. For millions, write {match[1]}M")
-    scales = {name.lower(): scale for name, scale in _SCALES.items()}
-    if not match or match[2].lower() not in scales:
+    if not match or match[2].lower() not in _SCALES:
         raise ValueError(f"`{typed}` is not a count. Write a whole number, such as 10, 200k or 2M")
-    count = _decimal(match[1]) * scales[match[2].lower()]
+    count = _decimal(match[1]) * _SCALES[match[2].lower()]
     if count != count.to_integral_value():
         raise ValueError(f"`{typed}` is not a whole number")
     if count > LARGEST:
         raise ValueError(f"`{typed}` is too large")
     return int(count)
+
+
+def parse_tokens(text: str) -> int:
+    """A count of tokens. Nobody measures those in minutes, so here 2m is two million."""
+    return parse_count(re.sub(r"m$", "M", re.sub(r"(?i) ?tokens$", "", _tidy(text))))
+
+
+def parse_price(text: str) -> float:
+    """US dollars for a million tokens. None costs thousands, so here the point in 1.875 marks decimals."""
+    return parse_dollars(re.sub(r"^(\$?[0-9]+\.[0-9]{3})$", r"\g<1>0", _tidy(text)))
 
 
 def parse_dollars(text: str) -> float:

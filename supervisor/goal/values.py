@@ -3,13 +3,14 @@
 import math
 import re
 import shlex
+import unicodedata
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, GetPydanticSchema, WithJsonSchema
 
 from supervisor.goal.mistakes import described, unknown
-from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_share
+from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_price, parse_share, parse_tokens
 from supervisor.goal.variables import NAME, check_references
 
 T = TypeVar("T")
@@ -43,7 +44,10 @@ def _command(value: object) -> str:
         raise ValueError(
             "expected one shell command, but found a list. Join several with &&, and quote one that starts with ["
         )
-    return filled(value)
+    command = filled(value)
+    if "\xa0" in command and not re.search("[\"']|<<", command):
+        raise ValueError("there is a no-break space in this, which the shell takes for a letter. Retype the spaces")
+    return command
 
 
 def _switch(value: object) -> bool:
@@ -123,7 +127,7 @@ def _arguments(value: object) -> object:
 
 def one_of(kind: str, choices: tuple[str, ...]) -> BeforeValidator:
     def choose(value: object) -> str:
-        word = filled(value)
+        word = unicodedata.normalize("NFKC", filled(value))
         if word.lower() not in choices:
             raise ValueError(unknown(kind, word, choices))
         return word.lower()
@@ -148,6 +152,8 @@ _OR_TEXT = also({"type": ["string", "null"]})
 _OR_ONE_ITEM = GetPydanticSchema(get_pydantic_json_schema=lambda schema, handler: _or_one_item(handler(schema)))
 _SCALAR = _written_as("string", "number", "boolean")
 _STARTS_WITH_A_DIGIT = r"^\+?\.?[0-9]"
+_WHOLE_NUMBER = _written_as("integer", "string", minimum=0, pattern=_STARTS_WITH_A_DIGIT)
+_AMOUNT = _written_as("number", "string", minimum=0, pattern="[0-9]")
 
 Text = Annotated[str, BeforeValidator(filled), _SCALAR]
 Command = Annotated[str, BeforeValidator(_command), _SCALAR]
@@ -155,8 +161,10 @@ Switch = Annotated[bool, BeforeValidator(_switch), WithJsonSchema({"enum": [True
 Setting = Annotated[str, BeforeValidator(_setting), _SCALAR]
 WebAddress = Annotated[Text, AfterValidator(check_references), AfterValidator(_web_address)]
 
-Count = Annotated[int, _number(parse_count), _written_as("integer", "string", minimum=0, pattern=_STARTS_WITH_A_DIGIT)]
-Dollars = Annotated[float, _number(parse_dollars), _written_as("number", "string", minimum=0, pattern="[0-9]")]
+Count = Annotated[int, _number(parse_count), _WHOLE_NUMBER]
+Tokens = Annotated[int, _number(parse_tokens), _WHOLE_NUMBER]
+Dollars = Annotated[float, _number(parse_dollars), _AMOUNT]
+Price = Annotated[float, _number(parse_price), _AMOUNT]
 Duration = Annotated[float, _number(parse_duration), _written_as("string", pattern=r"^\.?[0-9].*[A-Za-z]$")]
 Share = Annotated[
     float,
