@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from supervisor.errors import SupervisorError
 from supervisor.text import one_line
@@ -29,6 +30,13 @@ class CheckpointError(SupervisorError):
     """A checkpoint, or the record of the protected files, cannot be written or read."""
 
 
+class _Scope(NamedTuple):
+    """What decided which files a checkpoint holds."""
+
+    rules: RuleBook
+    protect: list[str]
+
+
 class Checkpoints:
     """The checkpoints of one run. A checkpoint's id is its fingerprint: equal files give an equal id.
 
@@ -41,7 +49,8 @@ class Checkpoints:
         self._directory = directory.absolute()
         self._lister = Lister(workspace, [*own_files, directory])
         self._root = Path(self._lister.root)
-        self._protected = Globs(protect, str(workspace))
+        self._workspace = str(workspace)
+        self._protect = list(protect)
         self._objects = Objects(self._directory)
         self._cache = IdentityCache[Entry]()
         self._latest: tuple[Tree, bytes] | None = None
@@ -61,8 +70,7 @@ class Checkpoints:
         if not (os.access(self._root, os.R_OK | os.X_OK) and self._root.is_dir()):
             raise CheckpointError(f"The workspace {self._root} is gone or unreadable. Put it back, then resume.")
         with explained("take a checkpoint", self._directory):
-            files, rules = self._lister.now()
-            return self._save(files | self._protected_files(rules), rules)[1].hex()
+            return self._save(*self._now())[1].hex()
 
     def changed(self, before: str, after: str) -> list[str]:
         """The paths of the files that were added, modified or deleted, in order."""
@@ -97,11 +105,11 @@ class Checkpoints:
         with explained("restore the checkpoint", self._directory):
             wanted = load_tree(self._objects, self._known(checkpoint))
             self._root.mkdir(parents=True, exist_ok=True)
-            files, rules = self._lister.now()
+            files, scope = self._now()
             # By the checkpoint's own rules: what a later .gitignore hides goes, and what it lays bare stays.
-            rules_then = self._stored_rules(checkpoint) or self._stored_rules(_FIRST) or rules
-            removable = self._lister.by(rules_then, also=wanted) | self._protected_files(rules)
-            present, before = self._save(files | removable, rules)
+            then = self._stored_scope(checkpoint) or self._stored_scope(_FIRST) or scope
+            removable = self._lister.by(then.rules, also=wanted) | self._protected_files(then)
+            present, before = self._save(files | removable, scope)
         with explained(f"finish the restore (what was there is saved as {before.hex()})", self._directory):
             left = put_back(self._objects, self._root, present, wanted, removable)
         for path in left:
@@ -109,10 +117,19 @@ class Checkpoints:
                 on_left(printable(path))
         return before.hex()
 
-    def _protected_files(self, rules: RuleBook) -> Files:
-        return self._lister.by(self._stored_rules(_FIRST) or rules, only=self._protected) if self._protected else {}
+    def _now(self) -> tuple[Files, _Scope]:
+        files, rules = self._lister.now()
+        scope = _Scope(rules, self._protect)
+        return files | self._protected_files(scope), scope
 
-    def _save(self, files: Files, rules: RuleBook) -> tuple[Tree, bytes]:
+    def _protected_files(self, scope: _Scope) -> Files:
+        """By the first ignore rules, as `Protection` sees them."""
+        if not scope.protect:
+            return {}
+        first = self._stored_scope(_FIRST) or scope
+        return self._lister.by(first.rules, only=Globs(scope.protect, self._workspace))
+
+    def _save(self, files: Files, scope: _Scope) -> tuple[Tree, bytes]:
         try:
             with self._objects.new_pack() as pack:
                 if self._latest and self._latest[1] not in self._objects:  # the directory was removed
@@ -123,7 +140,7 @@ class Checkpoints:
                 if not self._latest or self._latest[0] != tree:
                     self._latest = (tree, save_tree(pack, tree))
                 if self._latest[1] not in self._objects:
-                    self._store_rules(self._latest[1].hex(), rules)
+                    self._store_scope(self._latest[1].hex(), scope)
         except BaseException:
             self._forget()
             raise
@@ -133,18 +150,18 @@ class Checkpoints:
         """The cache stands for content that is on disk, and that is in doubt."""
         self._cache, self._latest = IdentityCache[Entry](), None
 
-    def _store_rules(self, checkpoint: str, rules: RuleBook) -> None:
-        """Rules seldom change, so a checkpoint has a file of its own only if they differ from the first."""
-        first = self._stored_rules(_FIRST)
-        if rules != first:
-            write_durably(self._rules_path(checkpoint if first else _FIRST), json.dumps(rules).encode())
+    def _store_scope(self, checkpoint: str, scope: _Scope) -> None:
+        """It seldom changes, so a checkpoint has a file of its own only if its scope differs from the first."""
+        first = self._stored_scope(_FIRST)
+        if scope != first:
+            write_durably(self._scope_path(checkpoint if first else _FIRST), json.dumps(scope._asdict()).encode())
 
-    def _stored_rules(self, name: str) -> RuleBook | None:
-        path = self._rules_path(name)
-        return json.loads(path.read_bytes()) if path.exists() else None
+    def _stored_scope(self, name: str) -> _Scope | None:
+        path = self._scope_path(name)
+        return _Scope(**json.loads(path.read_bytes())) if path.exists() else None
 
-    def _rules_path(self, name: str) -> Path:
-        return self._directory / "ignore-rules" / f"{name}.json"
+    def _scope_path(self, name: str) -> Path:
+        return self._directory / "scopes" / f"{name}.json"
 
     def _known(self, checkpoint: str) -> bytes:
         if not re.fullmatch(r"[0-9a-f]{40}", checkpoint) or not self._objects.has(bytes.fromhex(checkpoint)):

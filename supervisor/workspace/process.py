@@ -30,7 +30,7 @@ _LOADER_NAMES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 _POLL_SECONDS = 0.1
 _KEEPER_PATIENCE_SECONDS = GRACE_SECONDS + 30
-_CHUNK = 65_536
+_CHUNK = 4096  # small, because no timeout is noticed while the callbacks work through its lines
 _LARGEST_PIPE = 1 << 20
 
 
@@ -210,7 +210,7 @@ class _Child:
 
     def _write(self, fd: int) -> None:
         try:
-            self._unsent = self._unsent[os.write(fd, self._unsent[:_CHUNK]) :]
+            self._unsent = self._unsent[os.write(fd, self._unsent) :]
         except BlockingIOError:
             return
         except BrokenPipeError:

@@ -18,13 +18,14 @@ _UNPROTECTED = "unprotected"
 
 @dataclass(frozen=True)
 class _Baseline:
-    globs: list[str]
     rules: RuleBook  # frozen, or a new .gitignore could hide a new file
     files: dict[str, str]  # each protected file's mode and digest
     outputs: list[str]  # what the check writes among them
 
 
 class Protection:
+    """A baseline belongs to the globs that it was taken with: other globs need a new one."""
+
     def __init__(self, directory: Path, workspace: Path, globs: Sequence[str], own_files: Sequence[Path] = ()) -> None:
         self._folder = directory / "baselines"
         self._workspace = str(workspace)
@@ -42,22 +43,19 @@ class Protection:
             files, rules = self._now()
             for path in outputs:
                 files.pop(path, None)
-            return self._store(_Baseline(self._written, rules, files, outputs))
+            return self._store(_Baseline(rules, files, outputs))
 
     def violations(self, baseline: str) -> list[str]:
         """Each protected path that differs from the baseline, such as "tests/test_a.py (deleted)"."""
-        if not self._globs or baseline == _UNPROTECTED:
+        if not self._globs:
             return []
         with explained("verify the protected files", self._folder):
             then = self._load(baseline)
             now = self._seen_by(then)
-        # A goal that was reloaded may have other globs. `adopt` takes up the new ones.
-        globs_then = Globs(then.globs, self._workspace)
         differing = {path for path, _ in now.items() ^ then.files.items()} - set(then.outputs)
         return [
             f"{printable(path)} ({'added' if path not in then.files else 'modified' if path in now else 'deleted'})"
             for path in sorted(differing)
-            if self._globs.cover(path) and globs_then.cover(path)
         ]
 
     def adopt(self, baseline: str) -> str:
@@ -67,16 +65,10 @@ class Protection:
         """
         if not self._globs:
             return baseline
-        if baseline == _UNPROTECTED:
-            return self.baseline()
         with explained("record the protected files", self._folder):
             then = self._load(baseline)
-            globs_then = Globs(then.globs, self._workspace)
-            added = {path: version for path, version in self._seen_by(then).items() if path not in then.files}
-            outputs = sorted({*then.outputs, *filter(globs_then.cover, added)})
-            files = then.files | {path: version for path, version in added.items() if not globs_then.cover(path)}
-            adopted = replace(then, globs=self._written, files=files, outputs=outputs)
-            return baseline if adopted == then else self._store(adopted)
+            added = self._seen_by(then).keys() - then.files.keys() - set(then.outputs)
+            return self._store(replace(then, outputs=sorted([*then.outputs, *added]))) if added else baseline
 
     def unmatched(self) -> list[str]:
         """The globs that cover no file, which is most often a slip."""

@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -38,6 +39,11 @@ def saved(tmp_path):
     return paths
 
 
+def wait_until_cached(path):
+    """Until the file is old enough for a checkpoint to trust its times."""
+    wait_for(lambda: time.time() - path.stat().st_ctime > 0.05)
+
+
 def test_the_fingerprint_follows_content_alone(checkpoints, folder):
     folder.write({"a": "1"})
     first = checkpoints.take()
@@ -52,14 +58,10 @@ def test_the_fingerprint_follows_content_alone(checkpoints, folder):
 
 def test_an_edit_that_keeps_the_size_and_the_time_is_seen(checkpoints, folder):
     folder.write({"a": "1"})
-    wait_for(lambda: folder.write({"clock": ""}) or age(folder.path / "a", folder.path / "clock") > 0.05)
+    wait_until_cached(folder.path / "a")
     before = checkpoints.take()
-    folder.sh("touch -r a clock; printf 2 > a; touch -r clock a")
+    folder.sh("touch -r a ../times; printf 2 > a; touch -r ../times a")
     assert checkpoints.changed(before, checkpoints.take()) == ["a"]
-
-
-def age(path, later):
-    return later.stat().st_ctime - path.stat().st_ctime
 
 
 @pytest.mark.parametrize("far", [objects._FAR, 40])
@@ -240,7 +242,7 @@ def test_without_git_only_diff_is_missing(checkpoints, folder, monkeypatch):
 def test_a_failed_write_is_explained_and_spoils_no_later_checkpoint(checkpoints, directory, folder):
     start = checkpoints.take()
     folder.write({"a": os.urandom(3_000_000)})
-    wait_for(lambda: folder.write({"clock": ""}) or age(folder.path / "a", folder.path / "clock") > 0.05)
+    wait_until_cached(folder.path / "a")
     original, limits = folder.contents(), resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
     try:

@@ -54,6 +54,12 @@ def test_restore_removes_a_file_whose_hiding_place_was_made_earlier(protect, fol
     assert protect().violations(baseline) == []
 
 
+def test_restore_keeps_an_ignored_file_that_was_protected_only_later(protect, folder, tmp_path):
+    start = Checkpoints(tmp_path / "run", folder.path).take()
+    Checkpoints(tmp_path / "run", folder.path, protect=GLOBS).restore(start)
+    assert (folder.path / ".env").read_text() == "1"
+
+
 def test_large_files_are_protected_without_git(protect, folder, monkeypatch):
     monkeypatch.setenv("PATH", "/nowhere")
     folder.write({"tests/data": b"\0" * MAX_FILE_BYTES + b"1"})
@@ -86,15 +92,6 @@ def test_what_the_check_edits_or_deletes_is_not_adopted(protect, folder):
     folder.sh("rm Makefile; echo 2 > tests/test_a.py")
     assert protect().violations(protect().adopt(baseline)) == ["Makefile (deleted)", "tests/test_a.py (modified)"]
     assert protect().violations(protect().baseline()) == []
-
-
-@pytest.mark.parametrize("before", [[], ["Makefile"]])
-def test_new_globs_take_effect_at_the_next_check(protect, folder, before):
-    baseline, protection = protect(before).baseline(), protect(["app.py"])
-    assert protection.violations(baseline) == []
-    baseline = protection.adopt(baseline)
-    folder.write({"app.py": "2", "Makefile": "2"})
-    assert protection.violations(baseline) == ["app.py (modified)"]
 
 
 def test_our_own_file_is_never_a_violation(protect, folder):
