@@ -32,11 +32,23 @@ def expand(text: str, env: Mapping[str, str]) -> str:
 
 def variables_of(goal: "Goal") -> set[str]:
     """The name in every `${VAR}` that the goal uses."""
-    texts = [target if isinstance(target, str) else target.command for target in goal.notify]
+    texts = [target for target in goal.notify if isinstance(target, str)]
+    commands = [target.command for target in goal.notify if not isinstance(target, str)]
     for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
         texts += [*part.env.values(), *getattr(part, "headers", {}).values()]
         texts += [getattr(part, key, None) or "" for key in ("base_url", "api_key", "url")]
-    return {name for text in texts for name in _REFERENCE.findall(text) if name}
+    return set().union(*map(_names_in, texts), *map(_needed_by, commands))
+
+
+def _names_in(text: str) -> set[str]:
+    return {name for name in _REFERENCE.findall(text) if name}
+
+
+def _needed_by(command: str) -> set[str]:
+    """The shell expands a command's variables, and the command may set some itself."""
+    assigned = re.findall(rf"\b({NAME})=", command)
+    read = " ".join(re.findall(r"\b(?:for|read) +([\w -]+)", command)).split()
+    return _names_in(command) - {*assigned, *read}
 
 
 def check_references(text: str) -> str:

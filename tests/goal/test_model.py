@@ -163,6 +163,11 @@ def test_variables_are_listed_and_left_as_written(everything):
     assert everything.agents["researcher"].api_key == "${KEY}"
 
 
+def test_a_notify_commands_own_variables_are_not_asked_for(load):
+    goal = load(START + "notify:\n- command: read -r e; to=me; for n in 1 2; do post ${e} ${to} ${n} ${URL}; done")
+    assert variables_of(goal) == {"URL"}
+
+
 def test_expand():
     assert expand("${A}:${B}:$${A}:$A:pa$$", {"A": r"\1${B}", "B": ""}) == r"\1${B}::${A}:$A:pa$$"
     with pytest.raises(SetupError, match="KEY is not set"):
