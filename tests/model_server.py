@@ -10,10 +10,10 @@ a `Say` or a `Fail`. A request that is invalid or over `limit` tokens is refused
 import json
 import re
 import threading
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
-from os.path import commonprefix
 
 FORMATS = ("openai", "anthropic")
 
@@ -150,11 +150,9 @@ class ModelServer:
                 self.requests.append(request)
 
 
-def _shared(one, other, block=1024):
-    start = 0
-    while start < len(one) and one[start : start + block] == other[start : start + block]:
-        start += block
-    return min(start, len(one)) + len(commonprefix([one[start : start + block], other[start : start + block]]))
+def _shared(one, other):
+    """The length of their common prefix."""
+    return bisect_left(range(1, len(one) + 1), True, key=lambda length: one[:length] != other[:length])
 
 
 def _require(condition, complaint):
