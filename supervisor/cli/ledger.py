@@ -17,26 +17,23 @@ if TYPE_CHECKING:
 
     from supervisor.ledger.breaker import Decision, Totals
     from supervisor.ledger.model import Ledger
+    from supervisor.ledger.summary import Summary
 
 SHAPE = '{"goal": "...", "attempts": [{"iteration": 1, "action": "...", "outcome": "failure", "error": "..."}]}'
 
 
-def _operation(name: str, text: str) -> Any:
-    return typer.Option(name, help=text, rich_help_panel="Operations")
-
-
 def _rule(text: str) -> Any:
-    return typer.Option(metavar="N|none", help=text, rich_help_panel="Rules")
+    return typer.Option(metavar="N|none", help=text)
 
 
 def ledger(
-    check: Annotated[bool, _operation("--check", "Ask the breaker. Exits 2 to escalate.")] = False,
-    inject: Annotated[bool, _operation("--inject", "Print a block for the next prompt.")] = False,
-    summary: Annotated[bool, _operation("--summary", "Print the facts of the run.")] = False,
-    prune: Annotated[bool, _operation("--prune", "Print a shorter ledger.")] = False,
-    status: Annotated[bool, _operation("--status", "The summary and the check (the default).")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Ask the breaker. Exits 2 to escalate.")] = False,
+    inject: Annotated[bool, typer.Option("--inject", help="Print a block for the next prompt.")] = False,
+    summary: Annotated[bool, typer.Option("--summary", help="Print the facts of the run.")] = False,
+    prune: Annotated[bool, typer.Option("--prune", help="Print a shorter ledger.")] = False,
+    status: Annotated[bool, typer.Option("--status", help="The summary and the check (the default).")] = False,
     file: Annotated[Path | None, typer.Option("--ledger", "-f", help="The ledger. Default: stdin.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON. --inject is always text.")] = False,
     max_iterations: Annotated[str, _rule("Attempts in all.")] = "10",
     stagnation: Annotated[str, _rule("Times the same failure in a row.")] = "3",
     oscillation: Annotated[str, _rule("Times round a cycle.")] = "2",
@@ -74,18 +71,19 @@ def ledger(
     if prune:
         from supervisor.ledger.pruning import prune_ledger
 
-        _print_json(prune_ledger(record, **sizes).to_dict())
+        typer.echo(json.dumps(prune_ledger(record, **sizes).to_dict(), indent=2))
     elif inject:
         from supervisor.ledger.briefing import build_context_injection
 
         block = build_context_injection(record, config, **sizes)
-        typer.echo(json.dumps(block) if as_json else block.rstrip())
+        typer.echo(block.rstrip())
     elif summary:
-        _print_summary(record, as_json)
+        rollup = _summarize(record)
+        _print(rollup.to_dict(), str(rollup), as_json)
     else:
         decision = check_circuit_breaker(record, config)
         facts = _facts(decision, Totals.of(record))
-        _print_decision(facts, as_json, summary_of=None if check else record)
+        _print_decision(facts, as_json, None if check else _summarize(record))
         if decision.escalate:
             if check and on_exceed:
                 _notify(on_exceed, facts)
@@ -167,29 +165,22 @@ def _facts(decision: "Decision", totals: "Totals") -> dict[str, Any]:
     }
 
 
-def _print_decision(facts: dict[str, Any], as_json: bool, summary_of: "Ledger | None") -> None:
-    from supervisor.ledger.summary import summarize_attempts
-
-    summary = summarize_attempts(summary_of) if summary_of else None
-    if as_json:
-        _print_json((summary.to_dict() if summary else {}) | facts)
-        return
+def _print_decision(facts: dict[str, Any], as_json: bool, summary: "Summary | None") -> None:
     line = f"{'ESCALATE' if facts['escalate'] else 'CONTINUE'} [{facts['trigger']}] — {facts['reason']}"
-    typer.echo(f"{summary}\n\nCircuit breaker: {line}" if summary else line)
+    if summary:
+        _print(summary.to_dict() | facts, f"{summary}\n\nCircuit breaker: {line}", as_json)
+    else:
+        _print(facts, line, as_json)
 
 
-def _print_summary(record: "Ledger", as_json: bool) -> None:
+def _summarize(record: "Ledger") -> "Summary":
     from supervisor.ledger.summary import summarize_attempts
 
-    summary = summarize_attempts(record)
-    if as_json:
-        _print_json(summary.to_dict())
-    else:
-        typer.echo(str(summary))
+    return summarize_attempts(record)
 
 
-def _print_json(value: object) -> None:
-    typer.echo(json.dumps(value, indent=2))
+def _print(value: object, text: str, as_json: bool) -> None:
+    typer.echo(json.dumps(value, indent=2) if as_json else text)
 
 
 def _notify(program: str, facts: dict[str, Any]) -> None:

@@ -31,6 +31,7 @@ _WORDS = {
     "failed": "fail fails failed failing failure failures cancelled",
     "errors": "error errors errored",
     "problems": "problem problems issue issues offense offenses violation violations",
+    "warnings": "warning warnings",
     "passed": "pass passes passed passing ok succeeded successful",
     "skipped": "skip skips skipped ignored pending todo",
     "total": "test tests total run runs example examples spec specs check checks case cases of",

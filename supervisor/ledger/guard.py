@@ -19,7 +19,6 @@ STOP_AT = 5
 """Times that one call gets one result."""
 MAX_REPEATS = 6
 """Repeats of any steps, all told."""
-ERROR_WINDOW = 20
 ERROR_WARN_AT = 5
 ERROR_STOP_AT = 8
 """Times that a tool gives one error, whatever it is asked."""
@@ -105,7 +104,7 @@ class LoopGuard:
         return reason, times >= STOP_AT or repeats >= MAX_REPEATS
 
     def _same_error(self, step: _Step, tool: str) -> tuple[str, bool] | None:
-        times = sum(earlier.counts and earlier.result == step.result for earlier in list(self._steps)[-ERROR_WINDOW:])
+        times = sum(earlier.counts and earlier.result == step.result for earlier in self._steps)
         if step.silent or times < ERROR_WARN_AT:
             return None
         return (

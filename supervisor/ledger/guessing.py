@@ -15,7 +15,7 @@ _SHARE = (
 )
 _FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.+[ .:]\[?FAIL(?:ED)?\]?$"
 _PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.+[ .:]\[?(?:PASS(?:ED)?|OK|ok)\]?$"
-_LOCATED = r" ?\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S* (?!note|info|help|in |\w+Warning)"
+_LOCATED = r" ?(?:\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S*|(?<= )\d+:\d+) (?!note|info|help|in |\w+Warning)"
 _DIAGNOSTIC = r".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b)"
 _SYNTAX = r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|n(?:'|o)t parse|unexpected (?:token|end|eof)"
 
@@ -31,7 +31,7 @@ def guess_counts(lines: list[str]) -> Counts | None:
 
 def _stated(line: str) -> Counts | None:
     """The counts in a line that reads like a summary of failures."""
-    if not re.search("fail|pass|error|problem|issue|offense|violation", line := line.lower()):
+    if not re.search("fail|pass|error|problem|issue|offense|violation|warning", line := line.lower()):
         return None
     line = re.sub(f"{_ERROR_CODE}|{_ORDINAL}", "", denoise(line))
     if (share := re.search(_SHARE, line)) and int(share[2]) <= int(share[3]):
@@ -40,7 +40,9 @@ def _stated(line: str) -> Counts | None:
     numbers = numbers_in(line)
     failing, passing, _ = from_summary(numbers)
     if not failing:
-        return None
+        # A linter may be set to fail on warnings, which then are all that it reports.
+        only_warnings = numbers["warnings"] and "errors" in numbers and "passed" not in numbers
+        return Counts("", Stage.CHECKED, numbers["warnings"]) if only_warnings else None
     if "passed" in numbers or "total" in numbers:
         return Counts("", Stage.TESTED, failing, passing)
     return Counts("", Stage.CHECKED, failing)

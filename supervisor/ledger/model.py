@@ -122,7 +122,7 @@ class Attempt(_Record):
 
 
 class Ledger(_Record):
-    goal: Text
+    goal: Annotated[Text, BeforeValidator(lambda goal: "" if goal is None else goal)]
     started_at: Any = None
     attempts: Annotated[list[Attempt], BeforeValidator(_listed)]
 

@@ -1,12 +1,15 @@
 """What changes between two runs of the same failure, and says nothing about it."""
 
 import re
+from functools import lru_cache
 from hashlib import blake2b
 
 from supervisor.text import clip, plain
 
 MAX_CHARS = 500_000
 MAX_LINE = 500
+CACHED_LINES = 2_048
+"""Most lines of one attempt are in the next too."""
 
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _UNIT = "(?:[nuµm]?s|secs?|seconds?|millis(?:econds?)?|mins?|minutes?)"
@@ -67,6 +70,7 @@ def squeeze(line: str) -> str:
     return f" {words}" if words and line[0].isspace() else words
 
 
+@lru_cache(CACHED_LINES)
 def denoise(line: str) -> str:
     """`line` without times, durations, addresses, ports, ids, temporary folders and line numbers."""
     return " ".join(_RULE.sub("", re.sub(_NOISE, r"\g<kept>", squeeze(line))).split())

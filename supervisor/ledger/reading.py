@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from supervisor.ledger.counting import count_results
 from supervisor.ledger.counts import Counts, Stage
@@ -14,6 +15,7 @@ from supervisor.text import clip, count, one_line, plain
 HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
 _KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
+_SUMMARY = r"(?i)\b\d+ (?:fail|error|problem)|\bfail\w*[:= ] ?\d"
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
 
 
@@ -64,13 +66,13 @@ def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -
 
 
 def _headline(error: str, counts: Counts | None) -> str:
-    error = error.removeprefix("E ")
+    error = error.strip().removeprefix("E ")
     if counts and counts.names and counts.stage is Stage.TESTED:
         names = sorted(counts.names[: counts.failing])  # some runners go on to name the suites
         shown = [name.rpartition("::")[2] for name in names[:3]]
         more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
         error = f"{', '.join(shown)}{more} failed: {error}"
-    elif counts and counts.failing and counts.failing > 1:
+    elif counts and counts.failing and counts.failing > 1 and error in map(str.strip, counts.reports):
         error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"
     return one_line(error, HEADLINE_CHARS)
 
@@ -106,10 +108,12 @@ def cut_trace(output: str, max_lines: int) -> str:
     lines = _trimmed(lines_of(output))
     if len(lines) <= max_lines:
         return "\n".join(lines)
-    kept = [n for n in _ranked(lines) if lines[n]][: max(1, max_lines - 1)]
-    note = [f"[… {count(len(lines) - len(kept), 'line')} cut …]"] if max_lines > 1 else []
-    first, *rest = (lines[n] for n in sorted(kept))
-    return "\n".join([first, *note, *rest] if rest else [*note, first])
+    kept = sorted([n for n in _ranked(lines) if lines[n]][: max(1, max_lines - 1)])
+    shown = [lines[n] for n in kept]
+    if max_lines > 1:
+        gaps = [after - before for before, after in pairwise([-1, *kept, len(lines)])]
+        shown.insert(gaps.index(max(gaps)), f"[… {count(len(lines) - len(kept), 'line')} cut …]")
+    return "\n".join(shown)
 
 
 def _trimmed(lines: list[str]) -> list[str]:
@@ -117,21 +121,21 @@ def _trimmed(lines: list[str]) -> list[str]:
 
 
 def _ranked(lines: list[str]) -> list[int]:
-    """Indexes, best first: the line that names the error, the last, other failures, then whatever is near them."""
-    weights = [weigh(squeeze(line)) for line in lines]
-    named = naming_line(lines, weights)
-    distance = [0 if weight >= Weight.FAILURE or n == named else len(lines) for n, weight in enumerate(weights)]
+    """Indexes, best first: the line that names the error, the summary, other failures, then whatever is near them."""
+    squeezed = [squeeze(line) for line in lines]
+    weights = [weigh(line) for line in squeezed]
+    named, last = naming_line(lines, weights), len(lines) - 1
+    summary = next((n for n in range(last, -1, -1) if re.search(_SUMMARY, squeezed[n])), last)
+    # A line that comes again draws no more of its surroundings in.
+    firsts = {squeezed[n]: n for n in range(last, -1, -1) if weights[n] >= Weight.FAILURE}
+    distance = [2 * len(lines)] * len(lines)
+    for n in (named, *firsts.values()):
+        distance[n] = 0
     for n in range(1, len(lines)):
         distance[n] = min(distance[n], distance[n - 1] + 1)
-    for n in reversed(range(len(lines) - 1)):
-        distance[n] = min(distance[n], distance[n + 1] + 1)
-    first_seen = {line: n for n, line in reversed(list(enumerate(lines)))}
-
-    def rank(n: int) -> tuple[bool, bool, bool, int, int, int]:
-        repeats = first_seen[lines[n]] != n and weights[n] >= Weight.FAILURE
-        return n != named, n != len(lines) - 1, repeats, distance[n], -weights[n], abs(n - named)
-
-    return sorted(range(len(lines)), key=rank)
+    for n in reversed(range(last)):  # details follow a failure more often than they precede it
+        distance[n] = min(distance[n], distance[n + 1] + 2)
+    return sorted(range(len(lines)), key=lambda n: (n != named, n != summary, distance[n], -weights[n], abs(n - named)))
 
 
 def _most_that_fit(ranked: list[int], fits: Callable[[list[int]], bool]) -> list[int]:

@@ -2,6 +2,9 @@
 
 import re
 from enum import IntEnum
+from functools import lru_cache
+
+from supervisor.ledger.noise import CACHED_LINES
 
 
 class Weight(IntEnum):
@@ -46,6 +49,7 @@ _FAILURE = re.compile(
 )
 
 
+@lru_cache(CACHED_LINES)
 def weigh(line: str) -> Weight:
     """The weight of a squeezed line."""
     if _CHATTER.match(line):
@@ -65,7 +69,10 @@ def naming_line(lines: list[str], weights: list[Weight]) -> int:
                 return n
     heaviest = max(weights)
     candidates = [n for n, weight in enumerate(weights) if weight == heaviest and lines[n]] or [0]
-    return candidates[0] if heaviest > Weight.CONTEXT else candidates[-1]
+    if heaviest <= Weight.CONTEXT:
+        return candidates[-1]
+    # An exception says more than the build tool's report that there was one.
+    return next((n for n in candidates if re.match(r"\s*[\w.$]+(?:Error|Exception): ", lines[n])), candidates[0])
 
 
 def _indent(line: str) -> int:

@@ -135,11 +135,11 @@ CHECKERS = (
         broken=rf"(?:{_PLACE}: )?(?:E999 |E0001: |invalid-syntax: )|{_PLACE}: SyntaxError: ",
     ),
     Tool(
-        "eslint",
+        "eslint and stylelint",
         signs=(" problem",),
         summary=r"✖ \d+ problems? ",
-        failure=r" \d+:\d+ (?:error|warning) ",
-        broken=r" \d+:\d+ error Parsing error: ",
+        failure=r" \d+:\d+ (?:error|warning|✖) ",
+        broken=r" \d+:\d+ (?:error Parsing error: |.*SyntaxError$)",
     ),
     Tool(
         "rustc and clippy",

@@ -7,7 +7,10 @@ from supervisor.ledger.reading import cut_trace, excerpt, read_check
 from supervisor.text import clip
 from tests.ledger.outputs import RECORDINGS, first_stop, pytest_output
 
-UNKNOWN_TOOLS = ["ava", "doctest", "googletest", "minitest", "pyright", "shellcheck", "test-unit"]
+UNKNOWN_TOOLS = [
+    *("ava", "doctest", "googletest", "jasmine", "minitest", "oxlint"),
+    *("pyright", "shellcheck", "test-unit", "uvu", "yamllint"),
+]
 COUNTING_RUNNERS = [
     *("cargo-test-q", "ctest", "go-test-v", "jest", "maven", "mocha", "node-spec"),
     *("pytest-q", "pytest-xdist", "tap", "unittest-v", "vitest"),
@@ -156,3 +159,15 @@ def test_an_excerpt_finds_the_error_among_chatter():
 @given(st.text() | st.sampled_from([states["three"] for states in RECORDINGS.values()]), st.integers(0, 2000))
 def test_an_excerpt_is_bounded(output, limit):
     assert len(excerpt(output, limit)) <= limit
+
+
+@pytest.mark.parametrize(
+    ("tool", "parts"),
+    [
+        ("jest", ["refund total", "Tests:       3 failed"]),
+        ("maven", ["expected: <null> but was", "Tests run: 10, Failures: 3"]),
+        ("pytest-q", ["E       assert <object", "3 failed, 7 passed"]),
+    ],
+)
+def test_a_cut_test_report_keeps_the_error_and_the_counts(tool, parts):
+    assert all(part in cut_trace(RECORDINGS[tool]["three"], 8) for part in parts)
