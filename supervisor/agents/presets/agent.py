@@ -1,0 +1,73 @@
+"""The agent that drives a preset."""
+
+import shutil
+from collections.abc import Mapping
+
+from supervisor.agents.presets.claude import Claude
+from supervisor.agents.presets.codex import Codex
+from supervisor.agents.presets.gemini import Gemini
+from supervisor.agents.presets.launch import Launch
+from supervisor.agents.presets.opencode import OpenCode
+from supervisor.agents.presets.preset import Preset, Setting
+from supervisor.agents.presets.trouble import Kind, no_price
+from supervisor.agents.prices import cost_of
+from supervisor.agents.protocol import Ending, Iteration, Reply
+from supervisor.errors import SetupError, SupervisorError
+from supervisor.goal.agents import PresetSpec
+from supervisor.goal.model import Goal
+
+PRESETS: dict[str, type[Preset]] = {"claude": Claude, "codex": Codex, "gemini": Gemini, "opencode": OpenCode}
+"""By the name of the program."""
+
+
+class PresetAgent:
+    continues = False
+
+    def __init__(self, spec: PresetSpec, goal: Goal | None = None) -> None:
+        self._spec = spec
+        self._needs_price = goal is not None and goal.breaker.cost_budget is not None
+        self._session_key = f"session:{spec.preset}:{spec.label}" if spec.session == "resume" else None
+
+    def work(self, iteration: Iteration) -> Reply:
+        if missing := _missing_program(self._spec, iteration.shell.env):
+            return Reply(Ending.ENVIRONMENT, reason=missing)
+        saved = iteration.load(self._session_key) if self._session_key else None
+        launch = self._launch(iteration, saved["id"] if saved else None)
+        reply = launch.run()
+        if saved and launch.trouble and launch.trouble.kind in (Kind.LOST_SESSION, Kind.OVERFLOW):
+            iteration.log.warning("fresh session", reason=launch.trouble.message)
+            iteration.save({str(self._session_key): None})
+            return Reply(Ending.HALTED) if iteration.halted() else self._launch(iteration, None).run()
+        return reply
+
+    def close(self) -> None:
+        """Nothing lives between iterations."""
+
+    def _launch(self, iteration: Iteration, session: str | None) -> Launch:
+        setting = Setting(self._spec, iteration.shell.cwd, iteration.shell.env, session, iteration.now)
+        preset = PRESETS[self._spec.preset](setting)
+        return Launch(preset, iteration, session_key=self._session_key, needs_price=self._needs_price)
+
+
+def check_setup(spec: PresetSpec, goal: Goal, env: Mapping[str, str]) -> None:
+    """Raise if the program is missing, or if the goal's cost budget could not be kept.
+
+    A login can live in many places, so only a launch can tell whether there is one.
+    """
+    if missing := _missing_program(spec, env):
+        raise SetupError(missing)
+    preset = PRESETS[spec.preset]
+    if goal.breaker.cost_budget is None or preset.reports_cost or spec.model in (None, *preset.aliases):
+        return
+    if spec.model and cost_of(spec.model, input=0, output=0, prices=spec.prices) is None:
+        raise SupervisorError(no_price(preset.title, spec.model))
+
+
+def _missing_program(spec: PresetSpec, env: Mapping[str, str]) -> str | None:
+    preset, path = PRESETS[spec.preset], env.get("PATH", "")
+    if shutil.which(spec.preset, path=path):
+        return None
+    return (
+        f"{preset.title} is not installed: there is no `{spec.preset}` on the PATH ({path}). "
+        f"To install it: npm install -g {preset.package}"
+    )

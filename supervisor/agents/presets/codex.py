@@ -1,0 +1,114 @@
+"""OpenAI's Codex CLI."""
+
+from collections.abc import Iterator
+from glob import escape
+from pathlib import Path
+from secrets import token_hex
+
+from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Refused, Session, Total, Usage, Used
+from supervisor.agents.presets.fields import Fields
+from supervisor.agents.presets.preset import Preset, Setting
+from supervisor.agents.presets.session_log import SessionLog
+from supervisor.conversation.messages import Reasoning, Text, ToolCall
+
+_SANDBOX_FLAGS = ("-s", "--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox")
+
+
+class Codex(Preset):
+    title = "Codex"
+    package = "@openai/codex"
+    login = "run `codex login`, or set CODEX_API_KEY"
+    permissions = "Codex's config.toml, and whether its sandbox can start on this machine"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        home = Path(setting.env.get("CODEX_HOME") or setting.home / ".codex")
+        self._log = SessionLog(home / "sessions", (b'"turn_context"', b'_token_usage"'))
+        self._session = setting.session
+        self._model = ""
+        self._logged = Usage()
+        # Every launch numbers its items from 0, and a run's history holds many launches.
+        self._prefix = token_hex(4)
+        self._find_log()
+        list(self.poll())  # What is there already belongs to earlier launches.
+
+    def arguments(self) -> list[str]:
+        setting = self.setting
+        return [
+            *["exec", "--json"],
+            *setting.switch("--skip-git-repo-check"),
+            *setting.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
+            *setting.option("--model", setting.spec.model, "-m"),
+            *setting.spec.args,
+            *setting.option("resume", setting.session),
+            "-",
+        ]
+
+    def read(self, event: Fields) -> Iterator[Event]:
+        self._find_log()
+        yield from self.poll()
+        match event["type"].text:
+            case "thread.started":
+                self._session = event["thread_id"].text
+                yield Session(self._session)
+            case "item.started":
+                if call := self._call(event["item"]):
+                    yield call
+            case "item.completed":
+                yield from self._completed(event["item"])
+            case "turn.completed":
+                yield from (Total((Used(_usage(event["usage"]), self._model),), of_session=True), Finish())
+            case "error":
+                message = event["message"].text
+                yield Failure(message, retrying=message.startswith("Reconnecting"))
+            case "turn.failed":
+                yield Failure(event["error"]["message"].text)
+
+    def poll(self) -> Iterator[Event]:
+        for record in self._log.news():
+            payload = record["payload"]
+            if record["type"].text == "turn_context":
+                self._model = payload["model"].text
+            total = _usage(payload["thread_token_usage"] or payload["info"]["total_token_usage"])
+            if total.tokens > self._logged.tokens:
+                request, self._logged = total - self._logged, total
+                yield Used(request, self._model)
+
+    def _find_log(self) -> None:
+        if self._session:
+            self._log.find(f"*/*/*/rollout-*-{escape(self._session)}.jsonl")
+
+    def _call(self, item: Fields) -> ToolCall | None:
+        call_id = f"{self._prefix}_{item['id'].text}"
+        match item["type"].text:
+            case "command_execution":
+                return ToolCall(call_id, "command_execution", {"command": item["command"].text})
+            case "file_change":
+                return ToolCall(call_id, "file_change", {"changes": item["changes"].value})
+            case "mcp_tool_call":
+                return ToolCall(call_id, f"{item['server'].text}___{item['tool'].text}", item["arguments"].value)
+            case "web_search" if item["query"]:
+                return ToolCall(call_id, "web_search", {"query": item["query"].text})
+        return None
+
+    def _completed(self, item: Fields) -> Iterator[Event]:
+        kind, status = item["type"].text, item["status"].text
+        if kind == "agent_message":
+            yield Text(item["text"].text)
+        elif kind == "reasoning":
+            yield Reasoning(item["text"].text)
+        elif call := self._call(item):
+            yield call
+            # A patch that does not apply never becomes an item, so a failed one was not allowed to write.
+            if status == "declined" or (kind, status) == ("file_change", "failed"):
+                yield Refused(call.id)
+            content = item["aggregated_output"].text or item["result"]["content"].prose or item["error"]["message"].text
+            if code := item["exit_code"].count:
+                content = f"Exit code {code}\n{content}"
+            failed = status in ("failed", "declined")
+            yield Outcome(call.id, content or status, failed, "input" if kind == "file_change" else None)
+
+
+def _usage(usage: Fields) -> Usage:
+    keys = ("input_tokens", "cached_input_tokens", "cache_write_input_tokens", "output_tokens")
+    return Usage(*(usage[key].count for key in keys))

@@ -1,0 +1,119 @@
+"""Google's Gemini CLI."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from glob import escape
+from pathlib import Path
+
+from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Refused, Session, Total, Usage, Used
+from supervisor.agents.presets.fields import Fields
+from supervisor.agents.presets.preset import Preset, Setting
+from supervisor.agents.presets.session_log import SessionLog
+from supervisor.conversation.messages import Text, ToolCall
+
+# It exits with the HTTP status, modulo 256.
+_STATUSES = {status % 256: status for status in (401, 403, 404, 429, 500, 502, 503, 504)}
+_REFUSALS = ("tool_not_registered", "policy_violation")
+# For these, no output means that there was none. What the other tools read is shown to the model alone.
+_FULLY_SHOWN = ("run_shell_command", "write_file", "replace")
+_LONGEST_TEXT = 1_000_000
+
+
+class Gemini(Preset):
+    title = "Gemini CLI"
+    package = "@google/gemini-cli"
+    login = "run `gemini` and sign in, or set GEMINI_API_KEY"
+    permissions = "Gemini CLI's policies and the `tools` in its settings.json"
+    aliases = ("auto", "pro", "flash", "flash-lite")
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        home = Path(setting.env.get("GEMINI_CLI_HOME") or setting.home)
+        self._log = SessionLog(home / ".gemini/tmp", (b'"tokens"',))
+        self._session = setting.session
+        self._logged: set[str] = set()
+        self._tools: dict[str, str] = {}
+        self._text = ""
+        self._failure: Failure | None = None
+        self._find_log()
+        list(self.poll())  # What is there already belongs to earlier launches.
+
+    def arguments(self) -> list[str]:
+        setting = self.setting
+        return [
+            *["--output-format", "stream-json", "--skip-trust"],
+            *setting.option("--approval-mode", "auto_edit", "--yolo", "-y"),
+            *setting.option("--allowed-tools", "run_shell_command"),
+            *setting.option("--model", setting.spec.model, "-m"),
+            *setting.option("--resume", setting.session),
+            *setting.spec.args,
+        ]
+
+    def read(self, event: Fields) -> Iterator[Event]:
+        self._find_log()
+        yield from self.poll()
+        match event["type"].text:
+            case "init":
+                self._session = event["session_id"].text
+                yield Session(self._session, event["model"].text)
+            case "message" if event["role"].text == "assistant":
+                self._text += event["content"].text
+                if not event["delta"] or len(self._text) > _LONGEST_TEXT:
+                    yield from self._flush()
+            case "tool_use":
+                yield from self._flush()
+                self._tools[event["tool_id"].text] = event["tool_name"].text
+                yield ToolCall(event["tool_id"].text, event["tool_name"].text, event["parameters"].value)
+            case "tool_result":
+                yield from self._outcome(event)
+            case "error" if event["severity"].text != "warning":
+                yield from self._flush()
+                yield Failure(event["message"].text)
+            case "result":
+                yield from self._flush()
+                yield from self._result(event)
+
+    def poll(self) -> Iterator[Event]:
+        for record in self._log.news():
+            # A message is logged again whenever one of its tool calls moves on.
+            if (tokens := record["tokens"]) and record["id"].text not in self._logged:
+                self._logged.add(record["id"].text)
+                yield Used(
+                    _usage(tokens["input"], tokens["cached"], tokens["output"], tokens["total"]), record["model"].text
+                )
+
+    def close(self, exit_code: int) -> Iterator[Event]:
+        yield from self.poll()
+        yield from self._flush()
+        if self._failure:
+            yield replace(self._failure, status=_STATUSES.get(exit_code, 0))
+
+    def _find_log(self) -> None:
+        if self._session:
+            self._log.find(f"*/chats/session-*-{escape(self._session[:8])}.jsonl")
+
+    def _flush(self) -> Iterator[Event]:
+        text, self._text = self._text, ""
+        yield Text(text)
+
+    def _outcome(self, event: Fields) -> Iterator[Event]:
+        call_id, content = event["tool_id"].text, event["output"].text or event["error"]["message"].text
+        if event["error"]["type"].text in _REFUSALS:
+            yield Refused(call_id)
+        shown = self._tools.pop(call_id, "") in _FULLY_SHOWN or content
+        yield Outcome(call_id, content, event["status"].text == "error", None if shown else "output")
+
+    def _result(self, event: Fields) -> Iterator[Event]:
+        models = event["stats"]["models"].entries or [("", event["stats"])]
+        keys = ("input_tokens", "cached", "output_tokens", "total_tokens")
+        yield Total(tuple(Used(_usage(*(stats[key] for key in keys)), model) for model, stats in models))
+        if event["status"].text != "error":
+            yield Finish()
+        elif event["error"]["type"].text != "FatalCancellationError":
+            self._failure = Failure(event["error"]["message"].text)
+            yield self._failure
+
+
+def _usage(prompt: Fields, cached: Fields, output: Fields, total: Fields) -> Usage:
+    # Reasoning is counted only in the total.
+    return Usage(prompt.count, cached.count, 0, max(output.count, total.count - prompt.count))

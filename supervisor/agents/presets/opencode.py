@@ -1,0 +1,101 @@
+"""OpenCode."""
+
+import json
+import re
+from collections.abc import Iterator
+from datetime import timedelta
+
+from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Progress, Refused, Session, Usage, Used
+from supervisor.agents.presets.fields import Fields
+from supervisor.agents.presets.preset import Preset
+from supervisor.conversation.messages import Reasoning, Text, ToolCall
+
+# Edits and commands are allowed by default. A question to the absent user would end the whole turn, so what it
+# asks about by default is settled here. Its loop check ignores results, and so stops polling; ours does not.
+_PERMISSIONS = {"external_directory": "deny", "webfetch": "deny", "websearch": "deny", "doom_loop": "allow"}
+_REFUSALS = ("The user rejected permission", "The user has specified a rule", "Model tried to call unavailable tool")
+_LOGGED_ERROR = re.compile(
+    r'timestamp=\S+ level=ERROR run=\S+ message=(?P<what>"stream error"|failed) '
+    r'(?P<about>.*?)\berror="(?P<message>(?:[^"\\]|\\.)*)'
+)
+
+
+class OpenCode(Preset):
+    title = "OpenCode"
+    package = "opencode-ai"
+    login = "run `opencode auth login`, or set the provider's key"
+    permissions = "the `permission` in opencode.json, and OPENCODE_PERMISSION"
+    reports_cost = True
+    patience = 45
+
+    _cause = ""
+
+    def arguments(self) -> list[str]:
+        setting = self.setting
+        return [
+            # Only the log tells of a request that will be retried, perhaps in hours.
+            *["run", "--format", "json", "--print-logs"],
+            *setting.option("--log-level", "ERROR"),
+            # It trusts an inherited $PWD over its real working directory.
+            *setting.option("--dir", str(setting.workspace)),
+            # Without a title it pays a model for one, and leaves that out of its figures.
+            *setting.option("--title", "supervisor"),
+            *setting.option("--model", setting.spec.model, "-m"),
+            *setting.option("--session", setting.session),
+            *setting.spec.args,
+        ]
+
+    def environment(self) -> dict[str, str]:
+        return {"OPENCODE_PERMISSION": json.dumps(_PERMISSIONS)}
+
+    def read(self, event: Fields) -> Iterator[Event]:
+        part = event["part"]
+        match event["type"].text:
+            case "step_start":
+                yield from (Session(event["sessionID"].text), Progress())
+            case "text":
+                yield Text(part["text"].text)
+            case "reasoning":
+                yield Reasoning(part["text"].text)
+            case "tool_use":
+                yield from _tool(part)
+            case "step_finish":
+                # A cost of 0 is what it says of a model whose price it does not know.
+                yield Used(_usage(part["tokens"]), cost_usd=part["cost"].number or None)
+                if part["reason"].text == "stop":
+                    yield Finish()
+            case "error":
+                yield self._failure(event["error"])
+
+    def read_error(self, line: str) -> Iterator[Event]:
+        if not (logged := _LOGGED_ERROR.match(line[:4000])):
+            return
+        if logged["what"] == "failed":
+            # The event that goes with this says only "Unexpected server error", and may come first or second.
+            self._cause = logged["message"]
+            yield Failure(self._cause)
+        elif "mode=subagent" not in logged["about"] and "small=true" not in logged["about"]:
+            yield Failure(logged["message"], retrying=True)
+
+    def _failure(self, error: Fields) -> Failure:
+        data = error["data"]
+        wait = data["responseHeaders"]["retry-after"].text
+        retry_at = self.setting.now() + timedelta(seconds=int(wait)) if re.fullmatch("[0-9]{1,7}", wait) else None
+        message = self._cause or f"{error['name'].text}: {data['message'].text}"
+        return Failure(message, data["statusCode"].count, retry_at)
+
+
+def _tool(part: Fields) -> Iterator[Event]:
+    call_id, name, state = part["callID"].text, part["tool"].text, part["state"]
+    # A call of a tool that its permissions have removed is reported as a call of `invalid`.
+    error = state["input"]["error"].text if name == "invalid" else state["error"].text
+    yield ToolCall(call_id, name, state["input"].value)
+    if error.startswith(_REFUSALS):
+        yield Refused(call_id)
+    yield Outcome(call_id, error or state["output"].text, bool(error or state["metadata"]["exit"]))
+
+
+def _usage(tokens: Fields) -> Usage:
+    cached, written = tokens["cache"]["read"].count, tokens["cache"]["write"].count
+    output = tokens["output"].count + tokens["reasoning"].count
+    return Usage(tokens["input"].count + cached + written, cached, written, output)

@@ -1,0 +1,100 @@
+"""Command lines, sessions and a missing program."""
+
+import json
+
+import pytest
+
+from supervisor.agents.presets.agent import PRESETS, check_setup
+from supervisor.agents.protocol import Ending
+from supervisor.errors import SetupError
+from supervisor.goal import agents
+from supervisor.goal.model import Goal
+from tests.presets.bench import NAMES, RECORDINGS, Bench
+from tests.presets.scripts import fails, opening
+
+each_program = pytest.mark.parametrize("name", NAMES)
+
+
+def session_of(name):
+    first = opening(name)[0]
+    return first.get("session_id") or first.get("thread_id") or first["sessionID"]
+
+
+def test_every_preset_that_a_goal_can_name_exists():
+    assert tuple(PRESETS) == agents.PRESETS
+
+
+@pytest.mark.parametrize(
+    ("name", "granted"),
+    [
+        ("claude", "--permission-mode acceptEdits --allowedTools Bash"),
+        ("codex", "--sandbox workspace-write"),
+        ("gemini", "--approval-mode auto_edit --allowed-tools run_shell_command"),
+    ],
+)
+def test_the_default_permissions_are_those_in_the_docs(name, granted, tmp_path):
+    bench = Bench(tmp_path, name)
+    bench.program.will_replay("success")
+    bench.work()
+    assert granted in " ".join(bench.program.arguments())
+    assert granted in (RECORDINGS.parents[2] / "docs/agents.md").read_text()
+    assert bench.program.prompt() == bench.briefing.text
+
+
+@pytest.mark.parametrize(("env", "fetch"), [({}, "deny"), ({"OPENCODE_PERMISSION": '{"webfetch": "allow"}'}, "allow")])
+def test_opencodes_permissions_are_a_default(env, fetch, tmp_path):
+    bench = Bench(tmp_path, "opencode", **env)
+    bench.program.will_replay("success", then="printenv OPENCODE_PERMISSION >seen")
+    bench.work()
+    assert json.loads((tmp_path / "seen").read_text())["webfetch"] == fetch
+
+
+@pytest.mark.parametrize("args", [["--sandbox=read-only"], ["-s", "read-only"], ["--skip-git-repo-check", "--yolo"]])
+def test_args_replace_a_default_and_come_before_codexs_subcommand(args, tmp_path):
+    bench = Bench(tmp_path, "codex")
+    for case in ("success", "resume"):
+        bench.program.will_replay(case)
+        bench.work(args=args, model="gpt-5", session="resume")
+    arguments = bench.program.arguments(2)
+    assert arguments[-5 - len(args) :] == ["--model", "gpt-5", *args, "resume", session_of("codex"), "-"]
+    assert "workspace-write" not in arguments
+    assert arguments.count("--skip-git-repo-check") == 1
+
+
+@each_program
+@pytest.mark.parametrize("session", ["fresh", "resume"])
+def test_a_session_is_continued_only_when_asked(name, session, tmp_path):
+    bench = Bench(tmp_path, name)
+    for case in ("sigterm", "success", "resume"):
+        bench.program.will_replay(case)
+        bench.work(session=session)
+    assert (session_of(name) in bench.program.arguments(3)) == (session == "resume")
+    assert (bench.program.arguments(1) != bench.program.arguments(2)) == (session == "resume")
+
+
+@each_program
+def test_an_unknown_session_starts_a_fresh_one(name, tmp_path):
+    bench = Bench(tmp_path, name)
+    bench.program.will_replay("success").will_replay("resume_unknown").will_replay("success")
+    bench.work(session="resume")
+    once = bench.spend.tokens
+    assert bench.work(session="resume").ending is Ending.FINISHED
+    assert bench.program.arguments(3) == bench.program.arguments(1) != bench.program.arguments(2)
+    assert bench.spend.tokens == 2 * once
+
+
+def test_a_session_that_has_outgrown_the_model_starts_a_fresh_one(tmp_path):
+    bench = Bench(tmp_path, "claude")
+    bench.program.will_replay("success").will(fails("claude", "Prompt is too long")).will_replay("success")
+    assert [bench.work(session="resume").ending for _ in range(2)] == [Ending.FINISHED] * 2
+    assert "--resume" not in bench.program.arguments(3)
+
+
+def test_a_missing_program_names_the_path_and_the_remedy(tmp_path):
+    bench = Bench(tmp_path, "codex", PATH="/nowhere")
+    reply = bench.work()
+    assert reply.ending is Ending.ENVIRONMENT
+    assert "/nowhere" in reply.reason
+    goal = Goal.model_validate({"goal": "Go", "agent": "codex"})
+    with pytest.raises(SetupError, match="npm install -g @openai/codex"):
+        check_setup(goal.agent, goal, bench.shell.env)

@@ -1,0 +1,116 @@
+"""The real programs, under the real command, against the scripted server. Run by `make test-agents`."""
+
+import json
+import os
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from tests.real_agents import programs
+from tests.real_agents.server import CACHE_WRITE, SILENCE, Answer, Refusal, Server
+from tests.support import wait_for
+
+pytestmark = [pytest.mark.real_agents, pytest.mark.parametrize("name", programs.NAMES)]
+
+CHECK = "ls first.txt second.txt"
+
+
+def prepare(project, name, server, session="fresh", **keys):
+    """Write the goal, and return the environment to start it in."""
+    agent = {"preset": name, "model": programs.MODELS[name], "session": session}
+    project.goal(agent=agent, check=CHECK, **keys)
+    return programs.environment(name, Path(os.environ["HOME"]), server.url)
+
+
+def tokens(name, answers):
+    extra = CACHE_WRITE if name == "claude" else 0
+    return sum(answer.fresh + answer.cached + answer.output + extra for answer in answers)
+
+
+def first_file(project, name):
+    return Answer("Writing.", programs.write_file(name, project.workspace / "first.txt", "one"), 100, 1000, 20)
+
+
+def second_file(name):
+    return Answer("Running.", programs.run_command(name, "cat first.txt | tee second.txt"), 100, 1000, 20)
+
+
+@pytest.mark.parametrize("session", ["fresh", "resume"])
+def test_two_iterations_to_a_passing_check(name, session, project):
+    script = [first_file(project, name), Answer("Wrote one."), second_file(name), Answer("Wrote the other.")]
+    with Server(*script) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, name, server, session))
+
+    assert (run["status"], run["iterations"], run["verified"]) == ("succeeded", 2, True)
+    assert (run["result"], len(server.requests)) == ("Wrote the other.", 4)
+    assert (project.workspace / "second.txt").read_text() == "one\n"
+    assert ("Writing." in json.dumps(server.requests[2])) == (session == "resume")
+
+    assert (run["tokens_used"], run["estimated"]) == (tokens(name, script), False)
+    first, second = project.json("runs", "ledger", "last")["attempts"]
+    assert first["tokensUsed"] == second["tokensUsed"]
+    assert first["costUsd"] == pytest.approx(second["costUsd"])
+    assert run["cost_usd"] == pytest.approx(2 * first["costUsd"])
+    assert run["cost_usd"] > 0
+
+    parts = [part for message in project.json("runs", "messages", "last") for part in message["parts"]]
+    assert sorted(part["type"] for part in parts) == ["text"] * 6 + ["tool_call"] * 2 + ["tool_result"] * 2
+
+
+def test_totals_after_a_kill_in_mid_request_and_a_resume(name, project):
+    answers = [first_file(project, name), second_file(name), Answer("Both are written.")]
+    with Server(answers[0], SILENCE, *answers[1:]) as server:
+        env = prepare(project, name, server, "resume")
+        process = project.spawn("start", "goal.yaml", env=env)
+        wait_for(lambda: len(server.requests) == 2)
+        wait_for(lambda: project.json("runs", "show", "last")["tokens_used"] == tokens(name, answers[:1]))
+        process.kill()
+        process.wait()
+        wait_for(lambda: project.json("runs", "show", "last")["status"] == "interrupted")
+        run = project.json("start", "goal.yaml", env=env)
+
+    assert (run["status"], run["tokens_used"]) == ("succeeded", tokens(name, answers))
+
+
+@pytest.mark.parametrize(("cap", "limit"), [("token_budget", 50_000), ("cost_budget", 0.2)])
+def test_a_budget_acts_in_mid_iteration(name, cap, limit, project):
+    steps = [Answer("Next.", programs.run_command(name, f"echo {step}"), 100, 0, 20_000) for step in range(60)]
+    with Server(*steps, SILENCE) as server:
+        env = prepare(project, name, server, breaker={cap: limit})
+        run = project.json("start", "goal.yaml", env=env, exits=2)
+
+    assert (run["trigger"], run["iterations"]) == (cap.replace("_", "-"), 1)
+    assert len(server.requests) < 15
+
+
+def test_the_guard_acts_in_mid_iteration(name, project):
+    # Two calls in turn, because Gemini CLI has its own check for one.
+    steps = [Answer("Again.", programs.run_command(name, f"echo {word}")) for word in ["ping", "pong"] * 30]
+    with Server(*steps, SILENCE) as server:
+        project.run("start", "goal.yaml", env=prepare(project, name, server, breaker={"max_iterations": 1}), exits=2)
+
+    assert "same result" in json.dumps(project.json("runs", "ledger", "last"))
+    assert len(server.requests) < 30
+
+
+def test_a_refused_login_escalates_without_all_the_retries(name, project):
+    with Server(Refusal(401, "The key is not valid", "authentication_error")) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, name, server), exits=2)
+
+    assert (run["trigger"], run["iterations"], run["tokens_used"]) == ("environment", 0, 0)
+    assert "To log in" in project.json("inbox")[0]["reason"]
+    assert len(server.requests) <= 5
+
+
+def test_a_usage_limit_waits_for_its_reset(name, project):
+    with Server(programs.usage_limit(name)) as server:
+        env = prepare(project, name, server)
+        if name == "claude":  # Only a subscription has such limits.
+            env["CLAUDE_CODE_OAUTH_TOKEN"] = env.pop("ANTHROPIC_API_KEY")
+        project.spawn("start", "goal.yaml", env=env)
+        wait_for(lambda: server.requests)
+        until = wait_for(lambda: project.json("runs", "show", "last")["waiting_until"])
+
+    assert abs(datetime.fromisoformat(until) - datetime.now(UTC) - timedelta(hours=2)) < timedelta(minutes=3)
+    assert len(server.requests) == 1
