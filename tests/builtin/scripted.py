@@ -1,0 +1,50 @@
+"""Runs of the built-in agent in this process, with a scripted model behind real HTTP."""
+
+from supervisor.agents.builtin.agent import BuiltinAgent
+from supervisor.agents.builtin.tools import Tool, schema
+from supervisor.run.view import view_of
+from supervisor.store.database import Store
+from tests.harness import messages_of, work
+from tests.model_server import ModelServer, Say
+
+GOAL = "Make the check pass"
+DONE = "All is well.\nDONE"
+
+
+def page_tool(page=lambda number: f"page {number}\n" + "x" * 2000):
+    """A tool that costs no process."""
+    return Tool("page", "Read a page.", schema("number", number="integer"), lambda given, _: page(given["number"]))
+
+
+def having(*tools):
+    return lambda spec, goal: BuiltinAgent(spec, goal, tools=tools)
+
+
+def paging(steps, calls=lambda step: 1):
+    """A script that reads a new page in each of so many steps."""
+
+    def script(request):
+        assert GOAL in request.turns[0].texts[0]
+        step = request.number
+        pages = [("page", {"number": step * 10 + place}) for place in range(calls(step))]
+        return Say(calls=pages) if step < steps else DONE
+
+    return script
+
+
+def run_script(project, script, wire="openai", *, agent=None, goal=None, server=None, **options):
+    """Work a goal with no check to its end. Returns the run and the server."""
+    with ModelServer(script, **server or {}) as model:
+        project.goal(agent=model.agent(wire, **agent or {}), **{"breaker": {"max_iterations": 1}} | (goal or {}))
+        run = work(project, **options)
+    assert not model.invalid
+    return run, model
+
+
+def results_of(run, history=""):
+    return [result for message in messages_of(run, history) for result in message.results]
+
+
+def stored_view_of(run):
+    with Store() as store:
+        return view_of(store, run)
