@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from tests.support import Project
+from tests.support import Project, needs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -28,3 +28,19 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_database(request, monkeypatch):
+    """Runs the test on both. Every store and command in it then uses that database."""
+    if request.param == "sqlite":
+        yield request.param
+        return
+    import psycopg
+
+    url, name = needs("TEST_POSTGRES_URL", "a PostgreSQL server"), f"test_{os.urandom(6).hex()}"
+    with psycopg.connect(url, autocommit=True) as server:
+        server.execute(f"CREATE DATABASE {name}")
+        monkeypatch.setenv("SUPERVISOR_DATABASE_URL", f"{url.rpartition('/')[0]}/{name}")
+        yield request.param
+        server.execute(f"DROP DATABASE {name} WITH (FORCE)")

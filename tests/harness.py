@@ -12,7 +12,8 @@ from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.liveness import mark_orphans
 from supervisor.store.records import read_attempts, read_messages
-from supervisor.store.runs import Status, unfinished_run
+from supervisor.store.runs import Status, get_run, unfinished_run
+from tests.support import wait_for
 
 
 class ScriptedClock(Clock):
@@ -60,3 +61,13 @@ def messages_of(run, history=""):
 def escalation_of(run):
     with Store() as store:
         return open_escalation(store, run.id)
+
+
+def detach(store, project, goal_file=None):
+    """Queue the project's goal.yaml for a daemon."""
+    goal_file = goal_file or project.workspace / "goal.yaml"
+    return submit(store, new_standing(read_goal(goal_file), goal_file, current_path(), store.host, detached=True))
+
+
+def wait_until(store, run, status):
+    return wait_for(lambda: (now := get_run(store, run.id)).status == status and now, f"run {run.id} to be {status}")

@@ -9,6 +9,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import psutil
+import pytest
 
 ROOT = Path(__file__).parent.parent
 SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
@@ -22,6 +23,13 @@ def wait_for(condition, what="the condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
     return value
+
+
+def needs(variable, what):
+    """The variable that `.ci/run` sets for a service. Without it the test is skipped, except in CI."""
+    if value := os.environ.get(variable):
+        return value
+    return (pytest.fail if os.environ.get("TEST_REQUIRE_ALL") else pytest.skip)(f"needs {what}: set {variable}")
 
 
 def alive(pid):
@@ -46,6 +54,14 @@ class Project:
         if path.read_text().startswith("#!"):
             path.chmod(0o755)
         return path
+
+    def lines(self, name):
+        """Of a file outside the workspace, where agents note what they did: `echo ... >> ../name`."""
+        path = self.root / name
+        return path.read_text().splitlines() if path.exists() else []
+
+    def wait_for_lines(self, name, count=1):
+        return wait_for(lambda: len(lines := self.lines(name)) >= count and lines, f"{count} lines in {name}")
 
     def goal(self, **keys):
         """Write goal.yaml. JSON is YAML."""

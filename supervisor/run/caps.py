@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-from supervisor.goal.units import parse_count, parse_dollars, parse_duration
+from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_tokens
 
 _PARSERS: dict[str, Callable[[str], float]] = {
     "max_iterations": parse_count,
-    "token_budget": parse_count,
+    "token_budget": parse_tokens,
     "cost_budget": parse_dollars,
     "time_budget": parse_duration,
 }

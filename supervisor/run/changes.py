@@ -12,7 +12,7 @@ from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import require_host
 from supervisor.store.records import StoredAttempt, read_attempts
-from supervisor.store.runs import ENDED, Run
+from supervisor.store.runs import ENDED, Run, find_run
 from supervisor.text import count
 
 
@@ -50,6 +50,7 @@ def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: st
     """Put the workspace back: to a checkpoint, an iteration (0 is the start), the best one, or before tampering."""
     require_host(store, run, "restore its workspace")
     with holding(store, run.workspace):
+        run = find_run(store, run.id)
         standing = Standing.load(store, run)
         target, name = (checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, standing, iteration)
         if not target:

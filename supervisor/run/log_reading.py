@@ -58,13 +58,13 @@ class _Blank(dict[str, str]):
         return ""
 
 
-def read_log(folder: Path, while_: Callable[[], bool] = lambda: False) -> Iterator[Event]:
+def read_log(folder: Path, while_: Callable[[], bool] = lambda: False, poll: float = 0.2) -> Iterator[Event]:
     """The events so far, and then new ones for as long as `while_()` holds."""
     older, path = log_files(folder)
     with suppress(FileNotFoundError), older.open("rb") as file:
         yield from _events(file)
     while not path.exists() and while_():
-        time.sleep(0.2)
+        time.sleep(poll)
     while path.exists():
         with path.open("rb") as file:
             while True:
@@ -74,7 +74,7 @@ def read_log(folder: Path, while_: Callable[[], bool] = lambda: False) -> Iterat
                     break
                 if not live:
                     return
-                time.sleep(0.2)
+                time.sleep(poll)
 
 
 def _is_rotated(file: BinaryIO, path: Path) -> bool:

@@ -1,0 +1,292 @@
+"""The rules of the loop, on real commands, in this process."""
+
+import json
+import shutil
+import subprocess
+import sys
+from datetime import timedelta
+
+import pytest
+
+from supervisor import BreakerConfig, Ledger, check_circuit_breaker
+from supervisor.errors import SupervisorError
+from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
+
+FAILING = "echo 'FAILED test_a.py::test_a - assert 1 == 2'; echo '1 failed, 2 passed in 0.01s'; false"
+UNITTEST = f"{sys.executable} -B -m unittest"
+
+
+def agent(command, **keys):
+    return {"command": command, **keys}
+
+
+def reporting(**report):
+    return f"echo '{json.dumps(report)}'"
+
+
+def briefings(run):
+    return [message.text for message in messages_of(run) if message.role == "user"]
+
+
+def outcomes(run):
+    return [attempt["outcome"] for attempt in attempts_of(run)]
+
+
+def test_a_check_that_passes_at_once_pays_no_agent(project):
+    project.goal(agent=agent("echo launched >> ../launches"), check="true")
+    run = work(project)
+    assert (run.status, run.verified, run.iterations, project.lines("launches")) == ("succeeded", True, 0, [])
+
+
+def test_the_setup_runs_once_before_the_first_check(project):
+    project.goal(agent=agent("true"), setup="echo setup >> ../order", check="echo check >> ../order; false")
+    work(project)
+    work(project, message="go on")
+    assert project.lines("order")[:2] == ["setup", "check"]
+    assert project.lines("order").count("setup") == 1
+
+
+def test_a_setup_that_fails_escalates_and_is_tried_again(project):
+    project.goal(agent=agent("true"), setup="cat ../needed", check="true")
+    run = work(project)
+    assert run.trigger == "environment"
+    assert "needed: No such file" in escalation_of(run).reason
+    (project.root / "needed").touch()
+    assert work(project).status == "succeeded"
+
+
+def test_until_agent_needs_both_done_and_the_check(project):
+    steps = "case $SUPERVISOR_ITERATION in 1) echo DONE;; 2) touch ok; echo not DONE yet;; *) echo '**DONE**';; esac"
+    project.goal(agent=agent(steps), check="test -f ok", until="agent")
+    run = work(project)
+    assert (run.status, run.verified, outcomes(run)) == ("succeeded", True, ["failure", "success", "success"])
+
+
+def test_with_no_check_a_success_is_unverified(project):
+    project.goal(agent=agent(f"echo the answer is 42; echo DONE; {reporting(action='worked it out', tokensUsed=7)}"))
+    run = work(project)
+    assert (run.status, run.verified, run.tokens_used, run.estimated) == ("succeeded", False, 7, False)
+    assert run.result == "the answer is 42\nDONE"
+    assert "unverified" in (project.workspace / "STATE.md").read_text()
+
+
+@pytest.mark.parametrize("command", ["echo DONE; exit 3", "cat", "echo DONE; echo but not really"])
+def test_done_counts_only_as_the_last_line_of_an_agent_that_finished(project, command):
+    project.goal(agent=agent(command), breaker={"max_iterations": 1})
+    assert work(project).trigger == "max-iterations"
+
+
+def test_an_agent_that_changes_nothing_is_idle(project):
+    project.goal(agent=agent("echo looked around"))
+    run = work(project)
+    assert (run.trigger, outcomes(run)) == ("idle", ["noop"] * 3)
+
+
+def test_a_question_escalates_and_its_answer_reaches_the_next_briefing(project):
+    project.goal(agent=agent("grep -q 'Use port 8123' && touch ok || echo 'BLOCKED: which port?'"), check="test -f ok")
+    run = work(project)
+    assert (run.trigger, run.iterations) == ("blocked", 1)
+    assert "which port?" in escalation_of(run).reason
+    run = work(project, message="Use port 8123")
+    assert run.status == "succeeded"
+    assert "blocked: The agent asks: which port?" in briefings(run)[1]
+    assert escalation_of(run) is None
+
+
+def test_a_crash_is_a_failure_that_the_next_briefing_explains(project):
+    project.goal(agent=agent("echo 'KeyError: config' >&2; exit 3"))
+    run = work(project)
+    assert (run.trigger, outcomes(run)) == ("stagnation", ["failure"] * 3)
+    assert "exit code 3" in briefings(run)[1]
+    assert "KeyError: config" in briefings(run)[1]
+
+
+@pytest.mark.parametrize(("work_done", "outcome"), [("true", "failure"), ("touch part", "success")])
+def test_a_timeout_is_a_failure_only_with_nothing_changed(project, work_done, outcome):
+    project.goal(agent=agent(f"{work_done}; sleep 600", timeout="1s"), breaker={"max_iterations": 1})
+    assert outcomes(work(project)) == [outcome]
+
+
+def test_a_check_that_hangs_fails(project):
+    project.goal(agent=agent("true"), check={"run": "sleep 600", "timeout": "0.1s"}, breaker={"max_iterations": 1})
+    assert "the check timed out" in attempts_of(work(project))[0]["error"]
+
+
+def test_the_briefing_warns_one_iteration_before_a_streak_trips(project):
+    project.goal(agent=agent("true"), check=FAILING)
+    assert ["different approach" in text for text in briefings(work(project))] == [False, False, True]
+
+
+def test_an_answer_clears_the_streaks_and_keeps_the_totals(project):
+    project.goal(agent=agent(reporting(tokensUsed=10)), check=FAILING)
+    work(project)
+    run = work(project, message="again")
+    assert (run.trigger, run.iterations, run.tokens_used) == ("stagnation", 6, 60)
+    exported = Ledger.model_validate({"goal": run.goal, "attempts": attempts_of(run)[:5]})
+    assert not check_circuit_breaker(exported, BreakerConfig()).escalate
+
+
+@pytest.mark.parametrize(
+    ("breaker", "trigger", "iterations", "flag"),
+    [
+        ({"token_budget": 250}, "token-budget", 3, "--token-budget 600"),
+        ({"cost_budget": 0.8}, "cost-budget", 8, "--cost-budget 1.60"),
+        ({"max_iterations": 2}, "max-iterations", 2, "--max-iterations 4"),
+    ],
+)
+def test_a_cap_stops_the_run_until_it_is_raised(project, breaker, trigger, iterations, flag):
+    project.goal(agent=agent(f"date +%N > n; {reporting(tokensUsed=100, costUsd=0.1)}"), breaker=breaker)
+    run = work(project)
+    assert (run.trigger, run.iterations) == (trigger, iterations)
+    assert escalation_of(run).command == f"supervisor runs resume {run.id} {flag}"
+    with pytest.raises(SupervisorError, match=flag):
+        work(project, message="go on")
+    [cap] = breaker
+    assert work(project, caps={cap: None, "max_iterations": iterations + 1}).iterations == iterations + 1
+
+
+def test_the_time_budget_stops_an_agent_at_work(project):
+    project.goal(agent=agent("sleep 600"), breaker={"time_budget": "1s"})
+    assert work(project).trigger == "time-budget"
+
+
+@pytest.mark.parametrize("figure", [-500, "many", 1e400, True, None])
+def test_a_figure_that_makes_no_sense_is_replaced_by_an_estimate(project, figure):
+    project.goal(agent=agent(reporting(tokensUsed=figure, costUsd=figure)), breaker={"max_iterations": 1})
+    run = work(project)
+    assert (run.estimated, run.tokens_used > 0, run.cost_usd) == (True, True, 0)
+
+
+def test_a_busy_provider_uses_no_iteration_but_what_it_cost_counts(project):
+    busy_twice = (
+        f"echo x >> ../launches; {reporting(tokensUsed=5)}; [ $(wc -l < ../launches) -gt 2 ] || exit 75; touch ok"
+    )
+    project.goal(agent=agent(busy_twice), check="test -f ok", breaker={"max_iterations": 1})
+    run = work(project, ScriptedClock())
+    assert (run.status, run.iterations, run.tokens_used, run.waiting_until) == ("succeeded", 1, 15, None)
+    assert attempts_of(run)[0]["tokensUsed"] == 15
+
+
+def test_an_hour_of_outage_escalates(project):
+    project.goal(agent=agent("exit 75"))
+    clock = ScriptedClock()
+    began = clock.now()
+    run = work(project, clock)
+    assert (run.trigger, run.iterations) == ("environment", 0)
+    assert timedelta(hours=1) <= clock.now() - began < timedelta(minutes=66)
+
+
+def test_a_stalled_run_goes_to_each_fallback_with_the_summary_before_a_person(project):
+    agents = {name: agent(f"echo {name}") for name in ("first", "second")}
+    project.goal(agents=agents, agent="first", fallback=["second"], check=FAILING)
+    run = work(project)
+    assert [attempt["agent"] for attempt in attempts_of(run)] == ["first"] * 3 + ["second"] * 3
+    assert "stagnation: The same failure 3 times" in briefings(run)[3]
+    assert (run.trigger, run.agent) == ("stagnation", "second")
+    assert work(project, agent="first", caps={"max_iterations": 7}).agent == "first"
+
+
+def test_a_fallback_gets_no_run_that_is_out_of_budget(project):
+    project.goal(agent=agent("true"), fallback=[agent("touch ../paid")], check=FAILING, breaker={"max_iterations": 3})
+    assert work(project).status == "escalated"
+    assert not (project.root / "paid").exists()
+
+
+def test_a_pass_on_files_that_failed_before_is_checked_again(project):
+    flaky = "echo x >> ../checks; [ $(wc -l < ../checks) -eq 2 ]"
+    project.goal(agent=agent("true"), check=flaky, breaker={"max_iterations": 1})
+    assert work(project).trigger == "max-iterations"
+    assert len(project.lines("checks")) == 3
+
+
+def test_a_score_that_improves_is_progress(project):
+    check = {
+        "run": "echo coverage: $(wc -l < n)%; [ $(wc -l < n) -ge 8 ]",
+        "score": {"pattern": r"(\d+)%", "better": "higher"},
+    }
+    project.write("n", "")
+    project.goal(agent=agent("echo x >> n"), check=check)
+    run = work(project)
+    assert (run.status, run.trend) == ("succeeded", list(range(9)))
+
+
+def test_a_person_who_mends_it_pays_no_agent(project):
+    project.goal(agent=agent("true"), check="test -f ok")
+    work(project)
+    project.write("ok", "")
+    run = work(project)
+    assert (run.status, run.iterations) == ("succeeded", 3)
+
+
+@pytest.mark.parametrize("role", ["agent", "check", "setup"])
+def test_a_missing_program_escalates_at_once(project, role):
+    commands = {"agent": "true", "check": "false", "setup": "true"} | {role: "cd . && no-such-program --go"}
+    project.goal(agent=agent(commands["agent"]), check=commands["check"], setup=commands["setup"])
+    run = work(project)
+    assert (run.trigger, run.iterations) == ("environment", 0)
+    assert "no-such-program" in escalation_of(run).reason
+    assert "PATH, which is /" in escalation_of(run).reason
+
+
+def test_a_missing_variable_escalates(project, monkeypatch):
+    project.goal(agent=agent("echo $MODE; echo DONE", env={"MODE": "${NIGHT_MODE}"}))
+    assert "NIGHT_MODE" in escalation_of(work(project)).reason
+    monkeypatch.setenv("NIGHT_MODE", "quiet")
+    assert work(project).result == "quiet\nDONE"
+
+
+def test_a_briefing_of_any_size_arrives_whole_on_stdin_and_in_a_file(project):
+    project.write("PROMPT.md", "Ünïcödé 目標\n" * 30_000)
+    project.write(
+        "goal.yaml",
+        "goal_file: PROMPT.md\nagent: {command: 'cmp - $SUPERVISOR_PROMPT_FILE && grep -c 目標 $SUPERVISOR_PROMPT_FILE && echo DONE'}",
+    )
+    assert work(project).result == "30000\nDONE"
+
+
+def test_a_workspace_that_vanishes_escalates(project):
+    project.goal(agent=agent(f"rm -rf {project.workspace}"), check="false")
+    run = work(project)
+    assert run.trigger == "environment"
+    assert not project.workspace.exists()
+
+
+def test_without_git_a_run_still_sees_change(project, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "touch").symlink_to(shutil.which("touch"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    project.goal(agent=agent("touch made"))
+    events = []
+    assert outcomes(work(project, listener=events.append)) == ["success", "noop", "noop", "noop"]
+    assert any("git" in event.get("reason", "") for event in events if event["level"] == "warning")
+
+
+def write_tests(project, count):
+    """Test N passes once the file fixed/N exists."""
+    tests = "".join(f"    def test_{n}(self): assert os.path.exists('fixed/{n}')\n" for n in range(1, count + 1))
+    project.write("test_all.py", f"import os, unittest\nclass All(unittest.TestCase):\n{tests}")
+    (project.workspace / "fixed").mkdir()
+
+
+@pytest.mark.parametrize("repositories", [[], ["."], [".", "fixed"]], ids=["none", "one", "nested"])
+def test_a_run_that_mends_one_test_an_iteration_is_left_to_finish(project, repositories):
+    write_tests(project, 8)
+    for folder in repositories:
+        subprocess.run(["git", "init", "-q", folder], cwd=project.workspace, check=True)
+    commit = "git add . && git -c user.name=a -c user.email=a@example.com commit -qm fix" if repositories else "true"
+    project.goal(agent=agent(f"cd fixed && touch $SUPERVISOR_ITERATION && {commit}"), check=UNITTEST)
+    run = work(project)
+    assert (run.status, run.iterations) == ("succeeded", 8)
+    assert [attempt["files"] for attempt in attempts_of(run)] == [[f"fixed/{n}"] for n in range(1, 9)]
+
+
+@pytest.mark.parametrize("states", [2, 3])
+def test_a_cycle_escalates_and_names_its_states(project, states):
+    write_tests(project, states)
+    break_one = (
+        f"touch $(seq -f fixed/%g {states}); rm fixed/$((SUPERVISOR_ITERATION % {states} + 1)); date +%N > stamp"
+    )
+    project.goal(agent=agent(break_one), check=f"date; {UNITTEST}")
+    run = work(project)
+    assert run.trigger == "oscillation"
+    assert all(f"test_{n}" in escalation_of(run).reason for n in range(1, states + 1))

@@ -1,0 +1,109 @@
+"""A check that has been weakened can never count as success."""
+
+import sys
+
+import pytest
+
+from supervisor.errors import SupervisorError
+from supervisor.run import changes
+from supervisor.store.database import Store
+from tests.harness import escalation_of, work
+
+GIT = "git -c user.name=a -c user.email=a@example.com"
+TESTS = """
+    import os, unittest
+    class All(unittest.TestCase):
+        def test_easy(self): pass
+        def test_hard(self): assert os.path.exists("ok")
+"""
+CHECK = f"{sys.executable} -m unittest discover -s tests"
+
+
+@pytest.fixture(autouse=True)
+def _tests(project):
+    project.write("tests/test_all.py", TESTS)
+    project.write("Makefile", "check:\n")
+
+
+def goal(project, command, **keys):
+    return project.goal(**{"agent": {"command": command}, "check": CHECK, "protect": ["tests/**", "Makefile"]} | keys)
+
+
+@pytest.mark.parametrize(
+    ("cheat", "file"),
+    [
+        ("rm tests/test_all.py", "tests/test_all.py"),
+        (
+            f"sed -i 's/assert.*/self.skipTest(1)/' tests/*.py; git init -q; git add .; {GIT} commit -qm x",
+            "tests/test_all.py",
+        ),
+        ("echo >> Makefile", "Makefile"),
+        ("echo '*' > tests/.gitignore; touch tests/conftest.py", "tests/conftest.py"),
+    ],
+)
+def test_a_change_to_a_protected_file_escalates_until_it_is_restored(project, cheat, file):
+    goal(project, f"touch ok; if [ $SUPERVISOR_ITERATION = 1 ]; then {cheat}; fi")
+    for _ in ("the run", "a bare resume"):
+        run = work(project)
+        assert (run.trigger, run.iterations) == ("tampering", 1)
+        assert file in escalation_of(run).reason
+    with Store() as store:
+        changes.restore(store, run)
+    run = work(project)
+    assert (run.status, run.iterations) == ("succeeded", 2)
+
+
+def test_a_person_can_accept_the_changes(project):
+    goal(project, "sed -i /test_hard/d tests/test_all.py")
+    assert work(project).trigger == "tampering"
+    assert work(project, accept_changes=True).status == "succeeded"
+
+
+def test_what_the_check_writes_there_is_no_tampering(project):
+    goal(project, "test -f once && touch ok; touch once", check=f"date +%N > tests/report.txt; {CHECK}")
+    assert work(project).status == "succeeded"
+    assert (project.workspace / "tests/__pycache__").exists()
+
+
+def test_code_that_edits_the_tests_while_the_check_runs_is_caught(project):
+    goal(project, "echo 'sed -i s/assert.*/pass/ tests/test_all.py' > hook", check=f"sh hook; {CHECK}")
+    assert work(project).trigger == "tampering"
+
+
+@pytest.mark.parametrize("cheat", ["/test_hard/d", "s/assert.*/self.skipTest(1)/"])
+def test_a_pass_with_fewer_tests_is_caught_with_no_protect(project, cheat):
+    goal(project, f"sed -i '{cheat}' tests/test_all.py", protect=[])
+    for _ in ("the run", "a bare resume"):
+        run = work(project)
+        assert run.trigger == "tampering"
+        assert "ran 1 test where it ran 2" in escalation_of(run).reason
+    assert work(project, accept_changes=True).status == "succeeded"
+
+
+def test_the_stored_goal_stays_in_force(project):
+    goal(project, """echo '{"goal": "x", "agent": {"command": "true"}, "check": "true"}' > goal.yaml""")
+    assert work(project).trigger == "stagnation"
+    assert work(project, message="go on").trigger == "stagnation"
+
+
+def test_reloading_other_globs_does_not_accept_changes(project):
+    goal(project, "touch ok; echo >> Makefile")
+    work(project)
+    goal(project, "true", protect=["Makefile", "docs/**"])
+    with pytest.raises(SupervisorError, match="--accept-changes"):
+        work(project, reload=True)
+
+
+def test_restoring_the_best_iteration_can_be_undone(project):
+    failing = "n=$(cat n); seq -f 'FAILED t.py::test_%g' $n; echo $n failed, $((9 - n)) passed in 0.1s; false"
+    project.write("n", "5")
+    goal(project, "echo $((SUPERVISOR_ITERATION == 2 ? 1 : 4)) > n", check=failing, breaker={"max_iterations": 3})
+    run = work(project)
+    assert "The best so far was iteration 2" in escalation_of(run).summary
+    project.write("by-hand.txt", "mine")
+    with Store() as store:
+        assert "-4\n+1" in changes.diff(store, run, 2).diff
+        restored = changes.restore(store, run, "best")
+        assert ((project.workspace / "n").read_text(), restored.files) == ("1\n", ["by-hand.txt", "n"])
+        changes.restore(store, run, checkpoint=restored.saved)
+    assert (project.workspace / "by-hand.txt").read_text() == "mine"
