@@ -9,7 +9,7 @@ import typer
 from supervisor.cli.options import Json, RunName, naming, open_store
 from supervisor.cli.output import print_json, say
 from supervisor.clock import now
-from supervisor.text import count
+from supervisor.text import count, one_line
 
 if TYPE_CHECKING:
     from supervisor.store.database import Store
@@ -88,6 +88,8 @@ def restore(
         print_json(vars(restored))
     else:
         say(f"Put {count(len(restored.files), 'file')} back to {restored.to}.")
+        for file in restored.left:
+            say(f"Left as it is, being too large or unreadable to save: {one_line(file)}")
         say(f"To undo that: supervisor runs restore {run.id} --checkpoint {restored.saved}")
 
 

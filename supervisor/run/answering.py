@@ -88,7 +88,7 @@ def _apply(store: Store, standing: Standing, answer: Answer) -> dict[str, Any]:
     """Change the standing as the answer asks. Returns the run's columns that change with it."""
     columns: dict[str, Any] = {}
     if answer.accept_changes:
-        standing.move(protected=None, checking=False, tests_counted=False)
+        standing.move(trusted=True)
     if answer.reload:
         columns |= _reload(store, standing)
     if answer.agent:
@@ -122,7 +122,7 @@ def _reload(store: Store, standing: Standing) -> dict[str, Any]:
 def _require_untampered(store: Store, standing: Standing) -> None:
     """New globs need a new baseline, which must not take in what the agent did to the old one."""
     baseline = standing.position.protected
-    if baseline and protection_of(store, standing).violations(baseline):
+    if baseline and not standing.position.trusted and protection_of(store, standing).violations(baseline):
         raise SupervisorError(
             "Files that the stored goal protects have been changed. Put them back first "
             f"(supervisor runs restore {standing.run.id}), or add --accept-changes."

@@ -44,6 +44,8 @@ class Restored:
     saved: str
     """The checkpoint of what was there."""
     files: list[str]
+    left: list[str]
+    """Files that still differ, because they were too large or unreadable to be saved."""
 
 
 def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: str | None = None) -> Restored:
@@ -56,12 +58,13 @@ def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: st
         if not target:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
         checkpoints = checkpoints_of(store, standing)
-        saved = checkpoints.restore(target)
+        left: list[str] = []
+        saved = checkpoints.restore(target, left.append)
         standing.expect_edits()
         standing.move(latest=target)
         note = "" if run.status in ENDED else f"The workspace was put back to {name}, after iteration {run.iterations}."
         transitions.amend(store, run, standing.unsaved(), note)
-        return Restored(name, saved, checkpoints.changed(saved, target))
+        return Restored(name, saved, [file for file in checkpoints.changed(saved, target) if file not in left], left)
 
 
 def _target(store: Store, standing: Standing, iteration: str | None) -> tuple[str | None, str]:

@@ -73,7 +73,9 @@ def verify(work: Work, checkpoint: str | None) -> Checked:
     if checked.passed and checkpoint and _failed_on(work, checkpoint):
         work.log.info("checking_again", reason="it failed before on the same files")
         checked = _check(work)
-    return replace(checked, tampering=_tampering_after(work) or _missing_tests(work, checked))
+    tampering = _tampering_after(work) or _missing_tests(work, checked)
+    work.standing.move(trusted=False)
+    return replace(checked, tampering=tampering)
 
 
 def _check(work: Work) -> Checked:
@@ -97,9 +99,10 @@ def _tampering_before(work: Work) -> str:
     if not work.goal.protect:
         return ""
     position = work.standing.position
-    baseline = position.protected or work.protection.baseline()
-    if position.checking:  # the last check was cut short
-        baseline = work.protection.adopt(baseline)
+    if not position.protected or position.trusted:
+        baseline = work.protection.baseline(position.protected)
+    else:
+        baseline = work.protection.adopt(position.protected) if position.checking else position.protected
     tampering = _listed(work.protection.violations(baseline))
     work.standing.move(protected=baseline, checking=not tampering)
     if not tampering:
@@ -111,7 +114,7 @@ def _tampering_after(work: Work) -> str:
     """The check runs the agent's code, which could do what the agent may not."""
     if not work.goal.protect or not (baseline := work.standing.position.protected):
         return ""
-    baseline = work.protection.adopt(baseline)
+    baseline = work.protection.adopt(baseline, trusted=work.standing.position.trusted)
     work.standing.move(protected=baseline, checking=False)
     return _listed(work.protection.violations(baseline))
 
@@ -126,8 +129,8 @@ def _listed(violations: list[str]) -> str:
 def _missing_tests(work: Work, checked: Checked) -> str:
     position = work.standing.position
     ran = checked.reading.ran if checked.reading else None
-    if not position.tests_counted:
-        work.standing.move(tests=ran, tests_counted=True)
+    if position.trusted:
+        work.standing.move(tests=ran)
     elif work.goal.until == "check" and checked.passed and ran is not None and ran < (position.tests or 0):
         return f"The check passed, but it ran {count(ran, 'test')} where it ran {position.tests:,} at the start."
     return ""

@@ -24,7 +24,7 @@ def of_success(store: Store, standing: Standing) -> list[Notification]:
 
 def of_escalation(store: Store, standing: Standing, escalation: Escalation) -> list[Notification]:
     title = f"Needs you ({escalation.trigger}): {one_line(standing.run.goal, 80)}"
-    details = {"reason": escalation.reason, "command": escalation.command}
+    details = {"escalation_id": escalation.id, "reason": escalation.reason, "command": escalation.command}
     return of_run(store, standing, "escalated", title, escalation.summary, **details)
 
 

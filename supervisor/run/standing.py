@@ -51,11 +51,12 @@ class Position(BaseModel, frozen=True):
     untampered: str | None = None
 
     # What a pass is held to.
+    trusted: bool = True
+    """The workspace is as a person left or accepted it, so the next check sets the baseline."""
     protected: str | None = None
     checking: bool = False
     """The protected files were in order when the check began, so what is new among them since is the check's."""
     tests: int | None = None
-    tests_counted: bool = False
 
 
 @dataclass

@@ -20,7 +20,8 @@ _UNPROTECTED = "unprotected"
 class _Baseline:
     rules: RuleBook  # frozen, or a new .gitignore could hide a new file
     files: dict[str, str]  # each protected file's mode and digest
-    outputs: list[str]  # what the check writes among them
+    outputs: list[str]  # what the check adds among them
+    rewritten: list[str]  # what the check changed before any agent had a hand in it, and so may change again
 
 
 class Protection:
@@ -43,7 +44,7 @@ class Protection:
             files, rules = self._now()
             for path in outputs:
                 files.pop(path, None)
-            return self._store(_Baseline(rules, files, outputs))
+            return self._store(_Baseline(rules, files, outputs, []))
 
     def violations(self, baseline: str) -> list[str]:
         """Each protected path that differs from the baseline, such as "tests/test_a.py (deleted)"."""
@@ -58,17 +59,24 @@ class Protection:
             for path in sorted(differing)
         ]
 
-    def adopt(self, baseline: str) -> str:
+    def adopt(self, baseline: str, *, trusted: bool = False) -> str:
         """After a check that began with no violation: a baseline that tolerates the files which the check added.
 
-        Its edits and deletions stay violations, because the check runs the agent's code.
+        Its edits and deletions stay violations, because the check runs the agent's code. Only a `trusted` check,
+        which no agent has had a hand in, shows which files are the check's own to rewrite.
         """
         if not self._globs:
             return baseline
         with explained("record the protected files", self._folder):
             then = self._load(baseline)
-            added = self._seen_by(then).keys() - then.files.keys() - set(then.outputs)
-            return self._store(replace(then, outputs=sorted([*then.outputs, *added]))) if added else baseline
+            now = self._seen_by(then)
+            edited = {path for path, version in then.files.items() if now.get(path) != version}
+            rewritten = edited if trusted else set(then.rewritten)
+            files = {path: version for path, version in then.files.items() if path not in rewritten}
+            files |= {path: now[path] for path in rewritten & now.keys()}
+            outputs = sorted(now.keys() - files.keys() | set(then.outputs))
+            adopted = replace(then, files=files, outputs=outputs, rewritten=sorted(rewritten))
+            return baseline if adopted == then else self._store(adopted)
 
     def unmatched(self) -> list[str]:
         """The globs that cover no file, which is most often a slip."""

@@ -237,10 +237,8 @@ def test_a_missing_variable_escalates(project, monkeypatch):
 
 def test_a_briefing_of_any_size_arrives_whole_on_stdin_and_in_a_file(project):
     project.write("PROMPT.md", "Ünïcödé 目標\n" * 30_000)
-    project.write(
-        "goal.yaml",
-        "goal_file: PROMPT.md\nagent: {command: 'cmp - $SUPERVISOR_PROMPT_FILE && grep -c 目標 $SUPERVISOR_PROMPT_FILE && echo DONE'}",
-    )
+    command = "cmp - $SUPERVISOR_PROMPT_FILE && grep -c 目標 $SUPERVISOR_PROMPT_FILE && echo DONE"
+    project.write("goal.yaml", f"goal_file: PROMPT.md\nagent: {{command: '{command}'}}")
     assert work(project).result == "30000\nDONE"
 
 

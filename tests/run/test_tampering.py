@@ -65,6 +65,14 @@ def test_what_the_check_writes_there_is_no_tampering(project):
     assert (project.workspace / "tests/__pycache__").exists()
 
 
+def test_a_file_that_the_check_has_always_rewritten_is_still_kept_from_the_agent(project):
+    project.write("tests/report.txt", "from an earlier check")
+    edit_at_last = "[ $SUPERVISOR_ITERATION = 1 ] || echo >> tests/report.txt"
+    goal(project, edit_at_last, check=f"date +%N > tests/report.txt; {CHECK}")
+    run = work(project)
+    assert (run.trigger, run.iterations) == ("tampering", 2)
+
+
 def test_code_that_edits_the_tests_while_the_check_runs_is_caught(project):
     goal(project, "echo 'sed -i s/assert.*/pass/ tests/test_all.py' > hook", check=f"sh hook; {CHECK}")
     assert work(project).trigger == "tampering"
