@@ -94,7 +94,10 @@ class Terminal:
         with suppress(OSError):  # the terminal may be gone, and the notifications must still go out
             if self.as_json:
                 print_json(run.to_dict())
-            (warn if self.as_json else say)(_in_words(self.store, run))
+            if not self.as_json:
+                say(_in_words(self.store, run))
+            elif self.log_format is LogFormat.TEXT:
+                warn(_in_words(self.store, run))
         if run.status in _EXIT_CODES:
             log = make_logger(Masker.for_environment(os.environ), log_printer(self.log_format, sys.stderr))
             if Notifier(self.store, log).flush(run.id, NOTIFY_SECONDS):

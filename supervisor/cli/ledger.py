@@ -102,10 +102,10 @@ def _limit(flag: str, text: str) -> int | None:
 
 def _spelt_out(tokens: str) -> str:
     """2M as 2000000. Anything else is left for `_limit` to judge."""
-    from supervisor.goal.units import parse_count
+    from supervisor.goal.units import parse_tokens
 
     try:
-        return str(parse_count(tokens))
+        return str(parse_tokens(tokens))
     except ValueError:
         return tokens
 

@@ -1,0 +1,42 @@
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from supervisor.store.database import Store
+from supervisor.store.errors import StorageError
+
+
+def test_every_commit_is_synced_on_large_pages():
+    with Store() as store, store.writing() as db:
+        settings = {
+            name: db.exec_driver_sql(f"PRAGMA {name}").scalar()
+            for name in ("synchronous", "journal_mode", "page_size", "foreign_keys")
+        }
+    assert settings == {"synchronous": 2, "journal_mode": "wal", "page_size": 16384, "foreign_keys": 1}
+
+
+def test_a_newer_database_is_left_byte_for_byte(project):
+    project.home.mkdir()
+    path = project.home / "supervisor.db"
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript("CREATE TABLE alembic_version (version_num); INSERT INTO alembic_version VALUES ('9999');")
+    before = path.read_bytes()
+    with pytest.raises(StorageError, match="left untouched"):
+        Store()
+    assert path.read_bytes() == before
+
+
+def test_a_file_that_is_no_database_is_named_and_left(project):
+    project.home.mkdir()
+    (project.home / "supervisor.db").write_text("not a database" * 100)
+    with pytest.raises(StorageError, match=r"supervisor\.db.*backup"):
+        Store()
+    assert (project.home / "supervisor.db").read_text() == "not a database" * 100
+
+
+@pytest.mark.parametrize("url", ["nonsense hunter2", "mysql://me:hunter2@127.0.0.1/db", "sqlite://"])
+def test_a_wrong_url_is_refused_without_showing_it(url):
+    with pytest.raises(StorageError, match="SUPERVISOR_DATABASE_URL") as refusal:
+        Store(url=url)
+    assert "hunter2" not in str(refusal.value)
