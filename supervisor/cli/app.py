@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from supervisor.cli import control, init, inspect, ledger, operate, schedules, service, start
+from supervisor.cli import control, init, inspect, ledger, operate, schedules, service, start, web
 
 
 def _group(help_text: str) -> typer.Typer:
@@ -38,7 +38,7 @@ def _options(
 
 for command in (init.init, start.start, inspect.inbox, ledger.ledger):
     app.command()(command)
-for operation in (operate.doctor, operate.daemon, operate.backup, init.schema):
+for operation in (operate.doctor, operate.daemon, web.web, operate.backup, init.schema):
     app.command()(operation)
 
 runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a unique prefix or `last`.")

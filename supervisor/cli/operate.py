@@ -1,12 +1,13 @@
 """`supervisor doctor`, `daemon` and `backup`."""
 
-import signal
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from supervisor.cli import web
 from supervisor.cli.options import Json, LogFormat, Logs, naming, open_store
 from supervisor.cli.output import log_printer, print_json, print_table, say
 from supervisor.errors import SupervisorError
@@ -35,6 +36,7 @@ def doctor(
 
 
 def daemon(
+    context: typer.Context,
     max_runs: Annotated[int, typer.Option(min=1, envvar="SUPERVISOR_MAX_RUNS", help="Runs worked at once.")] = 4,
     daily_cost_budget: Annotated[
         str, typer.Option(metavar="USD", envvar="SUPERVISOR_DAILY_COST_BUDGET", help="For all its runs together.")
@@ -42,6 +44,10 @@ def daemon(
     daily_token_budget: Annotated[
         str, typer.Option(metavar="TOKENS", envvar="SUPERVISOR_DAILY_TOKEN_BUDGET", help="For all its runs together.")
     ] = "none",
+    with_web: Annotated[bool, typer.Option("--web", envvar="SUPERVISOR_WEB", help="Serve the web page too.")] = False,
+    port: web.Port = web.DEFAULT_PORT,
+    host: web.Host = web.DEFAULT_HOST,
+    allow_host: web.AllowHost = None,
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """Work detached runs, fire schedules and send notifications, until SIGTERM."""
@@ -50,6 +56,9 @@ def daemon(
     from supervisor.run.work import DailyBudget
     from supervisor.store.database import Store
 
+    for name in ("port", "host", "allow_host"):
+        if not with_web and (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+            raise SupervisorError(f"--{name.replace('_', '-')} is for the web page. Add --web.")
     with naming("--daily-cost-budget"):
         cost = parse_cap("cost_budget", daily_cost_budget)
     with naming("--daily-token-budget"):
@@ -57,10 +66,16 @@ def daemon(
     budget = DailyBudget(tokens, cost) if tokens or cost else None
     store = Store()  # never closed: a thread that outlasts the drain may still be using it
     served = Daemon(store, max_runs=max_runs, daily_budget=budget, listener=log_printer(log_format, sys.stderr))
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, lambda *_: served.stop())
-    served.serve()
+    web.on_stop_signals(served.stop)
+    with ExitStack() as running:
+
+        def serve_web() -> None:
+            if with_web:
+                server = web.listen(store, host, port, allow_host)
+                running.enter_context(server.serving())
+                web.announce(server)
+
+        served.serve(on_ready=serve_web)
 
 
 def backup(

@@ -1,0 +1,130 @@
+"""What a person can do from a page. Each action calls what its command calls."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from starlette.concurrency import run_in_threadpool
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from supervisor.errors import SupervisorError
+from supervisor.run import changes, control
+from supervisor.run.answering import Answer, resume
+from supervisor.run.caps import parse_cap
+from supervisor.run.totals import reached_caps
+from supervisor.store.database import Store
+from supervisor.store.errors import ConflictError, StorageError
+from supervisor.store.escalations import open_escalation
+from supervisor.store.runs import CAPS, Run, find_run
+from supervisor.text import one_line, plain
+from supervisor.web import pages
+from supervisor.web.access import KEY_HEADER
+from supervisor.web.asked import run_of
+from supervisor.web.rendering import CAP_LABELS, STOPPED
+
+Form = Mapping[str, str]
+Outcome = dict[str, str]
+"""What the next page tells of it."""
+
+
+async def act(request: Request) -> Response:
+    if not (action := _ACTIONS.get(request.path_params["action"])):
+        raise HTTPException(404, f"The actions are {', '.join(_ACTIONS)}.")
+    kind = request.headers.get("content-type", "").lower()
+    if kind and not kind.startswith(("application/x-www-form-urlencoded", "multipart/form-data")):
+        raise HTTPException(415, "Send the fields as a form, as `curl --data-urlencode` does.")
+    async with request.form(max_files=0, max_fields=50) as fields:
+        form = {name: plain(str(value)) for name, value in fields.items()}
+    return await run_in_threadpool(_perform, request, action, form)
+
+
+def _perform(request: Request, action: Callable[[Store, Run, Form], Outcome], form: Form) -> Response:
+    store, run = run_of(request)
+    try:
+        if unknown := form.keys() - _FIELDS:
+            raise SupervisorError(f"There is no field '{one_line(min(unknown), 40)}'. Use {', '.join(_FIELDS)}.")
+        _require_as_seen(store, run, form)
+        outcome = action(store, run, form)
+    except StorageError:
+        raise
+    except SupervisorError as error:
+        status = 409 if isinstance(error, ConflictError) else 422
+        if KEY_HEADER in request.headers or request.headers.get("authorization", "").lower().startswith("bearer"):
+            return PlainTextResponse(f"{plain(str(error))}\n", status)
+        return pages.overview(request, pages.Refusal(status, str(error), form))
+    back = "/" if form.get("back") == "inbox" else f"/runs/{run.id}"
+    return RedirectResponse(f"{back}?{urlencode(outcome | {'run': run.id})}", 303)
+
+
+def _require_as_seen(store: Store, run: Run, form: Form) -> None:
+    """A form names the escalation that it showed, or none. Any transition after this fails on the run's epoch."""
+    escalation = open_escalation(store, run.id)
+    if "escalation" in form and form["escalation"] != (escalation.id if escalation else ""):
+        cause = "That escalation has been answered already" if form["escalation"] else "The run has escalated since"
+        raise ConflictError(f"{cause}, so nothing was changed. Run {run.id} is now {run.status}.")
+
+
+def _resume(store: Store, run: Run, form: Form) -> Outcome:
+    if run.status not in STOPPED:
+        raise ConflictError(f"Run {run.id} is {run.status}, so there is nothing to resume.")
+    workspace = form.get("workspace") or "keep"
+    if workspace not in ("keep", "accept", "restore", "best"):
+        raise SupervisorError("`workspace` takes keep, accept, restore or best.")
+    answer = Answer(
+        message=form.get("message", ""),
+        caps=_caps(run, form),
+        agent=form.get("agent", "").strip() or None,
+        reload=form.get("reload", "").lower() not in ("", "0", "false", "no", "off"),
+        accept_changes=workspace == "accept",
+        escalation_id=form.get("escalation") or None,
+    )
+    if workspace in ("keep", "accept"):
+        resume(store, run, answer, detach=True)
+        return {"did": "resume"}
+    restored = changes.restore(store, run, "best" if workspace == "best" else None)
+    try:
+        resume(store, find_run(store, run.id), answer, detach=True)
+    except SupervisorError as error:
+        undo = f"supervisor runs restore {run.id} --checkpoint {restored.saved}"
+        raise type(error)(f"{error}\nThe workspace was put back to {restored.to}. To undo that: {undo}") from error
+    return {"did": "resume", "saved": restored.saved}
+
+
+def _caps(run: Run, form: Form) -> dict[str, float | None]:
+    """Refusals name the field, where the command's would name a flag."""
+    caps = {}
+    for cap in CAPS:
+        if text := form.get(cap, "").strip():
+            try:
+                caps[cap] = parse_cap(cap, text)
+            except ValueError as error:
+                raise SupervisorError(f"{CAP_LABELS[cap]}: {error}.") from None
+    for cap in reached_caps(replace(run, **caps)):  # type: ignore[arg-type]
+        if not form.get("reload"):  # the goal file may raise it
+            raise SupervisorError(
+                f"{CAP_LABELS[cap]}: the run has used that much already. Give a higher total, or `none`."
+            )
+    return caps
+
+
+def _cancel(store: Store, run: Run, _: Form) -> Outcome:
+    control.cancel(store, run)
+    return {"did": "cancel"}
+
+
+def _pause(store: Store, run: Run, _: Form) -> Outcome:
+    control.pause(store, run)
+    return {"did": "pause"}
+
+
+def _tell(store: Store, run: Run, form: Form) -> Outcome:
+    if not form.get("message", "").strip():
+        raise SupervisorError("There is nothing to tell. Write the message first.")
+    control.tell(store, run, form["message"])
+    return {"did": "tell"}
+
+
+_ACTIONS = {"resume": _resume, "cancel": _cancel, "pause": _pause, "tell": _tell}
+_FIELDS = ("message", *CAPS, "agent", "reload", "workspace", "escalation", "back")

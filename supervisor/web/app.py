@@ -1,0 +1,53 @@
+"""Every address that the server answers."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from supervisor.store.database import Store
+from supervisor.store.errors import StorageError
+from supervisor.web import actions, monitoring, pages
+from supervisor.web.access import Access, Gate, trade_cookie
+from supervisor.web.rendering import render
+
+MAX_REQUEST_BYTES = 512 * 1024
+"""Room for the longest guidance in any script, percent-encoded."""
+
+
+def make_app(store: Store, access: Access) -> ASGIApp:
+    routes = [
+        Route("/", pages.inbox),
+        Route("/runs", pages.runs),
+        Route("/runs/{run}", pages.overview),
+        Route("/runs/{run}/changes", pages.changes),
+        Route("/runs/{run}/transcript", pages.transcript),
+        Route("/runs/{run}/iterations/{iteration}", pages.iteration),
+        Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
+        Route("/key", trade_cookie, methods=["POST"]),
+        Route("/metrics", monitoring.metrics),
+        Route("/healthz", monitoring.health),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
+    app = Starlette(routes=routes, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
+    app.state.store, app.state.access = store, access
+    return Gate(app, access)
+
+
+def _problem(request: Request, error: Exception) -> Response:
+    headers = None
+    if isinstance(error, HTTPException):
+        status, reason, headers = error.status_code, error.detail, error.headers
+    elif isinstance(error, StorageError):
+        status, reason = 503, str(error)
+    else:
+        status, reason = 500, "Supervisor met a fault. Its trace is in the server's output."
+    if "text/html" not in request.headers.get("accept", ""):
+        return PlainTextResponse(f"{reason}\n", status, headers)
+    return render(request, "problem.html", status, code=status, reason=reason)

@@ -1,0 +1,172 @@
+"""The geometry of the charts, in percent of their width and height, so that one drawing fits any screen."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+from supervisor.store.database import Store
+from supervisor.store.escalations import Escalation
+from supervisor.store.records import read_attempts
+from supervisor.store.runs import Run
+from supervisor.text import dollars
+
+MOST_DOTS = 40
+MOST_MARKS = 12
+_CHUNK = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """An iteration's figures. Iteration 0 is the first check."""
+
+    iteration: int
+    failing: int | None
+    score: float | None
+    failed: bool
+    tokens: int
+    cost_usd: float
+    agent: str
+
+    @classmethod
+    def of(cls, iteration: int, body: dict[str, Any]) -> "Point":
+        spend = body.get("tokensUsed", 0), body.get("costUsd", 0)
+        failed = body["outcome"] == "failure"
+        return cls(iteration, body.get("failing"), body.get("score"), failed, *spend, body.get("agent", ""))
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    ticks: list[tuple[float, str]]
+    dots: list[Dot]
+
+
+@dataclass(frozen=True)
+class Mark:
+    number: int
+    x: float
+    kind: str
+    label: str
+
+
+@dataclass(frozen=True)
+class Chart:
+    measure: Plot
+    spend: Plot
+    ticks: list[tuple[float, str]]
+    marks: list[Mark]
+    bar_width: float
+    sparse: bool
+    """Whether there is room to draw each iteration as a shape of its own."""
+
+
+def chart_of(store: Store, run: Run, escalations: Sequence[Escalation]) -> Chart | None:
+    if not run.iterations:
+        return None
+    starts = range(1, run.iterations + 1, _CHUNK)
+    points = [point for at in starts for point in _points(store, run.id, at, min(at + _CHUNK - 1, run.iterations))]
+    slot = 100 / (run.iterations + 1)
+
+    def x_of(iteration: float) -> float:
+        return round((iteration + 0.5) * slot, 3)
+
+    step = max(1, int(_round_up(run.iterations / 8)))
+    ticks = [(x_of(at), f"{at:,}" if at else "start") for at in range(0, run.iterations + 1, step)]
+    events = sorted(_events(points, escalations))[-MOST_MARKS:]
+    marks = [Mark(number, x_of(after + 0.5), kind, label) for number, (after, kind, label) in enumerate(events, 1)]
+    measure, spend = _measure(points, x_of), _spend(points, x_of)
+    return Chart(measure, spend, ticks, marks, round(min(slot * 0.6, 5), 3), run.iterations <= MOST_DOTS)
+
+
+@lru_cache(maxsize=512)
+def _points(store: Store, run_id: str, first: int, last: int) -> tuple[Point, ...]:
+    """An attempt never changes and may hold 64 KB of output, so a page that updates reads each only once."""
+    attempts = read_attempts(store, run_id, first, last)
+    start = attempts[0].body.get("checkBefore") if attempts and first == 1 else None
+    return (*([Point.of(0, start)] if start else []), *(Point.of(one.iteration, one.body) for one in attempts))
+
+
+def _events(points: Sequence[Point], escalations: Sequence[Escalation]) -> Iterator[tuple[int, str, str]]:
+    for escalation in escalations:
+        when = f"after iteration {escalation.iteration:,}" if escalation.iteration else "at the start"
+        yield escalation.iteration, "escalation", f"Escalated {when}: {escalation.trigger}"
+    for before, after in pairwise(points):
+        if before.agent and after.agent != before.agent:
+            yield before.iteration, "handover", f"{after.agent} took over at iteration {after.iteration:,}"
+
+
+def _measure(points: Sequence[Point], x_of: Callable[[float], float]) -> Plot:
+    """The score, or else the failing count, or else whether each attempt failed."""
+    if scores := {point.iteration: point.score for point in points if point.score is not None}:
+        return _plot("Score", scores, x_of, "{:.6g}".format, low=min(scores.values()))
+    if any(point.failing for point in points):
+        counts = {point.iteration: point.failing if point.failed else 0 for point in points}
+        known = {iteration: failing for iteration, failing in counts.items() if failing is not None}
+        return _plot("Failing", known, x_of, compact, least_step=1)
+    outcomes = {point.iteration: float(point.failed) for point in points}
+    return _plot("Failed", outcomes, x_of, lambda failed: "yes" if failed else "no", least_step=1)
+
+
+def _spend(points: Sequence[Point], x_of: Callable[[float], float]) -> Plot:
+    paid = [point for point in points if point.iteration]
+    if any(point.cost_usd for point in paid):
+        return _plot("Cost", {point.iteration: point.cost_usd for point in paid}, x_of, dollars, steps=2)
+    return _plot("Tokens", {point.iteration: point.tokens for point in paid}, x_of, compact, least_step=1, steps=2)
+
+
+def _plot(
+    title: str,
+    values: dict[int, Any],
+    x_of: Callable[[float], float],
+    in_words: Callable[[float], str],
+    *,
+    low: float = 0,
+    least_step: float = 0,
+    steps: int = 4,
+) -> Plot:
+    high = max(values.values(), default=low)
+    step = max(least_step, _round_up((high / steps - low / steps) or abs(high) / 10 or 1))
+    bottom = math.floor(low / step)
+    rungs = max(1, math.ceil(round(high / step, 9)) - bottom)
+
+    def y_of(in_steps: float) -> float:
+        return round(100 - 100 * in_steps / rungs, 2)
+
+    ticks = [(y_of(rung), in_words((bottom + rung) * step)) for rung in range(rungs + 1)]
+    dots = [
+        Dot(x_of(at), y_of(value / step - bottom), f"{f'Iteration {at}' if at else 'At the start'}: {in_words(value)}")
+        for at, value in values.items()
+    ]
+    return Plot(title, ticks, dots)
+
+
+def _round_up(value: float) -> float:
+    """To 1, 2 or 5 times a power of ten."""
+    power = 10.0 ** math.floor(math.log10(max(value, 1e-12)))
+    return next((factor * power for factor in (1, 2, 5) if factor * power >= value), 10 * power)
+
+
+def sparkline(trend: Sequence[float]) -> list[tuple[float, float]]:
+    """Of two values or more."""
+    low, high = min(trend), max(trend)
+    heights = [(value - low) / (high - low) if high > low else 0.5 for value in trend]
+    return [(round(100 * at / (len(trend) - 1), 1), round(100 - 100 * height, 1)) for at, height in enumerate(heights)]
+
+
+def compact(number: float) -> str:
+    """950, 12.4k, 2M."""
+    rounded = float(f"{number:.3g}")
+    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if rounded >= size:
+            return f"{rounded / size:g}{suffix}"
+    return f"{rounded:g}"

@@ -1,0 +1,74 @@
+"""From values to HTML. Whatever a template prints is escaped, and has nothing left that a terminal would obey."""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+from starlette.requests import Request
+from starlette.responses import HTMLResponse
+
+from supervisor.clock import local, now
+from supervisor.store.runs import Status
+from supervisor.text import clip, count, dollars, duration, one_line, plain
+from supervisor.web.charts import compact, sparkline
+from supervisor.web.markdown import sections_of
+
+STOPPED = frozenset({Status.ESCALATED, Status.PAUSED, Status.INTERRUPTED})
+"""The statuses from which a person can resume a run."""
+CAP_LABELS = {
+    "max_iterations": "Max iterations",
+    "token_budget": "Token budget",
+    "cost_budget": "Cost budget",
+    "time_budget": "Time budget",
+}
+
+
+def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
+    key_is_due = getattr(request.state, "key_is_due", False)
+    return HTMLResponse(templates.get_template(template).render(values, key_is_due=key_is_due), status_code)
+
+
+def _age(moment: datetime) -> str:
+    """Coarse, so that a page which updates itself stays still."""
+    seconds = (now() - moment).total_seconds()
+    for unit, size, least in (("day", 86400, 2), ("hour", 3600, 1), ("minute", 60, 1)):
+        if seconds >= size * least:
+            return f"{count(int(seconds // size), unit)} ago"
+    return "just now"
+
+
+def _title(goal: str) -> str:
+    """A goal file is often Markdown, whose first line is its heading."""
+    return one_line(goal.strip().partition("\n")[0].lstrip("# ") or goal, 160)
+
+
+def _as_text(value: object) -> object:
+    return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+templates = Environment(
+    loader=FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    finalize=_as_text,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+templates.globals |= {"CAP_LABELS": CAP_LABELS}
+templates.filters |= {
+    "age": _age,
+    "clip": clip,
+    "compact": compact,
+    "count_of": count,
+    "dollars": dollars,
+    "duration": duration,
+    "headline": _title,
+    "local": local,
+    "number": "{:,}".format,
+    "one_line": one_line,
+    "sections": sections_of,
+    "sparkline": sparkline,
+}
