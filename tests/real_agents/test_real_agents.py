@@ -11,7 +11,8 @@ from tests.real_agents import programs
 from tests.real_agents.server import CACHE_WRITE, SILENCE, Answer, Refusal, Server
 from tests.support import wait_for
 
-pytestmark = [pytest.mark.real_agents, pytest.mark.parametrize("name", programs.NAMES)]
+pytestmark = pytest.mark.real_agents
+each_program = pytest.mark.parametrize("name", programs.NAMES)
 
 CHECK = "ls first.txt second.txt"
 
@@ -36,6 +37,7 @@ def second_file(name):
     return Answer("Running.", programs.run_command(name, "cat first.txt | tee second.txt"), 100, 1000, 20)
 
 
+@each_program
 @pytest.mark.parametrize("session", ["fresh", "resume"])
 def test_two_iterations_to_a_passing_check(name, session, project):
     script = [first_file(project, name), Answer("Wrote one."), second_file(name), Answer("Wrote the other.")]
@@ -58,6 +60,7 @@ def test_two_iterations_to_a_passing_check(name, session, project):
     assert sorted(part["type"] for part in parts) == ["text"] * 6 + ["tool_call"] * 2 + ["tool_result"] * 2
 
 
+@each_program
 def test_totals_after_a_kill_in_mid_request_and_a_resume(name, project):
     answers = [first_file(project, name), second_file(name), Answer("Both are written.")]
     with Server(answers[0], SILENCE, *answers[1:]) as server:
@@ -73,6 +76,7 @@ def test_totals_after_a_kill_in_mid_request_and_a_resume(name, project):
     assert (run["status"], run["tokens_used"]) == ("succeeded", tokens(name, answers))
 
 
+@each_program
 @pytest.mark.parametrize(("cap", "limit"), [("token_budget", 50_000), ("cost_budget", 0.2)])
 def test_a_budget_acts_in_mid_iteration(name, cap, limit, project):
     steps = [Answer("Next.", programs.run_command(name, f"echo {step}"), 100, 0, 20_000) for step in range(60)]
@@ -84,6 +88,7 @@ def test_a_budget_acts_in_mid_iteration(name, cap, limit, project):
     assert len(server.requests) < 15
 
 
+@each_program
 def test_the_guard_acts_in_mid_iteration(name, project):
     # Two calls in turn, because Gemini CLI has its own check for one.
     steps = [Answer("Again.", programs.run_command(name, f"echo {word}")) for word in ["ping", "pong"] * 30]
@@ -94,6 +99,18 @@ def test_the_guard_acts_in_mid_iteration(name, project):
     assert len(server.requests) < 30
 
 
+@pytest.mark.parametrize("name", ["claude", "opencode"])
+def test_no_subagent_spends_unseen(name, project):
+    tool, kind = ("Task", "general-purpose") if name == "claude" else ("task", "general")
+    task = {"description": "Look", "prompt": "Look around.", "subagent_type": kind, "run_in_background": False}
+    with Server(Answer("Delegating.", (tool, task)), Answer("Nothing here.")) as server:
+        env = prepare(project, name, server, breaker={"max_iterations": 1})
+        run = project.json("start", "goal.yaml", env=env, exits=2)
+
+    assert run["tokens_used"] == tokens(name, [Answer("")] * len(server.requests))
+
+
+@each_program
 def test_a_refused_login_escalates_without_all_the_retries(name, project):
     with Server(Refusal(401, "The key is not valid", "authentication_error")) as server:
         run = project.json("start", "goal.yaml", env=prepare(project, name, server), exits=2)
@@ -103,6 +120,7 @@ def test_a_refused_login_escalates_without_all_the_retries(name, project):
     assert len(server.requests) <= 5
 
 
+@each_program
 def test_a_usage_limit_waits_for_its_reset(name, project):
     with Server(programs.usage_limit(name)) as server:
         env = prepare(project, name, server)

@@ -13,7 +13,7 @@ from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.meter import Meter
 from supervisor.agents.presets.preset import Preset
 from supervisor.agents.presets.transcript import Transcript
-from supervisor.agents.presets.trouble import Kind, Trouble, diagnose, no_price
+from supervisor.agents.presets.trouble import RELOAD, Kind, Trouble, diagnose, no_price, no_tools
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.conversation.messages import Message
 from supervisor.spend import NOTHING, Spend
@@ -205,11 +205,12 @@ class Launch:
         return silent or trouble.kind is Kind.USAGE_LIMIT
 
     def _judge(self, finished: Finished) -> Reply:
-        title = self._preset.title
         called = {call for transcript in self._transcripts.values() for call in transcript.called}
         cut_short = finished.ending == "stopped" and not (self._finish or self._looping)
         if self._lacks_price():
-            return Reply(Ending.ENVIRONMENT, reason=no_price(title, self._meter.unpriced or ""))
+            return Reply(
+                Ending.ENVIRONMENT, reason=f"{no_price(self._preset.title, self._meter.unpriced or '')} {RELOAD}"
+            )
         if cut_short and self._iteration.halted():
             return Reply(Ending.HALTED)
         # An error of no known kind may be one that the program got over, or its complaint at being stopped.
@@ -217,8 +218,7 @@ class Launch:
         if self.trouble and not (self.trouble.kind is Kind.OTHER and excused):
             return self.trouble.reply(self._preset)
         if called and called <= self._refused:
-            reason = f"{title} was refused every tool that it called, so it can do no work. "
-            return Reply(Ending.ENVIRONMENT, reason=f"{reason}Check the agent's `args` and {self._preset.permissions}.")
+            return Reply(Ending.ENVIRONMENT, reason=no_tools(self._preset))
         if self._looping:
             return Reply(Ending.LOOPING, reason=self._looping)
         return self._judge_exit(finished)

@@ -10,9 +10,14 @@ from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.preset import Preset
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
-# Edits and commands are allowed by default. A question to the absent user would end the whole turn, so what it
-# asks about by default is settled here. Its loop check ignores results, and so stops polling; ours does not.
-_PERMISSIONS = {"external_directory": "deny", "webfetch": "deny", "websearch": "deny", "doom_loop": "allow"}
+# Edits and commands are allowed by default.
+_PERMISSIONS = {
+    "webfetch": "deny",
+    "websearch": "deny",
+    "external_directory": "deny",  # By default it asks, and a question that nobody answers ends the whole turn.
+    "task": "deny",  # What its subagents do and spend is not in its output, so no budget could hold them.
+    "doom_loop": "allow",  # Its loop check ignores results, and so stops polling.
+}
 _REFUSALS = ("The user rejected permission", "The user has specified a rule", "Model tried to call unavailable tool")
 _LOGGED_ERROR = re.compile(
     r'timestamp=\S+ level=ERROR run=\S+ message=(?P<what>"stream error"|failed) '

@@ -13,6 +13,7 @@ from supervisor.text import clip, one_line, plain
 
 # No plan has a longer period, so a later reset is a misreading.
 _LONGEST_WAIT = timedelta(days=32)
+RELOAD = "If you edit the goal file, resume with --reload."
 
 
 class Kind(Enum):
@@ -95,7 +96,7 @@ class Trouble:
             case Kind.SETTINGS:
                 reason = (
                     f"{title} cannot work as it is set up ({said}). Check the agent's `model`, `args` and `env` and "
-                    f"the program's own settings, or update it: npm install -g {preset.package}"
+                    f"the program's own settings, or update it with `npm install -g {preset.package}`. {RELOAD}"
                 )
             case Kind.OWN_CAP:
                 return Reply(Ending.TIMED_OUT, reason=f"{title} stopped at its own cap: {said}")
@@ -122,6 +123,13 @@ def diagnose(failure: Failure, now: datetime, local_zone: str = "") -> Trouble:
     retry_at = reset if reset and now < reset < now + _LONGEST_WAIT else None
     said = one_line(decisive, 400) or (f"HTTP {status}" if status else "it gave no reason")
     return Trouble(kind, said, retry_at, failure.retrying)
+
+
+def no_tools(preset: Preset) -> str:
+    return (
+        f"{preset.title} was refused every tool that it called, so it can do no work. "
+        f"Check the agent's `args` and {preset.permissions}. {RELOAD}"
+    )
 
 
 def no_price(title: str, model: str) -> str:
