@@ -1,8 +1,14 @@
 """Runs of the built-in agent in this process, with a scripted model behind real HTTP."""
 
+from itertools import count
+from types import SimpleNamespace
+
 from supervisor.agents.builtin.agent import BuiltinAgent
+from supervisor.agents.builtin.model import Answer
 from supervisor.agents.builtin.tools import Tool, schema
+from supervisor.conversation import Message, ToolCall
 from supervisor.run.view import view_of
+from supervisor.spend import NOTHING
 from supervisor.store.database import Store
 from tests.harness import messages_of, work
 from tests.model_server import ModelServer, Say
@@ -18,6 +24,18 @@ def page_tool(page=lambda number: f"page {number}\n" + "x" * 2000):
 
 def having(*tools):
     return lambda spec, goal: BuiltinAgent(spec, goal, tools=tools)
+
+
+def answered_by(reply, *tools):
+    """An agent whose model is a function in this process, from a request to a text or to calls."""
+    ids = count()
+
+    def ask(request, check):
+        said = reply(request)
+        calls = () if isinstance(said, str) else tuple(ToolCall(f"call_{next(ids)}", *call) for call in said)
+        return Answer(Message("assistant", calls) if calls else Message.assistant(said), NOTHING)
+
+    return lambda spec, goal: BuiltinAgent(spec, goal, model=SimpleNamespace(ask=ask), tools=tools)
 
 
 def paging(steps, calls=lambda step: 1):

@@ -5,8 +5,19 @@ import shutil
 
 import pytest
 
+from supervisor.conversation import Message
 from supervisor.store.runs import Status
-from tests.builtin.scripted import DONE, GOAL, having, page_tool, paging, results_of, run_script, stored_view_of
+from tests.builtin.scripted import (
+    DONE,
+    GOAL,
+    answered_by,
+    having,
+    page_tool,
+    paging,
+    results_of,
+    run_script,
+    stored_view_of,
+)
 from tests.harness import ScriptedClock, escalation_of, messages_of, work
 from tests.model_server import FORMATS, Fail, ModelServer, Say, shell
 from tests.support import ROOT
@@ -20,6 +31,7 @@ def test_two_thousand_steps_keep_the_goal_and_the_prompt_cache(project, wire):
     agent, server = {"context_window": 32_000}, {"limit": 32_000, "keep": False}
     run, model = run_script(project, paging(2000), wire, agent=agent, server=server, make_agent=PAGES)
 
+    print(f"{wire}: {model.reuse:.1%} repeated, largest request {model.largest:,} bytes")
     assert run.status is Status.SUCCEEDED
     assert (model.answered, model.overflows) == (2001, [])
     assert model.reuse >= 0.85
@@ -82,6 +94,19 @@ def test_the_view_is_the_same_bytes_after_every_restart(project, wire):
     assert model.requests[-1].turns[-2].reasoning == ["thought 13"]
     for reduction in (b"Result cleared", b"chars removed", b"were dropped"):
         assert any(reduction in body for body in bodies)
+
+
+def test_going_on_after_a_long_history_reads_only_its_end(project, monkeypatch):
+    asked, read = [], []
+    agent = answered_by(lambda _: asked.append(1) or DONE, page_tool())
+    busy = answered_by(lambda _: asked.append(1) or [("page", {"number": len(asked)})], page_tool())
+    project.goal(agent={"model": "default"})
+    work(project, make_agent=busy, stop=lambda: Status.PAUSED if len(asked) >= 600 else None)
+    from_dict = Message.from_dict
+    monkeypatch.setattr(Message, "from_dict", lambda data: read.append(1) or from_dict(data))
+
+    assert work(project, make_agent=agent).status is Status.SUCCEEDED
+    assert 0 < len(read) < 350
 
 
 @both_formats

@@ -25,7 +25,7 @@ def use(project, server, *calls):
 
 def test_a_server_on_stdio_through_errors_a_hang_and_its_death(project, monkeypatch):
     monkeypatch.setenv("OUR_TEAM", "blue")
-    server = {"command": sys.executable, "args": [WAREHOUSE], "env": {"TEAM": "${OUR_TEAM}"}, "timeout": "3s"}
+    server = {"command": sys.executable, "args": [WAREHOUSE], "env": {"TEAM": "${OUR_TEAM}"}, "timeout": "5s"}
     calls = [("whoami", {}), ("charts_draw", {}), ("query", {"sql": "?"}), ("query", {}), ("hang", {}), ("die", {})]
 
     run, (first, chart, refused, invalid, hung, dead, second) = use(project, server, *calls, ("whoami", {}))

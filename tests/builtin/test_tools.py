@@ -4,7 +4,8 @@ import pytest
 
 from supervisor.store.runs import Status
 from supervisor.workspace.masking import MASK
-from tests.builtin.scripted import DONE, results_of, run_script
+from tests.builtin.scripted import DONE, answered_by, results_of, run_script
+from tests.harness import work
 from tests.model_server import Say, shell
 
 
@@ -40,8 +41,12 @@ def test_the_shell_runs_in_the_workspace_with_the_agents_variables(project, call
     assert "COLOUR" not in os.environ
 
 
-def test_a_silent_command_is_killed_and_the_model_goes_on(call):
-    assert call(shell("sleep 600"), idle_timeout="2s") == ["error: [killed after 2s without output]"]
+def test_a_silent_command_is_killed_and_the_model_goes_on(project):
+    replies = iter([[shell("sleep 600")], DONE])
+    project.goal(agent={"model": "default", "idle_timeout": "0.2s"})
+    run = work(project, make_agent=answered_by(lambda _: next(replies)))
+
+    assert (run.status, results_of(run)[0].content) == (Status.SUCCEEDED, "[killed after 0.2s without output]")
 
 
 def test_files_are_written_edited_and_read(project, call):

@@ -4,17 +4,13 @@ import socket
 import subprocess
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 from urllib.request import urlopen
 
 import pytest
 
-from supervisor.agents.builtin.agent import BuiltinAgent
-from supervisor.agents.builtin.model import Answer
-from supervisor.conversation import Message, ToolCall
-from supervisor.spend import NOTHING
-from tests.builtin.scripted import GOAL, stored_view_of
+from tests.builtin.scripted import GOAL, answered_by, stored_view_of
 from tests.harness import escalation_of, messages_of, work
+from tests.model_server import shell
 from tests.support import ROOT, wait_for
 
 pytestmark = pytest.mark.real_model
@@ -60,10 +56,8 @@ def agent(tmp_path_factory):
 
 def with_a_history_of(steps):
     """Scripted steps, for the real model to inherit: they overflow its window, and show it how a call looks."""
-    calls = [ToolCall(f"call_{n}", "shell", {"command": f"seq {n}00 {n}59"}) for n in range(1, steps + 1)]
-    replies = iter([*(Message("assistant", (call,)) for call in calls), Message.assistant("BLOCKED: go on?")])
-    model = SimpleNamespace(ask=lambda request, check: Answer(next(replies), NOTHING))
-    return lambda spec, goal: BuiltinAgent(spec, goal, model=model)
+    replies = iter([*([shell(f"seq {n}00 {n}59")] for n in range(1, steps + 1)), "BLOCKED: go on?"])
+    return answered_by(lambda _: next(replies))
 
 
 def test_a_real_overflow_is_survived(project, agent):

@@ -39,6 +39,7 @@ class Asking:
         self._on_summaries = NOTHING
         self._first = True
         self._warned = False
+        self._last_remark: str | None = None
         self._view.manager.summarize = self._summarize
 
     def next_reply(self) -> Answer:
@@ -63,7 +64,6 @@ class Asking:
         return self._model.ask(request, self._watch.for_request())
 
     def _shape(self, refusal: Fault | None) -> None:
-        self._watch.check()
         try:
             if refusal:
                 self._view.shrink(refusal.limit, refusal.size)
@@ -72,18 +72,16 @@ class Asking:
             assert refusal
             raise self._give_up(refusal, str(error)) from error
         except BaseException:
-            self._charge_summaries()
+            if self._on_summaries != NOTHING:
+                self._history.iteration.save(spend=self._on_summaries)
             raise
         if refusal or self._first or self._on_summaries != NOTHING:
             self._history.save_view(self._on_summaries)
             self._first, self._on_summaries = False, NOTHING
-        if remark := self._view.manager.remark:
-            self._view.manager.remark = None
+        remark, self._view.manager.remark = self._view.manager.remark, None
+        if remark and remark != self._last_remark:
             self._log.warning("view", reason=remark)
-
-    def _charge_summaries(self) -> None:
-        if self._on_summaries != NOTHING:
-            self._history.iteration.save(spend=self._on_summaries)
+        self._last_remark = remark
 
     def _summarize(self, messages: list[Message]) -> str:
         def ask(request: Request) -> Message:

@@ -14,7 +14,7 @@ import httpx2
 from pydantic_ai import exceptions
 from pydantic_ai import messages as theirs
 from pydantic_ai.direct import model_request
-from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.models import Model, ModelRequestParameters, infer_model
 from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
@@ -23,7 +23,7 @@ from pydantic_core import to_jsonable_python
 from supervisor.agents.builtin.endpoint import Endpoint
 from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classify
 from supervisor.agents.builtin.model import Answer, Request
-from supervisor.agents.builtin.sdks import bedrock_client, skip_type_walk
+from supervisor.agents.builtin.sdks import bedrock_client, send_messages_last
 from supervisor.agents.builtin.tools import encodable
 from supervisor.agents.builtin.watch import POLL_SECONDS
 from supervisor.agents.prices import cost_of
@@ -70,6 +70,7 @@ class Client:
                 self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, env))
         except (exceptions.UserError, ImportError, ValueError) as error:
             raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
+        _adapt_schemas_once(self._model)
         self._loop = asyncio.new_event_loop()
 
     def ask(self, request: Request, check: Callable[[], None]) -> Answer:
@@ -147,10 +148,11 @@ class Client:
         root = error
         while cause := root.__cause__ or root.__context__:
             root = cause
-        if not isinstance(error, exceptions.ModelAPIError) or isinstance(root, ssl.SSLCertVerificationError):
-            return Fault(Cause.REFUSED, f"{type(root).__name__}: {root}")
         where = httpx2.URL(self._model.base_url or "").netloc.decode()
-        return classify(None, f"no usable answer from {where}: {root if str(root) else error}", error.retry_after)
+        message = f"no usable answer from {where}: {root if str(root) else error}"
+        if isinstance(error, exceptions.ModelAPIError) and not isinstance(root, ssl.SSLCertVerificationError):
+            return classify(None, message, error.retry_after)
+        return Fault(Cause.REFUSED, f"{message} ({type(root).__name__})")
 
 
 @cache
@@ -162,7 +164,7 @@ def _settings(endpoint: Endpoint, spec: BuiltinSpec, context_window: int) -> Mod
     settings = ModelSettings(cache=True)
     if spec.max_tokens:
         settings["max_tokens"] = spec.max_tokens
-    elif endpoint.provider == "anthropic":
+    elif endpoint.model.startswith(("anthropic:", "bedrock:")) and "anthropic" in endpoint.model:
         settings["max_tokens"] = max(1, min(_ANTHROPIC_MAX_TOKENS, context_window // 4))
     if endpoint.provider.startswith("google"):
         settings["max_retries"] = 0
@@ -182,8 +184,21 @@ def _provider(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, st
     provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries = 0  # the run does the waiting, where a person can see it
-    skip_type_walk(provider.client)
+    send_messages_last(provider.client)
     return provider
+
+
+def _adapt_schemas_once(model: Model) -> None:
+    """The library copies and adapts every tool's schema for each request, and ours are the same each time."""
+    adapt = model.customize_request_parameters
+    last: list[ModelRequestParameters] = []
+
+    def remembering(model_request_parameters: ModelRequestParameters) -> ModelRequestParameters:
+        if last[:1] != [model_request_parameters]:
+            last[:] = model_request_parameters, adapt(model_request_parameters)
+        return last[1]
+
+    model.customize_request_parameters = remembering  # type: ignore[method-assign]
 
 
 def _sent(message: Message, previous: Message) -> theirs.ModelMessage:

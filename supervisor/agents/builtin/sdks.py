@@ -9,23 +9,31 @@ from supervisor.errors import SetupError
 _BEDROCK_READ_SECONDS = 3600
 
 
-def skip_type_walk(client: Any) -> None:
-    """Hand OpenAI's SDK the conversation as `extra_body`, which it sends as it is.
+def send_messages_last(client: Any) -> None:
+    """Put the one part of a request that grows at its end, so that each starts with the bytes of the one before."""
+    match type(client).__name__:
+        case "AsyncOpenAI":
+            _as_extra_body(client.chat.completions)
+        case "AsyncAnthropic":
+            post = client.post
 
-    Otherwise it walks every message against its type hints, to change nothing: a third of a request's CPU time.
-    """
-    if type(client).__name__ != "AsyncOpenAI":
-        return
+            def reordered(path: str, *, body: dict[str, Any], **rest: Any) -> Any:
+                return post(path, body=dict(sorted(body.items(), key=lambda item: item[0] == "messages")), **rest)
+
+            client.post = reordered
+
+
+def _as_extra_body(completions: Any) -> None:
+    """This also spares the SDK a walk over every message, which changes nothing and took a third of its CPU time."""
     from openai import omit
 
-    completions = client.chat.completions
     create = completions.create
 
-    def create_quickly(*, messages: object, extra_body: Mapping[str, Any] | None = None, **rest: Any) -> Any:
-        bulk = {"tools": rest.pop("tools")} if rest.get("tools") else {}
-        return create(messages=omit, extra_body={**(extra_body or {}), **bulk, "messages": messages}, **rest)
+    def rerouted(*, messages: object, extra_body: Mapping[str, Any] | None = None, **rest: Any) -> Any:
+        tools = {"tools": rest.pop("tools")} if rest.get("tools") else {}
+        return create(messages=omit, extra_body={**(extra_body or {}), **tools, "messages": messages}, **rest)
 
-    completions.create = create_quickly
+    completions.create = rerouted
 
 
 def bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:
