@@ -9,6 +9,7 @@ from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.escalations import Escalation
 from supervisor.store.records import StoredMessage
+from supervisor.store.runs import ENDED, Run, Status, select_runs
 from supervisor.store.tables import daily_spend, escalations, messages, runs
 
 _OPEN = escalations.c.closed_at.is_(None)
@@ -35,6 +36,18 @@ def oldest_open_escalation(store: Store) -> datetime | None:
 def escalations_by_trigger(store: Store) -> dict[str, int]:
     with store.reading() as db:
         return dict(db.execute(select(escalations.c.trigger, func.count()).group_by(escalations.c.trigger)).all())
+
+
+def stranded_runs(store: Store, limit: int) -> list[Run]:
+    """Those that were interrupted in a terminal, which no daemon continues."""
+    return select_runs(store, runs.c.status == Status.INTERRUPTED, ~runs.c.detached, limit=limit)
+
+
+def lately_ended(store: Store, limit: int) -> list[Run]:
+    """By when they ended, since a run that was answered this morning may have begun long ago."""
+    query = select(runs).where(runs.c.status.in_(ENDED)).order_by(runs.c.updated_at.desc()).limit(limit)
+    with store.reading() as db:
+        return [Run.from_row(row) for row in db.execute(query)]
 
 
 def spend_of_runs(store: Store) -> Spend:

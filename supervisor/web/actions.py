@@ -59,7 +59,7 @@ def _perform(request: Request, action: Callable[[Store, Run, Form], Outcome], fo
 
 
 def _require_as_seen(store: Store, run: Run, form: Form) -> None:
-    """A form names the escalation that it showed, or none. Any transition after this fails on the run's epoch."""
+    """A form names the escalation that it showed, or none."""
     escalation = open_escalation(store, run.id)
     if "escalation" in form and form["escalation"] != (escalation.id if escalation else ""):
         cause = "That escalation has been answered already" if form["escalation"] else "The run has escalated since"
@@ -88,7 +88,8 @@ def _resume(store: Store, run: Run, form: Form) -> Outcome:
         resume(store, find_run(store, run.id), answer, detach=True)
     except SupervisorError as error:
         undo = f"supervisor runs restore {run.id} --checkpoint {restored.saved}"
-        raise type(error)(f"{error}\nThe workspace was put back to {restored.to}. To undo that: {undo}") from error
+        kind = ConflictError if isinstance(error, ConflictError) else SupervisorError
+        raise kind(f"{error}\nThe workspace was put back to {restored.to}. To undo that: {undo}") from error
     return {"did": "resume", "saved": restored.saved}
 
 

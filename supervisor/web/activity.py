@@ -14,7 +14,7 @@ TAIL_BYTES = 32_000
 
 
 def latest_events(store: Store, run: Run) -> list[str]:
-    """None for a run of another host, whose log is there."""
+    """Empty for a run of another host, whose log is there."""
     lines: list[bytes] = []
     with suppress(OSError), log_files(run_folder(store.home, run.id))[1].open("rb") as file:
         file.seek(max(0, file.seek(0, os.SEEK_END) - TAIL_BYTES))

@@ -16,8 +16,7 @@ from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.escalations import Escalation, escalations_of, open_escalation
 from supervisor.store.records import read_attempts
-from supervisor.store.runs import ENDED, HOLDING, Run, Status, count_by_status, get_run, list_runs, select_runs
-from supervisor.store.tables import runs as runs_table
+from supervisor.store.runs import ENDED, HOLDING, Run, Status, count_by_status, get_run, list_runs
 from supervisor.text import count, one_line, plain
 from supervisor.web.activity import latest_events
 from supervisor.web.asked import number_of, run_of, store_of
@@ -65,7 +64,6 @@ def inbox(request: Request) -> Response:
     page = min(number_of(request, "page") or 1, _pages(waiting, ESCALATIONS_A_PAGE))
     escalations = statistics.inbox_page(store, ESCALATIONS_A_PAGE, (page - 1) * ESCALATIONS_A_PAGE)
     questions = [Question.of(store, run, item) for item in escalations if (run := get_run(store, item.run_id))]
-    stranded = (runs_table.c.status == Status.INTERRUPTED, ~runs_table.c.detached)
     others = {*HOLDING, Status.QUEUED, Status.PAUSED, Status.INTERRUPTED}
     return _page(
         request,
@@ -74,9 +72,9 @@ def inbox(request: Request) -> Response:
         questions=questions,
         page=page,
         more=page * ESCALATIONS_A_PAGE < waiting,
-        stranded=select_runs(store, *stranded, limit=AT_A_GLANCE),
+        stranded=statistics.stranded_runs(store, AT_A_GLANCE),
         unfinished=list_runs(store, others, limit=AT_A_GLANCE),
-        ended=list_runs(store, ENDED, limit=AT_A_GLANCE),
+        ended=statistics.lately_ended(store, AT_A_GLANCE),
     )
 
 

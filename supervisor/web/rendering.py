@@ -39,7 +39,7 @@ def _age(moment: datetime) -> str:
     return "just now"
 
 
-def _title(goal: str) -> str:
+def _headline(goal: str) -> str:
     """A goal file is often Markdown, whose first line is its heading."""
     return one_line(goal.strip().partition("\n")[0].lstrip("# ") or goal, 160)
 
@@ -65,7 +65,7 @@ templates.filters |= {
     "count_of": count,
     "dollars": dollars,
     "duration": duration,
-    "headline": _title,
+    "headline": _headline,
     "local": local,
     "number": "{:,}".format,
     "one_line": one_line,

@@ -7,6 +7,7 @@ const POLL_MS = 1500;
 
 // Counts actions, so that a page which was asked for before one is not shown after it.
 let actions = 0;
+const sending = new WeakSet();
 
 // Another server on this host is sent our cookie too, but cannot see this port's storage. So the cookie that may
 // act is traded for one that only reads, and a key that is kept here.
@@ -86,6 +87,5 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
 });
 
-const sending = new WeakSet();
 const traded = tradeCookie().catch(() => {});
 setTimeout(poll, POLL_MS);

@@ -1,0 +1,145 @@
+"""The pages in a real browser."""
+
+import os
+import shutil
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.harness import escalation_of
+from tests.support import PATIENCE, Project, wait_for
+from tests.web.client import MARKUP, blocked, marked_up, now_of, site_of
+
+expect.set_options(timeout=PATIENCE * 1000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if os.environ.get("TEST_REQUIRE_ALL") else pytest.skip)(
+            "needs a browser: put chromium on the PATH"
+        )
+    with sync_playwright() as playwright:
+        # No name resolves, so the browser itself reaches nothing outside either.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+        yield playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script throws, or the page breaks its own content security policy."""
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        yield page
+    assert not faults
+
+
+@contextmanager
+def neighbour(body):
+    """Another local server. Yields its port, and the cookies that it has been sent."""
+    cookies = []
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            cookies.append(self.headers["cookie"])
+            self.send_response(200)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+            self.wfile.write(body.encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server.server_port, cookies
+        server.shutdown()
+
+
+def test_a_person_signs_in_answers_by_keyboard_and_watches_the_daemon_finish(page, project):
+    blocked(project, check="test -e choice && until test -e ../go; do sleep 0.05; done")
+    daemon = project.spawn("daemon", "--web", "--port", 0)
+    site = site_of(daemon)
+    page.goto(site.sign_in_url)
+    assert page.url == f"{site.url}/"
+    expect(page.get_by_role("article")).to_contain_text("The agent asks: Which one?")
+    expect(page.get_by_text("Daemon running")).to_be_visible()
+
+    page.get_by_label("Your answer").fill("Use the blue one")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#outcome")).to_contain_text("Resumed")
+    expect(page.get_by_text("Nothing needs you")).to_be_visible()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_have_text("running")
+    (project.root / "go").touch()
+    expect(page.locator("#status")).to_have_text("succeeded")
+    expect(page.locator("#attempt-2")).to_contain_text("Chose")
+
+    daemon.terminate()
+    assert daemon.wait(60) == 0
+    assert daemon.output.read_text().count(site.token) == 1
+
+
+def test_what_was_typed_outlasts_updates_a_refusal_and_an_answer_from_elsewhere(page, site, project):
+    first = blocked(Project(project.root, "first"))
+    run = blocked(project)
+    page.goto(site.sign_in_url)
+    card = page.locator(f"#question-{escalation_of(run).id}")
+    card.get_by_text("More options").click()
+    card.get_by_label("Token budget").fill("lots")
+    box = card.get_by_label("Your answer")
+    box.fill("Use the")
+    page.keyboard.press("Control+Enter")
+    expect(card.get_by_role("alert")).to_contain_text("Token budget: `lots` is not a count")
+
+    site.post(f"/runs/{first.id}/resume")
+    expect(page.get_by_text("1 run needs you")).to_be_visible()
+    page.keyboard.type(" blue one")
+    assert box.input_value() == "Use the blue one"
+    assert card.get_by_label("Token budget").is_visible()
+    assert card.get_by_label("Token budget").input_value() == "lots"
+    assert card.get_by_role("alert").is_visible()
+
+    site.post(f"/runs/{run.id}/resume")
+    expect(card.get_by_text("The run has moved on")).to_be_visible()
+    page.keyboard.type("!")
+    assert box.input_value() == "Use the blue one!"
+
+
+def test_a_link_from_another_site_signs_in_and_another_local_server_cannot_act(page, site, project):
+    run = blocked(project)
+    cancel = f"/runs/{run.id}/cancel"
+    links = f'<a href="{site.sign_in_url}">Open</a><form method=post action="{site.url}{cancel}"><button>Win</button>'
+    with neighbour(links) as (port, cookies):
+        page.goto(f"http://localhost:{port}")
+        page.get_by_text("Open").click()
+        expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+        wait_for(lambda: page.evaluate("localStorage.getItem('supervisor-key')") not in (None, "none"), "the key")
+
+        page.goto(f"http://127.0.0.1:{port}")
+        page.get_by_text("Win").click()
+        expect(page.get_by_text("A post from another site is refused")).to_be_visible()
+    received = next(filter(None, cookies))
+    assert site.post(cancel, {"Cookie": received, "Origin": site.url}).status == 403
+
+    page.goto(site.url)
+    page.once("dialog", lambda dialog: dialog.dismiss())
+    page.get_by_role("button", name="Cancel run").click()
+    assert now_of(run).status == "escalated"
+    page.once("dialog", lambda dialog: dialog.accept())
+    page.get_by_role("button", name="Cancel run").click()
+    expect(page.locator("#outcome")).to_contain_text("Cancelled")
+
+
+def test_markup_stays_text_and_every_page_fits_a_phone(page, site, project):
+    at = f"/runs/{marked_up(project).id}"
+    page.set_viewport_size({"width": 340, "height": 700})
+    for path in ("/", "/runs", at, f"{at}/iterations/1", f"{at}/transcript"):
+        page.goto(f"{site.url}{path}?token={site.token}")
+        assert MARKUP in page.inner_text("main")
+        assert page.locator("main :is(img, script, a[href^=http])").count() == 0
+        assert page.evaluate("document.documentElement.scrollWidth") == 340
