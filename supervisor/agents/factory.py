@@ -15,7 +15,7 @@ def make_agent(spec: AgentSpec, goal: Goal) -> Agent:
     if isinstance(spec, PresetSpec):
         from supervisor.agents.presets.agent import PresetAgent
 
-        return PresetAgent(spec)
+        return PresetAgent(spec, goal)
     from supervisor.agents.builtin.agent import BuiltinAgent
 
     return BuiltinAgent(spec, goal)

@@ -55,8 +55,7 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
 
 def require_workable(standing: Standing, env: Mapping[str, str]) -> None:
     """Refuse a goal that no change of surroundings can mend. What one can is the run's to escalate."""
-    breaker = standing.goal.breaker.model_copy(update={"cost_budget": standing.run.cost_budget})
-    for _, _, probe in _probes(standing.goal.model_copy(update={"agent": standing.agent, "breaker": breaker}), env):
+    for _, _, probe in _probes(standing.goal_in_force, env):
         try:
             probe()
         except SetupError as error:

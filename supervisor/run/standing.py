@@ -112,10 +112,14 @@ class Standing:
         return Totals(self.run.iterations, self.run.tokens_used, self.run.cost_usd, self.run.seconds_used)
 
     @property
+    def goal_in_force(self) -> Goal:
+        """With the agent that has the run now, and the caps as `resume` has left them."""
+        breaker = self.goal.breaker.model_copy(update={cap: getattr(self.run, cap) for cap in CAPS})
+        return self.goal.model_copy(update={"agent": self.agent, "breaker": breaker})
+
+    @property
     def breaker(self) -> BreakerConfig:
-        """The goal's rules, with the caps that are now in force."""
-        rules = self.goal.breaker.model_dump(exclude={"guard"})
-        return BreakerConfig(**rules | {cap: getattr(self.run, cap) for cap in CAPS})
+        return BreakerConfig(**self.goal_in_force.breaker.model_dump(exclude={"guard"}))
 
 
 _FIELDS: dict[str, TypeAdapter[Any]] = {

@@ -90,7 +90,7 @@ class Work:
         self.surroundings = surroundings
         self.clock = surroundings.clock
         self.standing = Standing.load(store, run)
-        self.goal = self.standing.goal
+        self.goal = self.standing.goal_in_force
         self.breaker = self.standing.breaker
         self.folder = run_folder(store.home, run.id)
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
