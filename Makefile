@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+BENCH := .cache/bench
+
+PEER_dbos := dbos==3.9.0
+PEER_langgraph := langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2
+PEER_strands := strands-agents==1.70.0
 
 # Tests start the command hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo
+.PHONY: test lint demo test-agents test-model bench
 
 test: lint
 	$(BIN)/pytest -q -n 3
@@ -17,6 +22,27 @@ lint: .venv/ready
 
 demo: .venv-demo/ready
 	PATH="$(CURDIR)/.venv-demo/bin:$$PATH" sh examples/demo.sh
+
+test-agents: .venv/ready
+	sh tests/real_agents/run.sh
+
+test-model: .venv/ready
+	sh tests/real_model/set_up.sh
+	$(BIN)/pytest -v -s -m real_model tests/real_model
+
+# `make bench ONLY=start_up` runs one of them.
+bench: .venv/ready $(foreach peer,dbos langgraph strands loop-context,$(BENCH)/$(peer)/ready)
+	$(BIN)/python -m compileall -q supervisor
+	$(BIN)/python benchmarks/run.py $(ONLY)
+
+$(BENCH)/loop-context/ready:
+	npm install --silent --prefix $(@D) @cobusgreyling/loop-context@1.5.0
+	touch $@
+
+$(BENCH)/%/ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q $(PEER_$*)
+	touch $@
 
 .venv/ready: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,106 @@
+"""One daemon with many built-in runs, against a model on loopback that answers in a second."""
+
+import asyncio
+import json
+import re
+import subprocess
+from collections import Counter
+from pathlib import Path
+
+import psutil
+from measuring import SUPERVISOR, Figure, bare_environment, scratch
+from workload import read
+
+from supervisor.run.starting import new_standing, read_goal, submit
+from supervisor.store.database import Store
+
+PAGES = 100
+WARM_STEPS = 25
+"""By then each view has filled its window."""
+MEASURED_SECONDS = 30
+
+
+class Model:
+    """Parses no request, so that it leaves the cores to the daemon. A run is known by its path."""
+
+    def __init__(self):
+        self.steps = Counter()
+
+    async def serve(self, reader, writer):
+        try:
+            while head := await reader.readuntil(b"\r\n\r\n"):
+                await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                await asyncio.sleep(1)
+                body = json.dumps(self.reply(head.split()[1])).encode()
+                writer.write(
+                    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+                    % (len(body), body)
+                )
+        except (asyncio.IncompleteReadError, ConnectionError):
+            writer.close()
+
+    def reply(self, run):
+        self.steps[run] += 1
+        function = {"name": "read_file", "arguments": json.dumps({"path": f"{self.steps[run] % PAGES}.txt"})}
+        message = {
+            "role": "assistant",
+            "tool_calls": [{"id": f"c{self.steps[run]}", "type": "function", "function": function}],
+        }
+        return {
+            "id": "reply",
+            "object": "chat.completion",
+            "created": 1,
+            "model": "scripted",
+            "choices": [{"index": 0, "finish_reason": "tool_calls", "message": message}],
+            "usage": {"prompt_tokens": 9000, "completion_tokens": 20, "total_tokens": 9020},
+        }
+
+
+def queue(folder, runs, port):
+    with Store(Path(folder, "home")) as store:
+        for number in range(runs):
+            (workspace := Path(folder, str(number))).mkdir()
+            for page in range(PAGES):
+                (workspace / f"{page}.txt").write_text(read(page))
+            agent = {
+                "model": "openai-chat:scripted",
+                "base_url": f"http://127.0.0.1:{port}/{number}",
+                "context_window": 200_000,
+            }
+            (goal_file := workspace / "goal.yaml").write_text(json.dumps({"goal": "Read on", "agent": agent}))
+            submit(store, new_standing(read_goal(goal_file), goal_file, "/usr/bin:/bin", store.host, detached=True))
+
+
+async def measure(runs, folder):
+    model = Model()
+    server = await asyncio.start_server(model.serve, "127.0.0.1", 0, backlog=runs)
+    queue(folder, runs, server.sockets[0].getsockname()[1])
+    command = [SUPERVISOR, "daemon", "--max-runs", str(runs)]
+    daemon = psutil.Popen(command, env=bare_environment(folder), stderr=subprocess.DEVNULL)
+    try:
+        async with asyncio.timeout(300):
+            while len(model.steps) < runs or min(model.steps.values()) < WARM_STEPS:
+                await asyncio.sleep(0.5)
+        before, memory, began = model.steps.total(), 0, asyncio.get_running_loop().time()
+        for _ in range(MEASURED_SECONDS):
+            await asyncio.sleep(1)
+            memory = max(memory, daemon.memory_info().rss)
+        return (model.steps.total() - before) / (asyncio.get_running_loop().time() - began), memory / 1e6
+    finally:
+        daemon.terminate()
+        await asyncio.to_thread(daemon.wait)
+        server.close()
+
+
+def many_runs():
+    for runs in (100, 200):
+        with scratch() as folder:
+            rate, memory = asyncio.run(measure(runs, folder))
+        target = "at least 0.9, under 400 MB" if runs == 100 else "none"
+        yield Figure(
+            f"One daemon, {runs} runs, a model that takes 1 s",
+            f"{rate:.0f} steps/s, {memory:.0f} MB",
+            f"{runs} steps/s",
+            rate / runs,
+            target,
+        )

@@ -1,0 +1,23 @@
+"""Runs the benchmarks, or those named, and prints a Markdown table. `make bench` installs what they need."""
+
+import os
+import platform
+import sqlite3
+import sys
+
+from commands import iteration, start_up
+from crowd import many_runs
+from steps import at_length, beside_peers
+
+BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (beside_peers, at_length, iteration, start_up, many_runs)}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
+        sys.exit(f"There is no benchmark {min(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
+    print(
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}\n"
+    )
+    print("| Work | Ours | Against | Ratio | Target |\n|---|---|---|---|---|")
+    for name in sys.argv[1:] or BENCHMARKS:
+        for figure in BENCHMARKS[name]():
+            print(figure, flush=True)
