@@ -3,11 +3,12 @@
 import socket
 import threading
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 
 from supervisor.store.runs import Status
-from tests.builtin.scripted import DONE, GOAL, having, page_tool, results_of, run_script, stored_view_of
+from tests.builtin.scripted import DONE, GOAL, answered_by, having, page_tool, results_of, run_script, stored_view_of
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
 from tests.model_server import FORMATS, Fail, ModelServer, Say, shell
 from tests.support import PATIENCE, alive, wait_for
@@ -203,6 +204,20 @@ def test_a_model_that_never_answers_times_out(project, limit):
     released.set()
 
     assert limit in attempts_of(run)[0]["error"]
+
+
+def test_the_timeout_counts_work_across_a_pause_but_not_the_pause(project, monkeypatch):
+    minutes = []
+    monkeypatch.setattr("supervisor.agents.builtin.watch.time", SimpleNamespace(monotonic=lambda: 60 * sum(minutes)))
+    slow = answered_by(lambda _: minutes.append(10) or [("page", {"number": len(minutes)})], page_tool())
+    project.goal(agent={"model": "default", "timeout": "1h"}, breaker={"max_iterations": 1})
+    work(project, make_agent=slow, stop=pause_when(lambda: len(minutes) == 4))
+    minutes.append(600)
+
+    run = work(project, make_agent=slow)
+
+    assert minutes.count(10) == 6
+    assert "timeout" in attempts_of(run)[0]["error"]
 
 
 @both_formats

@@ -88,6 +88,7 @@ def test_each_mistake_gets_an_error_that_says_what_to_do(project, call):
         (("run tests!", {}), "Yours are: shell, read_file"),
         (("shell", '{"command": "ls'), "not a valid JSON object"),
         (("shell", "[1]"), "not a valid JSON object"),
+        (("read_result", '{"seq": 1e999}'), "must be of type integer"),
         (("shell", {}), "`command` is missing"),
         (("shell", {"command": ["ls"]}), "must be of type string"),
         (("shell", {"command": "ls", "cwd": "/"}), "takes no `cwd`"),

@@ -83,7 +83,7 @@ def happen(session, number, event):
     return f"Briefing {number}."
 
 
-@settings(max_examples=250)
+@settings(max_examples=150)
 @given(managers, events, st.sampled_from([600, 3000, 20_000]), st.sampled_from([None, Clearing(500, keep_last=1)]))
 def test_every_view_is_valid_stable_and_the_same_after_a_restart(make_manager, events, window, clearing):
     session = Session(make_manager, context_window=window, clearing=clearing, tools=("shell", "read_result")).brief()

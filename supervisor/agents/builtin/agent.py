@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from supervisor.agents.builtin.default_tools import default_tools
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import view_key
+from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.managers import make_manager
 from supervisor.agents.builtin.model import Model
 from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
@@ -51,7 +52,8 @@ class BuiltinAgent:
             with ExitStack() as stack:
                 if names := {name for spec in _team(self._spec, self._goal) for name in spec.mcp}:
                     require_extra("mcp", "mcp", "An MCP server")
-                    from supervisor.agents.builtin.servers import Servers
+                    with importing:
+                        from supervisor.agents.builtin.servers import Servers
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
                     self._servers = stack.enter_context(Servers(specs, iteration.shell))

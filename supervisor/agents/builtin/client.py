@@ -5,7 +5,7 @@ import inspect
 import json
 import re
 import ssl
-import threading
+import warnings
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -41,15 +41,14 @@ _PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
 _REPLY_FIELDS = ("provider_name", "canonical_system", "model_name")
 _DROPPED_REASONING = "input_transformations"  # without it, Anthropic refuses each request once after a reduction
 
-# The SDKs import their parts as they are first used, which threads must not do at once.
-_importing = threading.Lock()
+# They would land in the user's terminal as Python warnings, and advise on code that is not theirs.
+warnings.filterwarnings("ignore", module="pydantic_ai")
 
 
 def key_variables(provider: str) -> tuple[str, ...] | None:
     """The variables that may hold a provider's key, or None if there is no such provider."""
     try:
-        with _importing:
-            return infer_provider_class(provider).credential_env_vars
+        return infer_provider_class(provider).credential_env_vars
     except ValueError:
         return None
     except ImportError as error:
@@ -65,9 +64,8 @@ class Client:
         self._settings = _settings(endpoint, spec, context_window)
         self._converted: dict[int, tuple[Message, theirs.ModelMessage]] = {}
         try:
-            with _importing:
-                self._http = httpx2.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
-                self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, env))
+            self._http = httpx2.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
+            self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, env))
         except (exceptions.UserError, ImportError, ValueError) as error:
             raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
         _adapt_schemas_once(self._model)
@@ -241,9 +239,7 @@ def _received(part: theirs.ModelResponsePart) -> Part | None:
 def _parsed(arguments: object) -> Any:
     """Arguments that are not JSON stay text, and the model is told so."""
     try:
-        return (
-            json.loads(arguments, parse_constant=str) if arguments and isinstance(arguments, str) else arguments or {}
-        )
+        return json.loads(arguments) if arguments and isinstance(arguments, str) else arguments or {}
     except (ValueError, RecursionError):
         return arguments
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from supervisor.agents.builtin.imports import importing
 from supervisor.errors import SetupError, SupervisorError, require_extra
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.variables import expand
@@ -80,9 +81,11 @@ def _provider_of(model: str) -> _Provider:
     if rest and name in _PROVIDERS:
         return _PROVIDERS[name]
     if rest:
-        from supervisor.agents.builtin.client import key_variables
+        with importing:
+            from supervisor.agents.builtin.client import key_variables
 
-        if (keys := key_variables(name)) is not None:
+            keys = key_variables(name)
+        if keys is not None:
             return _Provider(keys, needs_key=bool(keys))
     raise SupervisorError(
         f"The model `{model}` names no provider that we know. Write provider:name, with one of "

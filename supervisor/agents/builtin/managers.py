@@ -2,11 +2,11 @@
 
 import importlib
 import sys
-import threading
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from supervisor.agents.builtin.imports import importing
 from supervisor.conversation.managers import (
     ConversationManager,
     NullConversationManager,
@@ -26,8 +26,6 @@ OUR_MANAGERS: dict[str, type[ConversationManager]] = {
     "none": NullConversationManager,
 }
 
-_loading = threading.Lock()
-
 
 def make_manager(spec: ManagerSpec) -> ConversationManager:
     try:
@@ -44,7 +42,7 @@ def make_manager(spec: ManagerSpec) -> ConversationManager:
 
 def _load(name: str) -> object:
     place, _, attribute = name.rpartition(":")
-    with _loading:
+    with importing:
         return getattr(_run_file(place) if place.endswith(".py") else importlib.import_module(place), attribute)
 
 

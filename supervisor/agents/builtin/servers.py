@@ -1,6 +1,7 @@
 """Tools from MCP servers. The SDK's sessions live on an event loop in a thread of their own."""
 
 import asyncio
+import logging
 import re
 import tempfile
 import threading
@@ -29,6 +30,9 @@ _Value = TypeVar("_Value")
 _LONGEST_NAME = 64
 _LEAST_START_SECONDS = 60  # a package runner may have to download the server first
 _LAST_WORDS = 8192
+
+# With no handler, the SDK would print a traceback for each stray line of a server's output.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class Servers:

@@ -1,5 +1,6 @@
 """What a tool is, and how one call of it becomes a result that the model can act on."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -61,7 +62,9 @@ def result_of(call: ToolCall, tools: Mapping[str, Tool], caller: Caller) -> Tool
 
 
 def encodable(value: Any) -> Any:
-    """A text or a JSON value without half surrogate pairs, which no request or database can carry."""
+    """A text or a JSON value without what no request can carry: half surrogate pairs, infinities and NaN."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, dict):

@@ -1,6 +1,5 @@
 """One model at work on one history: the run's own, or that of one call of a delegate."""
 
-import threading
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
@@ -8,6 +7,7 @@ from supervisor.agents.builtin.asking import Asking
 from supervisor.agents.builtin.calls import Calls
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import History
+from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.loop import take_steps
 from supervisor.agents.builtin.managers import UNKNOWN_WINDOW, make_manager, setting_of
 from supervisor.agents.builtin.model import Model
@@ -25,9 +25,6 @@ SYSTEM_PROMPT = (
     "You work on the user's task in a workspace, with the tools that you are given. Nobody is watching, so don't ask "
     "for confirmation. Check your work. A reply without a tool call ends your turn: make it a short report."
 )
-
-# Many runs may reach their first import of the model library at the same moment.
-_importing = threading.Lock()
 
 
 class Worker:
@@ -69,15 +66,16 @@ class Worker:
 
     def _connect(self, iteration: Iteration, shell: Shell) -> Model:
         endpoint = endpoint_of(self._spec, shell.env)
-        with _importing:
+        with importing:
             from supervisor.agents.builtin.client import Client
 
             known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
+            self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
+            client = Client(endpoint, self._spec, self._window, shell.env)
         if known is None:
             iteration.log.warning(
                 "unknown_window",
                 reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
                 "assumed. Set `context_window` to use more of it.",
             )
-        self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
-        return self._resources.enter_context(closing(Client(endpoint, self._spec, self._window, shell.env)))
+        return self._resources.enter_context(closing(client))
