@@ -46,6 +46,7 @@ class Canned(ModelServer):
         return *self.script[min(len(self.requests), len(self.script)) - 1], {}
 
 
+@pytest.mark.filterwarnings("ignore:Model .* is deprecated")
 @pytest.mark.parametrize(
     ("model", "reply"),
     [

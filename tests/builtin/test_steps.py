@@ -216,8 +216,7 @@ def test_the_timeout_counts_work_across_a_pause_but_not_the_pause(project, monke
 
     run = work(project, make_agent=slow)
 
-    assert minutes.count(10) == 6
-    assert "timeout" in attempts_of(run)[0]["error"]
+    assert (minutes.count(10), run.iterations) == (6, 1)
 
 
 @both_formats

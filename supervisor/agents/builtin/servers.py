@@ -32,7 +32,8 @@ _LEAST_START_SECONDS = 60  # a package runner may have to download the server fi
 _LAST_WORDS = 8192
 
 # With no handler, the SDK would print a traceback for each stray line of a server's output.
-logging.getLogger("mcp").addHandler(logging.NullHandler())
+for _logger in ("mcp", "client"):
+    logging.getLogger(_logger).addHandler(logging.NullHandler())
 
 
 class Servers:
