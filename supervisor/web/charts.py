@@ -16,6 +16,7 @@ from supervisor.text import dollars
 MOST_DOTS = 40
 MOST_MARKS = 12
 _CHUNK = 50
+_PIN_ROWS, _PIN_WIDTH = 7, 6
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,8 @@ class Plot:
 class Mark:
     number: int
     x: float
+    row: int
+    """How far down its pin goes, to keep clear of a neighbour's."""
     kind: str
     label: str
 
@@ -80,12 +83,16 @@ def chart_of(store: Store, run: Run, escalations: Sequence[Escalation]) -> Chart
     def x_of(iteration: float) -> float:
         return round((iteration + 0.5) * slot, 3)
 
-    step = max(1, int(_round_up(run.iterations / 8)))
+    step = max(1, int(_round_up(run.iterations / 6)))
     ticks = [(x_of(at), f"{at:,}" if at else "start") for at in range(0, run.iterations + 1, step)]
-    events = sorted(_events(points, escalations))[-MOST_MARKS:]
-    marks = [Mark(number, x_of(after + 0.5), kind, label) for number, (after, kind, label) in enumerate(events, 1)]
-    measure, spend = _measure(points, x_of), _spend(points, x_of)
-    return Chart(measure, spend, ticks, marks, round(min(slot * 0.6, 5), 3), run.iterations <= MOST_DOTS)
+    marks: list[Mark] = []
+    for after, kind, label in sorted(_events(points, escalations))[-MOST_MARKS:]:
+        x = x_of(after + 0.5)
+        row = (marks[-1].row + 1) % _PIN_ROWS if marks and x - marks[-1].x < _PIN_WIDTH else 0
+        marks.append(Mark(len(marks) + 1, x, row, kind, label))
+    sparse = run.iterations <= MOST_DOTS
+    bar_width = round(min(slot * 0.6, 5) if sparse else slot, 3)
+    return Chart(_measure(points, x_of), _spend(points, x_of), ticks, marks, bar_width, sparse)
 
 
 @lru_cache(maxsize=512)
