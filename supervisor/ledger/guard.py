@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import reduce
 
 from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.noise import digest, without_clocks
@@ -34,20 +34,17 @@ class Verdict:
     reason: str = ""
 
 
-@dataclass
+@dataclass(slots=True)
 class _Step:
     call: str
     result: str
+    key: str
+    """Equal for the same call with the same result."""
+    shown: str
     silent: bool
-    new: bool = True
-    routine: bool = False
-    """Worth doing again after anything new, like `git add` or a run of passing tests."""
+    new: bool
     counts: bool = True
     warned: bool = False
-
-    @property
-    def key(self) -> str:
-        return self.call + self.result
 
 
 class LoopGuard:
@@ -56,22 +53,23 @@ class LoopGuard:
     def __init__(self, ignore_tools: Iterable[str] = ()) -> None:
         self._ignored = frozenset(ignore_tools)
         self._steps: deque[_Step] = deque(maxlen=WINDOW)
-        self._trail = Trail()
+        self._keys: deque[str] = deque(maxlen=WINDOW)
+        # Steps that are worth doing again after anything new, like `git add` or a run of passing tests.
+        self._routine: deque[_Step] = deque(maxlen=WINDOW)
 
     def observe(self, tool: str, input: object, output: object, is_error: bool = False) -> Verdict:  # noqa: A002
         if tool in self._ignored:
             return Verdict()
-        call, result = _as_text(input), _as_text(output)
-        step = _Step(digest(tool, call), digest(tool, without_clocks(result)), bool(_SILENCE.fullmatch(result)))
-        step.new = all(earlier.key != step.key for earlier in self._steps)
-        step.routine = not is_error and (step.silent or (not step.new and _all_passed(result)))
+        result = _as_text(output)
+        step = self._step(tool, _as_text(input), result)
         if step.new:
             self._forgive_before(step)
         self._steps.append(step)
-        label = one_line(f"{tool} {call[:2_000]}", 100)
-        self._trail = self._trail.to(State(step.key, label))
+        self._keys.append(step.key)
+        if not is_error and (step.silent or (not step.new and _all_passed(result))):
+            self._routine.append(step)
 
-        finding = self._repetition(step, label) or (self._same_error(step, tool) if is_error else None)
+        finding = self._repetition(step) or (self._same_error(step, tool) if is_error else None)
         if finding is None:
             return Verdict()
         reason, over_limit = finding
@@ -79,25 +77,43 @@ class LoopGuard:
         step.warned = True
         return Verdict(warn=not stop, stop=stop, reason=f'{reason} The result: "{one_line(result, 120)}"')
 
-    def _forgive_before(self, new: _Step) -> None:
-        since = list(takewhile(lambda earlier: earlier.call != new.call, reversed(self._steps)))
-        # An old call has a new answer although the agent did nothing new: it is polling, and things are moving.
-        polling = len(since) < len(self._steps) and not any(earlier.new for earlier in since)
-        poll = {new.call, *(earlier.call for earlier in since)} if polling else set()
-        for earlier in self._steps:
-            if earlier.routine or earlier.call in poll:
-                earlier.counts = False
+    def _step(self, tool: str, asked: str, answer: str) -> _Step:
+        call, result = digest(tool, asked), digest(tool, without_clocks(answer))
+        key, silent = call + result, bool(_SILENCE.fullmatch(answer))
+        return _Step(call, result, key, f"{tool} {asked[:2_000]}", silent, new=key not in self._keys)
 
-    def _repetition(self, step: _Step, label: str) -> tuple[str, bool] | None:
+    def _forgive_before(self, new: _Step) -> None:
+        while self._routine:
+            self._routine.pop().counts = False
+        if poll := self._calls_of_poll(new):
+            for earlier in self._steps:
+                if earlier.call in poll:
+                    earlier.counts = False
+
+    def _calls_of_poll(self, new: _Step) -> set[str]:
+        """If an old call has a new answer although the agent did nothing new, it is polling, and things are moving."""
+        calls = set()
+        for earlier in reversed(self._steps):
+            calls.add(earlier.call)
+            if earlier.call == new.call:
+                return calls
+            if earlier.new:
+                break
+        return set()
+
+    def _repetition(self, step: _Step) -> tuple[str, bool] | None:
+        if step.new:
+            return None
         counted = [earlier for earlier in self._steps if earlier.counts]
         times = sum(earlier.key == step.key for earlier in counted)
         if times < WARN_AT:
             return None
-        spoken = Counter(earlier.key for earlier in counted if not earlier.silent)
-        repeats = spoken.total() - len(spoken)
-        reason = f"The same call got the same result {times} times: {label}."
-        if cycle := self._trail.cycle(rounds=2):
-            calls = " → ".join(state.label for state in cycle)
+        spoken = [earlier.key for earlier in counted if not earlier.silent]
+        repeats = len(spoken) - len(set(spoken))
+        reason = f"The same call got the same result {times} times: {one_line(step.shown, 100)}."
+        trail = reduce(Trail.to, (State(earlier.key, earlier.shown) for earlier in self._steps), Trail())
+        if cycle := trail.cycle(rounds=2):
+            calls = " → ".join(one_line(state.label, 100) for state in cycle)
             reason = f"Going round the same {len(cycle)} calls with the same results: {calls}."
         elif repeats >= times:
             reason += f" {repeats} recent calls repeated an earlier one."

@@ -54,6 +54,11 @@ def test_a_cycle_is_warned_named_and_stopped(length):
         pytest.param([("status", "x" * 5000 + str(n) + "x" * 5000) for n in range(12)], id="news in a long line"),
         pytest.param(between_edits(("git add -A", ""), 30), id="a silent routine"),
         pytest.param(between_edits(("pytest", "10 passed in 0.1s"), 30), id="tests that keep passing"),
+        pytest.param(
+            [step for n in range(40, 0, -1) for step in ((f"edit {n}", "edited"), ("pytest", f"{n} failed", True))],
+            id="fewer tests fail after each edit",
+        ),
+        pytest.param([(f"cat {n}", f"text {n}") for n in range(3000)], id="thousands of distinct steps"),
         pytest.param([(f"grep word{n}", "exit code 1", True) for n in range(20)], id="searches that find nothing"),
         pytest.param([(f"cat {n}", f"text {n}") for n in range(12)] * 2, id="reading files again"),
         pytest.param([("ls", "a b") if n % 40 == 0 else (f"cat {n}", "text") for n in range(400)], id="far apart"),
