@@ -8,11 +8,14 @@ FOLDER holds checks.jsonl.gz, attempts.jsonl.gz and steps.jsonl.gz; docs/breaker
 import argparse
 import gzip
 import json
+import random
 import re
 import time
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
+from statistics import quantiles
 from typing import Any, NamedTuple
 
 from supervisor import BreakerConfig, Ledger, LoopGuard
@@ -61,21 +64,46 @@ def is_right(replay: Replay) -> bool:
     return first <= replay.stop <= last and replay.trigger in replay.run["triggers"]
 
 
+def task_of(run: Run) -> str:
+    """Runs are split and sampled by task, since several models attempt one task."""
+    return re.sub(r"^gpt-(?:3\.5|4)", "", run["id"].partition("/")[2])
+
+
 def half_of(run: Run) -> str:
-    """Split by task, not by run: several models attempt one task."""
-    task = re.sub(r"^gpt-(?:3\.5|4)", "", run["id"].partition("/")[2])
-    return f"half {'AB'[zlib.crc32(task.encode()) % 2]}"
+    return f"half {'AB'[zlib.crc32(task_of(run).encode()) % 2]}"
 
 
-def report(title: str, replays: list[Replay]) -> None:
+def shares(replays: list[Replay]) -> tuple[float, float]:
+    """Wrongly stopped, and saved."""
     solved = [replay for replay in replays if replay.run["resolved"]]
     unsolved = [replay for replay in replays if not replay.run["resolved"]]
     stopped = sum(replay.stop is not None and replay.stop < len(replay.tokens) for replay in solved)
-    saved = [sum(replay.tokens[replay.stop :]) if replay.stop else 0 for replay in unsolved]
+    saved = sum(sum(replay.tokens[replay.stop :]) for replay in unsolved if replay.stop)
+    return stopped / (len(solved) or 1), saved / (sum(sum(replay.tokens) for replay in unsolved) or 1)
+
+
+def report_spread(replays: list[Replay]) -> None:
+    """Where the figures fall in nine of ten samples of the tasks, drawn with replacement."""
+    by_task = defaultdict(list)
+    for replay in replays:
+        by_task[task_of(replay.run)].append(replay)
+    tasks, chance = list(by_task.values()), random.Random(0)
+    samples = [shares([each for task in chance.choices(tasks, k=len(tasks)) for each in task]) for _ in range(1_000)]
+    stopped, saved = (quantiles(figures, n=20) for figures in zip(*samples, strict=True))
+    print(
+        f"  {'90% of resamples':24} wrongly stopped {stopped[0]:.1%} to {stopped[-1]:.1%}"
+        f"   saved {saved[0]:.1%} to {saved[-1]:.1%}"
+    )
+
+
+def report(title: str, replays: list[Replay]) -> None:
+    stopped, saved = shares(replays)
+    unsolved = [replay for replay in replays if not replay.run["resolved"]]
+    largest = max((sum(replay.tokens[replay.stop :]) for replay in unsolved if replay.stop), default=0)
     spent = sum(sum(replay.tokens) for replay in unsolved) or 1
     print(
-        f"  {title:24} wrongly stopped {stopped:3} of {len(solved):3} ({stopped / (len(solved) or 1):5.1%})"
-        f"   saved {sum(saved) / spent:5.1%} (by its largest run {max(saved, default=0) / spent:5.1%})"
+        f"  {title:24} wrongly stopped {stopped:5.1%} of {len(replays) - len(unsolved):3}"
+        f"   saved {saved:5.1%} (by its largest run {largest / spent:5.1%})"
     )
 
 
@@ -83,6 +111,7 @@ def score(path: Path, replay: Callable[[Run], Replay]) -> None:
     replays = [replay(run) for run in load(path)]
     print(path.name)
     report("all", replays)
+    report_spread(replays)
     for group in (half_of, lambda run: run["source"]):
         for name in sorted({group(each.run) for each in replays}):
             report(name, [each for each in replays if group(each.run) == name])

@@ -1,6 +1,7 @@
 """Counting the failures of a tool that we have never seen."""
 
 import re
+from collections import Counter
 
 from supervisor.ledger.counts import KINDS, Counts, Stage, from_summary, matches, numbers_in
 from supervisor.ledger.noise import denoise
@@ -16,7 +17,9 @@ _SHARE = (
 _FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.+[ .:]\[?FAIL(?:ED)?\]?$"
 _PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.+[ .:]\[?(?:PASS(?:ED)?|OK|ok)\]?$"
 _LOCATED = r" ?(?:\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S*|(?<= )\d+:\d+) (?!note|info|help|in |\w+Warning)"
-_DIAGNOSTIC = r".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b)"
+_DIAGNOSTIC = r""".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b|level"?[=:] ?"?(?:error|fatal))"""
+_HUNK = r"@@ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?$"
+_DIFFERENCE = r"[-+](?!--|\+\+)|[<>] "
 _SYNTAX = r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|n(?:'|o)t parse|unexpected (?:token|end|eof)"
 
 
@@ -59,4 +62,14 @@ def _listed(lines: list[str]) -> Counts | None:
         return Counts("", Stage.TESTED, failing, passing)
     telling = [line for line in lines if weigh(line) > Weight.CHATTER]
     failing = max(failing, len(matches(_LOCATED, telling)), different(_DIAGNOSTIC, telling))
+    if not failing:
+        failing = len(matches(_DIFFERENCE, lines)) if matches(_HUNK, lines) else _longest_list(telling)
     return Counts("", Stage.CHECKED, failing) if failing else None
+
+
+def _longest_list(lines: list[str]) -> int:
+    """The most complaints that begin or end alike, as when a script misses several files. One alone is no list."""
+    complaints = {denoise(line) for line in lines if weigh(line) >= Weight.FAILURE and not line.startswith(" ")}
+    words = [complaint.split() for complaint in complaints if complaint]
+    alike = Counter(("begins", each[0]) for each in words) + Counter(("ends", each[-1]) for each in words)
+    return max((times for times in alike.values() if times > 1), default=0)

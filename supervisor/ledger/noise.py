@@ -28,7 +28,7 @@ _NOISE = rf"""(?x)
         (?:pytest-of-[^/ ]+/pytest-\d+(?:/popen-gw\d+)? | te?mp[\w.-]+ | [\w.-]+(?=/) | [\w.-]*\d[\w-]*)
     | \\Temp\\[\w.-]+ | (?<=[/\\])\.?tmp[\w.-]{{6,}}
     # durations, with the brackets that some runners leave out when a test is quick; rates
-    | \ ?[(\[]\d+(?:\.\d+)?\ ?{_UNIT}[)\]]
+    | \ ?[(\[]\d+(?:\.\d+)?(?:=\S+)?\ ?{_UNIT}[)\]]
     | (?<![\w.])(?:\d+h\ ?)?(?:\d+m\ ?)?\d+(?:[.,]\d+)?\ ?(?:{_UNIT}|wallclock\ secs.*|[A-Za-z]+/s)\b
     # dates and times
     | \b(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),?\ )?(?:\d\d?[ /-]{_MONTH}[ /-]\d{{4}}:? | {_MONTH}\ \d\d?\b)
@@ -40,14 +40,26 @@ _NOISE = rf"""(?x)
     | \b\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+|',\ \d+)?\b
     | \b(?i:(?:request|req|trace|span|correlation|session|run|job|build|txn?)[-_\ ]?id)["']?[=:\ ]+["']?[\w-]+
     | \b(?i:req|request|trace)(?:=|[-_](?=[a-zA-Z]*\d))[\w-]+
-    | \b(?i:p?pid|tid|port|process|thread|goroutine|worker|seed|(?:duration|elapsed|latency|took|time)(?:_?m?s)?)
+    | \b(?i:p?pid|tid|port|process|thread|goroutine|worker|[a-z_]*seed|fd
+        | (?:duration|elapsed|latency|took|time)(?:_?m?s)?)
         ["']?[-=:\ \#]+(?>\d+(?:\.\d+)?)\b(?!\ ?{_UNIT}\b)
     | (?<=\w)\[\d+\](?=:) | (?<='\ )\(\d+\) | \(node:\d+\) | ==\d+== | \[gw\d+\]
     # a place in a file, or a port after a host's name
     | (?P<kept>\.[A-Za-z]\w*+)(?::\d+){{1,2}}\b | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
     | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|col|column)[:\ ]+\d+
+    # how many warnings a test run gave, which depends on what was cached
+    | ,\ \d+\ warnings?(?=\ in\ )
     # a position in a list, which follows the order
     | ^\ ?\d+\) | (?<=\bok\ )\d+ | \[\ ?\d+%\] | ^\ ?\d+/\d+\ Test\ \#\d+
+"""
+# In a line of a log, which starts with its time, more is known to be noise than in an assertion.
+_LOG_LINE = r"""\S{0,20}(?:\ \S{1,12}){0,3}?\ ?\d\d:\d\d:\d\d|\{.*"(?:level|severity)":|.*\blevel="""
+_LOG_NOISE = r"""(?x)
+    # the process and the thread
+      (?<!\S)\[[\w.-]*\d\] | \b\d+\#\d+:(?:\ \*\d+)? | \b\d+(?=\ ---\ |\ \S+:\d+\]|\ (?:ERROR|FATAL)\b)
+    # ids and durations
+    | \b(?i:request|job|connection|session)\ \#?[\w-]*\d[\w-]*
+    | \b(?:id|ms|rid|conn|\w+(?:_id|Id|ID|_ms|Ms))"?[=:]\ ?"?[\w.-]+
 """
 _RULE = re.compile(r"([-=_*~^.─━⎯!])\1{2,}")
 
@@ -73,7 +85,10 @@ def squeeze(line: str) -> str:
 @lru_cache(CACHED_LINES)
 def denoise(line: str) -> str:
     """`line` without times, durations, addresses, ports, ids, temporary folders and line numbers."""
-    return " ".join(_RULE.sub("", re.sub(_NOISE, r"\g<kept>", squeeze(line))).split())
+    line = squeeze(line)
+    if re.match(_LOG_LINE, line):
+        line = re.sub(_LOG_NOISE, "", line)
+    return " ".join(_RULE.sub("", re.sub(_NOISE, r"\g<kept>", line)).split())
 
 
 def without_clocks(text: str) -> str:

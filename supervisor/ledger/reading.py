@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from supervisor.ledger.counting import count_results
-from supervisor.ledger.counts import Counts, Stage
+from supervisor.ledger.counts import Counts, Stage, matches
 from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
 from supervisor.ledger.salience import Weight, naming_line, weigh
 from supervisor.text import clip, count, one_line, plain
@@ -16,6 +16,10 @@ HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
 _KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
 _SUMMARY = r"(?i)\b\d+ (?:fail|error|problem)|\bfail\w*[:= ] ?\d"
+_WARNING = r"""\wWarning: |\bWARN(?:ING)?\b|level"?[=:] ?"?warn"""
+_POINTER = r" ?\|?[ ~-]*[\^~]"
+_GUTTER = r"^ ?\d+ \|?"
+_FILE = r"(?: ?--> )?(?:\S*/)?([^\s/]+\.[A-Za-z]\w*)(?::\d+:\d+)?$"
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
 
 
@@ -48,6 +52,8 @@ def read_check(output: str, score_pattern: str | None = None) -> Reading:
     headline = _headline(lines[naming_line(shown, weights)], counts)
     score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
     rating = None if counts and counts.tool and counts.failing else _last_number(_RATING, lines)
+    if rating == 0 and max(weights) >= Weight.FAILURE:
+        rating = None  # a zero beside an error says only that there was nothing to rate
     if counts is None:
         return Reading(signature, headline, score=score, rating=rating)
     # The part that was cut from a passing output may have held a whole suite.
@@ -61,8 +67,18 @@ def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -
     known = (*counts.names, *counts.reports) if counts else ()
     least = min(Weight.FAILURE if known else Weight.CONTEXT, max(weights))
     telling = {line for line, weight in zip(lines, weights, strict=True) if weight >= least}
+    if known or Weight.ERROR in weights:  # warnings come and go, and are not what failed
+        telling = {line for line in telling if weigh(line) is Weight.ERROR or not re.search(_WARNING, line)}
     telling.update(known)
+    if counts and counts.reports:
+        telling.update(_places(lines))
     return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
+
+
+def _places(lines: list[str]) -> list[str]:
+    """The files that a checker names and the source that it points at, which tell equal messages apart."""
+    pointed_at = [re.sub(_GUTTER, "", line) for line, below in pairwise(lines) if re.match(_POINTER, below)]
+    return pointed_at + [match[1] for match in matches(_FILE, lines)]
 
 
 def _headline(error: str, counts: Counts | None) -> str:

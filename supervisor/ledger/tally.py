@@ -145,8 +145,10 @@ class Tally(BaseModel):
         if level is None or attempt.outcome == "noop":
             return tally, False
         records, progress = self.records.after(level, attempt.better)
-        # Tests that run at last, after failures that never got as far as counting any, are a mended build.
-        progress |= bool(self.streaks.same and level.stage is Stage.TESTED and not self.records.counts)
+        # Tests that run at last, or a first score, after failures that never got as far, are a mended build.
+        first_tests = level.stage is Stage.TESTED and not self.records.counts
+        first_score = records.score is not None and self.records.score is None
+        progress |= bool(self.streaks.same) and (first_tests or first_score)
         if self.best is None or (progress and _replaces(level, self.best, attempt.better)):
             tally = tally._with(best=Best(iteration, level, passed=False))
         return tally._with(records=records), progress

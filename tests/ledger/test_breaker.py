@@ -78,6 +78,8 @@ def test_streaks(attempts, stop):
         pytest.param([*failing(8), pytest_output("a", total=1), *failing(7, 6, 5, 4, 3)], None, id="no false record"),
         pytest.param([*failing(1), SUCCESS, *failing(8, 7, 6, 5, 4, 3)], None, id="new work after a success"),
         pytest.param([*"ABCD", *failing(8, 8)], None, id="the tests run at last"),
+        pytest.param([*"ABCD", *scored(1, 0.5)], None, id="a score at last"),
+        pytest.param([*(f"{c}Error\nscore: 0" for c in "ABCD"), "score: 0"], None, id="a zero for a crash is no score"),
         pytest.param([lint("ruff", 1), *(lint("mypy", n) for n in range(9, 1, -1))], None, id="the next checker"),
         pytest.param([*failing(3), *(lint("mypy", n) for n in range(9, 1, -1))], 5, id="the build broke"),
         pytest.param(

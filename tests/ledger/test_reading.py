@@ -18,6 +18,10 @@ COUNTING_RUNNERS = [
 TRACEBACK = "Traceback (most recent call last):\n" + "".join(
     f'  File "/app/job.py", line {n}, in step{n}\n    raise_error(step{n + 1})\n' for n in range(30)
 )
+RUSTC = (
+    "error[E0308]: mismatched types\n --> src/{0}.rs:{1}:19\n  |\n{1} | fn {2}() -> i32 {{ '1' }}\n  |   ---   ^^^\n"
+)
+ESLINT = "/app/{}.js\n  3:9  error  Missing semicolon  semi\n\n✖ 1 problem (1 error, 0 warnings)\n"
 
 
 @pytest.mark.parametrize("tool", RECORDINGS)
@@ -112,10 +116,58 @@ def test_half_a_run_is_no_measurement(ending):
         ("cannot open /tmp/orders.csv", "cannot open /tmp/refunds.csv"),
         ("E assert 'INFO' in 'a'", "E assert 'INFO' in 'b'"),
         ("< apple\n< pear\nmake: *** Error 1", "< apple\nmake: *** Error 1"),
+        ("assert [101] == [{'user_id': 1}]", "assert [101] == [{'user_id': 2}]"),
+        ("12:00:01 ERROR [2301] no stock", "12:00:01 ERROR [2301] no price"),
+        ("12:00:01 WARN disk is full", "12:00:01 WARN pool is full"),
+        ("E DeprecationWarning: old", "E DeprecationWarning: older"),
+        (RUSTC.format("shop", 3, "refund"), RUSTC.format("shop", 3, "coupon")),
+        (RUSTC.format("shop", 3, "refund"), RUSTC.format("cart", 3, "refund")),
+        (ESLINT.format("shop"), ESLINT.format("cart")),
     ],
 )
 def test_names_and_counts_are_not_noise(one, other):
     assert read_check(one).signature != read_check(other).signature
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        RUSTC.format("shop", "§", "refund"),
+        "2026-01-05 12:00:01,§ ERROR [§] root: refund failed",
+        "2026-01-05 12:00:01.§ UTC [§] FATAL:  role shop does not exist",
+        "2026-01-05T12:00:01.§Z ERROR § --- [nio-8080-exec-§] c.e.Shop : refund failed order_id=A§",
+        "2026/01/05 12:00:01 [error] §#§: *§ connect() failed",
+        "E0105 12:00:01.§  § shop.go:12] refund failed",
+        "Jan  5 12:00:01 web shop[§]: refund failed, id=§",
+        '{"time":1767614401§,"level":"error","reqId":"k§x","ms":§,"msg":"refund failed"}',
+        'level=error msg="refund failed" traceId=z§ waitMs=§',
+        "12:00:01 WARN § slow queries\n12:00:02 ERROR refund failed",
+        "12:00:01 ERROR request 40§ for job #§ failed",
+        "PYTHONHASHSEED=§\nAssertionError",
+        "py311: FAIL code 1 (§.27=setup[§.84]+cmd[3.43] seconds)",
+        "FAILED a.py::test_refund\na.py:3: ResourceWarning: § failed\n1 failed, 9 passed, § warnings in 0.1s",
+    ],
+)
+def test_numbers_that_say_nothing_of_the_failure_are_noise(template):
+    one, other = (template.replace("§", number) for number in ("117", "942"))
+    assert read_check(one).signature == read_check(other).signature
+
+
+@pytest.mark.parametrize(
+    ("head", "line"),
+    [
+        ("", "cat: /app/{}.csv: No such file or directory"),
+        ("", "{}: command not found"),
+        ("", "make: *** [Makefile:5: {}] Error 1"),
+        ("", '{{"level":"error","msg":"no {}"}}'),
+        ("--- want\n+++ got\n@@ -1,8 +1,8 @@\n", "-{0} 12\n+{0} 11"),
+        ("1,8c1,8\n", "< {0} 12\n---\n> {0} 11"),
+    ],
+)
+def test_a_shrinking_list_of_complaints_is_progress(head, line):
+    outputs = [head + "\n".join(line.format(name) for name in "stuvwxyz"[:left]) for left in range(8, 0, -1)]
+    assert first_stop(*outputs) is None
+    assert first_stop(*reversed(outputs)) == (5, "no-progress")
 
 
 @pytest.mark.parametrize(
