@@ -10,7 +10,7 @@ from workload import WINDOW, Stopwatch, read
 
 
 def supervisor():
-    """The real path: the loop, the default manager, the guard, masking, logging and a synced commit for each message."""
+    """The real path: the loop, default manager, guard, masking, logging and a synced commit for each message."""
     from supervisor.agents.builtin.agent import BuiltinAgent
     from supervisor.agents.builtin.model import Answer
     from supervisor.agents.builtin.tools import Tool, schema

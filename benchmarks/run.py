@@ -14,9 +14,8 @@ BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (beside_peers, at_l
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():
         sys.exit(f"There is no benchmark {min(unknown)}. Choose from {', '.join(BENCHMARKS)}.")
-    print(
-        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}\n"
-    )
+    versions = f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}"
+    print(f"{os.cpu_count()} cores, {platform.machine()}, {versions}\n")
     print("| Work | Ours | Against | Ratio | Target |\n|---|---|---|---|---|")
     for name in sys.argv[1:] or BENCHMARKS:
         for figure in BENCHMARKS[name]():

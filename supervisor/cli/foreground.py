@@ -30,7 +30,6 @@ from supervisor.store.liveness import require_host
 from supervisor.store.runs import Run, Status
 from supervisor.workspace.masking import Masker
 
-NOTIFY_SECONDS = 8
 _EXIT_CODES = {Status.SUCCEEDED: 0, Status.ESCALATED: 2}
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 
@@ -100,7 +99,7 @@ class Terminal:
                 warn(_in_words(self.store, run))
         if run.status in _EXIT_CODES:
             log = make_logger(Masker.for_environment(os.environ), log_printer(self.log_format, sys.stderr))
-            if Notifier(self.store, log).flush(run.id, NOTIFY_SECONDS):
+            if Notifier(self.store, log).flush(run.id):
                 log.warning("notification_kept", run_id=run.id, reason="The daemon, or the next run, will try again.")
         raise typer.Exit(_EXIT_CODES.get(run.status, 3))
 

@@ -9,7 +9,7 @@ from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_store
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
-from supervisor.text import dollars, one_line
+from supervisor.text import dollars, one_line, plain
 
 if TYPE_CHECKING:
     from supervisor.store.database import Store
@@ -142,7 +142,9 @@ def messages(
         if view:
             transcript.print_view(store, run, as_json)
         else:
-            transcript.print_history(read_messages(store, run.id, history=delegate, iteration=iteration), as_json)
+            transcript.print_history(
+                read_messages(store, run.id, history=plain(delegate), iteration=iteration), as_json
+            )
 
 
 def logs(
@@ -196,7 +198,7 @@ def inbox(
     as_json: Json = False,
 ) -> None:
     """The runs that wait for a person."""
-    from supervisor.store import escalations, runs
+    from supervisor.store import escalations, runs, statistics
 
     with open_store() as store:
         if name:
@@ -206,7 +208,7 @@ def inbox(
             print_json(escalation.to_dict()) if as_json else say(escalation.summary)
             return
         waiting = escalations.inbox(store)
-        stranded = [run for run in runs.list_runs(store, [runs.Status.INTERRUPTED]) if not run.detached]
+        stranded = statistics.stranded_runs(store, DEFAULT_LIMIT)
         goals = {run.id: run.goal for run in runs.list_runs(store, [runs.Status.ESCALATED])}
     if as_json:
         print_json_list(escalation.to_dict() for escalation in waiting)

@@ -22,8 +22,9 @@ from supervisor.workspace.masking import Masker
 from supervisor.workspace.process import Shell
 
 AT_ONCE = 8
-COMMAND_TIMEOUT = 60
+COMMAND_TIMEOUT = 30
 LONGEST_BACKOFF = 600
+FLUSH_TRIES, FLUSH_SECONDS = 3, 5
 
 
 class Notifier:
@@ -41,17 +42,17 @@ class Notifier:
                 self._sending[notification.id] = thread
                 thread.start()
 
-    def flush(self, run_id: str, seconds: float) -> list[Notification]:
-        """Keep sending for at most `seconds`. Returns the run's notifications that are left."""
-        deadline = time.monotonic() + seconds
+    def flush(self, run_id: str) -> list[Notification]:
+        """Try the run's notifications a few times, with whatever else is due. Returns the run's that are left."""
+        deadline = time.monotonic() + FLUSH_SECONDS
         self.send_due()
-        while (left := undelivered(self.store, run_id=run_id)) and time.monotonic() < deadline:
-            if all(notification.tries >= 3 for notification in left):
-                break
+        while (
+            any(n.tries < FLUSH_TRIES for n in undelivered(self.store, run_id=run_id)) and time.monotonic() < deadline
+        ):
             time.sleep(0.05)
             self.send_due()
-        self.join(deadline)
-        return left
+        self.join(deadline + COMMAND_TIMEOUT)
+        return undelivered(self.store, run_id=run_id)
 
     def join(self, deadline: float) -> None:
         for thread in self._sending.values():

@@ -5,7 +5,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 
@@ -22,7 +21,7 @@ from supervisor.run.work import DailyBudget, Surroundings, WaitingFor
 from supervisor.store.daemons import HEARTBEAT, beat, daemon_lock_path
 from supervisor.store.daily import spent_on
 from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError, StorageError
+from supervisor.store.errors import ConflictError
 from supervisor.store.liveness import mark_orphans
 from supervisor.store.runs import Run, Status, daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
@@ -33,12 +32,6 @@ ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15
 RETRY_SECONDS = 5
 SUSPECT_CRASHES = 2
-
-
-@dataclass(frozen=True)
-class _Task:
-    thread: threading.Thread
-    suspect: bool
 
 
 class Daemon:
@@ -63,7 +56,7 @@ class Daemon:
         )
         self._stopping = False
         self._wake = threading.Event()
-        self._tasks: dict[str, _Task] = {}
+        self._tasks: dict[str, threading.Thread] = {}
         self._not_before: dict[str, float] = {}
         self._next_beat = 0.0
         self._trouble: str | None = None
@@ -90,13 +83,13 @@ class Daemon:
             self._drain()
 
     def _round(self) -> None:
-        self._tasks = {key: task for key, task in self._tasks.items() if task.thread.is_alive()}
+        self._tasks = {key: task for key, task in self._tasks.items() if task.is_alive()}
         try:
             self._beat()
             self._take_runs()
             self._fire_schedules()
             self.notifier.send_due()
-        except (StorageError, OSError) as error:
+        except (SupervisorError, OSError) as error:
             if str(error) != self._trouble:
                 self.log.error("storage_failed", reason=str(error))
             self._trouble = str(error)
@@ -111,28 +104,28 @@ class Daemon:
             self._next_beat = time.monotonic() + HEARTBEAT.total_seconds()
 
     def _take_runs(self) -> None:
-        runs = [run for run in daemon_runs(self.store) if run.id not in self._tasks]
-        if any(run.pid for run in runs):
+        runs = daemon_runs(self.store)
+        if any(run.pid and run.id not in self._tasks for run in runs):
             mark_orphans(self.store, wait=False)
-            runs = [run for run in daemon_runs(self.store) if run.id not in self._tasks and not run.pid]
+            runs = daemon_runs(self.store)
         now = self.surroundings.clock.now()
+        # After repeated crashes such runs go one at a time, so that only the cause gathers more.
+        suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES}
         # Work that has begun goes ahead of work that has not.
         for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
-            # After repeated crashes such runs go one at a time, so that only the cause gathers more.
-            suspect = run.crashes >= SUSPECT_CRASHES
-            alone = not (suspect and any(task.suspect for task in self._tasks.values()))
-            if self._has_slot_for(run.id) and alone and self._is_ready(run, now):
-                self._take(run, suspect)
+            in_turn = run.id not in suspects or suspects.isdisjoint(self._tasks)
+            if not run.pid and in_turn and self._has_slot_for(run.id) and self._is_ready(run, now):
+                self._take(run)
 
     def _is_ready(self, run: Run, now: datetime) -> bool:
-        if run.status is not Status.WAITING or not run.waiting_until or run.waiting_until <= now:
+        if run.status is not Status.WAITING or run.requested or not run.waiting_until or run.waiting_until <= now:
             return True
         if run.waiting_for != WaitingFor.DAILY_BUDGET:
             return False
         budget = self.surroundings.daily_budget  # it may have been raised since
         return not (budget and budget.reached(spent_on(self.store, now.astimezone().date())))
 
-    def _take(self, run: Run, suspect: bool) -> None:
+    def _take(self, run: Run) -> None:
         hold = ExitStack()
         try:
             lock = hold.enter_context(holding(self.store, run.workspace, run.id, wait=0))
@@ -143,7 +136,7 @@ class Daemon:
             with hold:
                 work_run(self.store, run, lock, self.surroundings)
 
-        self._spawn(run.id, work, suspect=suspect)
+        self._spawn(run.id, work)
 
     def _fire_schedules(self) -> None:
         for due in list_schedules(self.store, due_by=self.surroundings.clock.now()):
@@ -163,7 +156,7 @@ class Daemon:
     def _back_off(self, key: str) -> None:
         self._not_before[key] = time.monotonic() + RETRY_SECONDS
 
-    def _spawn(self, key: str, action: Callable[[], None], *, suspect: bool = False) -> None:
+    def _spawn(self, key: str, action: Callable[[], None]) -> None:
         def contained() -> None:
             try:
                 action()
@@ -174,15 +167,15 @@ class Daemon:
                 self._back_off(key)
             self._wake.set()
 
-        self._tasks[key] = _Task(threading.Thread(target=contained, name=key, daemon=True), suspect)
-        self._tasks[key].thread.start()
+        self._tasks[key] = threading.Thread(target=contained, name=key, daemon=True)
+        self._tasks[key].start()
 
     def _drain(self) -> None:
         """Each run sees the stop, ends its children and is left interrupted. What is still going dies with us."""
         systemd.notify("STOPPING=1")
         deadline = time.monotonic() + DRAIN_SECONDS
         for task in self._tasks.values():
-            task.thread.join(max(0, deadline - time.monotonic()))
+            task.join(max(0, deadline - time.monotonic()))
         self.notifier.join(min(deadline, time.monotonic() + 2))
         self.log.info("daemon_stopped")
 

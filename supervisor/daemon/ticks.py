@@ -15,7 +15,7 @@ from supervisor.run.standing import Phase
 from supervisor.run.starting import BusyError, holding, new_standing, read_goal, submit
 from supervisor.run.work import Surroundings
 from supervisor.store.database import Store
-from supervisor.store.errors import StorageError
+from supervisor.store.errors import ConflictError, StorageError
 from supervisor.store.liveness import mark_orphans
 from supervisor.store.notifications import add_notifications
 from supervisor.store.runs import Status, unfinished_run
@@ -53,6 +53,8 @@ def tick(store: Store, due: StoredSchedule, surroundings: Surroundings) -> str |
     except (BusyError, StoppedError):
         update_schedule(store, taken, next_at=due.next_at)
         return None
+    except ConflictError:
+        result = "no new run: a person got there first"
     except StorageError:
         raise
     except SupervisorError as error:

@@ -91,6 +91,8 @@ def _apply(store: Store, standing: Standing, answer: Answer) -> dict[str, Any]:
         standing.move(trusted=True)
     if answer.reload:
         columns |= _reload(store, standing)
+    if answer.accept_changes or answer.reload:
+        standing.expect_edits()  # a new baseline must be taken before an agent works again
     if answer.agent:
         standing.agent = standing.goal.find_agent(answer.agent)
     if answer.agent or answer.reload:
@@ -113,6 +115,8 @@ def _reload(store: Store, standing: Standing) -> dict[str, Any]:
     if new.protect != old.protect:
         _require_untampered(store, standing)
         standing.move(protected=None, checking=False)
+    if new.goal != old.goal:
+        standing.void_reply("The goal was changed before its work was checked.")
     standing.goal, standing.agent = new, new.agent
     standing.move(fallbacks_used=0)
     kept = {cap for cap in CAPS if getattr(new.breaker, cap) == getattr(old.breaker, cap)}

@@ -1,19 +1,23 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
+from contextlib import closing
 from dataclasses import dataclass
 
 from supervisor.errors import SupervisorError
+from supervisor.home import run_folder
 from supervisor.ledger.breaker import Trigger
 from supervisor.run.environment import masker_for
+from supervisor.run.log import LogFile, make_logger
 from supervisor.run.standing import Standing
 from supervisor.run.starting import holding
-from supervisor.run.work import checkpoints_of
+from supervisor.run.work import checkpoints_of, protection_of
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import require_host
 from supervisor.store.records import StoredAttempt, read_attempts
 from supervisor.store.runs import ENDED, Run, find_run
 from supervisor.text import count
+from supervisor.workspace.masking import Masker
 
 
 @dataclass(frozen=True)
@@ -61,8 +65,11 @@ def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: st
         left: list[str] = []
         saved = checkpoints.restore(target, left.append)
         standing.expect_edits()
+        standing.void_reply("Its work was undone before it was checked.")
         standing.move(latest=target)
         note = "" if run.status in ENDED else f"The workspace was put back to {name}, after iteration {run.iterations}."
+        with closing(LogFile(run_folder(store.home, run.id))) as file:
+            make_logger(Masker(), file, run_id=run.id).info("restored", to=name, saved_checkpoint=saved)
         transitions.amend(store, run, standing.unsaved(), note)
         return Restored(name, saved, [file for file in checkpoints.changed(saved, target) if file not in left], left)
 
@@ -70,7 +77,10 @@ def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: st
 def _target(store: Store, standing: Standing, iteration: str | None) -> tuple[str | None, str]:
     run = standing.run
     if iteration is None and run.trigger == Trigger.TAMPERING:
-        return standing.position.untampered, "how it was before the tampering"
+        position = standing.position
+        violated = position.protected and protection_of(store, standing).violations(position.protected)
+        sound = position.untampered if violated else position.with_all_tests
+        return sound or position.start, "how it was before the tampering"
     if iteration is None:
         raise SupervisorError(f"Say where to: --iteration best, or a number from 0 (the start) to {run.iterations}.")
     if iteration != "best" and not iteration.isdecimal():

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from supervisor.errors import SetupError, missing_program_error
 from supervisor.goal.model import Check, Goal
 from supervisor.ledger.reading import Reading, excerpt, read_check
-from supervisor.run.standing import Phase
 from supervisor.run.work import Work
 from supervisor.store.database import patiently
 from supervisor.store.records import failed_before
@@ -26,10 +25,14 @@ class StoppedError(Exception):
 class Checked:
     passed: bool | None = None
     """None when no check ran."""
-    failure: str = ""
+    output: str = ""
     reading: Reading | None = None
     tampering: str = ""
     """Why the result cannot be believed."""
+
+    @property
+    def failure(self) -> str:
+        return "" if self.passed else self.output
 
 
 def run_setup(shell: Shell, goal: Goal, stop: Callable[[], object]) -> None:
@@ -48,13 +51,13 @@ def run_check(shell: Shell, check: Check, stop: Callable[[], object], *, scripts
     finished = _run(shell, check.run, check.timeout, stop)
     if (program := not_found(finished)) and (scripts_exist or "/" not in program):
         raise missing_program_error("check", program, shell.env["PATH"])
-    output = plain(finished.output).strip()
+    output = plain(shell.mask(finished.output)).strip()
     if finished.ending != "exited":
         # Counts from half a test run would look like progress.
         return Checked(False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip())
     reading = read_check(output, check.score.pattern if check.score else None)
     if finished.ok:
-        return Checked(True, reading=reading)
+        return Checked(True, output, reading)
     return Checked(False, output or f"The check exited with code {finished.exit_code} and printed nothing.", reading)
 
 
@@ -70,11 +73,13 @@ def verify(work: Work, checkpoint: str | None) -> Checked:
     if tampering := _tampering_before(work):
         return Checked(tampering=tampering)
     checked = _check(work)
-    if checked.passed and checkpoint and _failed_on(work, checkpoint):
+    if checked.passed and _failed_on(work, checkpoint):
         work.log.info("checking_again", reason="it failed before on the same files")
         checked = _check(work)
-    tampering = _tampering_after(work) or _missing_tests(work, checked)
-    work.standing.move(trusted=False)
+    if tampering := _tampering_after(work):
+        return replace(checked, tampering=tampering)
+    tampering = _missing_tests(work, checked, checkpoint)
+    work.standing.move(trusted=False, untampered=checkpoint)
     return replace(checked, tampering=tampering)
 
 
@@ -89,10 +94,14 @@ def _check(work: Work) -> Checked:
     return checked
 
 
-def _failed_on(work: Work, checkpoint: str) -> bool:
-    position = work.standing.position
-    unchanged = position.phase is Phase.CHECK and checkpoint == position.before and bool(work.standing.failure)
-    return unchanged or patiently(lambda: failed_before(work.store, work.run.id, checkpoint))
+def _failed_on(work: Work, checkpoint: str | None) -> bool:
+    """With no checkpoint yet, any earlier failure may have been on these very files."""
+    if work.standing.failure and checkpoint in (None, work.standing.position.before):
+        return True
+    every_start_failed = work.goal.until == "check"
+    return bool(checkpoint) and patiently(
+        lambda: failed_before(work.store, work.run.id, checkpoint, every_start_failed)
+    )
 
 
 def _tampering_before(work: Work) -> str:
@@ -126,11 +135,15 @@ def _listed(violations: list[str]) -> str:
     return f"Protected files were changed: {', '.join(map(one_line, violations[:LISTED_FILES]))}{more}."
 
 
-def _missing_tests(work: Work, checked: Checked) -> str:
+def _missing_tests(work: Work, checked: Checked, checkpoint: str | None) -> str:
     position = work.standing.position
     ran = checked.reading.ran if checked.reading else None
     if position.trusted:
-        work.standing.move(tests=ran)
-    elif work.goal.until == "check" and checked.passed and ran is not None and ran < (position.tests or 0):
+        work.standing.move(tests=ran, with_all_tests=checkpoint)
+    elif ran is None or position.tests is None:
+        pass
+    elif ran >= position.tests:
+        work.standing.move(with_all_tests=checkpoint)
+    elif checked.passed and work.goal.until == "check":
         return f"The check passed, but it ran {count(ran, 'test')} where it ran {position.tests:,} at the start."
     return ""

@@ -10,9 +10,10 @@ from supervisor.run.checking import Checked
 from supervisor.run.work import Work
 from supervisor.spend import Spend
 from supervisor.store.records import StoredAttempt
-from supervisor.text import one_line
+from supervisor.text import clip, one_line
 
 NAMED_FILES = 100
+PASSING_OUTPUT = 4000
 
 # Models like to put the word in bold or in code quotes.
 _SIGN_OFF = re.compile(r"[*_`]*(?:(?P<done>DONE)[.!*_`]*|BLOCKED[*_`]*:[*_`]*\s*(?P<question>.*))")
@@ -72,6 +73,7 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
         fingerprint=after,
         changed=changed,
         files=work.mask(work.checkpoints.changed(before, after)[:NAMED_FILES]) if before != after else [],
+        **{"checkOutput": clip(checked.output, PASSING_OUTPUT)} if checked.passed else {},
         **{"interrupted": True} if reply.ending is Ending.HALTED else {},
         **_measures(work.goal, checked),
     )

@@ -103,9 +103,9 @@ def _first_check(work: Work) -> None:
     checkpoint = work.checkpoints.take() if position.start else None
     checked = verify(work, checkpoint)
     met = is_met(work.goal, checked)
-    work.standing.move(latest=checkpoint, untampered=position.untampered if checked.tampering else checkpoint)
-    if position.briefing_seq and (met or checked.tampering):
-        _go_to_check(work, Reply(Ending.HALTED, reason="Cut short by a pause."))  # so that its attempt is recorded
+    work.standing.move(latest=checkpoint)
+    if work.standing.has_unrecorded_work and (met or checked.tampering):
+        _go_to_check(work, Reply(Ending.HALTED, reason="Cut short when the run stopped."))  # to record its attempt
     elif checked.tampering:
         verdicts.escalate(work, Trigger.TAMPERING, checked.tampering)
     else:

@@ -51,7 +51,6 @@ def summary(standing: Standing, trigger: Trigger, reason: str) -> str:
     why = f"{trigger}: {defused(first)}" + (f"\n\n{fenced(evidence)}" if evidence.strip() else "")
     return sections(
         {
-            "Goal": goal_text(standing),
             "Why it stopped": why,
             "What was tried": tried(standing),
             "The failure as it stands": current_failure(standing),
@@ -63,7 +62,7 @@ def summary(standing: Standing, trigger: Trigger, reason: str) -> str:
 def escalation_page(standing: Standing, trigger: Trigger, reason: str) -> str:
     run = standing.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(standing, trigger)]
-    heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}"
+    heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}\n\n## Goal\n\n{goal_text(standing)}"
     return "\n\n".join([heading, summary(standing, trigger, reason), sections({"To go on": "\n\n".join(go_on)})])
 
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, TypeAdapter
 
-from supervisor.agents.protocol import Reply
+from supervisor.agents.protocol import Ending, Reply
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import BreakerConfig, Totals
@@ -49,6 +49,9 @@ class Position(BaseModel, frozen=True):
     after: str | None = None
     latest: str | None = None
     untampered: str | None = None
+    """The newest whose protected files were in order."""
+    with_all_tests: str | None = None
+    """The newest on which as many tests ran as at the start."""
 
     # What a pass is held to.
     trusted: bool = True
@@ -101,11 +104,21 @@ class Standing:
         if self.position.phase is not Phase.CHECK:
             self.move(briefing_seq=None)
 
+    def void_reply(self, reason: str) -> None:
+        """A DONE that still awaits its check no longer speaks for the workspace or the goal."""
+        if self.position.reply:
+            self.move(reply=Reply(Ending.HALTED, reason=reason))
+
     def expect_edits(self) -> None:
         """A person has had the run, so the workspace is checked again before any agent is paid."""
         if self.position.phase in (Phase.BRIEFING, Phase.AGENT):
             self.move(phase=Phase.FIRST_CHECK)
         self.move(after=None)
+
+    @property
+    def has_unrecorded_work(self) -> bool:
+        spent = Spend(self.run.tokens_used, self.run.cost_usd)
+        return bool(self.position.briefing_seq) or spent != self.position.in_ledger
 
     @property
     def totals(self) -> Totals:

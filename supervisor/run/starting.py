@@ -72,7 +72,7 @@ def holding(store: Store, workspace: str, run_id: str | None = None, *, wait: fl
             raise busy(holder)
         # With no holder, the lock is about to be free: its last owner is closing, or its children are being ended.
         if time.monotonic() >= deadline:
-            raise BusyError(f"Another supervisor process is using {workspace}. See what it is doing: supervisor runs")
+            raise BusyError(f"A scheduled check or another command is using {workspace}. Try again when it is done.")
     with lock:
         for orphan in owned_runs(store, workspace):
             with suppress(ConflictError):

@@ -63,9 +63,14 @@ def escalate(work: Work, trigger: Trigger, reason: str) -> None:
         command=page.command_to_go_on(work.run, trigger),
         created_at=work.clock.now(),
     )
+    del columns["requested"]  # one may have come since the last look
     work.commit(escalation=escalation, notifications=events.of_escalation(work.store, standing, escalation), **columns)
     work.log.info("escalated", trigger=trigger, reason=reason)
     show(work, escalation)
+    if work.run.requested == Status.CANCELLED:
+        rest(work, Status.CANCELLED)
+    elif work.run.requested:
+        work.commit(requested=None)
 
 
 def rest(work: Work, status: Status) -> None:

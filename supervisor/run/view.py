@@ -1,7 +1,9 @@
 """What a run's model would be sent next."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
 
+from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.view import StoredView, stored_view
 from supervisor.conversation.messages import Message
 from supervisor.errors import SupervisorError
@@ -14,16 +16,25 @@ from supervisor.store.runs import Run
 
 
 def view_of(store: Store, run: Run) -> StoredView:
+    """With the fate of every message, so it reads the whole history."""
+    if view := _view(store, run, None):
+        return view
+    raise SupervisorError(f"Only the built-in agent has a view, and run {run.id} has {run.agent}. Leave out --view.")
+
+
+def fates_of(store: Store, run: Run, shown: Sequence[Message]) -> Mapping[int, str]:
+    """What has become of some messages, without reading all that lies between them and the stored view."""
+    view = _view(store, run, shown) if shown else None
+    return view.fates if view else {}
+
+
+def _view(store: Store, run: Run, shown: Sequence[Message] | None) -> StoredView | None:
     standing = Standing.load(store, run)
     if not isinstance(standing.agent, BuiltinSpec):
-        raise SupervisorError(
-            f"Only the built-in agent has a view, and run {run.id} is worked by {run.agent}. Leave out --view."
-        )
-
-    def messages(*, after: int) -> list[Message]:
-        return [stored.message for stored in read_messages(store, run.id, history="", after=after)]
-
-    def load(key: str) -> object:
-        return load_state(store, run.id, agent_key(key))
-
-    return stored_view(standing.agent, standing.goal, load, messages, partial(fetch_messages, store, run.id))
+        return None
+    record = load_state(store, run.id, agent_key(view_key()))
+    through = record["through"] if record and shown else 0
+    history = [message for message in shown or () if (message.seq or 0) <= through]
+    history += [stored.message for stored in read_messages(store, run.id, history="", after=through)]
+    fetch = partial(fetch_messages, store, run.id)
+    return stored_view(standing.agent, standing.goal, lambda _: record, lambda after: history, fetch)

@@ -93,7 +93,8 @@ class Work:
         self.goal = self.standing.goal_in_force
         self.breaker = self.standing.breaker
         self.folder = run_folder(store.home, run.id)
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(OSError):  # the first checkpoint meets it again, and escalates
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.mask = masker_for(self.goal)
         self.shell = Shell(self.goal.workspace, environment(self.standing.path), self.mask, lock)
         self._log_file = LogFile(self.folder)
@@ -182,7 +183,7 @@ class Work:
             self._owner.spent_today = spent_on(self.store, self.today)
         # Time that was never stored would be given back by a crash.
         if self.run.status is Status.RUNNING and at - self._committed_at >= (0.5 if self.run.time_budget else 10):
-            self._owner.commit(seconds_used=self._seconds(at))
+            self._owner.note_time(self._seconds(at))
             self.standing.run, self._committed_at = self._owner.run, at
 
     def check_caps(self, unstored: Spend = NOTHING) -> Decision:

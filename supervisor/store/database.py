@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from supervisor.home import home as default_home
 from supervisor.store.errors import ConflictError, StorageError, UnavailableError
-from supervisor.store.sqlite import SQLite
+from supervisor.store.sqlite import LOCK_TIMEOUT, SQLite
 from supervisor.store.tables import REVISION
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ class Store:
             yield db
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
+    def writing(self, wait: float = LOCK_TIMEOUT) -> Iterator[Connection]:
         """One transaction, on disk when the block ends. Never hold it across anything slow."""
-        with self._explained(), self.backend.writing() as db:
+        with self._explained(), self.backend.writing(wait) as db:
             yield db
 
     def backup(self, target: Path) -> None:

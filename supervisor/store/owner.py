@@ -21,6 +21,7 @@ from supervisor.store.tables import attempts, escalations, messages, runs
 _mine = (runs.c.id == bindparam("run")) & (runs.c.epoch == bindparam("owner"))
 _FENCED = runs.update().where(_mine, runs.c.commits == bindparam("previous"))
 _FENCED_UPDATE = _FENCED.returning(runs.c.requested, runs.c.last_guidance)
+_NOTE_TIME = runs.update().where(_mine)
 _LOOK = select(runs.c.requested, runs.c.last_guidance).where(_mine)
 _ADD_MESSAGE = messages.insert()
 
@@ -73,6 +74,12 @@ class Owner:
             add_notifications(db, notifications)
 
         self.run = Run(**vars(run) | columns | patiently(lambda: self._fenced(columns, write_records)))
+
+    def note_time(self, seconds_used: float) -> None:
+        """Store the working time alone, unless that means waiting for another writer."""
+        with self.store.writing(wait=0.1) as db:
+            db.execute(_NOTE_TIME, {"run": self.run.id, "owner": self.run.epoch, "seconds_used": seconds_used})
+        self.run = replace(self.run, seconds_used=seconds_used)
 
     def refresh(self) -> None:
         """Learn what commands have asked of the run."""

@@ -38,7 +38,9 @@ class Postgres:
     def reading(self) -> AbstractContextManager[Connection]:
         return self.engine.begin()
 
-    writing = reading
+    def writing(self, wait: float) -> AbstractContextManager[Connection]:
+        """Writers lock only their own rows, so there is no turn to wait for."""
+        return self.engine.begin()
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:

@@ -59,10 +59,13 @@ def read_attempts(store: Store, run_id: str, first: int = 1, last: int | None = 
         return [StoredAttempt(*row) for row in db.execute(query.order_by(attempts.c.iteration))]
 
 
-def failed_before(store: Store, run_id: str, checkpoint: str) -> bool:
-    failed = (attempts.c.run_id == run_id, attempts.c.checkpoint == checkpoint, attempts.c.check_passed.is_(False))
+def failed_before(store: Store, run_id: str, checkpoint: str | None, every_start_failed: bool) -> bool:
+    """Whether a check is known to have failed on this checkpoint."""
+    failed = (attempts.c.checkpoint == checkpoint) & attempts.c.check_passed.is_(False)
+    if every_start_failed:
+        failed |= attempts.c.checkpoint_before == checkpoint
     with store.reading() as db:
-        return db.scalar(select(attempts.c.iteration).where(*failed).limit(1)) is not None
+        return db.scalar(select(attempts.c.iteration).where(attempts.c.run_id == run_id, failed).limit(1)) is not None
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,11 @@ def read_messages(
         if len(page) < _PAGE:
             return
         after = page[-1].message.seq or 0
+
+
+def messages_between(store: Store, run_id: str, first: int, last: int) -> list[StoredMessage]:
+    """Of every history of the run, and at most a page."""
+    return _messages(store, messages.c.run_id == run_id, messages.c.seq.between(first, last))
 
 
 def fetch_messages(store: Store, run_id: str, seqs: Iterable[int]) -> list[Message]:

@@ -41,6 +41,7 @@ class SQLite:
         self.name = str(path)
         self.engine = create_engine(URL.create("sqlite", database=self.name), creator=self._connect, max_overflow=-1)
         self._threads = threading.Lock()
+        self._wait: float = LOCK_TIMEOUT
         self._processes = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o600)
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
@@ -57,18 +58,25 @@ class SQLite:
         return self.engine.connect()
 
     @contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _turn(self, wait: float = LOCK_TIMEOUT) -> Iterator[None]:
         """One writer at a time, through its commit and checkpoint. Before 3.51.3, an overlap can corrupt the file."""
-        with self._threads:
-            deadline = time.monotonic() + LOCK_TIMEOUT
+        deadline = time.monotonic() + wait
+        if not self._threads.acquire(timeout=wait):
+            raise self._locked()
+        try:
             while not self._take_lock():
                 if time.monotonic() > deadline:
-                    raise UnavailableError(f"Another supervisor process keeps {self.path} locked. Is it suspended?")
+                    raise self._locked()
                 time.sleep(0.002)
-            try:
-                yield
-            finally:
-                fcntl.flock(self._processes, fcntl.LOCK_UN)
+            yield
+        finally:
+            fcntl.flock(self._processes, fcntl.LOCK_UN)
+            self._threads.release()
+
+    def _locked(self) -> UnavailableError:
+        return UnavailableError(
+            f"Another process keeps {self.path} locked. See whether one is suspended, and try again."
+        )
 
     def _take_lock(self) -> bool:
         with suppress(BlockingIOError):
@@ -83,8 +91,11 @@ class SQLite:
             yield db
 
     @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        with self._turn(), self._writer.begin():
+    def writing(self, wait: float) -> Iterator[Connection]:
+        with self._turn(wait), self._writer.begin():
+            if wait != self._wait:
+                _driver(self._writer).execute(f"PRAGMA busy_timeout = {round(wait * 1000)}")
+                self._wait = wait
             _driver(self._writer).execute("BEGIN IMMEDIATE")
             yield self._writer
 

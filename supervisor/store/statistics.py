@@ -4,11 +4,9 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
-from supervisor.conversation.messages import Message
 from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.escalations import Escalation
-from supervisor.store.records import StoredMessage
 from supervisor.store.runs import ENDED, Run, Status, select_runs
 from supervisor.store.tables import daily_spend, escalations, messages, runs
 
@@ -62,14 +60,6 @@ def spend_of_daemons(store: Store) -> Spend:
     with store.reading() as db:
         tokens, cost = db.execute(select(func.sum(daily_spend.c.tokens), func.sum(daily_spend.c.cost_usd))).one()
     return Spend(int(tokens or 0), cost or 0.0)
-
-
-def messages_between(store: Store, run_id: str, first: int, last: int) -> list[StoredMessage]:
-    """Of every history of the run, oldest first."""
-    query = select(messages).where(messages.c.run_id == run_id, messages.c.seq.between(first, last))
-    with store.reading() as db:
-        rows = db.execute(query.order_by(messages.c.seq)).all()
-    return [StoredMessage(Message.from_dict(row.body | {"seq": row.seq}), row.history, row.iteration) for row in rows]
 
 
 def first_seq_of(store: Store, run_id: str, iteration: int) -> int | None:

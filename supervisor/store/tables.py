@@ -174,7 +174,7 @@ guidance = Table(
     Column("created_at", Moment, nullable=False),
 )
 
-# A row stands until it is delivered. It has no foreign key, so that pruning its run does not lose it.
+# A row stands until it is delivered. Some belong to no run.
 notifications = Table(
     "notifications",
     metadata,

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, case
 
 from supervisor.clock import now
 from supervisor.store.database import Store
@@ -17,7 +17,7 @@ from supervisor.store.errors import ConflictError
 from supervisor.store.escalations import close_escalation
 from supervisor.store.records import write_state
 from supervisor.store.runs import ENDED, UNFINISHED, Run, Status
-from supervisor.store.tables import guidance, runs
+from supervisor.store.tables import guidance, notifications, runs
 
 
 def create(store: Store, run: Run, state: Mapping[str, Any]) -> Run:
@@ -65,9 +65,10 @@ def resting(status: Status) -> dict[str, Any]:
 
 
 def request(store: Store, run: Run, status: Status) -> Run:
-    """Ask the run's owner to pause or cancel it."""
+    """Ask the run's owner to pause or cancel it. A pause does not take back a cancel."""
+    wanted = case((runs.c.requested == Status.CANCELLED, runs.c.requested), else_=status.value)
     with store.writing() as db:
-        return _update(db, run, UNFINISHED, runs.c.pid.is_not(None), requested=status)
+        return _update(db, run, UNFINISHED, runs.c.pid.is_not(None), requested=wanted)
 
 
 def tell(store: Store, run: Run, words: str) -> Run:
@@ -82,6 +83,7 @@ def delete_ended(store: Store, before: datetime) -> list[str]:
         ids = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
     for run_id in ids:
         with store.writing() as db:
+            db.execute(notifications.delete().where(notifications.c.run_id == run_id))
             db.execute(runs.delete().where(runs.c.id == run_id))
     return ids
 

@@ -3,18 +3,12 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import partial
 
-from supervisor.agents.builtin.history import view_key
-from supervisor.agents.builtin.view import stored_view
-from supervisor.conversation.messages import Message, Reasoning, Text, ToolCall, ToolResult
-from supervisor.goal.agents import BuiltinSpec
-from supervisor.run.iteration import agent_key
-from supervisor.run.standing import Standing
+from supervisor.conversation.messages import Reasoning, Text, ToolCall, ToolResult
+from supervisor.run.view import fates_of
 from supervisor.store.database import Store
-from supervisor.store.records import StoredMessage, fetch_messages, load_state, read_messages
+from supervisor.store.records import StoredMessage, messages_between
 from supervisor.store.runs import Run
-from supervisor.store.statistics import messages_between
 
 WINDOW = 60
 """Messages to a page."""
@@ -41,7 +35,7 @@ class Entry:
 
 def entries_of(store: Store, run: Run, first: int) -> list[Entry]:
     shown = messages_between(store, run.id, first, first + WINDOW - 1)
-    fates = _fates(store, run, [stored.message for stored in shown if not stored.history])
+    fates = fates_of(store, run, [stored.message for stored in shown if not stored.history])
     unanswered: dict[tuple[str, str], Call] = {}
     entries = []
     for stored in shown:
@@ -59,19 +53,6 @@ def entries_of(store: Store, run: Run, first: int) -> list[Entry]:
         if entry.parts or entry.calls:
             entries.append(entry)
     return entries
-
-
-def _fates(store: Store, run: Run, shown: list[Message]) -> Mapping[int, str]:
-    """As `view_of` gives them, but without reading the history that lies between `shown` and the stored view."""
-    standing = Standing.load(store, run)
-    if not shown or not isinstance(standing.agent, BuiltinSpec):
-        return {}
-    record = load_state(store, run.id, agent_key(view_key()))
-    through = record["through"] if record else 0
-    history = [message for message in shown if (message.seq or 0) <= through]
-    history += [stored.message for stored in read_messages(store, run.id, history="", after=through)]
-    fetch = partial(fetch_messages, store, run.id)
-    return stored_view(standing.agent, standing.goal, lambda _: record, lambda after: history, fetch).fates
 
 
 def _arguments(given: object) -> dict[str, str]:

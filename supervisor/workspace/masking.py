@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
+from supervisor.text import plain
+
 MASK = "[secret:masked]"
 
 _Value = TypeVar("_Value")
@@ -75,6 +77,9 @@ class Masker:
 
     def _mask(self, value: Any) -> Any:
         if isinstance(value, str):
+            # Colour codes can split a secret, as grep's do, and whatever shows the text strips them.
+            if "\x1b" in value and self._spans(stripped := plain(value)):
+                value = stripped
             return _covered(value, self._spans(value))
         if isinstance(value, dict):
             return {self._mask(key): self._mask(item) for key, item in value.items()}

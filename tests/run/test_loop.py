@@ -2,15 +2,22 @@
 
 import json
 import shutil
+import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
 
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 from supervisor.errors import SupervisorError
+from supervisor.run.control import cancel
+from supervisor.store.database import Store
+from supervisor.store.runs import find_run
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
+from tests.support import alive, wait_for
 
 FAILING = "echo 'FAILED test_a.py::test_a - assert 1 == 2'; echo '1 failed, 2 passed in 0.01s'; false"
 UNITTEST = f"{sys.executable} -B -m unittest"
@@ -197,6 +204,59 @@ def test_a_pass_on_files_that_failed_before_is_checked_again(project):
     project.goal(agent=agent("true"), check=flaky, breaker={"max_iterations": 1})
     assert work(project).trigger == "max-iterations"
     assert len(project.lines("checks")) == 3
+
+
+def test_so_is_a_pass_on_the_files_that_the_first_check_failed_on(project):
+    flaky = "echo x >> ../checks; [ $(wc -l < ../checks) -eq 3 ]"
+    project.goal(agent=agent("rm edit || touch edit"), check=flaky, breaker={"max_iterations": 2})
+    assert work(project).trigger == "max-iterations"
+
+
+def test_what_was_spent_before_a_stop_reaches_the_ledger(project):
+    project.goal(agent=agent(f"touch ok; {reporting(costUsd=3)}; cd . && no-such-program"), check="test -f ok")
+    assert work(project).trigger == "environment"
+    assert [attempt["costUsd"] for attempt in attempts_of(work(project))] == [3]
+
+
+def test_a_cancel_that_comes_just_before_an_escalation_still_holds(project):
+    project.goal(agent=agent("echo 'BLOCKED: why?'"))
+
+    def cancel_at_the_verdict(event):
+        if event["event"] == "iteration_ended":
+            with Store() as store:
+                cancel(store, find_run(store, "last"))
+
+    run = work(project, listener=cancel_at_the_verdict)
+    assert (run.status, escalation_of(run)) == ("cancelled", None)
+
+
+def test_a_timeout_fires_while_the_database_is_locked(project):
+    project.goal(
+        agent=agent("echo $$ > ../pid; sleep 600", timeout="2s"), breaker={"time_budget": "1h", "max_iterations": 1}
+    )
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(work, project)
+        [pid] = project.wait_for_lines("pid")
+        with closing(sqlite3.connect(project.home / "supervisor.db", isolation_level=None)) as outsider:
+            outsider.execute("BEGIN IMMEDIATE")
+            wait_for(lambda: not alive(pid), "the timeout")
+        assert running.result().trigger == "max-iterations"
+
+
+def test_a_secret_that_colours_split_is_masked(project, monkeypatch):
+    monkeypatch.setenv("SERVICE_TOKEN", secret := "q7Lm2Xw9Zr4Tk8Vb")
+    leak = "echo $SERVICE_TOKEN | grep --color=always Xw9"
+    project.goal(agent=agent(leak), check=f"{leak}; false", breaker={"max_iterations": 1})
+    events = []
+    run = work(project, listener=events.append)
+    assert secret[-8:] not in str([run, events, attempts_of(run), messages_of(run), escalation_of(run)])
+
+
+def test_a_run_with_no_folder_of_its_own_escalates(project):
+    project.home.mkdir()
+    (project.home / "runs").touch()
+    project.goal(agent=agent("true"))
+    assert work(project).trigger == "environment"
 
 
 def test_a_score_that_improves_is_progress(project):

@@ -7,7 +7,8 @@ import pytest
 from supervisor.errors import SupervisorError
 from supervisor.run import changes
 from supervisor.store.database import Store
-from tests.harness import escalation_of, work
+from supervisor.store.runs import find_run
+from tests.harness import ScriptedClock, escalation_of, work
 
 GIT = "git -c user.name=a -c user.email=a@example.com"
 TESTS = """
@@ -86,6 +87,42 @@ def test_a_pass_with_fewer_tests_is_caught_with_no_protect(project, cheat):
         assert run.trigger == "tampering"
         assert "ran 1 test where it ran 2" in escalation_of(run).reason
     assert work(project, accept_changes=True).status == "succeeded"
+
+
+def test_accepting_changes_accepts_none_that_the_agent_makes_afterwards(project):
+    goal(project, "[ -f ../waited ] || { touch ../waited; exit 75; }; touch ok; echo >> Makefile")
+    events = []
+    stop_at_the_wait = lambda: "interrupted" if any(event["event"] == "waiting" for event in events) else None  # noqa: E731
+    assert work(project, listener=events.append, stop=stop_at_the_wait).status == "interrupted"
+    assert work(project, ScriptedClock(speed=100), accept_changes=True).trigger == "tampering"
+
+
+def test_restore_goes_back_to_before_the_tests_went_missing(project):
+    steps = "case $SUPERVISOR_ITERATION in 1) touch good;; 2) sed -i /test_easy/d tests/*.py;; *) touch ok;; esac"
+    goal(project, steps, protect=[])
+    run = work(project)
+    assert (run.trigger, run.iterations) == ("tampering", 3)
+    with Store() as store:
+        assert {"ok", "tests/test_all.py"} <= set(changes.restore(store, run).files)
+    assert (project.workspace / "good").exists()
+    assert work(project).status == "succeeded"
+
+
+def test_restore_keeps_the_last_clean_iteration(project):
+    goal(project, "touch good; echo 'BLOCKED: and now?'")
+    work(project)
+    project.write("Makefile", "edited by a person")
+    run = work(project)
+    with Store() as store:
+        assert changes.restore(store, run).files == ["Makefile"]
+
+
+def test_a_done_does_not_outlive_a_restore_of_its_work(project):
+    goal(project, "touch made; echo DONE", until="agent", check="true", breaker={"max_iterations": 1})
+    with Store() as store:
+        run = work(project, stop=lambda: "paused" if find_run(store, "last").result else None)
+        changes.restore(store, run, "0")
+    assert work(project).trigger == "max-iterations"
 
 
 def test_the_stored_goal_stays_in_force(project):
