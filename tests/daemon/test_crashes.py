@@ -3,14 +3,18 @@
 import json
 import os
 import random
+import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import date, timedelta
 from itertools import count
+from pathlib import Path
+from subprocess import PIPE
 
 import psutil
 import pytest
@@ -27,7 +31,7 @@ from tests.harness import detach
 from tests.model_server import ModelServer, Say, shell
 from tests.support import ROOT, Project, needs, wait_for
 
-KILLS = int(os.environ.get("TEST_KILLS", "5"))
+KILLS = int(os.environ.get("TEST_KILLS", "12"))
 AT_ONCE = 4
 
 # Whatever works in a workspace holds a lock there, and so does the straggler that it leaves behind.
@@ -82,8 +86,8 @@ class Night:
     def remember(self):
         for run in self.active:
             self.seen[run.id] = self.records(run)
-            with suppress(FileNotFoundError), open(f"{run.workspace}/STATE.md") as file:  # noqa: PTH123
-                page = file.read()
+            with suppress(FileNotFoundError):
+                page = Path(run.workspace, "STATE.md").read_text()
                 assert (page[: len(BEGIN)], page[-len(END) - 1 :]) == (BEGIN, END + "\n")
 
     def records(self, run):
@@ -135,22 +139,46 @@ def audit(project, night):
     )
 
 
+class Daemons:
+    """One daemon after another."""
+
+    def __init__(self, project):
+        self.log = project.root / "daemons.log"
+        with self.log.open("a") as log:
+            command = [sys.executable, Path(__file__).with_name("forker.py")]
+            self.forker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True, bufsize=1)
+        self.pid = None
+
+    def start(self):
+        self.forker.stdin.write("\n")
+        self.pid = int(self.forker.stdout.readline())
+
+    def kill(self):
+        os.kill(self.pid, signal.SIGKILL)
+        self.pid = None
+        assert int(self.forker.stdout.readline()) == -signal.SIGKILL, self.log.read_text()[-2000:]
+
+    def close(self):
+        if self.pid:
+            self.kill()
+        self.forker.communicate()
+
+
 def test_a_daemon_that_is_killed_again_and_again_loses_and_repeats_nothing(project, any_database):
     chance = random.Random(KILLS)
-    with Store() as store, ModelServer(model, keep=False) as server:
+    with Store() as store, ModelServer(model, keep=False) as server, closing(Daemons(project)) as daemons:
         night = Night(project.root, store, server)
         for _ in range(KILLS):
-            daemon = project.spawn("daemon")
-            night.wait_for_commits(chance.randrange(AT_ONCE), chance.randint(1, 8))
+            night.tend()
+            daemons.start()
+            night.wait_for_commits(chance.randrange(AT_ONCE), chance.randint(0, 8))
             time.sleep(chance.uniform(0, 0.05))  # the moment, not a wait
-            assert daemon.poll() is None, daemon.output.read_text()
-            daemon.kill()
-            daemon.wait()
-            assert "task failed" not in daemon.output.read_text()
+            daemons.kill()
             night.remember()
         wait_for(lambda: not processes_in(project.root), "the last daemon's children to be gone")
-        project.spawn("daemon")
+        daemons.start()
         night.finish()
+        assert "task failed" not in daemons.log.read_text()
         print(f"\n{KILLS} kills on {any_database}: {dict(audit(project, night))}")
         if any_database == "sqlite":
             with store.reading() as db:
