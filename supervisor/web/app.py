@@ -19,23 +19,24 @@ from supervisor.web.rendering import render
 MAX_REQUEST_BYTES = 512 * 1024
 """Room for the longest guidance in any script, percent-encoded."""
 
+ROUTES = [
+    Route("/", pages.inbox),
+    Route("/runs", pages.runs),
+    Route("/runs/{run}", pages.overview),
+    Route("/runs/{run}/changes", pages.changes),
+    Route("/runs/{run}/transcript", pages.transcript),
+    Route("/runs/{run}/iterations/{iteration}", pages.iteration),
+    Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
+    Route("/key", trade_cookie, methods=["POST"]),
+    Route("/metrics", monitoring.metrics),
+    Route("/healthz", monitoring.health),
+    Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+]
+
 
 def make_app(store: Store, access: Access) -> ASGIApp:
-    routes = [
-        Route("/", pages.inbox),
-        Route("/runs", pages.runs),
-        Route("/runs/{run}", pages.overview),
-        Route("/runs/{run}/changes", pages.changes),
-        Route("/runs/{run}/transcript", pages.transcript),
-        Route("/runs/{run}/iterations/{iteration}", pages.iteration),
-        Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
-        Route("/key", trade_cookie, methods=["POST"]),
-        Route("/metrics", monitoring.metrics),
-        Route("/healthz", monitoring.health),
-        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
-    ]
     handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
-    app = Starlette(routes=routes, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
+    app = Starlette(routes=ROUTES, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
     app.state.store, app.state.access = store, access
     return Gate(app, access)
 
