@@ -33,7 +33,10 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
 
 def missing_program_error(role: str, program: str, path: str) -> SetupError:
     if "/" in program:
-        remedy = "It is missing or not executable. A relative path starts at the workspace"
+        remedy = (
+            "See that it is there (a relative path starts at the workspace), that it is executable, "
+            "and that its `#!` line is right and has no Windows line ending."
+        )
     else:
         remedy = f"Install it, or add its folder to the PATH, which is {path}"
     return SetupError(f"Cannot run `{program}`, the {role}'s program. {remedy}")

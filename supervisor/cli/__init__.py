@@ -30,6 +30,8 @@ def main() -> None:
 
     # Exit 2 means that a run has escalated, so a usage error must not use it.
     typer.BadParameter.__base__.exit_code = 1  # type: ignore[union-attr]
+    if sys.argv[1:2] and sys.argv[1] in ("resume", "show", "logs", "diff", "tell", "pause", "cancel", "restore"):
+        sys.exit(f"No such command '{sys.argv[1]}'. Did you mean `supervisor runs {sys.argv[1]}`?")
     _keep_only_named(app, sys.argv[1:])
     try:
         app(prog_name="supervisor")

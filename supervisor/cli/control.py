@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from supervisor.store.runs import Run
 
 STOP_SECONDS = 20
+LISTED_FILES = 20
 
 
 def tell(name: RunName, text: Annotated[str, typer.Argument(help="The guidance.")]) -> None:
@@ -87,7 +88,9 @@ def restore(
     if as_json:
         print_json(vars(restored))
     else:
-        say(f"Put {count(len(restored.files), 'file')} back to {restored.to}.")
+        say(f"Put {count(len(restored.files), 'file')} in {run.workspace} back to {restored.to}.")
+        for file in restored.files[:LISTED_FILES]:
+            say(f"    {one_line(file)}")
         for file in restored.left:
             say(f"Left as it is, being too large or unreadable to save: {one_line(file)}")
         say(f"To undo that: supervisor runs restore {run.id} --checkpoint {restored.saved}")

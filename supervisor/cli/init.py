@@ -1,13 +1,17 @@
 """`supervisor init` and `supervisor schema`: a goal file to start from, and help for an editor."""
 
 import os
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from supervisor.errors import SupervisorError
 from supervisor.text import one_line
+
+if TYPE_CHECKING:
+    from supervisor.goal.agents import AgentSpec
 
 GOAL_FILE = Path("goal.yaml")
 
@@ -34,13 +38,13 @@ def init(
     agent = agent or detect_agent()
     check = detect_check(Path()) if check is None else check if no_command(check) else None
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
-    text = goal_template(goal or stand_in, agent or PRESETS[0], check, detect_tests(Path()))
+    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check, detect_tests(Path()))
     try:
-        written = read_goal(text, GOAL_FILE)
+        written = read_goal(template(), GOAL_FILE)
     except GoalError as error:
         raise SupervisorError(f"Nothing was written, because these options give a faulty goal:\n{error}") from None
     try:
-        GOAL_FILE.write_text(text, encoding="utf-8")
+        GOAL_FILE.write_text(template(priced=_is_priced(written.agent)), encoding="utf-8")
     except OSError as error:
         raise SupervisorError(f"Cannot write {GOAL_FILE.absolute()}: {error.strerror}.") from None
 
@@ -52,6 +56,15 @@ def init(
     typer.echo(f"  check: {one_line(check) if check else no_check}")
     first = "Look over its caps" if goal or check else "Write your goal in it"
     typer.echo(f"{first}, then run: supervisor start {GOAL_FILE}")
+
+
+def _is_priced(agent: "AgentSpec") -> bool:
+    from supervisor.agents.prices import cost_of
+    from supervisor.goal.agents import BuiltinSpec, PresetSpec
+
+    if isinstance(agent, BuiltinSpec):
+        return cost_of(agent.model, input=1, output=1, prices=agent.prices) is not None
+    return isinstance(agent, PresetSpec)
 
 
 def schema() -> None:

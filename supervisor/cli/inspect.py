@@ -9,7 +9,7 @@ from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_store
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
-from supervisor.text import dollars, one_line, plain
+from supervisor.text import dollars, one_line
 
 if TYPE_CHECKING:
     from supervisor.store.database import Store
@@ -142,9 +142,10 @@ def messages(
         if view:
             transcript.print_view(store, run, as_json)
         else:
-            transcript.print_history(
-                read_messages(store, run.id, history=plain(delegate), iteration=iteration), as_json
-            )
+            stored = read_messages(store, run.id, history=None if delegate else "", iteration=iteration)
+            # Each call of a delegate has a history of its own, named after it.
+            wanted = (m for m in stored if delegate in (m.history, m.history.rpartition("-")[0]))
+            transcript.print_history(wanted, as_json)
 
 
 def logs(
@@ -199,6 +200,7 @@ def inbox(
 ) -> None:
     """The runs that wait for a person."""
     from supervisor.store import escalations, runs, statistics
+    from supervisor.store.daemons import daemon_is_up
 
     with open_store() as store:
         if name:
@@ -209,6 +211,7 @@ def inbox(
             return
         waiting = escalations.inbox(store)
         stranded = statistics.stranded_runs(store, DEFAULT_LIMIT)
+        unattended = [] if daemon_is_up(store, store.host) else runs.daemon_runs(store)
         goals = {run.id: run.goal for run in runs.list_runs(store, [runs.Status.ESCALATED])}
     if as_json:
         print_json_list(escalation.to_dict() for escalation in waiting)
@@ -217,7 +220,8 @@ def inbox(
             say(f"{item.run_id}  {item.trigger}, {ago(item.created_at)}: {one_line(goals.get(item.run_id, ''), 70)}")
             say(f"    {one_line(item.reason)}\n    {item.command}\n")
         say("One in full: supervisor inbox RUN" if waiting else "No escalation waits for you.")
+    remark = warn if as_json else say
     for run in stranded:
-        (warn if as_json else say)(
-            f"Run {run.id} was interrupted, and nothing will continue it but: supervisor runs resume {run.id}"
-        )
+        remark(f"Run {run.id} was interrupted, and no daemon will continue it: supervisor runs resume {run.id}")
+    for run in unattended:
+        remark(f"Run {run.id} is {run.status}, and its daemon is not running: supervisor daemon")

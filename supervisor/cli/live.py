@@ -1,5 +1,7 @@
 """What `start` shows on a terminal: finished iterations scroll by above a panel of how the run stands."""
 
+import os
+import termios
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -70,9 +72,32 @@ def live_display(store: Store, run: Run, stream: TextIO) -> Iterator[Listener]:
             colour = _COLOURS.get(event.get("outcome", ""), "dim" if event["level"] == "info" else "yellow")
             live.console.print(Text(words, colour))
 
-    live.start(refresh=True)
+    with _without_echo(stream):
+        live.start(refresh=True)
+        try:
+            yield listen
+        finally:
+            with suppress(OSError):  # after a hang-up there is no terminal to tidy
+                live.stop()
+
+
+@contextmanager
+def _without_echo(stream: TextIO) -> Iterator[None]:
+    """The echo of Ctrl-C would push the panel down a line, and leave its top behind."""
+    if not _in_foreground(stream):
+        yield
+        return
+    before = termios.tcgetattr(stream)
+    termios.tcsetattr(stream, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHOCTL, *before[4:]])
     try:
-        yield listen
+        yield
     finally:
-        with suppress(OSError):  # after a hang-up there is no terminal to tidy
-            live.stop()
+        if _in_foreground(stream):
+            termios.tcsetattr(stream, termios.TCSANOW, before)
+
+
+def _in_foreground(stream: TextIO) -> bool:
+    """A background job that changes the terminal is stopped."""
+    with suppress(OSError):
+        return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
+    return False

@@ -17,8 +17,11 @@ def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:
     if as_json:
         print_json_list(stored.to_dict() for stored in history)
         return
+    stored = None
     for stored in history:
-        _print(stored.message, f"iteration {stored.iteration}")
+        _print(stored.message, f"iteration {stored.iteration}" + (f", {stored.history}" if stored.history else ""))
+    if stored is None:
+        warn("There are no such messages.")
 
 
 def print_view(store: Store, run: Run, as_json: bool) -> None:

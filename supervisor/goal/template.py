@@ -32,7 +32,7 @@ until: {until}
 breaker:
   max_iterations: 30
   time_budget: 8h
-  cost_budget: 25     # US dollars
+  {cost}
   token_budget: 50M   # all input, cached or not, and output
 
 # Where to hear of a success or an escalation: Apprise URLs, or {{command: ...}}.
@@ -40,11 +40,14 @@ breaker:
 """
 
 
-def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str]) -> str:
+def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str], *, priced: bool = True) -> str:
     return _TEMPLATE.format(
         goal=_scalar(goal),
         agent=_agent(agent.strip()),
         check=f"check: {_scalar(check)}" if check else "# check: make test",
+        cost="cost_budget: 25     # US dollars"
+        if priced
+        else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
         until="check" if check else "agent",
         tests=", ".join(tests or ["tests/**"]),
     )

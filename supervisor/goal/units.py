@@ -65,7 +65,7 @@ def parse_duration(text: str) -> float:
     """Seconds, from a duration such as 90s, 1h30m or 2 hours."""
     typed = _tidy(text)
     if re.fullmatch(_NUMBER, typed):
-        raise ValueError(f"`{typed}` has no unit. Write {typed}s, {typed}m or {typed}h")
+        raise ValueError(f"`{typed}` has no unit. Write {typed}s, {typed}m, {typed}h or {typed}d")
     if re.fullmatch(r"[0-9]+:[0-9]+", typed):
         first, second = typed.split(":")
         raise ValueError(f"`{typed}` could be {first}h{second}m or {first}m{second}s. Write the one that you mean")

@@ -35,6 +35,7 @@ _CHATTER = re.compile(
 )
 _ERROR = re.compile(
     r"""\ ?(?:E\ |Caused\ by:\ )?[\w.$]*(?:Error|Exception|Failure|DoesNotExist)(?:\ \[\w+\])?(?::\ |$)
+      | [A-Z]{1,4}\d{3,4}\ \S  # a linter's rule
       | E\ | (?:.*\W)?(?:(?i:error|fatal|panic)(?:\[\w+\]|\ [A-Z]+\d+)?:\ (?!test\ failed)
                    |(?:ERROR|FATAL|CRITICAL)\b|level"?[=:]\ ?"?(?:error|fatal))
     """,

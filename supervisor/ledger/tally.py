@@ -65,6 +65,8 @@ class Tally(BaseModel):
     streaks: Streaks = Streaks()
     records: Records = Records()
     best: Best | None = None
+    latest: Level | None = None
+    """What the last check measured, if anything."""
     trend: tuple[float, ...] = ()
     """Recent scores or, in a run that has none, failing counts. Oldest first."""
     scored: bool = False
@@ -95,6 +97,8 @@ class Tally(BaseModel):
         # A person may have changed what there is to pass, so the old records no longer apply.
         tally = self._with(checked=brief, fingerprint=attempt.fingerprint or self.fingerprint, records=Records())
         tally, _ = tally._measured(attempt, reading, 0)
+        if tally.latest == self.latest:  # the same figure again would look like a stall
+            tally = tally._with(trend=self.trend)
         # After a person's edits, this is no longer the workspace that any iteration left.
         return tally._with(best=self.best) if self.attempts else tally
 
@@ -138,7 +142,7 @@ class Tally(BaseModel):
         level = Level.of(reading)
         if level and level.failing and attempt.outcome != "failure":
             level = replace(level, failing=0)  # a check that passed had only warnings
-        tally = self._with_trend(level) if level else self
+        tally = (self._with_trend(level) if level else self)._with(latest=level)
         if attempt.outcome == "success":
             best = _best_after_pass(self.best, Best(iteration, level or Level(), passed=True), attempt.better)
             return tally._with(records=Records(), best=best), False

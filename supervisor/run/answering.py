@@ -40,9 +40,7 @@ class Answer:
 
 def require_resumable(run: Run) -> None:
     if run.status in ENDED:
-        raise SupervisorError(
-            f"Run {run.id} has ended: it is {run.status}. Start another: supervisor start {run.goal_file}"
-        )
+        raise SupervisorError(f"Run {run.id} has ended ({run.status}). Start another: supervisor start {run.goal_file}")
     if run.pid:
         raise busy(run)
 
@@ -114,7 +112,7 @@ def _reload(store: Store, standing: Standing) -> dict[str, Any]:
         )
     if new.protect != old.protect:
         _require_untampered(store, standing)
-        standing.move(protected=None, checking=False)
+        standing.move(protected=None, checking=False, violated=False)
     if new.goal != old.goal:
         standing.void_reply("The goal was changed before its work was checked.")
     standing.goal, standing.agent = new, new.agent

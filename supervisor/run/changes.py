@@ -1,5 +1,6 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -16,7 +17,8 @@ from supervisor.store.database import Store
 from supervisor.store.liveness import require_host
 from supervisor.store.records import StoredAttempt, read_attempts
 from supervisor.store.runs import ENDED, Run, find_run
-from supervisor.text import count
+from supervisor.text import count, one_line
+from supervisor.workspace.listing import printable
 from supervisor.workspace.masking import Masker
 
 
@@ -52,35 +54,42 @@ class Restored:
     """Files that still differ, because they were too large or unreadable to be saved."""
 
 
+@dataclass(frozen=True)
+class _Target:
+    checkpoint: str | None
+    name: str
+    only: Callable[[str], bool] | None = None
+
+
 def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: str | None = None) -> Restored:
-    """Put the workspace back: to a checkpoint, an iteration (0 is the start), the best one, or before tampering."""
+    """Put the workspace back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering."""
     require_host(store, run, "restore its workspace")
     with holding(store, run.workspace):
         run = find_run(store, run.id)
         standing = Standing.load(store, run)
-        target, name = (checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, standing, iteration)
-        if not target:
+        target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, standing, iteration)
+        if not target.checkpoint:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
         checkpoints = checkpoints_of(store, standing)
         left: list[str] = []
-        saved = checkpoints.restore(target, left.append)
+        saved = checkpoints.restore(target.checkpoint, left.append, only=target.only)
+        with closing(LogFile(run_folder(store.home, run.id))) as file:
+            make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=saved)
+        restored = checkpoints.take()
         standing.expect_edits()
         standing.void_reply("Its work was undone before it was checked.")
-        standing.move(latest=target)
-        note = "" if run.status in ENDED else f"The workspace was put back to {name}, after iteration {run.iterations}."
-        with closing(LogFile(run_folder(store.home, run.id))) as file:
-            make_logger(Masker(), file, run_id=run.id).info("restored", to=name, saved_checkpoint=saved)
-        transitions.amend(store, run, standing.unsaved(), note)
-        return Restored(name, saved, [file for file in checkpoints.changed(saved, target) if file not in left], left)
+        standing.move(latest=restored)
+        files = checkpoints.changed(saved, restored)
+        listed = one_line(", ".join(files), 1000)
+        note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed}"
+        transitions.amend(store, run, standing.unsaved(), note if files and run.status not in ENDED else "")
+        return Restored(target.name, saved, files, left)
 
 
-def _target(store: Store, standing: Standing, iteration: str | None) -> tuple[str | None, str]:
+def _target(store: Store, standing: Standing, iteration: str | None) -> _Target:
     run = standing.run
     if iteration is None and run.trigger == Trigger.TAMPERING:
-        position = standing.position
-        violated = position.protected and protection_of(store, standing).violations(position.protected)
-        sound = position.untampered if violated else position.with_all_tests
-        return sound or position.start, "how it was before the tampering"
+        return _before_tampering(store, standing)
     if iteration is None:
         raise SupervisorError(f"Say where to: --iteration best, or a number from 0 (the start) to {run.iterations}.")
     if iteration != "best" and not iteration.isdecimal():
@@ -89,8 +98,20 @@ def _target(store: Store, standing: Standing, iteration: str | None) -> tuple[st
     if number is None:
         raise SupervisorError("The check gave no count or score to tell the best iteration by. Give a number.")
     if number == 0:
-        return standing.position.start, "the start"
-    return _attempt(store, run, number).checkpoint, f"the end of iteration {number}"
+        return _Target(standing.position.start, "the start")
+    return _Target(_attempt(store, run, number).checkpoint, f"the end of iteration {number}")
+
+
+def _before_tampering(store: Store, standing: Standing) -> _Target:
+    """Only the files in question, so that other work stays, and so does whatever a person has done since."""
+    run, position, name = standing.run, standing.position, "before the tampering"
+    if position.violated:
+        return _Target(position.untampered or position.start, name, protection_of(store, standing).covers)
+    # Tests went missing, and any file that the agent has changed since may be the cause.
+    sound = position.with_all_tests or position.start
+    last = _attempt(store, run, run.iterations).checkpoint if run.iterations else None
+    suspect = set(checkpoints_of(store, standing).changed(sound, last)) if sound and last else set()
+    return _Target(sound, name, lambda path: printable(path) in suspect)
 
 
 def _attempt(store: Store, run: Run, iteration: int) -> StoredAttempt:

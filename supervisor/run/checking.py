@@ -91,6 +91,8 @@ def _check(work: Work) -> Checked:
     checked = run_check(work.shell, check, work.asked_to_stop, scripts_exist=untouched)
     figures = {name: getattr(checked.reading, name, None) for name in ("failing", "passing", "score")}
     work.log.info("check_ended", verdict="passed" if checked.passed else "failed", **figures)
+    if check.score and checked.reading and checked.reading.score is None:
+        work.log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
     return checked
 
 
@@ -113,7 +115,7 @@ def _tampering_before(work: Work) -> str:
     else:
         baseline = work.protection.adopt(position.protected) if position.checking else position.protected
     tampering = _listed(work.protection.violations(baseline))
-    work.standing.move(protected=baseline, checking=not tampering)
+    work.standing.move(protected=baseline, checking=not tampering, violated=bool(tampering))
     if not tampering:
         work.commit()
     return tampering
@@ -124,8 +126,9 @@ def _tampering_after(work: Work) -> str:
     if not work.goal.protect or not (baseline := work.standing.position.protected):
         return ""
     baseline = work.protection.adopt(baseline, trusted=work.standing.position.trusted)
-    work.standing.move(protected=baseline, checking=False)
-    return _listed(work.protection.violations(baseline))
+    tampering = _listed(work.protection.violations(baseline))
+    work.standing.move(protected=baseline, checking=False, violated=bool(tampering))
+    return tampering
 
 
 def _listed(violations: list[str]) -> str:

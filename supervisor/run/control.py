@@ -78,4 +78,4 @@ def refresh_state_file(store: Store, run: Run) -> None:
 
 def _require_unfinished(run: Run) -> None:
     if run.status in ENDED:
-        raise SupervisorError(f"Run {run.id} has ended: it is {run.status}.")
+        raise SupervisorError(f"Run {run.id} has ended ({run.status}).")

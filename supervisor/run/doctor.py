@@ -20,7 +20,6 @@ from supervisor.run.standing import Standing
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
-from supervisor.text import count
 from supervisor.workspace.programs import missing_program
 from supervisor.workspace.protection import Protection
 
@@ -37,10 +36,14 @@ class Finding:
 
 def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
     """What can be known of a goal with no network and no command run."""
+    said = set()
     for subject, detail, probe in _probes(goal, env):
         try:
             probe()
         except SupervisorError as error:
+            if str(error) in said:
+                continue
+            said.add(str(error))
             # The setup has not run yet, and may be what installs it.
             might_mend = goal.setup and type(error) is SetupError and subject != "variables"
             yield Finding(subject, "warning" if might_mend else "problem", str(error))
@@ -118,9 +121,9 @@ def _store_findings(store: Store) -> Iterator[Finding]:
         yield Finding("database", "ok", store.backend.name)
     up = daemon_is_up(store, store.host)
     yield Finding("daemon", "ok", "running" if up else "not running; only --detach and schedules need it")
-    if stuck := [notification for notification in undelivered(store) if notification.error]:
-        detail = f"{count(len(stuck), 'notification')} not delivered: {stuck[-1].error} The daemon keeps trying."
-        yield Finding("notify", "warning", detail)
+    for stuck in [notification for notification in undelivered(store) if notification.error][:5]:
+        about = f"`{stuck.event['title']}` (run {stuck.run_id})" if stuck.run_id else f"`{stuck.event['title']}`"
+        yield Finding("notify", "warning", f"{about} is undelivered after {stuck.tries:,} tries. {stuck.error}")
 
 
 def _disks(folder: Path) -> Iterator[Finding]:

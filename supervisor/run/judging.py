@@ -106,6 +106,8 @@ def _action(reply: Reply) -> str:
     if reply.ending is Ending.FINISHED:
         return said or "(the agent said nothing)"
     how = one_line(reply.reason.partition("\n")[0], 300).rstrip(".") or reply.ending
+    if reply.ending is Ending.LOOPING:
+        how = "Stopped by the guard"  # its reason is long, and is the attempt's error
     return f"{said} ({how})" if said else how
 
 

@@ -180,7 +180,8 @@ def _check_and_judge(work: Work) -> None:
         work.commit()
     checked = verify(work, standing.position.after)
     attempt = record_attempt(work, reply, checked)
-    work.log.info("iteration_ended", iteration=attempt.iteration, outcome=attempt.outcome, action=attempt.action)
+    outcome = "interrupted" if attempt.interrupted else attempt.outcome
+    work.log.info("iteration_ended", iteration=attempt.iteration, outcome=outcome, action=attempt.action)
     verdicts.conclude(work, reply, checked)
 
 

@@ -67,16 +67,24 @@ def escalation_page(standing: Standing, trigger: Trigger, reason: str) -> str:
 
 
 def _other_ways(standing: Standing, trigger: Trigger) -> list[str]:
-    run, best = standing.run, standing.tally.best_iteration
+    run, best = standing.run, standing.tally.best
     ways = []
     if trigger is Trigger.TAMPERING:
-        ways.append(f"That puts the files back. To keep the changes instead: `{resume_command(run)} --accept-changes`")
+        ways.append(
+            f"That undoes those changes. If they are yours, or welcome: `{resume_command(run)} --accept-changes`"
+        )
     if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
         ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
-    if best and best != run.iterations:
-        ways.append(f"The best so far was iteration {best}: `supervisor runs restore {run.id} --iteration best`")
-    elif best:
-        ways.append(f"The best so far is iteration {best}, the last one.")
+    if (check := standing.goal.check) and check.score and run.iterations and not standing.tally.scored:
+        ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
+    if best and best.iteration:
+        named, restore = (
+            f"The best so far was iteration {best.iteration}",
+            f"supervisor runs restore {run.id} --iteration best",
+        )
+        ways.append(
+            f"{named}, and the last is as good." if standing.tally.latest == best.level else f"{named}: `{restore}`"
+        )
     if run.iterations:
         ways.append(f"To see the work: `supervisor runs diff {run.id}`")
     return ways

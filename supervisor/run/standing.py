@@ -59,6 +59,8 @@ class Position(BaseModel, frozen=True):
     protected: str | None = None
     checking: bool = False
     """The protected files were in order when the check began, so what is new among them since is the check's."""
+    violated: bool = False
+    """The last verification found protected files changed."""
     tests: int | None = None
 
 

@@ -99,6 +99,7 @@ def _backoff(waits: int) -> float:
 def wait_for_tomorrow(work: Work, reason: str) -> None:
     midnight = datetime.combine(work.today + timedelta(days=1), time.min).astimezone()
     summary = f"{reason} The daemon's runs wait until {local(midnight)}."
+    work.standing.run = replace(work.run, status=Status.WAITING, waiting_until=midnight)
     told = events.of_run(work.store, work.standing, "daily-budget", "The daily budget is spent", summary)
     notify_once(work.store, work.today, told)
     wait(work, midnight, WaitingFor.DAILY_BUDGET, reason)

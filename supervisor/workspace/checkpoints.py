@@ -97,8 +97,14 @@ class Checkpoints:
             raise CheckpointError(f"git could not compare the checkpoints in {self._directory}: {cause}")
         return finished.output
 
-    def restore(self, checkpoint: str, on_left: Callable[[str], None] | None = None) -> str:
-        """Put the workspace back, and return a checkpoint of what was there.
+    def restore(
+        self,
+        checkpoint: str,
+        on_left: Callable[[str], None] | None = None,
+        *,
+        only: Callable[[str], bool] | None = None,
+    ) -> str:
+        """Put the workspace back, or `only` some paths, and return a checkpoint of what was there.
 
         `on_left` gets each path that still differs, because that checkpoint or the restored one could not save it.
         """
@@ -111,7 +117,8 @@ class Checkpoints:
             removable = self._lister.by(then.rules, also=wanted) | self._protected_files(then)
             present, before = self._save(files | removable, scope)
         with explained(f"finish the restore (what was there is saved as {before.hex()})", self._directory):
-            left = put_back(self._objects, self._root, present, wanted, removable)
+            wanted = {path: entry for path, entry in wanted.items() if not only or only(path)}
+            left = put_back(self._objects, self._root, present, wanted, set(filter(only, removable)))
         for path in left:
             if on_left:
                 on_left(printable(path))

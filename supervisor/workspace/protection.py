@@ -78,6 +78,9 @@ class Protection:
             adopted = replace(then, files=files, outputs=outputs, rewritten=sorted(rewritten))
             return baseline if adopted == then else self._store(adopted)
 
+    def covers(self, path: str) -> bool:
+        return self._globs.cover(path)
+
     def unmatched(self) -> list[str]:
         """The globs that cover no file, which is most often a slip."""
         if not self._globs:

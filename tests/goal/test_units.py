@@ -52,7 +52,7 @@ def test_one_meaning_is_accepted(parse):
         (parse_dollars, "€5", "US dollars"),
         (parse_dollars, "nan", "US dollars"),
         (parse_dollars, ".inf", "US dollars"),
-        (parse_duration, "30", "no unit. Write 30s, 30m or 30h"),
+        (parse_duration, "30", "no unit. Write 30s, 30m, 30h or 30d"),
         (parse_duration, "1:30", "1h30m or 1m30s"),
         (parse_duration, "1h30", "not a duration"),
         (parse_duration, "1h1h", "not a duration"),

@@ -223,3 +223,8 @@ def test_an_excerpt_is_bounded(output, limit):
 )
 def test_a_cut_test_report_keeps_the_error_and_the_counts(tool, parts):
     assert all(part in cut_trace(RECORDINGS[tool]["three"], 8) for part in parts)
+
+
+def test_a_linters_rule_names_the_error_rather_than_the_source_that_it_quotes():
+    finding = "UP024 [*] Replace aliased errors\n --> a.py:3:1\n  |\n  -     except socket.error:  # cannot fail\n\n"
+    assert read_check(f"{finding * 3}Found 3 errors.").headline == "UP024 [*] Replace aliased errors (and 2 more)"

@@ -270,6 +270,12 @@ def test_a_score_that_improves_is_progress(project):
     assert (run.status, run.trend) == ("succeeded", list(range(9)))
 
 
+def test_a_score_that_never_matches_is_pointed_out(project):
+    check = {"run": "echo cov 5; false", "score": {"pattern": r"TOTAL (\d+)", "better": "higher"}}
+    project.goal(agent=agent("true"), check=check)
+    assert "`check.score.pattern` has never matched" in escalation_of(work(project)).summary
+
+
 def test_a_person_who_mends_it_pays_no_agent(project):
     project.goal(agent=agent("true"), check="test -f ok")
     work(project)

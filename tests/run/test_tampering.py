@@ -51,7 +51,7 @@ def test_a_change_to_a_protected_file_escalates_until_it_is_restored(project, ch
     with Store() as store:
         changes.restore(store, run)
     run = work(project)
-    assert (run.status, run.iterations) == ("succeeded", 2)
+    assert (run.status, run.iterations) == ("succeeded", 1)
 
 
 def test_a_person_can_accept_the_changes(project):
@@ -108,13 +108,15 @@ def test_restore_goes_back_to_before_the_tests_went_missing(project):
     assert work(project).status == "succeeded"
 
 
-def test_restore_keeps_the_last_clean_iteration(project):
+def test_undoing_tampering_touches_only_the_protected_files(project):
     goal(project, "touch good; echo 'BLOCKED: and now?'")
     work(project)
     project.write("Makefile", "edited by a person")
+    project.write("my-fix.py", "")
     run = work(project)
     with Store() as store:
         assert changes.restore(store, run).files == ["Makefile"]
+        assert changes.restore(store, run).files == []
 
 
 def test_a_done_does_not_outlive_a_restore_of_its_work(project):
