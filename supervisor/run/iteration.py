@@ -9,6 +9,7 @@ from typing import Any
 
 from supervisor.agents.factory import agent_variables
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
+from supervisor.conversation.structure import OUTCOME_UNKNOWN
 from supervisor.goal.agents import CommandSpec
 from supervisor.ledger.guard import LoopGuard
 from supervisor.run.work import Work
@@ -18,12 +19,28 @@ from supervisor.store.records import StoredMessage, fetch_messages, load_state, 
 from supervisor.text import one_line
 
 REMEMBERED_RESULTS = 500
+LOOKED_BACK = 200
+"""Messages: more than any one step has."""
 
 
 def store_message(work: Work, message: Message, history: str = "", **changes: Any) -> Message:
     stored = replace(message.masked(work.mask), seq=work.run.last_seq + 1)
     work.commit(message=StoredMessage(stored, history, work.run.iterations + 1), **changes)
     return stored
+
+
+def answer_open_calls(work: Work) -> None:
+    """For an iteration that ends with its agent cut off, and so with nobody else to answer them."""
+    after = max(0, work.run.last_seq - LOOKED_BACK)
+    unanswered: dict[str, ToolCall] = {}
+    for stored in patiently(lambda: list(read_messages(work.store, work.run.id, history="", after=after))):
+        unanswered |= {call.id: call for call in stored.message.calls}
+        for result in stored.message.results:
+            unanswered.pop(result.id, None)
+    if unanswered:
+        store_message(
+            work, Message("user", tuple(ToolResult(id_, OUTCOME_UNKNOWN, is_error=True) for id_ in unanswered))
+        )
 
 
 class LiveIteration:

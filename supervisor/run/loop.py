@@ -8,7 +8,7 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.run import state_file, verdicts
 from supervisor.run.briefing import brief
 from supervisor.run.checking import StoppedError, run_setup, verify
-from supervisor.run.iteration import LiveIteration
+from supervisor.run.iteration import LiveIteration, answer_open_calls
 from supervisor.run.judging import is_met, record_attempt, record_first_check
 from supervisor.run.standing import Phase
 from supervisor.run.work import POLL_SECONDS, Surroundings, WaitingFor, Work
@@ -164,6 +164,8 @@ def _why_halted(work: Work) -> str:
 
 
 def _go_to_check(work: Work, reply: Reply) -> None:
+    if reply.ending is Ending.HALTED:
+        answer_open_calls(work)
     text, action, reason = (
         clip(plain(work.mask(said)), RESULT_LIMIT) for said in (reply.text, reply.action, reply.reason)
     )

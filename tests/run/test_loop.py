@@ -12,8 +12,10 @@ from datetime import timedelta
 import pytest
 
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
+from supervisor.conversation import Message, ToolCall
 from supervisor.errors import SupervisorError
 from supervisor.run.control import cancel
+from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
@@ -250,6 +252,24 @@ def test_a_secret_that_colours_split_is_masked(project, monkeypatch):
     events = []
     run = work(project, listener=events.append)
     assert secret[-8:] not in str([run, events, attempts_of(run), messages_of(run), escalation_of(run)])
+
+
+def test_a_call_that_was_cut_off_is_answered_even_if_its_agent_never_works_again(project):
+    class DiesInATool:
+        continues = True
+
+        def work(self, iteration):
+            iteration.append(Message("assistant", (ToolCall("call-1", "shell", {}),)), Spend(10))
+            project.write("ok", "")
+            raise OSError("it went away")
+
+        def close(self): ...
+
+    project.goal(agent=agent("true"), check="test -f ok")
+    work(project, make_agent=lambda *_: DiesInATool())
+    run = work(project)
+    [result] = messages_of(run)[-1].results
+    assert (run.status, result.id, result.is_error) == ("succeeded", "call-1", True)
 
 
 def test_a_run_with_no_folder_of_its_own_escalates(project):
