@@ -1,7 +1,9 @@
 """How the owner of a run writes to it."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
@@ -14,7 +16,7 @@ from supervisor.store.errors import ConflictError
 from supervisor.store.escalations import Escalation, close_escalation
 from supervisor.store.notifications import Notification, add_notifications
 from supervisor.store.records import StoredAttempt, StoredMessage, write_state
-from supervisor.store.runs import ENDED, Run
+from supervisor.store.runs import ENDED, HOLDING, Run
 from supervisor.store.tables import attempts, escalations, messages, runs
 
 # Built once: building a statement costs more than running it.
@@ -24,6 +26,16 @@ _FENCED_UPDATE = _FENCED.returning(runs.c.requested, runs.c.last_guidance)
 _NOTE_TIME = runs.update().where(_mine)
 _LOOK = select(runs.c.requested, runs.c.last_guidance).where(_mine)
 _ADD_MESSAGE = messages.insert()
+_GLANCE = select(runs.c.id, runs.c.epoch, runs.c.requested, runs.c.last_guidance).where(runs.c.status.in_(HOLDING))
+
+GLANCE_SECONDS = 0.2
+
+
+@lru_cache(1)
+def _glance(store: Store, _moment: float) -> dict[str, tuple[Any, ...]]:
+    """One read serves every owner in the process for a moment. A daemon may have hundreds of them."""
+    with store.reading() as db:
+        return {run_id: tuple(rest) for run_id, *rest in db.execute(_GLANCE)}
 
 
 class Owner:
@@ -83,10 +95,15 @@ class Owner:
 
     def refresh(self) -> None:
         """Learn what commands have asked of the run."""
-        with self.store.reading() as db:
-            row = self._look(db)
-        if (row.requested, row.last_guidance) != (self.run.requested, self.run.last_guidance):
-            self.run = replace(self.run, requested=row.requested, last_guidance=row.last_guidance)
+        run = self.run
+        if _glance(self.store, time.monotonic() // GLANCE_SECONDS).get(run.id) != (
+            run.epoch,
+            run.requested,
+            run.last_guidance,
+        ):
+            with self.store.reading() as db:
+                row = self._look(db)
+            self.run = replace(run, requested=row.requested, last_guidance=row.last_guidance)
 
     def _fenced(self, columns: dict[str, Any], write_records: Callable[[Connection], None]) -> dict[str, Any]:
         fence = {"run": self.run.id, "owner": self.run.epoch, "previous": self.run.commits}
