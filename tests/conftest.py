@@ -1,8 +1,10 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import settings
 
+from supervisor.store.database import Store
 from tests.support import Project, needs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -23,9 +25,19 @@ def private_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 
 
+@pytest.fixture(scope="session")
+def migrated_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("migrated")
+    with Store(home, f"sqlite:///{home}/supervisor.db"):
+        return home
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
+    """Unless the test is marked `new_home`, its empty database is a copy, which is quicker than migrating one."""
     project = Project(tmp_path)
+    if not request.node.get_closest_marker("new_home") and not project.home.exists():
+        shutil.copytree(request.getfixturevalue("migrated_home"), project.home)
     yield project
     project.close()
 

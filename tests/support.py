@@ -5,11 +5,15 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import chdir
 from pathlib import Path
 from textwrap import dedent
 
 import psutil
 import pytest
+from typer.testing import CliRunner
+
+from supervisor.cli.app import app
 
 ROOT = Path(__file__).parent.parent
 SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
@@ -81,6 +85,13 @@ class Project:
 
     def json(self, *arguments, **options):
         return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def look(self, *arguments):
+        """The JSON of a command that only reads, run in this process: starting another takes a second."""
+        with chdir(self.workspace):
+            done = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
+        assert done.exit_code == 0, done.output
+        return json.loads(done.stdout)
 
     def spawn(self, *arguments, env=None, **options):
         """Start the command in the background. What it prints goes to the file `process.output`."""

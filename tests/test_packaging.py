@@ -2,6 +2,8 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support import ROOT
 
 RUN_FROM_WHEEL = """
@@ -13,6 +15,7 @@ supervisor.cli.main()
 """
 
 
+@pytest.mark.new_home
 def test_a_wheel_holds_all_that_it_needs_and_works_from_any_folder(project, tmp_path):
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     with zipfile.ZipFile(next(tmp_path.glob("loop_supervisor-*.whl"))) as wheel:

@@ -71,7 +71,7 @@ def goal_keys():
 def json_fields(project):
     project.goal(agent={"command": "date +%N > n"}, check="false", notify=[{"command": "true"}], schedule="@daily")
     work(project)
-    ledger = project.run("runs", "ledger", "last").stdout
+    ledger = json.dumps(project.look("runs", "ledger", "last"))
     values = {
         f"ledger {flag}": project.json("ledger", flag, input=ledger, exits=None) for flag in ("--check", "--summary")
     }
@@ -84,7 +84,7 @@ def json_fields(project):
         "doctor",
         "schedules add goal.yaml",
     ):
-        values[words] = project.json(*words.split())
+        values[words] = project.look(*words.split())
     with Store() as store:
         values["notification"] = undelivered(store)[0].event
     for name, value in values.items():

@@ -62,6 +62,7 @@ def test_version_and_completion(project, escalated):
     assert project.run(env=asking).stdout.split() == ["last", escalated.id]
 
 
+@pytest.mark.new_home
 def test_a_dry_run_prints_the_briefing_and_does_nothing(project):
     project.goal(agent={"command": "touch ran"}, check="touch checked", setup="touch set-up")
     assert "Make the check pass" in project.run("start", "--dry-run").stdout
@@ -69,6 +70,7 @@ def test_a_dry_run_prints_the_briefing_and_does_nothing(project):
     assert not project.home.exists()
 
 
+@pytest.mark.new_home
 def test_a_check_that_already_passes_says_what_to_do(project):
     project.goal(agent={"command": "true"}, check="true")
     assert "until: agent" in project.run("start").stdout
@@ -76,7 +78,7 @@ def test_a_check_that_already_passes_says_what_to_do(project):
 
 
 def test_an_escalation_is_one_page_with_a_command_that_works(project, escalated):
-    [escalation] = project.json("inbox")
+    [escalation] = project.look("inbox")
     page = project.run("inbox", escalated.id[:4]).stdout
     assert page == escalation["summary"] + "\n" == project.run("start", exits=2).stdout.lstrip()
     assert all(part in page for part in ("Make the check pass", "stagnation", "tried", "3 of 10 iterations"))
@@ -85,9 +87,9 @@ def test_an_escalation_is_one_page_with_a_command_that_works(project, escalated)
     assert json.loads(done.stdout)["status"] == "succeeded"
     events = [json.loads(line) for line in done.stderr.splitlines()]
     assert {event["run_id"] for event in events} == {escalated.id}
-    assert events == project.json("runs", "logs", "last")[-len(events) :]
-    assert project.json("inbox") == []
-    assert project.json("runs", "diff", "last")["files"] == ["ok"]
+    assert events == project.look("runs", "logs", "last")[-len(events) :]
+    assert project.look("inbox") == []
+    assert project.look("runs", "diff", "last")["files"] == ["ok"]
 
 
 def test_a_runs_ledger_is_one_that_the_ledger_command_reads(project, escalated):
@@ -136,7 +138,7 @@ def test_start_names_the_choices_when_the_goal_has_changed(project):
     assert "--reload" in refusal
     assert "--new" in refusal
     assert project.json("start", "--new")["id"] != first.id
-    assert [run["id"] for run in project.json("runs", "--status", "cancelled")] == [first.id]
+    assert [run["id"] for run in project.look("runs", "--status", "cancelled")] == [first.id]
 
 
 def test_the_terminal_shows_the_run_and_obeys_nothing_that_the_agent_prints(project):
@@ -187,8 +189,8 @@ def test_prune_removes_only_ended_runs_and_frees_their_space(project, escalated)
     project.run("runs", "cancel", "last")
     project.goal(agent={"command": "head -c 40000 /dev/urandom | base64"}, check="false")
     kept = work(project)
-    assert project.json("runs", "prune", "--older-than", "1h") == {"removed": []}
-    assert project.json("runs", "prune", "--older-than", "0.001s") == {"removed": [escalated.id]}
+    assert project.look("runs", "prune", "--older-than", "1h") == {"removed": []}
+    assert project.look("runs", "prune", "--older-than", "0.001s") == {"removed": [escalated.id]}
     assert [path.name for path in (project.home / "runs").iterdir()] == [kept.id]
     with closing(sqlite3.connect(project.home / "supervisor.db")) as db:
         assert db.execute("SELECT DISTINCT run_id FROM messages").fetchall() == [(kept.id,)]

@@ -9,6 +9,9 @@ import sys
 import zlib
 from contextlib import closing
 
+import psutil
+import pytest
+
 from supervisor.ledger.markdown import END
 from tests.support import Project, alive, wait_for
 
@@ -51,7 +54,7 @@ def test_after_kill_9_the_agent_is_gone_and_the_run_carries_on(project):
     [child] = project.wait_for_lines("child")
     process.kill()
     process.wait()
-    [run] = project.json("runs")
+    [run] = project.look("runs")
     assert (run["status"], run["tokens_used"]) == ("interrupted", 200)
     assert not any(map(alive, [child, *project.lines("launches")]))
     assert run["id"] in project.run("inbox").stdout
@@ -64,7 +67,7 @@ def test_after_kill_9_the_agent_is_gone_and_the_run_carries_on(project):
         300,
     )
     assert len(project.lines("launches")) == 4
-    assert [a.get("interrupted") for a in project.json("runs", "ledger", "last")["attempts"]] == [
+    assert [a.get("interrupted") for a in project.look("runs", "ledger", "last")["attempts"]] == [
         None,
         None,
         True,
@@ -94,7 +97,7 @@ def test_no_agent_hangs_on_input(project):
     finally:
         os.close(terminal)
         os.close(its_end)
-    read, asked, slept = project.json("runs", "ledger", "last")["attempts"]
+    read, asked, slept = project.look("runs", "ledger", "last")["attempts"]
     assert read["action"] == "read"
     assert "/dev/tty" in asked["error"]
     assert "timed out" in slept["error"]
@@ -105,17 +108,24 @@ def test_huge_output_is_bounded_and_its_result_is_read(project):
         """printf HEAD; head -c 20000000 /dev/zero | tr '\\0' x; echo TAIL; echo '{"action": "big", "tokensUsed": 9}'"""
     )
     project.goal(
-        agent={"command": f"if [ $SUPERVISOR_ITERATION = 1 ]; then {line}; else exec yes; fi", "timeout": "4s"},
+        agent={"command": f"if [ $SUPERVISOR_ITERATION = 1 ]; then {line}; else exec yes; fi", "timeout": "3s"},
         breaker={"max_iterations": 2},
     )
     process = project.spawn("start")
-    _, status, usage = os.wait4(process.pid, 0)
-    assert os.waitstatus_to_exitcode(status) == 2
-    assert usage.ru_maxrss < 200_000
-    big, endless = project.json("runs", "ledger", "last")["attempts"]
+    watched, largest = psutil.Process(process.pid), 0
+
+    def ended():
+        nonlocal largest
+        largest = max(largest, watched.memory_info().rss)
+        return process.poll() is not None
+
+    wait_for(ended)
+    assert process.returncode == 2
+    assert largest < 150_000_000
+    big, endless = project.look("runs", "ledger", "last")["attempts"]
     assert (big["action"], big["tokensUsed"]) == ("big", 9)
     assert "timed out" in endless["action"]
-    reply = project.json("runs", "messages", "last")[1]["parts"][0]["text"]
+    reply = project.look("runs", "messages", "last")[1]["parts"][0]["text"]
     assert (reply[:5], reply[-5:]) == ("HEADx", "xTAIL")
     assert sum(path.stat().st_size for path in [process.output, *project.home.rglob("*")]) < 5_000_000
 
@@ -148,6 +158,7 @@ def test_a_full_disk_stops_the_run_clearly_and_loses_nothing(project):
     assert run["iterations"] == len(project.lines("launches")) == 12
 
 
+@pytest.mark.new_home
 def test_many_commands_at_once_meet_no_lock_error(project, tmp_path):
     others = [Project(tmp_path, f"other-{n}") for n in range(4)]
     for other in others:
@@ -169,7 +180,7 @@ def test_many_commands_at_once_meet_no_lock_error(project, tmp_path):
     finally:
         for other in others:
             other.close()
-    assert [run["status"] for run in project.json("runs")] == ["succeeded"] * 4
+    assert [run["status"] for run in project.look("runs")] == ["succeeded"] * 4
 
 
 def test_no_byte_of_a_secret_is_kept(project):
@@ -216,8 +227,8 @@ def test_a_crash_gives_back_no_budget(project):
     )
     process = project.spawn("start")
     project.wait_for_lines("hanging")
-    began = project.json("runs", "show", "last")["seconds_used"]
-    worked = wait_for(lambda: (used := project.json("runs", "show", "last")["seconds_used"]) > began and used)
+    began = project.look("runs", "show", "last")["seconds_used"]
+    worked = wait_for(lambda: (used := project.look("runs", "show", "last")["seconds_used"]) > began and used)
     process.send_signal(signal.SIGKILL)
     process.wait()
     run = project.json("start", exits=2)

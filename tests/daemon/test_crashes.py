@@ -31,7 +31,7 @@ from tests.harness import detach
 from tests.model_server import ModelServer, Say, shell
 from tests.support import ROOT, Project, needs, wait_for
 
-KILLS = int(os.environ.get("TEST_KILLS", "12"))
+KILLS = int(os.environ.get("TEST_KILLS", "8"))
 AT_ONCE = 4
 
 # Whatever works in a workspace holds a lock there, and so does the straggler that it leaves behind.

@@ -128,12 +128,12 @@ def test_the_submitters_path_is_used_and_what_the_daemon_lacks_is_said(tmp_path,
     project.goal(agent={"command": "my-agent"}, check="test -f ok")
     assert "No daemon is running" in project.run("start", "--detach", env=shell).stderr
     start_daemon(project)
-    wait_for(lambda: project.json("runs", "show", "last")["status"] == "succeeded")
+    wait_for(lambda: project.look("runs", "show", "last")["status"] == "succeeded")
 
     project.goal(agent={"command": "my-agent", "env": {"A": "${ONLY_HERE}"}}, check="no-such-runner")
     done = project.run("start", "--detach", env=shell)
     assert "The daemon lacks ONLY_HERE" in done.stderr
-    [escalation] = wait_for(lambda: project.json("inbox"))
+    [escalation] = wait_for(lambda: project.look("inbox"))
     assert escalation["trigger"] == "environment"
     assert "no-such-runner" in escalation["reason"]
     assert shell["PATH"] in escalation["reason"]

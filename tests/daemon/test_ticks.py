@@ -99,7 +99,7 @@ def test_the_commands_add_list_and_remove(project):
     project.goal(**KEYS)
     assert "No daemon is running" in project.run("schedules", "add", "goal.yaml").stderr
     project.run("schedules", "add", project.workspace / "goal.yaml")
-    [listed] = project.json("schedules")
+    [listed] = project.look("schedules")
     times = [datetime.fromisoformat(time) for time in listed["next_times"]]
     assert [(time.hour, time.weekday() < 5) for time in times] == [(3, True)] * 3
     project.run("schedules", "remove", "goal.yaml")

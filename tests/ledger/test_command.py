@@ -119,6 +119,7 @@ def test_on_exceed_gets_the_decision_and_cannot_change_the_exit_code(project):
     assert run("--check", "--on-exceed", str(hook) + ".absent").exit_code == 2
 
 
+@pytest.mark.new_home
 def test_the_real_command_imports_no_database_code(project):
     done = project.run("ledger", "--check", input=TEXT, exits=2, env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert done.stdout.startswith("ESCALATE [stagnation]")

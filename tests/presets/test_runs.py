@@ -36,7 +36,7 @@ def test_a_usage_limit_waits_for_its_reset_across_a_restart_and_uses_no_iteratio
 
         def sleep(self, seconds):
             if self.moment == resets[0]:
-                waiting.append(project.json("runs", "show", "last"))
+                waiting.append(project.look("runs", "show", "last"))
             self.moment += timedelta(seconds=1)
 
     clock, waiting = Watched(NOON), []

@@ -272,6 +272,7 @@ def test_a_call_that_was_cut_off_is_answered_even_if_its_agent_never_works_again
     assert (run.status, result.id, result.is_error) == ("succeeded", "call-1", True)
 
 
+@pytest.mark.new_home
 def test_a_run_with_no_folder_of_its_own_escalates(project):
     project.home.mkdir()
     (project.home / "runs").touch()

@@ -16,6 +16,7 @@ def test_every_commit_is_synced_on_large_pages():
     assert settings == {"synchronous": 2, "journal_mode": "wal", "page_size": 16384, "foreign_keys": 1}
 
 
+@pytest.mark.new_home
 def test_a_newer_database_is_left_byte_for_byte(project):
     project.home.mkdir()
     path = project.home / "supervisor.db"
@@ -27,6 +28,7 @@ def test_a_newer_database_is_left_byte_for_byte(project):
     assert path.read_bytes() == before
 
 
+@pytest.mark.new_home
 def test_a_file_that_is_no_database_is_named_and_left(project):
     project.home.mkdir()
     (project.home / "supervisor.db").write_text("not a database" * 100)
