@@ -1,5 +1,7 @@
+import gc
 import os
 import shutil
+from contextlib import suppress
 
 import pytest
 from hypothesis import settings
@@ -11,6 +13,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 KEPT_VARIABLES = {"PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST"}
+
+
+def pytest_configure():
+    gc.set_threshold(50_000)  # as the command does
+    # A killed process loses nothing that it wrote, so no test can tell whether a sync reached a disk, only wait for it.
+    with suppress(OSError):
+        memory = os.statvfs("/dev/shm")
+        if memory.f_bavail * memory.f_frsize > 4e9 and not memory.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
 
 
 @pytest.fixture(autouse=True)

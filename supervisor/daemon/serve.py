@@ -18,7 +18,7 @@ from supervisor.run.log_reading import TRANSCRIPT, Event
 from supervisor.run.loop import work_run
 from supervisor.run.starting import BusyError, holding
 from supervisor.run.work import DailyBudget, Surroundings, WaitingFor
-from supervisor.store.daemons import HEARTBEAT, beat, daemon_lock_path
+from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
 from supervisor.store.daily import spent_on
 from supervisor.store.database import Store
 from supervisor.store.errors import ConflictError
@@ -86,9 +86,10 @@ class Daemon:
         self._tasks = {key: task for key, task in self._tasks.items() if task.is_alive()}
         try:
             self._beat()
-            self._take_runs()
-            self._fire_schedules()
-            self.notifier.send_due()
+            if anything_to_do(self.store, self.surroundings.clock.now()):
+                self._take_runs()
+                self._fire_schedules()
+                self.notifier.send_due()
         except (SupervisorError, OSError) as error:
             if str(error) != self._trouble:
                 self.log.error("storage_failed", reason=str(error))
@@ -104,10 +105,10 @@ class Daemon:
             self._next_beat = time.monotonic() + HEARTBEAT.total_seconds()
 
     def _take_runs(self) -> None:
-        runs = daemon_runs(self.store)
+        runs = daemon_runs(self.store, self._tasks)
         if any(run.pid and run.id not in self._tasks for run in runs):
             mark_orphans(self.store, wait=False)
-            runs = daemon_runs(self.store)
+            runs = daemon_runs(self.store, self._tasks)
         now = self.surroundings.clock.now()
         # After repeated crashes such runs go one at a time, so that only the cause gathers more.
         suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES}

@@ -4,14 +4,33 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from sqlalchemy import select
+from sqlalchemy import Text, bindparam, exists, literal, select
 
 from supervisor.clock import now
 from supervisor.store.database import Store
-from supervisor.store.tables import daemons
+from supervisor.store.runs import HOLDING, Status
+from supervisor.store.tables import Moment, daemons, notifications, runs, schedules
 from supervisor.workspace.lock import is_held
 
 HEARTBEAT = timedelta(seconds=30)
+
+_host, _now = bindparam("host", type_=Text), bindparam("now", type_=Moment)
+_RUN_WANTS_ATTENTION = exists().where(
+    runs.c.host == _host,
+    runs.c.detached,
+    runs.c.status.in_([literal(status.value) for status in (*HOLDING, Status.QUEUED, Status.INTERRUPTED)]),
+)
+_ANYTHING_TO_DO = select(
+    _RUN_WANTS_ATTENTION
+    | exists().where(schedules.c.host == _host, schedules.c.next_at <= _now)
+    | exists().where(notifications.c.host == _host)
+)
+
+
+def anything_to_do(store: Store, moment: datetime) -> bool:
+    """All that an idle daemon asks, so it is one statement that is built once."""
+    with store.reading() as db:
+        return bool(db.scalar(_ANYTHING_TO_DO, {"host": store.host, "now": moment}))
 
 
 def daemon_lock_path(store: Store) -> Path:

@@ -114,9 +114,10 @@ def holder_of(store: Store, workspace: str) -> Run | None:
     return next(iter(runs_here(store, HOLDING, runs.c.workspace == workspace)), None)
 
 
-def daemon_runs(store: Store) -> list[Run]:
-    """This host's runs that are its daemon's to work, now or later."""
-    return runs_here(store, {*HOLDING, Status.QUEUED, Status.INTERRUPTED}, runs.c.detached)
+def daemon_runs(store: Store, in_hand: Collection[str] = ()) -> list[Run]:
+    """This host's runs that are its daemon's to work, now or later. Of those `in_hand`, only such as have crashed."""
+    wanted = runs.c.id.not_in(list(in_hand)) | (runs.c.crashes > 0)
+    return runs_here(store, {*HOLDING, Status.QUEUED, Status.INTERRUPTED}, runs.c.detached, wanted)
 
 
 def runs_here(store: Store, statuses: Collection[Status], *conditions: ColumnElement[bool]) -> list[Run]:
