@@ -61,8 +61,18 @@ class _Target:
     only: Callable[[str], bool] | None = None
 
 
-def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: str | None = None) -> Restored:
-    """Put the workspace back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering."""
+def restore(
+    store: Store,
+    run: Run,
+    iteration: str | None = None,
+    checkpoint: str | None = None,
+    *,
+    first: Callable[[], object] = lambda: None,
+) -> Restored:
+    """Put the workspace back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering.
+
+    `first` is called with the workspace held, so a run that it queues cannot start yet. If it raises, no file changes.
+    """
     require_host(store, run, "restore its workspace")
     with holding(store, run.workspace):
         run = find_run(store, run.id)
@@ -70,12 +80,15 @@ def restore(store: Store, run: Run, iteration: str | None = None, checkpoint: st
         target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, standing, iteration)
         if not target.checkpoint:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
+        first()
         checkpoints = checkpoints_of(store, standing)
         left: list[str] = []
         saved = checkpoints.restore(target.checkpoint, left.append, only=target.only)
         with closing(LogFile(run_folder(store.home, run.id))) as file:
             make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=saved)
         restored = checkpoints.take()
+        run = find_run(store, run.id)  # it may have been answered meanwhile
+        standing = Standing.load(store, run)
         standing.expect_edits()
         standing.void_reply("Its work was undone before it was checked.")
         standing.move(latest=restored)

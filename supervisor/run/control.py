@@ -35,7 +35,7 @@ def words_of(words: str, goal: Goal) -> str:
 
 def pause(store: Store, run: Run) -> Run:
     if run.status is Status.ESCALATED:
-        raise SupervisorError(f"Run {run.id} has stopped already, and waits for you: supervisor inbox {run.id}")
+        raise ConflictError(f"Run {run.id} has stopped already, and waits for you: supervisor inbox {run.id}")
     return _stop(store, run, Status.PAUSED)
 
 
@@ -78,4 +78,4 @@ def refresh_state_file(store: Store, run: Run) -> None:
 
 def _require_unfinished(run: Run) -> None:
     if run.status in ENDED:
-        raise SupervisorError(f"Run {run.id} has ended ({run.status}).")
+        raise ConflictError(f"Run {run.id} has ended ({run.status}).")

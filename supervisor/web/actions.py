@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
@@ -17,7 +18,7 @@ from supervisor.run.totals import reached_caps
 from supervisor.store.database import Store
 from supervisor.store.errors import ConflictError, StorageError
 from supervisor.store.escalations import open_escalation
-from supervisor.store.runs import CAPS, Run, find_run
+from supervisor.store.runs import CAPS, Run
 from supervisor.text import one_line, plain
 from supervisor.web import pages
 from supervisor.web.access import KEY_HEADER
@@ -33,7 +34,8 @@ async def act(request: Request) -> Response:
     if not (action := _ACTIONS.get(request.path_params["action"])):
         raise HTTPException(404, f"The actions are {', '.join(_ACTIONS)}.")
     kind = request.headers.get("content-type", "").lower()
-    if kind and not kind.startswith(("application/x-www-form-urlencoded", "multipart/form-data")):
+    has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
+    if (kind or has_body) and not kind.startswith(("application/x-www-form-urlencoded", "multipart/form-data")):
         raise HTTPException(415, "Send the fields as a form, as `curl --data-urlencode` does.")
     async with request.form(max_files=0, max_fields=50) as fields:
         form = {name: plain(str(value)) for name, value in fields.items()}
@@ -83,13 +85,8 @@ def _resume(store: Store, run: Run, form: Form) -> Outcome:
     if workspace in ("keep", "accept"):
         resume(store, run, answer, detach=True)
         return {"did": "resume"}
-    restored = changes.restore(store, run, "best" if workspace == "best" else None)
-    try:
-        resume(store, find_run(store, run.id), answer, detach=True)
-    except SupervisorError as error:
-        undo = f"supervisor runs restore {run.id} --checkpoint {restored.saved}"
-        kind = ConflictError if isinstance(error, ConflictError) else SupervisorError
-        raise kind(f"{error}\nThe workspace was put back to {restored.to}. To undo that: {undo}") from error
+    answering = partial(resume, store, run, answer, detach=True)
+    restored = changes.restore(store, run, "best" if workspace == "best" else None, first=answering)
     return {"did": "resume", "saved": restored.saved}
 
 

@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass
-from itertools import pairwise
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
@@ -10,7 +9,8 @@ from markupsafe import Markup
 from supervisor.text import plain
 
 # Without the rule for escapes, a backslash in a path or a pattern stays as it was written.
-_PARSER = MarkdownIt("zero", {"breaks": True}).enable(["heading", "list", "fence", "code", "backticks", "newline"])
+_PARSER = MarkdownIt("zero", {"breaks": True}).enable(["hr", "list", "fence", "code", "backticks", "newline"])
+_FENCE_OR_HEADING = re.compile(r"^```.*?^```|^## (?P<title>[^\n]*)", re.MULTILINE | re.DOTALL)
 _DEFUSED = re.compile(r"^\\(?=[~#<=-])")
 
 
@@ -22,17 +22,20 @@ class Section:
 
 def sections_of(summary: str) -> list[Section]:
     """What follows each second-level heading. What comes before them, the page says in its own way."""
-    tokens = _PARSER.parse(plain(summary))
+    text = plain(summary)
+    headings = [found for found in _FENCE_OR_HEADING.finditer(text) if found["title"]]
+    ends = [*(heading.start() for heading in headings[1:]), len(text)]
+    # Each is parsed alone, because the parser drops all that follows a list which is nested too deeply.
+    return [
+        Section(heading["title"], _html(text[heading.end() : end]))
+        for heading, end in zip(headings, ends, strict=False)
+    ]
+
+
+def _html(text: str) -> Markup:
+    tokens = _PARSER.parse(text)
     for token in tokens:
         for child in token.children or ():
             if child.type == "text":
                 child.content = _DEFUSED.sub("", child.content)
-    starts = [
-        at for at, token in enumerate(tokens) if (token.type, token.tag, token.level) == ("heading_open", "h2", 0)
-    ]
-    return [
-        Section(
-            tokens[start + 1].content, Markup(_PARSER.renderer.render(tokens[start + 3 : end], _PARSER.options, {}))
-        )
-        for start, end in pairwise([*starts, len(tokens)])
-    ]
+    return Markup(_PARSER.renderer.render(tokens, _PARSER.options, {}))

@@ -106,6 +106,9 @@ def test_the_workspace_can_go_back_to_its_best_iteration(site, project):
     project.goal(agent={"command": agent}, check=check, breaker={"max_iterations": 2})
     run = work(project)
     assert "back to iteration 1, the best so far" in site.get("/").text
+    files = {path: path.read_text() for path in project.workspace.iterdir()}
+    assert site.post(f"/runs/{run.id}/resume", workspace="best", max_iterations="3", agent="nobody").status == 422
+    assert {path: path.read_text() for path in project.workspace.iterdir()} == files
     assert site.post(f"/runs/{run.id}/resume", workspace="best", max_iterations="3").status == 303
     assert failing.read_text() == "2\n"
 

@@ -57,6 +57,11 @@ def test_a_summary_keeps_an_agents_words_as_they_were():
     assert set(re.findall(r"<(\w+)", section.body)) == {"ul", "li", "p", "pre", "code"}
 
 
+def test_nothing_in_a_goal_hides_the_rest_of_a_summary():
+    summary = f"## Goal\n\n{'- ' * 40}x\n\n## Why it stopped\n\nIt asks."
+    assert sections_of(summary)[1].body.striptags() == "It asks."
+
+
 def test_runs_are_filtered_searched_and_paged(any_database, site, store, monkeypatch):
     monkeypatch.setattr(pages, "RUNS_A_PAGE", 2)
     for number in range(5):
