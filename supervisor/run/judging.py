@@ -85,7 +85,7 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
     if reply.ending is not Ending.HALTED:
         standing.handover = ""
     standing.move(
-        briefing_seq=None, reply=None, before=None, after=None, learnt=False, waits=0,
+        briefing_seq=None, reply=None, before=None, after=None, learnt=False, waits=0, cut_off=0,
         in_ledger=Spend(run.tokens_used, run.cost_usd),
     )  # fmt: skip
     return attempt

@@ -20,6 +20,7 @@ from supervisor.text import clip, plain
 from supervisor.workspace.lock import Lock
 
 MOST_CRASHES = 5
+MOST_CUT_OFF = 6
 RESULT_LIMIT = 16_000
 
 
@@ -143,10 +144,10 @@ def _run_agent(work: Work, agent: Agent) -> None:
     if agent.continues and iteration.answered:
         work.standing.move(waits=0)
     match reply.ending:
-        case Ending.BUSY:
-            if not agent.continues:
-                work.standing.drop_iteration()
+        case Ending.BUSY if agent.continues:
             verdicts.wait_for_provider(work, reply)
+        case Ending.BUSY:
+            _launch_again_later(work, reply, worked=iteration.answered)
         case Ending.ENVIRONMENT | Ending.OVERFLOW:
             verdicts.escalate(work, Trigger(reply.ending), reply.reason)
         case Ending.HALTED if agent.continues:
@@ -155,6 +156,20 @@ def _run_agent(work: Work, agent: Agent) -> None:
             _go_to_check(work, replace(reply, reason=_why_halted(work)))
         case _:
             _go_to_check(work, reply)
+
+
+def _launch_again_later(work: Work, reply: Reply, *, worked: bool) -> None:
+    """A wait uses no iteration. But work that is paid for and cut off, time after time, must meet the caps."""
+    standing = work.standing
+    standing.move(cut_off=standing.position.cut_off + worked)
+    if standing.position.cut_off >= MOST_CUT_OFF:
+        work.commit(waiting_until=reply.retry_at, waiting_for=WaitingFor.PROVIDER if reply.retry_at else None)
+        _go_to_check(work, Reply(Ending.HALTED, reason=f"Cut short by its provider {MOST_CUT_OFF} times."))
+        return
+    standing.drop_iteration()
+    if worked:
+        standing.expect_edits()  # it may have done enough
+    verdicts.wait_for_provider(work, reply)
 
 
 def _why_halted(work: Work) -> str:

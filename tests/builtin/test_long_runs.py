@@ -208,3 +208,10 @@ def test_the_example_manager_works_from_its_file(project, monkeypatch):
     assert (run.status, model.invalid) == (Status.SUCCEEDED, [])
     assert [len(request.turns) // 2 for request in model.requests] == [0, 1, 2, 3, 4, 5, 6, 7, 4, 5, 6]
     assert "custom manager" in stored_view_of(run).caveat
+
+
+def test_another_providers_call_ids_are_made_legal_for_anthropic(project):
+    run_script(project, [Say(calls=[shell("true")], call_id="functions.shell:0"), "BLOCKED: who next?"])
+    _, model = run_script(project, [DONE], "anthropic", goal={"breaker": {"max_iterations": 2}}, reload=True)
+    [call] = [call for turn in model.requests[0].turns for call in turn.calls]
+    assert call[0].replace("_", "").isalnum()

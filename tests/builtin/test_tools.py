@@ -150,3 +150,11 @@ def test_parallel_commands_run_at_once_and_file_tools_in_their_turn(project):
     _, model = run_script(project, [Say(calls=calls), DONE], agent={"idle_timeout": "60s"})
 
     assert model.requests[1].results[2:] == ["two", "two", "(the file is empty)"]
+
+
+def test_a_loop_of_links_is_no_way_out_of_the_workspace(project, call):
+    (project.workspace / "loop").symlink_to("loop")
+    (project.workspace / "out").symlink_to(project.root)
+    [result] = call(("write_file", {"path": "loop/../out/escaped", "content": "x"}))
+    assert result.startswith("error: ")
+    assert not (project.root / "escaped").exists()

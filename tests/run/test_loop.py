@@ -12,6 +12,7 @@ from datetime import timedelta
 import pytest
 
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
+from supervisor.agents.protocol import Ending, Reply
 from supervisor.conversation import Message, ToolCall
 from supervisor.errors import SupervisorError
 from supervisor.run.control import cancel
@@ -174,6 +175,27 @@ def test_a_busy_provider_uses_no_iteration_but_what_it_cost_counts(project):
     run = work(project, ScriptedClock())
     assert (run.status, run.iterations, run.tokens_used, run.waiting_until) == ("succeeded", 1, 15, None)
     assert attempts_of(run)[0]["tokensUsed"] == 15
+
+
+class WorksUntilALimit:
+    continues = False
+
+    def work(self, iteration):
+        iteration.append(Message.assistant("Working."), Spend(10))
+        iteration.shell.run("echo x >> launches")
+        return Reply(Ending.BUSY, retry_at=iteration.now() + timedelta(seconds=1))
+
+    def close(self): ...
+
+
+@pytest.mark.parametrize(
+    ("enough", "ending"), [(2, ("succeeded", None, 20)), (99, ("escalated", "max-iterations", 60))]
+)
+def test_work_that_a_provider_keeps_cutting_off_meets_the_check_and_the_caps(project, enough, ending):
+    project.write("launches", "")
+    project.goal(agent=agent("true"), check=f"[ $(wc -l < launches) -ge {enough} ]", breaker={"max_iterations": 1})
+    run = work(project, ScriptedClock(), lambda *_: WorksUntilALimit())
+    assert (run.status, run.trigger, run.tokens_used) == ending
 
 
 def test_an_hour_of_outage_escalates(project):

@@ -80,6 +80,13 @@ class BuiltinAgent:
             tools.append(Tool(name, about, schema("task", task="string"), run, "delegate"))
         return tools
 
+    def _tools_of_delegate(self, spec: BuiltinSpec, watch: Watch) -> list[Tool]:
+        """Its caller is at work already, and may get by without it."""
+        try:
+            return self._tools_of(spec, watch)
+        except SetupError as error:
+            raise ToolError(str(error)) from error
+
     def _delegate(self, name: str, spec: BuiltinSpec, arguments: dict[str, Any], caller: Caller) -> str:
         """Each call has a history of its own, named after the call, so that it can go on after a wait or a crash."""
         if not (task := arguments["task"]).strip():
@@ -89,7 +96,7 @@ class BuiltinAgent:
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
         with closing(Worker(spec, self._given_model, history)) as worker:
             try:
-                reply = worker.work(caller.iteration, shell, watch, self._tools_of(spec, watch), task)
+                reply = worker.work(caller.iteration, shell, watch, self._tools_of_delegate(spec, watch), task)
             except Stop as stop:
                 reply = stop.reply
         if reply.ending in _TO_BE_CONTINUED:

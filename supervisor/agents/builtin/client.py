@@ -29,6 +29,7 @@ from supervisor.agents.builtin.watch import POLL_SECONDS
 from supervisor.agents.prices import cost_of
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
 from supervisor.conversation.sizes import estimate_tokens
+from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.spend import Spend
@@ -108,8 +109,17 @@ class Client:
         """Most of a view is the same objects as last time. Holding each one keeps its `id` from being reused."""
         known, self._converted = self._converted, {}
         for index, message in enumerate(view):
-            self._converted[id(message)] = known.get(id(message)) or (message, _sent(message, view[index - 1]))
+            self._converted[id(message)] = known.get(id(message)) or (
+                message,
+                _sent(message, view[index - 1], self._id),
+            )
         return [self._converted[id(message)][1] for message in view]
+
+    def _id(self, call_id: str) -> str:
+        """Another provider's ids, in an inherited history, may have characters that these two refuse."""
+        if self._endpoint.provider in ("anthropic", "bedrock") and _legal(call_id) != call_id:
+            return f"call_{digest(call_id)}"
+        return call_id
 
     def _answer(self, response: theirs.ModelResponse, request: Request) -> Answer:
         usage = response.usage
@@ -199,20 +209,20 @@ def _adapt_schemas_once(model: Model) -> None:
     model.customize_request_parameters = remembering  # type: ignore[method-assign]
 
 
-def _sent(message: Message, previous: Message) -> theirs.ModelMessage:
+def _sent(message: Message, previous: Message, id_for: Callable[[str], str]) -> theirs.ModelMessage:
     if message.role == "assistant":
-        parts = [part for part in map(_sent_part, message.parts) if part]
+        parts = [sent for part in message.parts if (sent := _sent_part(part, id_for))]
         return theirs.ModelResponse(parts, **(message.opaque or {}))
     names = {call.id: _legal(call.name) for call in previous.calls}
     results = [
-        theirs.ToolReturnPart(names[r.id], r.content, r.id, outcome="failed" if r.is_error else "success")
+        theirs.ToolReturnPart(names[r.id], r.content, id_for(r.id), outcome="failed" if r.is_error else "success")
         for r in message.results
     ]
     texts = [theirs.UserPromptPart(part.text) for part in message.parts if isinstance(part, Text) and part.text.strip()]
     return theirs.ModelRequest([*results, *texts])
 
 
-def _sent_part(part: Part) -> theirs.ModelResponsePart | None:
+def _sent_part(part: Part, id_for: Callable[[str], str]) -> theirs.ModelResponsePart | None:
     match part:
         case Text() if part.text.strip():
             return theirs.TextPart(part.text, **(part.opaque or {}))
@@ -220,7 +230,7 @@ def _sent_part(part: Part) -> theirs.ModelResponsePart | None:
             return theirs.ThinkingPart(part.text, **part.opaque)
         case ToolCall():
             arguments = part.input if isinstance(part.input, dict | str) else json.dumps(part.input)
-            return theirs.ToolCallPart(_legal(part.name), arguments, part.id, **(part.opaque or {}))
+            return theirs.ToolCallPart(_legal(part.name), arguments, id_for(part.id), **(part.opaque or {}))
     return None
 
 

@@ -106,7 +106,8 @@ def _inside(name: str, caller: Caller) -> Iterator[Path]:
     try:
         root = caller.shell.cwd.resolve()
         path = (root / name).resolve()
-        if not path.is_relative_to(root):
+        # At a loop of links, `resolve` stops following them and only tidies the rest.
+        if not path.is_relative_to(root) or path.resolve() != path:
             raise ToolError(f"{name} leads outside the workspace, and the file tools stay inside it.")
         if path.exists() and not path.is_file():
             raise ToolError(f"{name} is {'a folder' if path.is_dir() else 'not an ordinary file'}.")

@@ -57,7 +57,9 @@ class Codex(Preset):
             case "item.completed":
                 yield from self._completed(event["item"])
             case "turn.completed":
-                yield from (Total((Used(_usage(event["usage"]), self._model),), of_session=True), Finish())
+                total = _usage(event["usage"])
+                self._logged = max(self._logged, total, key=lambda usage: usage.tokens)  # the log may still be behind
+                yield from (Total((Used(total, self._model),), of_session=True), Finish())
             case "error":
                 message = event["message"].text
                 yield Failure(message, retrying=message.startswith("Reconnecting"))

@@ -32,6 +32,7 @@ class Gemini(Preset):
         self._log = SessionLog(home / ".gemini/tmp", (b'"tokens"',))
         self._session = setting.session
         self._logged: set[str] = set()
+        self._totalled = False
         self._tools: dict[str, str] = {}
         self._text = ""
         self._failure: Failure | None = None
@@ -72,9 +73,10 @@ class Gemini(Preset):
             case "result":
                 yield from self._flush()
                 yield from self._result(event)
+                self._totalled = True
 
     def poll(self) -> Iterator[Event]:
-        for record in self._log.news():
+        for record in () if self._totalled else self._log.news():  # the total holds what is logged late
             # A message is logged again whenever one of its tool calls moves on.
             if (tokens := record["tokens"]) and record["id"].text not in self._logged:
                 self._logged.add(record["id"].text)

@@ -215,7 +215,7 @@ class Launch:
             return Reply(Ending.HALTED)
         # An error of no known kind may be one that the program got over, or its complaint at being stopped.
         excused = self._finish or finished.ending != "exited"
-        if self.trouble and not (self.trouble.kind is Kind.OTHER and excused):
+        if self.trouble and not self._looping and not (self.trouble.kind is Kind.OTHER and excused):
             return self.trouble.reply(self._preset)
         if called and called <= self._refused:
             return Reply(Ending.ENVIRONMENT, reason=no_tools(self._preset))
