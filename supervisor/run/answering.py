@@ -85,6 +85,7 @@ def _requeue(store: Store, standing: Standing, path: str, words: str = "", **col
 def _apply(store: Store, standing: Standing, answer: Answer) -> dict[str, Any]:
     """Change the standing as the answer asks. Returns the run's columns that change with it."""
     columns: dict[str, Any] = {}
+    standing.count_crashed_launch()
     if answer.accept_changes:
         standing.move(trusted=True)
     if answer.reload:

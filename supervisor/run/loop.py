@@ -10,7 +10,7 @@ from supervisor.run.briefing import brief
 from supervisor.run.checking import StoppedError, run_setup, verify
 from supervisor.run.iteration import LiveIteration, answer_open_calls
 from supervisor.run.judging import is_met, record_attempt, record_first_check
-from supervisor.run.standing import Phase
+from supervisor.run.standing import CRASHED, Phase
 from supervisor.run.work import POLL_SECONDS, Surroundings, WaitingFor, Work
 from supervisor.store import transitions
 from supervisor.store.database import Store
@@ -30,6 +30,7 @@ def work_run(store: Store, run: Run, lock: Lock, surroundings: Surroundings) -> 
         work.log.info("run_started", workspace=run.workspace, agent=run.agent)
         state_file.remove_leftovers(work.goal.state_file)
         if run.detached and run.crashes >= MOST_CRASHES:
+            work.standing.count_crashed_launch()
             reason = f"The daemon crashed {run.crashes} times in a row while it worked this run. Its log may say why."
             verdicts.escalate(work, Trigger.ENVIRONMENT, reason)
         while work.run.status is Status.RUNNING:
@@ -74,7 +75,7 @@ def _iterate(work: Work) -> None:
     if _due(work, Phase.FIRST_CHECK):
         _first_check(work)
     if _due(work, Phase.AGENT) and not work.agent().continues:
-        _go_to_check(work, Reply(Ending.HALTED, reason="Cut short when the supervisor died."))
+        _go_to_check(work, CRASHED)
     if _due(work, Phase.BRIEFING, Phase.AGENT) and _may_spend(work):
         agent = work.agent()
         if work.standing.position.phase is Phase.BRIEFING:
@@ -179,8 +180,6 @@ def _why_halted(work: Work) -> str:
 
 
 def _go_to_check(work: Work, reply: Reply) -> None:
-    if reply.ending is Ending.HALTED:
-        answer_open_calls(work)
     text, action, reason = (
         clip(plain(work.mask(said)), RESULT_LIMIT) for said in (reply.text, reply.action, reply.reason)
     )
@@ -191,6 +190,8 @@ def _go_to_check(work: Work, reply: Reply) -> None:
 def _check_and_judge(work: Work) -> None:
     standing = work.standing
     reply = standing.position.reply or Reply(Ending.HALTED)
+    if reply.ending is Ending.HALTED:
+        answer_open_calls(work)
     if not standing.position.after:
         after = work.checkpoints.take()
         standing.move(after=after, latest=after)

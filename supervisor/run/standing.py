@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, TypeAdapter
 
 from supervisor.agents.protocol import Ending, Reply
-from supervisor.goal.agents import AgentSpec
+from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import BreakerConfig, Totals
 from supervisor.ledger.tally import Tally
@@ -15,6 +15,8 @@ from supervisor.spend import NOTHING, Spend
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.store.runs import CAPS, Run
+
+CRASHED = Reply(Ending.HALTED, reason="Cut short when the supervisor died.")
 
 
 class Phase(StrEnum):
@@ -107,6 +109,11 @@ class Standing:
             self.move(phase=Phase.BRIEFING)
         if self.position.phase is not Phase.CHECK:
             self.move(briefing_seq=None)
+
+    def count_crashed_launch(self) -> None:
+        """For a run that nobody is working. Only the built-in agent can go on from where it was."""
+        if self.position.phase is Phase.AGENT and not isinstance(self.agent, BuiltinSpec):
+            self.move(phase=Phase.CHECK, reply=CRASHED)
 
     def void_reply(self, reason: str) -> None:
         """A DONE that still awaits its check no longer speaks for the workspace or the goal."""

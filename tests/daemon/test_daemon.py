@@ -118,8 +118,11 @@ def test_a_run_that_keeps_crashing_the_daemon_escalates_and_no_other(tmp_path, p
         (tmp_path / "daemon").write_text(str(daemon.pid))
         assert daemon.wait(PATIENCE) == -signal.SIGKILL
     project.spawn("daemon")
-    assert "crashed 5 times" in escalation_of(wait_until(store, culprit, "escalated")).reason
+    culprit = wait_until(store, culprit, "escalated")
+    assert "crashed 5 times" in escalation_of(culprit).reason
     wait_until(store, bystander, "succeeded")
+    resume(store, culprit, Answer(caps={"max_iterations": MOST_CRASHES}), detach=True)
+    assert wait_until(store, culprit, "escalated").trigger == "max-iterations"  # each launch has counted
 
 
 def test_the_submitters_path_is_used_and_what_the_daemon_lacks_is_said(tmp_path, project, store):
