@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from contextlib import suppress
 
 import pytest
@@ -17,6 +18,10 @@ KEPT_VARIABLES = {"PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST"}
 
 def pytest_configure():
     gc.set_threshold(50_000)  # as the command does
+    # Under nohup or in the background these are ignored, which children would inherit. A handler they do not.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
     # A killed process loses nothing that it wrote, so no test can tell whether a sync reached a disk, only wait for it.
     with suppress(OSError):
         memory = os.statvfs("/dev/shm")

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.harness import work
-from tests.support import ROOT, SUPERVISOR, alive, wait_for
+from tests.support import PATIENCE, ROOT, SUPERVISOR, alive, wait_for
 
 WAITS_FOR_GO = "cat >> ../briefings; echo $$ >> ../launches; until [ -f ../go ]; do sleep 0.05; done; touch ok"
 
@@ -19,7 +19,7 @@ WAITS_FOR_GO = "cat >> ../briefings; echo $$ >> ../launches; until [ -f ../go ];
 def live(project):
     """A run whose agent works until the file `go` appears."""
     project.goal(agent={"command": WAITS_FOR_GO}, check="test -f ok")
-    process = project.spawn("start", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = project.spawn("start")
     project.wait_for_lines("launches")
     return process
 
@@ -102,7 +102,7 @@ def test_a_runs_ledger_is_one_that_the_ledger_command_reads(project, escalated):
 )
 def test_a_signal_ends_the_agent_and_keeps_the_run(project, live, number, status):
     live.send_signal(number)
-    assert live.wait() == 3
+    assert live.wait(PATIENCE) == 3
     assert not alive(project.lines("launches")[0])
     assert f"Status: {status}" in (project.workspace / "STATE.md").read_text()
     (project.root / "go").touch()
@@ -117,7 +117,7 @@ def test_a_live_run_holds_its_workspace_and_can_be_told_paused_and_followed(proj
     assert "one run at a time" in project.run("start", other, exits=1).stderr
     project.run("runs", "tell", "last", "Mind the cache")
     assert project.json("runs", "pause", "last")["status"] == "paused"
-    assert (live.wait(), follower.wait()) == (3, 0)
+    assert (live.wait(PATIENCE), follower.wait()) == (3, 0)
     assert "iteration 1" in follower.output.read_text()
     (project.root / "go").touch()
     assert work(project).status == "succeeded"
@@ -126,7 +126,7 @@ def test_a_live_run_holds_its_workspace_and_can_be_told_paused_and_followed(proj
 
 def test_a_cancelled_run_stays_ended(project, live):
     assert project.json("runs", "cancel", "last")["status"] == "cancelled"
-    assert live.wait() == 3
+    assert live.wait(PATIENCE) == 3
     assert "has ended" in project.run("runs", "resume", "last", exits=1).stderr
 
 
