@@ -17,7 +17,7 @@ from supervisor.store.database import Store
 PAGES = 100
 WARM_STEPS = 25
 """By then each view has filled its window."""
-MEASURED_SECONDS = 30
+LONGEST_WARM_UP, MEASURED_SECONDS = 75, 30
 
 
 class Model:
@@ -78,9 +78,10 @@ async def measure(runs, folder):
     command = [SUPERVISOR, "daemon", "--max-runs", str(runs)]
     daemon = psutil.Popen(command, env=bare_environment(folder), stderr=subprocess.DEVNULL)
     try:
-        async with asyncio.timeout(300):
-            while len(model.steps) < runs or min(model.steps.values()) < WARM_STEPS:
-                await asyncio.sleep(0.5)
+        for _ in range(LONGEST_WARM_UP):
+            if len(model.steps) == runs and min(model.steps.values()) >= WARM_STEPS:
+                break
+            await asyncio.sleep(1)
         before, memory, began = model.steps.total(), 0, asyncio.get_running_loop().time()
         for _ in range(MEASURED_SECONDS):
             await asyncio.sleep(1)
