@@ -1,5 +1,6 @@
 """How the owner of a run writes to it."""
 
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -31,11 +32,28 @@ _GLANCE = select(runs.c.id, runs.c.epoch, runs.c.requested, runs.c.last_guidance
 GLANCE_SECONDS = 0.2
 
 
-@lru_cache(1)
-def _glance(store: Store, _moment: float) -> dict[str, tuple[Any, ...]]:
-    """One read serves every owner in the process for a moment. A daemon may have hundreds of them."""
-    with store.reading() as db:
-        return {run_id: tuple(rest) for run_id, *rest in db.execute(_GLANCE)}
+class _Glance:
+    """What has been asked of the working runs. One read serves every owner in the process."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._reading = threading.Lock()
+        self._rows: dict[str, tuple[Any, ...]] = {}
+        self._stale_at = 0.0
+
+    def agrees_with(self, run: Run) -> bool:
+        # Nobody waits for a read that is under way, or starts a second: in a busy daemon those would pile up.
+        if time.monotonic() >= self._stale_at and self._reading.acquire(blocking=False):
+            try:
+                with self._store.reading() as db:
+                    self._rows = {run_id: tuple(rest) for run_id, *rest in db.execute(_GLANCE)}
+                self._stale_at = time.monotonic() + GLANCE_SECONDS
+            finally:
+                self._reading.release()
+        return self._rows.get(run.id) == (run.epoch, run.requested, run.last_guidance)
+
+
+_glance_at = lru_cache(1)(_Glance)
 
 
 class Owner:
@@ -96,11 +114,7 @@ class Owner:
     def refresh(self) -> None:
         """Learn what commands have asked of the run."""
         run = self.run
-        if _glance(self.store, time.monotonic() // GLANCE_SECONDS).get(run.id) != (
-            run.epoch,
-            run.requested,
-            run.last_guidance,
-        ):
+        if not _glance_at(self.store).agrees_with(run):
             with self.store.reading() as db:
                 row = self._look(db)
             self.run = replace(run, requested=row.requested, last_guidance=row.last_guidance)
