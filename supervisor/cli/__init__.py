@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def main() -> None:
-    # Imports make many objects and little garbage. Searching them for cycles, then and at exit, is a fifth of a start.
+    # Imports make many objects and little garbage. Searching them for cycles, then and at exit, slows each start.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if sys.argv[1:2] == ["ledger"]:  # a script calls it in every iteration, and looking for plugins reads every package

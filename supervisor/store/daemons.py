@@ -8,7 +8,7 @@ from sqlalchemy import Text, bindparam, exists, literal, select
 
 from supervisor.clock import now
 from supervisor.store.database import Store
-from supervisor.store.runs import HOLDING, Status
+from supervisor.store.runs import FOR_THE_DAEMON
 from supervisor.store.tables import Moment, daemons, notifications, runs, schedules
 from supervisor.workspace.lock import is_held
 
@@ -18,7 +18,7 @@ _host, _now = bindparam("host", type_=Text), bindparam("now", type_=Moment)
 _RUN_WANTS_ATTENTION = exists().where(
     runs.c.host == _host,
     runs.c.detached,
-    runs.c.status.in_([literal(status.value) for status in (*HOLDING, Status.QUEUED, Status.INTERRUPTED)]),
+    runs.c.status.in_([literal(status.value) for status in FOR_THE_DAEMON]),
 )
 _ANYTHING_TO_DO = select(
     _RUN_WANTS_ATTENTION

@@ -30,6 +30,8 @@ HOLDING = frozenset({Status.RUNNING, Status.WAITING})
 """A run in one of these holds its workspace against all others."""
 ENDED = frozenset({Status.SUCCEEDED, Status.CANCELLED})
 UNFINISHED = frozenset(Status) - ENDED
+FOR_THE_DAEMON = HOLDING | {Status.QUEUED, Status.INTERRUPTED}
+"""A detached run in one of these goes on with no word from a person."""
 
 CAPS = ("max_iterations", "token_budget", "cost_budget", "time_budget")
 _PRIVATE = {"epoch", "commits", "pid", "crashes", "last_seq", "requested", "last_guidance", "trend"}
@@ -117,7 +119,7 @@ def holder_of(store: Store, workspace: str) -> Run | None:
 def daemon_runs(store: Store, in_hand: Collection[str] = ()) -> list[Run]:
     """This host's runs that are its daemon's to work, now or later. Of those `in_hand`, only such as have crashed."""
     wanted = runs.c.id.not_in(list(in_hand)) | (runs.c.crashes > 0)
-    return runs_here(store, {*HOLDING, Status.QUEUED, Status.INTERRUPTED}, runs.c.detached, wanted)
+    return runs_here(store, FOR_THE_DAEMON, runs.c.detached, wanted)
 
 
 def runs_here(store: Store, statuses: Collection[Status], *conditions: ColumnElement[bool]) -> list[Run]:
