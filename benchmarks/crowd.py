@@ -85,7 +85,7 @@ async def measure(runs, folder):
         before, memory, began = model.steps.total(), 0, asyncio.get_running_loop().time()
         for _ in range(MEASURED_SECONDS):
             await asyncio.sleep(1)
-            memory = max(memory, daemon.memory_info().rss)
+            memory = max(memory, sum(each.memory_info().rss for each in [daemon, *daemon.children(recursive=True)]))
         return (model.steps.total() - before) / (asyncio.get_running_loop().time() - began), memory / 1e6
     finally:
         daemon.terminate()

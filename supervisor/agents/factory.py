@@ -1,6 +1,7 @@
 """From an agent's description in the goal to the agent. Each kind is imported only when it is used."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from supervisor.agents import command
 from supervisor.agents.protocol import Agent
@@ -8,8 +9,11 @@ from supervisor.goal.agents import AgentSpec, CommandSpec, PresetSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.variables import expand
 
+if TYPE_CHECKING:
+    from supervisor.agents.builtin.model import Connect
 
-def make_agent(spec: AgentSpec, goal: Goal) -> Agent:
+
+def make_agent(spec: AgentSpec, goal: Goal, connect: "Connect | None" = None) -> Agent:
     if isinstance(spec, CommandSpec):
         return command.CommandAgent(spec)
     if isinstance(spec, PresetSpec):
@@ -18,7 +22,7 @@ def make_agent(spec: AgentSpec, goal: Goal) -> Agent:
         return PresetAgent(spec, goal)
     from supervisor.agents.builtin.agent import BuiltinAgent
 
-    return BuiltinAgent(spec, goal)
+    return BuiltinAgent(spec, goal, connect)
 
 
 def check_setup(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> None:

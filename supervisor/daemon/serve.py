@@ -4,10 +4,11 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from datetime import datetime
 from functools import partial
 
+from supervisor.agents.builtin.relay import Relay
 from supervisor.clock import Clock
 from supervisor.daemon import systemd
 from supervisor.daemon.notifier import Notifier
@@ -32,6 +33,8 @@ ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15
 RETRY_SECONDS = 5
 SUSPECT_CRASHES = 2
+MOST_WITHOUT_RELAY = 16
+"""Slots. So few runs leave one core mostly idle, and a second process would only take memory."""
 
 
 class Daemon:
@@ -48,11 +51,13 @@ class Daemon:
         self.max_runs = max_runs
         self.log = make_logger(Masker.for_environment(os.environ), listener)
         self.notifier = Notifier(store, self.log)
+        self._relay = Relay()
         self.surroundings = Surroundings(
             stop=lambda: Status.INTERRUPTED if self._stopping else None,
             listener=listener and _without_transcript(listener),
             daily_budget=daily_budget,
             clock=clock or Clock(),
+            connect=self._relay.connect if max_runs > MOST_WITHOUT_RELAY else None,
         )
         self._stopping = False
         self._wake = threading.Event()
@@ -68,7 +73,7 @@ class Daemon:
     def serve(self, on_ready: Callable[[], None] = lambda: None) -> None:
         if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
             raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
-        with lock:
+        with lock, closing(self._relay):
             self._beat()
             on_ready()
             systemd.notify("READY=1")

@@ -8,7 +8,7 @@ from datetime import date
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from supervisor.agents import factory
 from supervisor.agents.protocol import Agent
@@ -32,6 +32,9 @@ from supervisor.workspace.checkpoints import Checkpoints
 from supervisor.workspace.lock import Lock
 from supervisor.workspace.process import Shell
 from supervisor.workspace.protection import Protection
+
+if TYPE_CHECKING:
+    from supervisor.agents.builtin.model import Connect
 
 POLL_SECONDS = 0.25
 
@@ -64,6 +67,8 @@ class Surroundings:
     listener: Listener | None = None
     daily_budget: DailyBudget | None = None
     clock: Clock = field(default_factory=Clock)
+    connect: "Connect | None" = None
+    """How a built-in agent reaches its model, if not directly."""
     make_agent: Callable[[AgentSpec, Goal], Agent] | None = None
 
 
@@ -135,10 +140,12 @@ class Work:
         if self._agent is None or self._agent[0] is not spec:
             self._close_agent()
             require_variables(self.goal, self.shell.env)
-            if not self.surroundings.make_agent:
-                factory.check_setup(spec, self.goal, self.shell.env)
-            self._agent = spec, (self.surroundings.make_agent or factory.make_agent)(spec, self.goal)
+            self._agent = spec, (self.surroundings.make_agent or self._make_agent)(spec, self.goal)
         return self._agent[1]
+
+    def _make_agent(self, spec: AgentSpec, goal: Goal) -> Agent:
+        factory.check_setup(spec, goal, self.shell.env)
+        return factory.make_agent(spec, goal, self.surroundings.connect)
 
     def _close_agent(self) -> None:
         if self._agent:

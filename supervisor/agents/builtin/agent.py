@@ -7,11 +7,12 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from supervisor.agents.builtin.default_tools import default_tools
+from supervisor.agents.builtin.direct import DirectConnection
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.managers import make_manager
-from supervisor.agents.builtin.model import Model
+from supervisor.agents.builtin.model import Connect, Model
 from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
 from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.builtin.worker import Worker
@@ -35,13 +36,20 @@ class BuiltinAgent:
     continues = True
 
     def __init__(
-        self, spec: BuiltinSpec, goal: Goal, *, model: Model | None = None, tools: Sequence[Tool] = ()
+        self,
+        spec: BuiltinSpec,
+        goal: Goal,
+        connect: Connect | None = None,
+        *,
+        model: Model | None = None,
+        tools: Sequence[Tool] = (),
     ) -> None:
         self._spec = spec
         self._goal = goal
         self._given_model = model
         self._given_tools = tools
-        self._worker = Worker(spec, model)
+        self._connect = connect or DirectConnection
+        self._worker = Worker(spec, model, self._connect)
         self._servers: Servers | None = None
 
     def work(self, iteration: Iteration) -> Reply:
@@ -94,7 +102,7 @@ class BuiltinAgent:
         history = f"{name}-{caller.place}"
         shell = caller.shell.with_env(_expanded(spec.env, caller.shell.env))
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
-        with closing(Worker(spec, self._given_model, history)) as worker:
+        with closing(Worker(spec, self._given_model, self._connect, history)) as worker:
             try:
                 reply = worker.work(caller.iteration, shell, watch, self._tools_of_delegate(spec, watch), task)
             except Stop as stop:

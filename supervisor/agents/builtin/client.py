@@ -1,12 +1,11 @@
 """Real models, through Pydantic AI's direct requests. No other module knows that library, or imports this one early."""
 
-import asyncio
 import inspect
 import json
 import re
 import ssl
 import warnings
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,16 +21,14 @@ from pydantic_core import to_jsonable_python
 
 from supervisor.agents.builtin.endpoint import Endpoint
 from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classify
-from supervisor.agents.builtin.model import Answer, Request
+from supervisor.agents.builtin.model import Answer, ModelSetup, Request
 from supervisor.agents.builtin.sdks import bedrock_client, send_messages_last
 from supervisor.agents.builtin.tools import encodable
-from supervisor.agents.builtin.watch import POLL_SECONDS
 from supervisor.agents.prices import cost_of
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
 from supervisor.conversation.sizes import estimate_tokens
 from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
-from supervisor.goal.agents import BuiltinSpec
 from supervisor.spend import Spend
 
 # Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
@@ -57,22 +54,21 @@ def key_variables(provider: str) -> tuple[str, ...] | None:
 
 
 class Client:
-    """A `Model` for one thread at a time, with its own event loop and connection."""
+    """One request at a time, on its own HTTP connection."""
 
-    def __init__(self, endpoint: Endpoint, spec: BuiltinSpec, context_window: int, env: Mapping[str, str]) -> None:
-        self._endpoint = endpoint
-        self._prices = spec.prices
-        self._settings = _settings(endpoint, spec, context_window)
+    def __init__(self, setup: ModelSetup) -> None:
+        self._endpoint = endpoint = setup.endpoint
+        self._prices = setup.prices
+        self._settings = _settings(setup)
         self._converted: dict[int, tuple[Message, theirs.ModelMessage]] = {}
         try:
             self._http = httpx2.AsyncClient(verify=_ssl_context(), timeout=_TIMEOUT)
-            self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, env))
+            self._model = infer_model(endpoint.model, lambda _: _provider(endpoint, self._http, setup.env))
         except (exceptions.UserError, ImportError, ValueError) as error:
             raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
         _adapt_schemas_once(self._model)
-        self._loop = asyncio.new_event_loop()
 
-    def ask(self, request: Request, check: Callable[[], None]) -> Answer:
+    async def ask(self, request: Request) -> Answer:
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
             for t in request.tools
@@ -85,25 +81,14 @@ class Client:
             model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=system),
             instrument=False,
         )
-        task = self._finish(call, check)
-        if error := task.exception():
-            raise ProviderError(self._fault(error)) from error
-        return self._answer(task.result(), request)
-
-    def close(self) -> None:
-        self._loop.run_until_complete(self._http.aclose())
-        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
-        self._loop.close()
-
-    def _finish(self, call: Coroutine[Any, Any, Any], check: Callable[[], None]) -> asyncio.Task[Any]:
-        task = self._loop.create_task(call)
         try:
-            while not self._loop.run_until_complete(asyncio.wait([task], timeout=POLL_SECONDS))[0]:
-                check()
-        finally:
-            if task.cancel():
-                self._loop.run_until_complete(asyncio.wait([task], timeout=POLL_SECONDS))
-        return task
+            response = await call
+        except Exception as error:
+            raise ProviderError(self._fault(error)) from error
+        return self._answer(response, request)
+
+    async def close(self) -> None:
+        await self._http.aclose()
 
     def _convert(self, view: Sequence[Message]) -> list[theirs.ModelMessage]:
         """Most of a view is the same objects as last time. Holding each one keeps its `id` from being reused."""
@@ -168,12 +153,12 @@ def _ssl_context() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-def _settings(endpoint: Endpoint, spec: BuiltinSpec, context_window: int) -> ModelSettings:
-    settings = ModelSettings(cache=True)
-    if spec.max_tokens:
-        settings["max_tokens"] = spec.max_tokens
+def _settings(setup: ModelSetup) -> ModelSettings:
+    settings, endpoint = ModelSettings(cache=True), setup.endpoint
+    if setup.max_tokens:
+        settings["max_tokens"] = setup.max_tokens
     elif endpoint.model.startswith(("anthropic:", "bedrock:")) and "anthropic" in endpoint.model:
-        settings["max_tokens"] = max(1, min(_ANTHROPIC_MAX_TOKENS, context_window // 4))
+        settings["max_tokens"] = max(1, min(_ANTHROPIC_MAX_TOKENS, setup.context_window // 4))
     if endpoint.provider.startswith("google"):
         settings["max_retries"] = 0
     return settings

@@ -36,8 +36,11 @@ class Fault:
 
 class ProviderError(Exception):
     def __init__(self, fault: Fault) -> None:
-        super().__init__(fault.message)
+        super().__init__(fault)
         self.fault = fault
+
+    def __str__(self) -> str:
+        return self.fault.message
 
 
 _NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low")

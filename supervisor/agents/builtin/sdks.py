@@ -1,7 +1,10 @@
 """Where a provider's own SDK needs more than a key and an address."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
+
+from pydantic_core import to_json
 
 from supervisor.agents.builtin.endpoint import Endpoint
 from supervisor.errors import SetupError
@@ -13,7 +16,8 @@ def send_messages_last(client: Any) -> None:
     """Put the one part of a request that grows at its end, so that each starts with the bytes of the one before."""
     match type(client).__name__:
         case "AsyncOpenAI":
-            _as_extra_body(client.chat.completions)
+            client.post = partial(_post_encoded, client.post)
+            _as_extra_body(client.chat.completions, "messages")
         case "AsyncAnthropic":
             post = client.post
 
@@ -23,17 +27,26 @@ def send_messages_last(client: Any) -> None:
             client.post = reordered
 
 
-def _as_extra_body(completions: Any) -> None:
+def _as_extra_body(resource: Any, history: str) -> None:
     """This also spares the SDK a walk over every message, which changes nothing and took a third of its CPU time."""
     from openai import omit
 
-    create = completions.create
+    create = resource.create
 
-    def rerouted(*, messages: object, extra_body: Mapping[str, Any] | None = None, **rest: Any) -> Any:
-        tools = {"tools": rest.pop("tools")} if rest.get("tools") else {}
-        return create(messages=omit, extra_body={**(extra_body or {}), **tools, "messages": messages}, **rest)
+    def rerouted(*, extra_body: Mapping[str, Any] | None = None, **rest: Any) -> Any:
+        last = {name: rest[name] for name in ("tools", history) if rest.get(name)}
+        return create(**rest | dict.fromkeys(last, omit), extra_body={**(extra_body or {}), **last})
 
-    completions.create = rerouted
+    resource.create = rerouted
+
+
+def _post_encoded(post: Callable[..., Any], path: str, *, body: dict[str, Any], options: Any, **rest: Any) -> Any:
+    """The SDK's own encoder walks the body twice, in Python."""
+    from openai import Omit
+
+    whole = body | options.pop("extra_json", {})
+    content = to_json({name: value for name, value in whole.items() if not isinstance(value, Omit)})
+    return post(path, content=content, options=options, **rest)
 
 
 def bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:

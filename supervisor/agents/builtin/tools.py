@@ -32,19 +32,25 @@ class Caller:
 
 
 @dataclass(frozen=True, slots=True)
-class Tool:
+class Declaration:
+    """What a model is told of a tool."""
+
     name: str
     description: str
     parameters: dict[str, Any]
     """A JSON schema."""
-    run: Callable[[dict[str, Any], Caller], str]
-    kind: ToolKind = "plain"
-    alone: bool = False
-    """Among parallel calls, it waits for those before it, and those after it wait for it."""
 
     @property
     def tokens(self) -> int:
         return text_tokens(self.name + self.description + as_json(self.parameters))
+
+
+@dataclass(frozen=True, slots=True)
+class Tool(Declaration):
+    run: Callable[[dict[str, Any], Caller], str]
+    kind: ToolKind = "plain"
+    alone: bool = False
+    """Among parallel calls, it waits for those before it, and those after it wait for it."""
 
 
 def schema(*required: str, **properties: str) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from supervisor.agents.builtin.history import History
 from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.loop import take_steps
 from supervisor.agents.builtin.managers import UNKNOWN_WINDOW, make_manager, setting_of
-from supervisor.agents.builtin.model import Model
+from supervisor.agents.builtin.model import Connect, Model, ModelSetup
 from supervisor.agents.builtin.tools import Tool
 from supervisor.agents.builtin.watch import Watch
 from supervisor.agents.prices import context_window_of
@@ -30,8 +30,9 @@ SYSTEM_PROMPT = (
 class Worker:
     """Keeps its connection and its view from one iteration to the next."""
 
-    def __init__(self, spec: BuiltinSpec, model: Model | None, history: str = "") -> None:
+    def __init__(self, spec: BuiltinSpec, model: Model | None, connect: Connect, history: str = "") -> None:
         self._spec = spec
+        self._connect = connect
         self._model = model
         self._history = history
         self._model_name = spec.model
@@ -40,7 +41,7 @@ class Worker:
         self._resources = ExitStack()
 
     def work(self, iteration: Iteration, shell: Shell, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
-        model = self._model = self._model or self._connect(iteration, shell)
+        model = self._model = self._model or self._real_model(iteration, shell)
         system = shell.mask(self._spec.system_prompt or SYSTEM_PROMPT)
         by_name = {tool.name: tool for tool in tools}
         overhead = estimate_tokens(system) + estimate_tokens(tools)
@@ -64,18 +65,16 @@ class Worker:
     def close(self) -> None:
         self._resources.close()
 
-    def _connect(self, iteration: Iteration, shell: Shell) -> Model:
+    def _real_model(self, iteration: Iteration, shell: Shell) -> Model:
         endpoint = endpoint_of(self._spec, shell.env)
         with importing:
-            from supervisor.agents.builtin.client import Client
-
             known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
-            self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
-            client = Client(endpoint, self._spec, self._window, shell.env)
+        self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
         if known is None:
             iteration.log.warning(
                 "unknown_window",
                 reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
                 "assumed. Set `context_window` to use more of it.",
             )
-        return self._resources.enter_context(closing(client))
+        setup = ModelSetup(endpoint, self._window, self._spec.max_tokens, self._spec.prices, shell.env)
+        return self._resources.enter_context(closing(self._connect(setup)))
