@@ -27,8 +27,6 @@ def check_setup(spec: CommandSpec, goal: Goal, env: Mapping[str, str]) -> None:
 
 
 class CommandAgent:
-    continues = False
-
     def __init__(self, spec: CommandSpec) -> None:
         self.spec = spec
 

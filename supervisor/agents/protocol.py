@@ -108,9 +108,6 @@ class Iteration(Protocol):
 
 
 class Agent(Protocol):
-    continues: bool
-    """Whether `work`, called again after a wait, a pause or a crash, takes up the same iteration where it was."""
-
     def work(self, iteration: Iteration) -> Reply:
         """Work on the briefing. No child that it starts is alive when it returns. May raise `SetupError`."""
 

@@ -12,6 +12,7 @@ from supervisor.text import plain
 
 if TYPE_CHECKING:
     import typer
+    from typer.models import CommandInfo
 
 
 def main() -> None:
@@ -26,11 +27,11 @@ def main() -> None:
 
     import typer
 
-    from supervisor.cli.app import app
+    from supervisor.cli.app import app, runs
 
     # Exit 2 means that a run has escalated, so a usage error must not use it.
     typer.BadParameter.__base__.exit_code = 1  # type: ignore[union-attr]
-    if sys.argv[1:2] and sys.argv[1] in ("resume", "show", "logs", "diff", "tell", "pause", "cancel", "restore"):
+    if sys.argv[1:2] and sys.argv[1] in _commands_of(runs).keys() - _commands_of(app):
         sys.exit(f"No such command '{sys.argv[1]}'. Did you mean `supervisor runs {sys.argv[1]}`?")
     _keep_only_named(app, sys.argv[1:])
     try:
@@ -42,12 +43,14 @@ def main() -> None:
         sys.exit(plain(f"Cannot use {what}: {error.strerror or error}. Mend that, and run the command again."))
 
 
+def _commands_of(app: "typer.Typer") -> dict[str, "CommandInfo"]:
+    return {command.callback.__name__: command for command in app.registered_commands if command.callback}
+
+
 def _keep_only_named(app: "typer.Typer", words: list[str]) -> None:
     """Typer builds a validator for every option of every command, though only one command runs."""
     name = words[0] if words else None
-    commands = [
-        command for command in app.registered_commands if command.callback and command.callback.__name__ == name
-    ]
+    commands = [command for called, command in _commands_of(app).items() if called == name]
     groups = [group for group in app.registered_groups if group.name == name]
     if commands or groups:
         app.registered_commands, app.registered_groups = commands, groups

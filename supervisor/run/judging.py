@@ -49,7 +49,9 @@ def record_first_check(work: Work, checked: Checked) -> None:
     outcome: Literal["success", "failure"] = "success" if checked.passed else "failure"
     found = {"error": checked.failure or None} | _measures(work.goal, checked)
     attempt = Attempt(iteration=work.run.iterations, action="the first check", outcome=outcome, **found)
-    work.standing.tally = work.standing.tally.observe(attempt)
+    # Between the launches of one iteration the changes are the agent's own, and count when its attempt is judged.
+    if not work.standing.position.cut_off:
+        work.standing.tally = work.standing.tally.observe(attempt)
     work.standing.failure = checked.failure
 
 

@@ -1,5 +1,6 @@
 """The iteration loop. The terminal and the daemon both work a run through `work_run`."""
 
+from contextlib import closing
 from dataclasses import replace
 
 from supervisor.agents.protocol import Agent, Ending, Reply
@@ -10,7 +11,7 @@ from supervisor.run.briefing import brief
 from supervisor.run.checking import StoppedError, run_setup, verify
 from supervisor.run.iteration import LiveIteration, answer_open_calls
 from supervisor.run.judging import is_met, record_attempt, record_first_check
-from supervisor.run.standing import CRASHED, Phase
+from supervisor.run.standing import Phase
 from supervisor.run.work import POLL_SECONDS, Surroundings, WaitingFor, Work
 from supervisor.store import transitions
 from supervisor.store.database import Store
@@ -74,8 +75,7 @@ def _iterate(work: Work) -> None:
         _set_up(work)
     if _due(work, Phase.FIRST_CHECK):
         _first_check(work)
-    if _due(work, Phase.AGENT) and not work.agent().continues:
-        _go_to_check(work, CRASHED)
+    work.standing.count_crashed_launch()
     if _due(work, Phase.BRIEFING, Phase.AGENT) and _may_spend(work):
         agent = work.agent()
         if work.standing.position.phase is Phase.BRIEFING:
@@ -138,20 +138,20 @@ def _may_spend(work: Work) -> bool:
 
 
 def _run_agent(work: Work, agent: Agent) -> None:
-    iteration = LiveIteration(work)
-    verdicts.show(work)
-    reply = agent.work(iteration)
-    iteration.close()
-    if agent.continues and iteration.answered:
+    with closing(LiveIteration(work)) as iteration:
+        verdicts.show(work)
+        reply = agent.work(iteration)
+    continues = work.standing.agent_continues
+    if continues and iteration.answered:
         work.standing.move(waits=0)
     match reply.ending:
-        case Ending.BUSY if agent.continues:
+        case Ending.BUSY if continues:
             verdicts.wait_for_provider(work, reply)
         case Ending.BUSY:
             _launch_again_later(work, reply, worked=iteration.answered)
         case Ending.ENVIRONMENT | Ending.OVERFLOW:
             verdicts.escalate(work, Trigger(reply.ending), reply.reason)
-        case Ending.HALTED if agent.continues:
+        case Ending.HALTED if continues:
             pass  # whatever halted it is met on the way back in
         case Ending.HALTED:
             _go_to_check(work, replace(reply, reason=_why_halted(work)))

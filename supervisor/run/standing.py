@@ -16,8 +16,6 @@ from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.store.runs import CAPS, Run
 
-CRASHED = Reply(Ending.HALTED, reason="Cut short when the supervisor died.")
-
 
 class Phase(StrEnum):
     SETUP = "setup"
@@ -111,9 +109,9 @@ class Standing:
             self.move(briefing_seq=None)
 
     def count_crashed_launch(self) -> None:
-        """For a run that nobody is working. Only the built-in agent can go on from where it was."""
-        if self.position.phase is Phase.AGENT and not isinstance(self.agent, BuiltinSpec):
-            self.move(phase=Phase.CHECK, reply=CRASHED)
+        """Call it only while no agent is at work."""
+        if self.position.phase is Phase.AGENT and not self.agent_continues:
+            self.move(phase=Phase.CHECK, reply=Reply(Ending.HALTED, reason="Cut short when the supervisor died."))
 
     def void_reply(self, reason: str) -> None:
         """A DONE that still awaits its check no longer speaks for the workspace or the goal."""
@@ -125,6 +123,11 @@ class Standing:
         if self.position.phase in (Phase.BRIEFING, Phase.AGENT):
             self.move(phase=Phase.FIRST_CHECK)
         self.move(after=None)
+
+    @property
+    def agent_continues(self) -> bool:
+        """Whether, after a wait, a pause or a crash, it takes up the same iteration where it was."""
+        return isinstance(self.agent, BuiltinSpec)
 
     @property
     def has_unrecorded_work(self) -> bool:

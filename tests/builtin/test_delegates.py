@@ -39,6 +39,15 @@ def test_a_delegate_goes_on_after_a_wait_without_repeating_its_work(project):
     assert (project.workspace / "lines").read_text() == "once\n"
 
 
+def test_a_delegate_whose_mcp_server_will_not_start_is_an_error_for_its_caller(project):
+    servers = {"db": {"command": "sh", "args": ["-c", "echo no licence >&2; exit 1"]}}
+    run, _, second = run_team(project, [Say(calls=[ask("count")]), DONE], [DONE], {"mcp": ["db"]}, mcp_servers=servers)
+
+    [result] = results_of(run)
+    assert (run.status, second.answered, result.is_error) == (Status.SUCCEEDED, 0, True)
+    assert "no licence" in result.content
+
+
 def test_a_delegate_that_loops_is_an_error_for_its_caller(project):
     run, lead, _ = run_team(project, [Say(calls=[ask("count")]), DONE], [Say(calls=[("read_file", {"path": "none"})])])
 

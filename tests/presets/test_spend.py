@@ -49,6 +49,17 @@ def test_the_session_log_gives_exact_figures_at_once(name, tmp_path):
 
 
 @with_a_log
+def test_a_log_that_is_written_after_the_total_adds_nothing(name, tmp_path):
+    bench = Bench(tmp_path, name)
+    late = "until [ -e charged ]; do sleep 0.02; done\n" + logs(name, bench.home, FIRST, SECOND)
+    bench.program.will(opening(name) + ending(name), then=late)
+    bench.halt_when = lambda: bench.spend.tokens and (tmp_path / "charged").touch()
+    bench.work(model=MODELS[name])
+    assert list(bench.home.rglob("*.jsonl"))
+    assert bench.spend.tokens == 3350
+
+
+@with_a_log
 def test_what_was_logged_is_not_charged_again_at_the_end(name, tmp_path):
     bench = Bench(tmp_path, name)
     bench.program.will(opening(name), then=logs(name, bench.home, FIRST) + prints(says(name, "Hi") + ending(name)))

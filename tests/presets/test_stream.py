@@ -13,7 +13,7 @@ from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.goal.agents import PresetSpec
 from tests.presets.bench import HANG, NAMES, NOON, RECORDINGS, Bench, recording
-from tests.presets.scripts import ending, opening, runs, says
+from tests.presets.scripts import ending, fails, opening, runs, says
 
 each_program = pytest.mark.parametrize("name", NAMES)
 
@@ -36,6 +36,13 @@ def test_the_guard_stops_a_loop_in_mid_iteration(name, tmp_path):
     reply = bench.work()
     assert reply.ending is Ending.LOOPING
     assert "make" in reply.reason
+
+
+def test_a_stop_by_the_guard_is_no_outage_whatever_the_program_says_as_it_goes(tmp_path):
+    bench = Bench(tmp_path, "codex")
+    loop = [line for _ in range(8) for line in runs("codex", "make", "no rule")]
+    bench.program.will(loop + fails("codex", "stream disconnected before completion"), then=HANG)
+    assert bench.work().ending is Ending.LOOPING
 
 
 @each_program

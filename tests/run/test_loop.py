@@ -178,8 +178,6 @@ def test_a_busy_provider_uses_no_iteration_but_what_it_cost_counts(project):
 
 
 class WorksUntilALimit:
-    continues = False
-
     def work(self, iteration):
         iteration.append(Message.assistant("Working."), Spend(10))
         iteration.shell.run("echo x >> launches")
@@ -196,6 +194,46 @@ def test_work_that_a_provider_keeps_cutting_off_meets_the_check_and_the_caps(pro
     project.goal(agent=agent("true"), check=f"[ $(wc -l < launches) -ge {enough} ]", breaker={"max_iterations": 1})
     run = work(project, ScriptedClock(), lambda *_: WorksUntilALimit())
     assert (run.status, run.trigger, run.tokens_used) == ending
+
+
+def test_work_before_a_providers_limit_counts_as_the_iterations_progress(project):
+    class MendsOneAndWaits(WorksUntilALimit):
+        launches = 0
+
+        def work(self, iteration):
+            self.launches += 1
+            return super().work(iteration) if self.launches % 2 else Reply(Ending.FINISHED)
+
+    project.write("launches", "")
+    check = 'left=$((4 - $(wc -l < launches))); echo "=== $left failed, $((9 - left)) passed in 1s ==="; [ $left = 0 ]'
+    project.goal(agent=agent("true"), check=check, breaker={"no_progress": 2})
+    run = work(project, ScriptedClock(), lambda *_: MendsOneAndWaits())
+    assert (run.status, run.iterations) == ("succeeded", 4)
+
+
+def test_a_crashed_launch_is_counted_even_if_its_agent_can_no_longer_start(project, monkeypatch):
+    class Dies(WorksUntilALimit):
+        def work(self, iteration):
+            raise SystemExit
+
+    project.goal(agent={"command": "true", "env": {"TOKEN": "${TEAM_TOKEN}"}}, check="false")
+    monkeypatch.setenv("TEAM_TOKEN", "there at first")
+    with pytest.raises(SystemExit):
+        work(project, make_agent=lambda *_: Dies())
+    monkeypatch.delenv("TEAM_TOKEN")
+    run = work(project)
+    assert (run.trigger, [attempt["interrupted"] for attempt in attempts_of(run)]) == ("environment", [True])
+
+
+def test_an_agent_that_meets_a_fault_is_charged_what_it_had_spent(project):
+    class Breaks(WorksUntilALimit):
+        def work(self, iteration):
+            iteration.provisional = Spend(70)
+            raise OSError("it went away")
+
+    project.goal(agent=agent("true"), check="false")
+    run = work(project, make_agent=lambda *_: Breaks())
+    assert (run.trigger, run.tokens_used) == ("environment", 70)
 
 
 def test_an_hour_of_outage_escalates(project):
@@ -278,8 +316,6 @@ def test_a_secret_that_colours_split_is_masked(project, monkeypatch):
 
 def test_a_call_that_was_cut_off_is_answered_even_if_its_agent_never_works_again(project):
     class DiesInATool:
-        continues = True
-
         def work(self, iteration):
             iteration.append(Message("assistant", (ToolCall("call-1", "shell", {}),)), Spend(10))
             project.write("ok", "")

@@ -24,6 +24,12 @@ def test_answers_from_many_places_at_once_resume_once(any_database, site, store,
     assert work(project).status == "succeeded"
 
 
+def test_fields_that_come_without_a_content_type_are_refused_rather_than_lost(site, project):
+    run = blocked(project)
+    reply = site.send("POST", f"/runs/{run.id}/resume", site.bearer, b"message=Use+the+blue+one")
+    assert (reply.status, now_of(run).status) == (415, "escalated")
+
+
 def test_an_old_page_neither_answers_nor_cancels_a_newer_escalation(site, project):
     run = blocked(project)
     old = escalation_of(run).id

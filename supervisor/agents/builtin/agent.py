@@ -33,8 +33,6 @@ _TO_BE_CONTINUED = (Ending.HALTED, Ending.BUSY, Ending.ENVIRONMENT)
 class BuiltinAgent:
     """`model` stands in for every model that the goal names, and `tools` join this agent's own."""
 
-    continues = True
-
     def __init__(
         self,
         spec: BuiltinSpec,

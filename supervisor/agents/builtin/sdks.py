@@ -17,7 +17,7 @@ def send_messages_last(client: Any) -> None:
     match type(client).__name__:
         case "AsyncOpenAI":
             client.post = partial(_post_encoded, client.post)
-            _as_extra_body(client.chat.completions, "messages")
+            _as_extra_body(client.chat.completions)
         case "AsyncAnthropic":
             post = client.post
 
@@ -27,17 +27,17 @@ def send_messages_last(client: Any) -> None:
             client.post = reordered
 
 
-def _as_extra_body(resource: Any, history: str) -> None:
+def _as_extra_body(completions: Any) -> None:
     """This also spares the SDK a walk over every message, which changes nothing and took a third of its CPU time."""
     from openai import omit
 
-    create = resource.create
+    create = completions.create
 
     def rerouted(*, extra_body: Mapping[str, Any] | None = None, **rest: Any) -> Any:
-        last = {name: rest[name] for name in ("tools", history) if rest.get(name)}
+        last = {name: rest[name] for name in ("tools", "messages") if rest.get(name)}
         return create(**rest | dict.fromkeys(last, omit), extra_body={**(extra_body or {}), **last})
 
-    resource.create = rerouted
+    completions.create = rerouted
 
 
 def _post_encoded(post: Callable[..., Any], path: str, *, body: dict[str, Any], options: Any, **rest: Any) -> Any:

@@ -21,8 +21,6 @@ PRESETS: dict[str, type[Preset]] = {"claude": Claude, "codex": Codex, "gemini": 
 
 
 class PresetAgent:
-    continues = False
-
     def __init__(self, spec: PresetSpec, goal: Goal | None = None) -> None:
         self._spec = spec
         self._needs_price = goal is not None and goal.breaker.cost_budget is not None
