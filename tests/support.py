@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryFile
 from textwrap import dedent
 
 import psutil
@@ -14,10 +15,12 @@ import pytest
 from typer.testing import CliRunner
 
 from supervisor.cli.app import app
+from tests.forker import Forked
 
 ROOT = Path(__file__).parent.parent
 SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
 PATIENCE = 90
+NO_SHORTCUTS = bool(os.environ.get("TEST_REQUIRE_ALL"))
 
 
 def wait_for(condition, what="the condition"):
@@ -33,7 +36,7 @@ def needs(variable, what):
     """The variable that `.ci/run` sets for a service. Without it the test is skipped, except in CI."""
     if value := os.environ.get(variable):
         return value
-    return (pytest.fail if os.environ.get("TEST_REQUIRE_ALL") else pytest.skip)(f"needs {what}: set {variable}")
+    return (pytest.fail if NO_SHORTCUTS else pytest.skip)(f"needs {what}: set {variable}")
 
 
 def alive(pid):
@@ -71,14 +74,16 @@ class Project:
         """Write goal.yaml. JSON is YAML."""
         return self.write("goal.yaml", json.dumps({"goal": "Make the check pass"} | keys, indent=1))
 
-    def run(self, *arguments, exits=0, env=None, **options):
+    def run(self, *arguments, exits=0, input="", **options):  # noqa: A002 - as subprocess names it
         """Run the command in the workspace, and assert its exit code unless `exits` is None."""
-        if "input" not in options:
-            options.setdefault("stdin", subprocess.DEVNULL)
-        done = subprocess.run(
-            [SUPERVISOR, *map(str, arguments)],
-            **self._options(env) | {"capture_output": True, "timeout": PATIENCE} | options,
-        )
+        with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+            print(input, end="", file=stdin)
+            stdin.seek(0)
+            process = self._start(arguments, **{"stdin": stdin, "stdout": stdout, "stderr": stderr} | options)
+            code = process.wait(PATIENCE)
+            stdout.seek(0)
+            stderr.seek(0)
+            done = subprocess.CompletedProcess(process.args, code, stdout.read(), stderr.read())
         assert "Traceback" not in done.stderr, done.stderr
         assert exits in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done
@@ -93,14 +98,12 @@ class Project:
         assert done.exit_code == 0, done.output
         return json.loads(done.stdout)
 
-    def spawn(self, *arguments, env=None, **options):
+    def spawn(self, *arguments, **options):
         """Start the command in the background. What it prints goes to the file `process.output`."""
         output = self.root / f"{self.workspace.name}-{len(self._spawned)}.out"
-        with output.open("w") as file:
-            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
-            process = subprocess.Popen([SUPERVISOR, *map(str, arguments)], **self._options(env) | streams | options)
+        with output.open("w") as file, Path(os.devnull).open() as nothing:
+            process = self._start(arguments, **{"stdin": nothing, "stdout": file, "stderr": file} | options)
         process.output = output
-        self._spawned.append(process)
         return process
 
     def close(self):
@@ -108,5 +111,9 @@ class Project:
             process.kill()
             process.wait()
 
-    def _options(self, env):
-        return {"cwd": self.workspace, "env": os.environ | (env or {}), "encoding": "utf-8"}
+    def _start(self, arguments, env=None, forked=not NO_SHORTCUTS, **options):
+        """A fork is quicker, and only a fresh start shows what the command imports."""
+        start = Forked if forked and "preexec_fn" not in options else subprocess.Popen
+        process = start([SUPERVISOR, *map(str, arguments)], cwd=self.workspace, env=os.environ | (env or {}), **options)
+        self._spawned.append(process)
+        return process

@@ -111,7 +111,7 @@ def test_huge_output_is_bounded_and_its_result_is_read(project):
         agent={"command": f"if [ $SUPERVISOR_ITERATION = 1 ]; then {line}; else exec yes; fi", "timeout": "3s"},
         breaker={"max_iterations": 2},
     )
-    process = project.spawn("start")
+    process = project.spawn("start", forked=False)  # its own memory, and none of a parent's
     watched, largest = psutil.Process(process.pid), 0
 
     def ended():

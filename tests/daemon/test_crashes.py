@@ -6,15 +6,13 @@ import random
 import signal
 import socket
 import subprocess
-import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import date, timedelta
 from itertools import count
 from pathlib import Path
-from subprocess import PIPE
 
 import psutil
 import pytest
@@ -33,6 +31,11 @@ from tests.support import ROOT, Project, needs, wait_for
 
 KILLS = int(os.environ.get("TEST_KILLS", "8"))
 AT_ONCE = 4
+# So that a kill lands in the daemon's work, and not in seconds of starting up.
+WARM = {
+    "forked": True,
+    "imported": ("supervisor.agents.builtin.client", "pydantic_ai.models.openai", "openai.resources.chat"),
+}
 
 # Whatever works in a workspace holds a lock there, and so does the straggler that it leaves behind.
 ALONE = "exec 9> ../$SUPERVISOR_RUN_ID.lock; flock -n 9 || echo overlap >> ../overlaps; setsid sleep 600 & "
@@ -139,46 +142,22 @@ def audit(project, night):
     )
 
 
-class Daemons:
-    """One daemon after another."""
-
-    def __init__(self, project):
-        self.log = project.root / "daemons.log"
-        with self.log.open("a") as log:
-            command = [sys.executable, Path(__file__).with_name("forker.py")]
-            self.forker = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True, bufsize=1)
-        self.pid = None
-
-    def start(self):
-        self.forker.stdin.write("\n")
-        self.pid = int(self.forker.stdout.readline())
-
-    def kill(self):
-        os.kill(self.pid, signal.SIGKILL)
-        self.pid = None
-        assert int(self.forker.stdout.readline()) == -signal.SIGKILL, self.log.read_text()[-2000:]
-
-    def close(self):
-        if self.pid:
-            self.kill()
-        self.forker.communicate()
-
-
 def test_a_daemon_that_is_killed_again_and_again_loses_and_repeats_nothing(project, any_database):
     chance = random.Random(KILLS)
-    with Store() as store, ModelServer(model, keep=False) as server, closing(Daemons(project)) as daemons:
+    with Store() as store, ModelServer(model, keep=False) as server:
         night = Night(project.root, store, server)
         for _ in range(KILLS):
             night.tend()
-            daemons.start()
+            daemon = project.spawn("daemon", **WARM)
             night.wait_for_commits(chance.randrange(AT_ONCE), chance.randint(0, 8))
             time.sleep(chance.uniform(0, 0.05))  # the moment, not a wait
-            daemons.kill()
+            daemon.kill()
+            assert daemon.wait() == -signal.SIGKILL, daemon.output.read_text()
             night.remember()
         wait_for(lambda: not processes_in(project.root), "the last daemon's children to be gone")
-        daemons.start()
+        project.spawn("daemon", **WARM)
         night.finish()
-        assert "task failed" not in daemons.log.read_text()
+        assert not [log for log in project.root.glob("*.out") if "task failed" in log.read_text()]
         print(f"\n{KILLS} kills on {any_database}: {dict(audit(project, night))}")
         if any_database == "sqlite":
             with store.reading() as db:

@@ -121,7 +121,7 @@ def test_on_exceed_gets_the_decision_and_cannot_change_the_exit_code(project):
 
 @pytest.mark.new_home
 def test_the_real_command_imports_no_database_code(project):
-    done = project.run("ledger", "--check", input=TEXT, exits=2, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    done = project.run("ledger", "--check", input=TEXT, exits=2, env={"PYTHONPROFILEIMPORTTIME": "1"}, forked=False)
     assert done.stdout.startswith("ESCALATE [stagnation]")
     assert "supervisor.ledger.breaker" in done.stderr
     assert not any(name in done.stderr for name in ("sqlalchemy", "sqlite3", "supervisor.store"))

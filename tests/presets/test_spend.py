@@ -51,11 +51,19 @@ def test_the_session_log_gives_exact_figures_at_once(name, tmp_path):
 @with_a_log
 def test_a_log_that_is_written_after_the_total_adds_nothing(name, tmp_path):
     bench = Bench(tmp_path, name)
-    late = "until [ -e charged ]; do sleep 0.02; done\n" + logs(name, bench.home, FIRST, SECOND)
-    bench.program.will(opening(name) + ending(name), then=late)
-    bench.halt_when = lambda: bench.spend.tokens and (tmp_path / "charged").touch()
+    late = f"until [ -e charged ]; do sleep 0.02; done\n{logs(name, bench.home, FIRST, SECOND)}touch logged; {HANG}"
+    bench.program.will(opening(name), then=logs(name, bench.home) + prints(ending(name)) + late)
+    polls_since = []
+
+    def after_a_poll_of_the_log():
+        if bench.spend.tokens:
+            (tmp_path / "charged").touch()
+        polls_since.extend(tmp_path.glob("logged"))
+        return len(polls_since) > 1
+
+    bench.halt_when = after_a_poll_of_the_log
     bench.work(model=MODELS[name])
-    assert list(bench.home.rglob("*.jsonl"))
+    assert polls_since
     assert bench.spend.tokens == 3350
 
 
