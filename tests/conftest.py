@@ -17,7 +17,7 @@ KEPT_VARIABLES = {"PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST"}
 
 
 def pytest_configure():
-    gc.set_threshold(50_000)  # as the command does
+    gc.set_threshold(200_000)  # by default, looking for cycles takes a tenth of the time
     # Under nohup or in the background these are ignored, which children would inherit. A handler they do not.
     for number in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -27,6 +27,10 @@ def pytest_configure():
         memory = os.statvfs("/dev/shm")
         if memory.f_bavail * memory.f_frsize > 4e9 and not memory.f_flag & os.ST_NOEXEC:
             os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

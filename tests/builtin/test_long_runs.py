@@ -20,20 +20,21 @@ from tests.builtin.scripted import (
 )
 from tests.harness import ScriptedClock, escalation_of, messages_of, work
 from tests.model_server import FORMATS, Fail, ModelServer, Say, shell
-from tests.support import ROOT
+from tests.support import NO_SHORTCUTS, ROOT
 
 both_formats = pytest.mark.parametrize("wire", FORMATS)
 PAGES = having(page_tool())
 
 
 @both_formats
-def test_two_thousand_steps_keep_the_goal_and_the_prompt_cache(project, wire):
+def test_a_long_run_keeps_the_goal_and_the_prompt_cache(project, wire):
+    steps = 2000 if NO_SHORTCUTS else 400
     agent, server = {"context_window": 32_000}, {"limit": 32_000, "keep": False}
-    run, model = run_script(project, paging(2000), wire, agent=agent, server=server, make_agent=PAGES)
+    run, model = run_script(project, paging(steps), wire, agent=agent, server=server, make_agent=PAGES)
 
     print(f"{wire}: {model.reuse:.1%} repeated, largest request {model.largest:,} bytes")
     assert run.status is Status.SUCCEEDED
-    assert (model.answered, model.overflows) == (2001, [])
+    assert (model.answered, model.overflows) == (steps + 1, [])
     assert model.reuse >= 0.85
     assert model.largest < 50_000
     assert (run.tokens_used, run.estimated) == (model.tokens, False)

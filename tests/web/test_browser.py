@@ -1,6 +1,5 @@
 """The pages in a real browser."""
 
-import os
 import shutil
 import threading
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.harness import escalation_of
-from tests.support import PATIENCE, Project, wait_for
+from tests.support import NO_SHORTCUTS, PATIENCE, Project, wait_for
 from tests.web.client import MARKUP, blocked, marked_up, now_of, site_of
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -19,9 +18,7 @@ expect.set_options(timeout=PATIENCE * 1000)
 @pytest.fixture(scope="module")
 def browser():
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("TEST_REQUIRE_ALL") else pytest.skip)(
-            "needs a browser: put chromium on the PATH"
-        )
+        (pytest.fail if NO_SHORTCUTS else pytest.skip)("needs a browser: put chromium on the PATH")
     with sync_playwright() as playwright:
         # No name resolves, so the browser itself reaches nothing outside either.
         offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
