@@ -4,6 +4,7 @@ import asyncio
 import json
 import re
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -71,6 +72,10 @@ def queue(folder, runs, port):
             submit(store, new_standing(read_goal(goal_file), goal_file, "/usr/bin:/bin", store.host, detached=True))
 
 
+def cpu_seconds(processes):
+    return [sum(each.cpu_times()[:2]) for each in processes]
+
+
 async def measure(runs, folder):
     model = Model()
     server = await asyncio.start_server(model.serve, "127.0.0.1", 0, backlog=runs)
@@ -82,11 +87,14 @@ async def measure(runs, folder):
             if len(model.steps) == runs and min(model.steps.values()) >= WARM_STEPS:
                 break
             await asyncio.sleep(1)
-        before, memory, began = model.steps.total(), 0, asyncio.get_running_loop().time()
+        processes = [daemon, *daemon.children(recursive=True)]
+        before, used, memory, began = model.steps.total(), cpu_seconds(processes), 0, time.monotonic()
         for _ in range(MEASURED_SECONDS):
             await asyncio.sleep(1)
-            memory = max(memory, sum(each.memory_info().rss for each in [daemon, *daemon.children(recursive=True)]))
-        return (model.steps.total() - before) / (asyncio.get_running_loop().time() - began), memory / 1e6
+            memory = max(memory, sum(each.memory_info().rss for each in processes))
+        steps = model.steps.total() - before
+        cpu = [1000 * (end - start) / steps for start, end in zip(used, cpu_seconds(processes), strict=True)]
+        return steps / (time.monotonic() - began), memory / 1e6, cpu
     finally:
         daemon.terminate()
         await asyncio.to_thread(daemon.wait)
@@ -96,11 +104,11 @@ async def measure(runs, folder):
 def many_runs():
     for runs in (100, 200):
         with scratch() as folder:
-            rate, memory = asyncio.run(measure(runs, folder))
+            rate, memory, cpu = asyncio.run(measure(runs, folder))
         target = "at least 0.9, under 400 MB" if runs == 100 else "none"
         yield Figure(
             f"One daemon, {runs} runs, a model that takes 1 s",
-            f"{rate:.0f} steps/s, {memory:.0f} MB",
+            f"{rate:.0f} steps/s, {memory:.0f} MB, {' + '.join(f'{ms:.1f}' for ms in cpu)} ms of CPU a step",
             f"{runs} steps/s",
             rate / runs,
             target,

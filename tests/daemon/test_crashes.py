@@ -27,9 +27,9 @@ from supervisor.store.records import read_attempts, read_messages
 from supervisor.store.runs import Status, get_run, list_runs
 from tests.harness import detach
 from tests.model_server import ModelServer, Say, shell
-from tests.support import ROOT, Project, needs, wait_for
+from tests.support import NO_SHORTCUTS, ROOT, Project, needs, wait_for
 
-KILLS = int(os.environ.get("TEST_KILLS", "8"))
+KILLS = int(os.environ.get("TEST_KILLS", "12" if NO_SHORTCUTS else "4"))
 AT_ONCE = 4
 # So that a kill lands in the daemon's work, and not in seconds of starting up.
 WARM = {
