@@ -8,18 +8,21 @@ import json
 import os
 import re
 from dataclasses import fields, is_dataclass
+from itertools import count
 
 import typer
 
 import supervisor
 from supervisor import conversation
 from supervisor.cli.app import app
+from supervisor.conversation import Message, Reasoning, Text, ToolCall, ToolResult
 from supervisor.goal.schema import goal_schema_text
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.model import Attempt
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import Status
+from supervisor.web import actions
 from supervisor.web.app import ROUTES
 from tests.harness import work
 from tests.support import ROOT
@@ -28,8 +31,9 @@ LIST = ROOT / "tests/public_surface.txt"
 
 
 def commands(command, name):
+    places = count(1)
     for parameter in command.params:
-        flags = "|".join(parameter.opts) if parameter.param_type_name == "option" else f"<{parameter.name}>"
+        flags = "|".join(parameter.opts) if parameter.param_type_name == "option" else f"argument {next(places)}"
         yield f"command {name} {flags}" + (f" ${parameter.envvar}" if parameter.envvar else "")
     yield f"command {name}"
     for word, child in getattr(command, "commands", {}).items():
@@ -49,7 +53,7 @@ def exports(module):
 
 def arguments(value):
     if is_dataclass(value):
-        names = [field.name for field in fields(value)]
+        names = [field.name + "=" * field.kw_only for field in fields(value)]
     elif inspect.isclass(value) and issubclass(value, Exception):
         names = []
     else:
@@ -61,11 +65,37 @@ def arguments(value):
     return f"({', '.join(names)})"
 
 
+def attributes():
+    """Of the values that the exports give back."""
+    manager = conversation.ConversationManager()
+    values = {
+        "Decision": supervisor.check_circuit_breaker(supervisor.Ledger(goal="", attempts=[])),
+        "Verdict": supervisor.LoopGuard().observe(tool="shell", input="ls", output=""),
+        "ConversationManager": manager,
+        "ContextWindowOverflowError": conversation.ContextWindowOverflowError(),
+        "BeforeModelCallEvent": conversation.BeforeModelCallEvent,
+        "Message": conversation.Message.user(""),
+    }
+    for name, value in values.items():
+        yield from (
+            f"attribute {name}.{each}" for each in dir(value) if each[0] != "_" and not hasattr(Exception, each)
+        )
+
+
 def goal_keys():
+    """Each section's keys, under the shortest path that leads to it."""
     schema = json.loads(goal_schema_text())
-    for name, section in {"Goal": schema, **schema["$defs"]}.items():
-        for form in (section, *section.get("anyOf", ())):
-            yield from (f"goal {name}.{key}" for key in form.get("properties", ()))
+    unseen, queue = dict(schema["$defs"]), [("", schema)]
+    for path, form in queue:
+        if section := unseen.pop(form.get("$ref", "").rpartition("/")[2], None):
+            queue.append((path, section))
+        inner = [*form.get("anyOf", ()), *form.get("oneOf", ()), *form.get("allOf", ())]
+        inner += [form[word] for word in ("items", "additionalProperties", "then") if isinstance(form.get(word), dict)]
+        queue += [(path, each) for each in inner]
+        for key, value in form.get("properties", {}).items():
+            yield f"goal {path}{key}"
+            queue.append((f"{path}{key}.", value))
+    assert not unseen
 
 
 def json_fields(project):
@@ -83,10 +113,15 @@ def json_fields(project):
         "inbox",
         "doctor",
         "schedules add goal.yaml",
+        "runs logs last",
+        "runs prune --older-than 1d",
+        "start --new --dry-run",
     ):
         values[words] = project.look(*words.split())
     with Store() as store:
         values["notification"] = undelivered(store)[0].event
+    parts = (Text(""), Reasoning(""), ToolCall("", "", {}), ToolResult("", "", is_error=True))
+    values |= {f"part {part['type']}": part for part in Message("user", parts).to_dict()["parts"]}
     for name, value in values.items():
         yield from (f"json {name}: {key}" for key in (value[0] if isinstance(value, list) else value))
     yield from (f"json attempt: {field.alias or name}" for name, field in Attempt.model_fields.items())
@@ -101,11 +136,14 @@ def test_the_public_surface_is_the_listed_one(project):
         *commands(typer.main.get_command(app), "supervisor"),
         *exports(supervisor),
         *exports(conversation),
+        *attributes(),
         *goal_keys(),
         *json_fields(project),
         *(f"status {status}" for status in Status),
         *(f"trigger {trigger}" for trigger in Trigger),
-        *(f"route {route.path}" for route in ROUTES),
+        *(f"route {route.path}" for route in ROUTES if route.path not in ("/key", "/static")),  # the pages' own
+        *(f"route action {action}" for action in actions._ACTIONS),
+        *(f"route field {name}" for name in actions._FIELDS),
         *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+)"')),
         *(
             f"metric supervisor_{name}"

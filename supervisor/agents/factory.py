@@ -7,7 +7,7 @@ from supervisor.agents import command
 from supervisor.agents.protocol import Agent
 from supervisor.goal.agents import AgentSpec, CommandSpec, PresetSpec
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand
+from supervisor.goal.variables import expand_all
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.model import Connect
@@ -27,7 +27,7 @@ def make_agent(spec: AgentSpec, goal: Goal, connect: "Connect | None" = None) ->
 
 def check_setup(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> None:
     """Raise, quickly and without paying anyone, if the agent cannot work in `env`."""
-    env = {**env, **agent_variables(spec, env)}
+    env = {**env, **expand_all(spec.env, env)}
     if isinstance(spec, CommandSpec):
         command.check_setup(spec, goal, env)
     elif isinstance(spec, PresetSpec):
@@ -38,7 +38,3 @@ def check_setup(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> None:
         from supervisor.agents.builtin import agent as builtin
 
         builtin.check_setup(spec, goal, env)
-
-
-def agent_variables(spec: AgentSpec, env: Mapping[str, str]) -> dict[str, str]:
-    return {name: expand(value, env) for name, value in spec.env.items()}

@@ -1,7 +1,7 @@
 """Our own message type, the same for every agent and provider."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
@@ -44,6 +44,7 @@ class ToolCall:
     id: str
     name: str
     input: Any
+    _: KW_ONLY
     kind: ToolKind | None = None
     """None when another program made the call, with tools of its own."""
     opaque: Mapping[str, Any] | None = None
@@ -55,6 +56,7 @@ class ToolResult:
     id: str
     content: str
     is_error: bool = False
+    _: KW_ONLY
     warned: bool = False
     """Its content ends with the guard's warning."""
 
@@ -78,6 +80,7 @@ Part = Text | Reasoning | ToolCall | ToolResult
 class Message:
     role: Role
     parts: tuple[Part, ...]
+    _: KW_ONLY
     seq: int | None = None
     """Its place in the run's history; None until it is stored."""
     kind: Kind | None = None

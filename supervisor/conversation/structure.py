@@ -112,11 +112,11 @@ def paired(history: Iterable[Message]) -> list[Unit]:
             if result.id in waiting:
                 answers, place = waiting.pop(result.id)
                 whole = len(message.parts) == 1 and message.role == "user"
-                answers[place] = message if whole else Message("user", (result,), message.seq, "edited")
+                answers[place] = message if whole else Message("user", (result,), seq=message.seq, kind="edited")
         rest = message
         if message.results:
             others = tuple(part for part in message.parts if not isinstance(part, ToolResult))
-            rest = Message(message.role, others, message.seq, "edited")
+            rest = Message(message.role, others, seq=message.seq, kind="edited")
         if not rest.empty:
             slots.append((rest, [None] * len(rest.calls)))
             waiting |= {call.id: (slots[-1][1], place) for place, call in enumerate(rest.calls)}

@@ -1,10 +1,11 @@
 """The daemon's loop: it gives each run and each tick a thread, and does nothing slow itself."""
 
 import os
+import resource
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 from functools import partial
 
@@ -33,6 +34,8 @@ ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15
 RETRY_SECONDS = 5
 SUSPECT_CRASHES = 2
+FILES_FOR_A_RUN = 64
+"""Enough for its parallel calls, each with its pipes, and its MCP servers."""
 MOST_WITHOUT_RELAY = 16
 """Slots. So few runs leave one core mostly idle, and a second process would only take memory."""
 
@@ -74,6 +77,7 @@ class Daemon:
         if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
             raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
         with lock, closing(self._relay):
+            _allow_open_files(FILES_FOR_A_RUN * self.max_runs)
             self._beat()
             on_ready()
             systemd.notify("READY=1")
@@ -184,6 +188,16 @@ class Daemon:
             task.join(max(0, deadline - time.monotonic()))
         self.notifier.join(min(deadline, time.monotonic() + 2))
         self.log.info("daemon_stopped")
+
+
+def _allow_open_files(count: int) -> None:
+    """No further than that, because agents inherit the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft != resource.RLIM_INFINITY and soft < count:
+        with suppress(ValueError, OSError):  # macOS has a ceiling below its hard limit
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard == resource.RLIM_INFINITY else min(count, hard), hard)
+            )
 
 
 def _without_transcript(listener: Listener) -> Listener:

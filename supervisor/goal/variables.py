@@ -30,6 +30,10 @@ def expand(text: str, env: Mapping[str, str]) -> str:
     return _REFERENCE.sub(value, text)
 
 
+def expand_all(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+    return {name: expand(value, env) for name, value in values.items()}
+
+
 def variables_of(goal: "Goal") -> set[str]:
     """The name in every `${VAR}` that the goal uses."""
     texts = [target for target in goal.notify if isinstance(target, str)]

@@ -89,6 +89,8 @@ class Attempt(_Record):
     cost_usd: Annotated[float, Field(ge=0, le=10**15)] | None = None
     estimated: bool | None = None
     agent: str | None = None
+    check_output: str | None = None
+    """What a check that passed printed."""
     resumed: bool | None = None
     """A person answered an escalation just before this attempt, which cleared the streaks."""
     check_before: "Attempt | None" = None

@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from supervisor.agents.factory import agent_variables
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN
 from supervisor.goal.agents import CommandSpec
+from supervisor.goal.variables import expand_all
 from supervisor.ledger.guard import LoopGuard
 from supervisor.run.work import Work
 from supervisor.spend import NOTHING, Spend
@@ -50,7 +50,7 @@ class LiveIteration:
         self.number = work.run.iterations + 1
         [self.briefing] = self.fetch([work.standing.position.briefing_seq or 0])
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
-        self.shell = work.shell.with_env(agent_variables(work.standing.agent, work.shell.env) | ours)
+        self.shell = work.shell.with_env(expand_all(work.standing.agent.env, work.shell.env) | ours)
         self.scratch = work.folder
         self.log = work.log
         self.provisional = NOTHING

@@ -50,7 +50,7 @@ def record_first_check(work: Work, checked: Checked) -> None:
     found = {"error": checked.failure or None} | _measures(work.goal, checked)
     attempt = Attempt(iteration=work.run.iterations, action="the first check", outcome=outcome, **found)
     # Between the launches of one iteration the changes are the agent's own, and count when its attempt is judged.
-    if not work.standing.position.cut_off:
+    if not work.standing.position.relaunches:
         work.standing.tally = work.standing.tally.observe(attempt)
     work.standing.failure = checked.failure
 
@@ -75,7 +75,7 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
         fingerprint=after,
         changed=changed,
         files=work.mask(work.checkpoints.changed(before, after)[:NAMED_FILES]) if before != after else [],
-        **{"checkOutput": clip(checked.output, PASSING_OUTPUT)} if checked.passed else {},
+        check_output=clip(checked.output, PASSING_OUTPUT) if checked.passed else None,
         **{"interrupted": True} if reply.ending is Ending.HALTED else {},
         **_measures(work.goal, checked),
     )
@@ -87,7 +87,7 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
     if reply.ending is not Ending.HALTED:
         standing.handover = ""
     standing.move(
-        briefing_seq=None, reply=None, before=None, after=None, learnt=False, waits=0, cut_off=0,
+        briefing_seq=None, reply=None, before=None, after=None, learnt=False, waits=0, relaunches=0,
         in_ledger=Spend(run.tokens_used, run.cost_usd),
     )  # fmt: skip
     return attempt

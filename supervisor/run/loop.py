@@ -21,7 +21,7 @@ from supervisor.text import clip, plain
 from supervisor.workspace.lock import Lock
 
 MOST_CRASHES = 5
-MOST_CUT_OFF = 6
+MOST_RELAUNCHES = 6
 RESULT_LIMIT = 16_000
 
 
@@ -162,14 +162,14 @@ def _run_agent(work: Work, agent: Agent) -> None:
 def _launch_again_later(work: Work, reply: Reply, *, worked: bool) -> None:
     """A wait uses no iteration. But work that is paid for and cut off, time after time, must meet the caps."""
     standing = work.standing
-    standing.move(cut_off=standing.position.cut_off + worked)
-    if standing.position.cut_off >= MOST_CUT_OFF:
+    standing.move(relaunches=standing.position.relaunches + worked)
+    if standing.position.relaunches >= MOST_RELAUNCHES:
         work.commit(waiting_until=reply.retry_at, waiting_for=WaitingFor.PROVIDER if reply.retry_at else None)
-        _go_to_check(work, Reply(Ending.HALTED, reason=f"Cut short by its provider {MOST_CUT_OFF} times."))
+        _go_to_check(work, Reply(Ending.HALTED, reason=f"Cut short by its provider {MOST_RELAUNCHES} times."))
         return
     standing.drop_iteration()
     if worked:
-        standing.expect_edits()  # it may have done enough
+        standing.move(phase=Phase.FIRST_CHECK)  # it may have done enough
     verdicts.wait_for_provider(work, reply)
 
 

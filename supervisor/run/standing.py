@@ -40,8 +40,8 @@ class Position(BaseModel, frozen=True):
     """Whether a tool has returned something new. Where there is no check, that counts as change."""
     waits: int = 0
     """Backoffs in a row, for a provider that has stated no reset."""
-    cut_off: int = 0
-    """Launches that did some work before their provider stopped them."""
+    relaunches: int = 0
+    """After a launch that did some work before its provider stopped it."""
     in_ledger: Spend = NOTHING
     """The spend that attempts account for. The rest goes to the next one."""
 
@@ -122,7 +122,7 @@ class Standing:
         """Files may have changed outside an iteration, so the workspace is checked again before any agent is paid."""
         if self.position.phase in (Phase.BRIEFING, Phase.AGENT):
             self.move(phase=Phase.FIRST_CHECK)
-        self.move(after=None)
+        self.move(after=None, relaunches=0)
 
     @property
     def agent_continues(self) -> bool:

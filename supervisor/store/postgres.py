@@ -26,7 +26,7 @@ class Postgres:
         self.url = url
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # Locks and checkpoints are private to a user, so two users of one machine are two hosts.
-        self.host = os.environ.get("SUPERVISOR_HOST") or f"{getpass.getuser()}@{socket.gethostname()}"
+        self.host = os.environ.get("SUPERVISOR_HOST_NAME") or f"{getpass.getuser()}@{socket.gethostname()}"
         options = f"{_OPTIONS} {url.query.get('options', '')}"
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg"),

@@ -1,18 +1,21 @@
 """Requests through a second process, as a daemon with many slots makes them."""
 
+import signal
 import threading
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pytest
 
 from supervisor.agents.builtin.agent import BuiltinAgent
-from supervisor.agents.builtin.relay import Relay
+from supervisor.agents.builtin.relay import Relay, _Line
 from supervisor.store.runs import Status
 from tests.builtin.scripted import DONE, having, page_tool, run_script
 from tests.harness import ScriptedClock, escalation_of, work
 from tests.model_server import FORMATS, Fail, ModelServer, Say
 from tests.support import PATIENCE, Project, alive, wait_for
+
+HUNG = "supervisor.agents.builtin.relay.HUNG_SECONDS"
 
 
 @pytest.fixture(scope="module")
@@ -88,20 +91,57 @@ def test_a_pause_hangs_up_on_the_model(project, relay):
         assert work(project, make_agent=through(relay)).status is Status.SUCCEEDED
 
 
-def test_its_death_is_an_outage_that_uses_no_iteration(project, relay):
+def test_a_managers_own_types_pass_as_their_values(project, relay):
+    project.write(
+        "managers.py",
+        """
+        from enum import StrEnum
+        from supervisor.conversation import ConversationManager, Message
+
+        class Hint(StrEnum):
+            BRIEF = "Be brief."
+
+        class Hinting(ConversationManager):
+            def apply_management(self, messages):
+                messages.append(Message.user(Hint.BRIEF))
+        """,
+    )
+    agent = {"conversation_manager": {"type": "./managers.py:Hinting"}}
+    _, model = run_script(project, [DONE], agent=agent, make_agent=through(relay), clock=ScriptedClock())
+    assert model.requests[0].text.endswith("Be brief.")
+
+
+def test_it_shows_that_it_is_alive_while_a_model_is_slow(project, relay, monkeypatch):
+    heard, receive = [], _Line.receive
+    monkeypatch.setattr(_Line, "receive", lambda *given: heard.append(receive(*given)) or heard[-1])
+    run, model = run_script(project, lambda _: wait_for(lambda: heard) and DONE, make_agent=through(relay))
+    assert (run.status, model.answered, heard[0]) == (Status.SUCCEEDED, 1, None)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_one_that_dies_or_hangs_is_replaced_and_uses_no_iteration(project, relay, monkeypatch, fate):
     def script(request):
         if request.number == 1:
-            (process := relay_of()).kill()
+            process = relay_of()
+            monkeypatch.setattr(HUNG, 1 if fate == signal.SIGSTOP else PATIENCE)
+            with suppress(psutil.NoSuchProcess):
+                process.send_signal(fate)
             wait_for(lambda: not alive(process.pid))
         return Say(calls=[("page", {"number": 1})]) if request.number == 0 else DONE
 
+    def listen(event):
+        events.append(event)
+        if event["event"] == "waiting":
+            monkeypatch.setattr(HUNG, PATIENCE)
+
     events = []
-    options = {"make_agent": through(relay, page_tool()), "clock": ScriptedClock(), "listener": events.append}
+    options = {"make_agent": through(relay, page_tool()), "clock": ScriptedClock(), "listener": listen}
     run, model = run_script(project, script, **options)
 
     assert (run.status, run.iterations) == (Status.SUCCEEDED, 1)
     assert model.requests[1].body == model.requests[2].body
-    assert ["relay" in event["reason"] for event in events if event["event"] == "waiting"] == [True]
+    [wait] = [event for event in events if event["event"] == "waiting"]
+    assert "relay process died or hung" in wait["reason"]
 
 
 def test_a_daemon_with_many_slots_has_one_that_does_not_outlive_it(project):

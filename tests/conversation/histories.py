@@ -13,7 +13,7 @@ GOAL = "Make the migration pass"
 def exchange(name, *outputs, tool="shell", kind="plain", arguments=None):
     """A reply with one call for each output, then each result as a message, as the step loop stores them."""
     ids = [f"{name}-{place}" for place in range(len(outputs))]
-    reply = Message("assistant", tuple(ToolCall(id_, tool, arguments or {"n": name}, kind) for id_ in ids))
+    reply = Message("assistant", tuple(ToolCall(id_, tool, arguments or {"n": name}, kind=kind) for id_ in ids))
     return [reply, *(Message("user", (ToolResult(id_, output),)) for id_, output in zip(ids, outputs, strict=True))]
 
 

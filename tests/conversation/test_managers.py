@@ -171,7 +171,9 @@ def test_the_summary_ratio_is_clamped():
 
 
 def test_a_message_survives_its_stored_form():
-    call = ToolCall("1", "shell", {"command": "ls"}, "plain", {"provider_details": {"thought_signature": "c2ln"}})
+    call = ToolCall(
+        "1", "shell", {"command": "ls"}, kind="plain", opaque={"provider_details": {"thought_signature": "c2ln"}}
+    )
     message = replace(Message("assistant", (call,), seq=3), context_tokens=90, cut_off=True)
 
     assert Message.from_dict(message.to_dict()) == message

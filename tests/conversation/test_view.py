@@ -108,10 +108,10 @@ def test_with_the_tool_to_read_them_shrunk_results_say_where_they_are():
 
 def test_a_takeover_turns_calls_to_missing_tools_into_notes():
     calls = (
-        ToolCall("1", "shell", {"command": "ls"}, "plain"),
-        ToolCall("2", "db___query", {"sql": "s" * 600}, "mcp"),
-        ToolCall("3", "helper", {"task": "t" * 600}, "delegate"),
-        ToolCall("4", "gone", {}, "plain"),
+        ToolCall("1", "shell", {"command": "ls"}, kind="plain"),
+        ToolCall("2", "db___query", {"sql": "s" * 600}, kind="mcp"),
+        ToolCall("3", "helper", {"task": "t" * 600}, kind="delegate"),
+        ToolCall("4", "gone", {}, kind="plain"),
     )
     results = [Message("user", (ToolResult(id_, id_ * 12_345),)) for id_ in "123"]
     sent = session_of(Message("assistant", calls), *results, Message.user("Your turn")).send()

@@ -3,6 +3,9 @@ import os
 import signal
 import socket
 from datetime import timedelta
+from resource import RLIMIT_NOFILE, setrlimit
+
+import psutil
 
 from supervisor.run.answering import Answer, resume
 from supervisor.run.control import pause
@@ -39,6 +42,11 @@ def test_runs_work_side_by_side_up_to_the_limit_and_a_waiting_one_holds_no_slot(
     for run in runs:
         wait_until(store, run, "succeeded")
     assert pause(store, get_run(store, waiting.id)).status == "paused"
+
+
+def test_many_slots_get_as_many_open_files_as_the_system_allows(project):
+    daemon = start_daemon(project, "--max-runs", 200, preexec_fn=lambda: setrlimit(RLIMIT_NOFILE, (256, 1000)))
+    assert psutil.Process(daemon.pid).rlimit(RLIMIT_NOFILE) == (1000, 1000)
 
 
 def test_runs_of_one_workspace_take_turns(project, store, serve):

@@ -196,19 +196,38 @@ def test_work_that_a_provider_keeps_cutting_off_meets_the_check_and_the_caps(pro
     assert (run.status, run.trigger, run.tokens_used) == ending
 
 
-def test_work_before_a_providers_limit_counts_as_the_iterations_progress(project):
-    class MendsOneAndWaits(WorksUntilALimit):
-        launches = 0
+class MendsOneAndWaits(WorksUntilALimit):
+    launches = 0
 
-        def work(self, iteration):
-            self.launches += 1
-            return super().work(iteration) if self.launches % 2 else Reply(Ending.FINISHED)
+    def work(self, iteration):
+        self.launches += 1
+        return super().work(iteration) if self.launches % 2 else Reply(Ending.FINISHED)
 
+
+def one_fewer_for_each_launch(project, failing):
+    project.write("failing", str(failing))
     project.write("launches", "")
-    check = 'left=$((4 - $(wc -l < launches))); echo "=== $left failed, $((9 - left)) passed in 1s ==="; [ $left = 0 ]'
+    left = "left=$(($(cat failing) - $(wc -l < launches)))"
+    check = f'{left}; echo "=== $left failed, $((9 - left)) passed in 1s ==="; [ $left = 0 ]'
     project.goal(agent=agent("true"), check=check, breaker={"no_progress": 2})
+
+
+def test_work_before_a_providers_limit_counts_as_the_iterations_progress(project):
+    one_fewer_for_each_launch(project, 4)
     run = work(project, ScriptedClock(), lambda *_: MendsOneAndWaits())
     assert (run.status, run.iterations) == ("succeeded", 4)
+
+
+def test_a_persons_edits_during_a_providers_limit_set_the_level_to_beat(project):
+    one_fewer_for_each_launch(project, 2)
+    clock, events = ScriptedClock(), []
+
+    def once_it_waits():
+        return "paused" if any(event["event"] == "waiting" for event in events) else None
+
+    work(project, clock, lambda *_: MendsOneAndWaits(), stop=once_it_waits, listener=events.append)
+    project.write("failing", "6")
+    assert work(project, clock, lambda *_: MendsOneAndWaits()).status == "succeeded"
 
 
 def test_a_crashed_launch_is_counted_even_if_its_agent_can_no_longer_start(project, monkeypatch):

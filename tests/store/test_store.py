@@ -51,7 +51,7 @@ def owner_of(store, run):
 
 
 def message(seq, words="hello"):
-    return StoredMessage(Message("user", (Text(words),), seq), "", 1)
+    return StoredMessage(Message("user", (Text(words),), seq=seq), "", 1)
 
 
 def test_replaying_the_migrations_gives_the_declared_schema(store):
@@ -166,8 +166,8 @@ def test_messages_and_moments_come_back_as_they_went_in(store):
     moment = datetime(2026, 3, 29, 2, 30, tzinfo=timezone(timedelta(hours=5, minutes=45)))
     owner = owner_of(store, queued(store, waiting_until=moment))
     parts = (Text("\x00 \ud800 '; DROP TABLE runs; --"), Reasoning("é" * 5000, {"signature": os.urandom(99).hex()}))
-    owner.commit(message=StoredMessage(Message("assistant", parts, 1), "", 1))
-    assert [stored.message for stored in read_messages(store, owner.run.id)] == [Message("assistant", parts, 1)]
+    owner.commit(message=StoredMessage(Message("assistant", parts, seq=1), "", 1))
+    assert [stored.message for stored in read_messages(store, owner.run.id)] == [Message("assistant", parts, seq=1)]
     found = get_run(store, owner.run.id).waiting_until
     assert (found, found.tzinfo) == (moment, UTC)
 

@@ -21,7 +21,7 @@ from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.errors import SetupError, SupervisorError, require_extra
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand
+from supervisor.goal.variables import expand_all
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.servers import Servers
@@ -98,7 +98,7 @@ class BuiltinAgent:
         if not (task := arguments["task"]).strip():
             raise ToolError("`task` is empty. Say what is to be done.")
         history = f"{name}-{caller.place}"
-        shell = caller.shell.with_env(_expanded(spec.env, caller.shell.env))
+        shell = caller.shell.with_env(expand_all(spec.env, caller.shell.env))
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
         with closing(Worker(spec, self._given_model, self._connect, history)) as worker:
             try:
@@ -128,14 +128,14 @@ def check_setup(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> None:
     for name in spec.mcp:
         _check_server(name, goal, env)
     for _, delegate in _delegates(spec, goal):
-        check_setup(delegate, goal, {**env, **_expanded(delegate.env, env)})
+        check_setup(delegate, goal, {**env, **expand_all(delegate.env, env)})
 
 
 def _check_server(name: str, goal: Goal, env: Mapping[str, str]) -> None:
     require_extra("mcp", "mcp", f"The MCP server `{name}`")
     server = goal.mcp_servers[name]
-    _expanded({"": server.url or "", **server.headers}, env)
-    path = {**env, **_expanded(server.env, env)}.get("PATH", "")
+    expand_all({"": server.url or "", **server.headers}, env)
+    path = {**env, **expand_all(server.env, env)}.get("PATH", "")
     # A program in the workspace may be one that `setup` is still to make.
     if server.command and "/" not in server.command and not shutil.which(server.command, path=path):
         raise SetupError(
@@ -155,7 +155,3 @@ def _team(spec: BuiltinSpec, goal: Goal) -> Iterator[BuiltinSpec]:
     yield spec
     for _, delegate in _delegates(spec, goal):
         yield from _team(delegate, goal)
-
-
-def _expanded(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
-    return {name: expand(value, env) for name, value in values.items()}

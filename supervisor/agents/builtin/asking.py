@@ -104,7 +104,7 @@ class Asking:
             call_id = part.id if part.id and part.id not in taken else f"call_{uuid4().hex[:16]}"
             taken.add(call_id)
             kind = self._tools[part.name].kind if part.name in self._tools else "plain"
-            return ToolCall(call_id, part.name, part.input, kind, part.opaque)
+            return ToolCall(call_id, part.name, part.input, kind=kind, opaque=part.opaque)
 
         return replace(reply, parts=tuple(map(labelled, reply.parts)))
 

@@ -22,7 +22,7 @@ from pydantic_core import to_jsonable_python
 from supervisor.agents.builtin.endpoint import Endpoint
 from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classify
 from supervisor.agents.builtin.model import Answer, ModelSetup, Request
-from supervisor.agents.builtin.sdks import bedrock_client, send_messages_last
+from supervisor.agents.builtin.sdks import adapt_requests, bedrock_client
 from supervisor.agents.builtin.tools import encodable
 from supervisor.agents.prices import cost_of
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
@@ -177,7 +177,7 @@ def _provider(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, st
     provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries = 0  # the run does the waiting, where a person can see it
-    send_messages_last(provider.client)
+    adapt_requests(provider.client)
     return provider
 
 

@@ -1,33 +1,25 @@
 """Requests made in a second process, so that a daemon with many runs has a second core for them.
 
 The relay stores nothing and holds no lock. Its death is an outage to the runs, and it ends when the daemon does.
-Each connection to it is a socket that carries a `ModelSetup`, and then one request and its outcome at a time.
 """
 
 import pickle
 import socket
-import struct
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from supervisor.agents.builtin.faults import Cause, Fault, ProviderError
 from supervisor.agents.builtin.model import Answer, Connection, ModelSetup, Request
-from supervisor.agents.builtin.tools import Declaration
+from supervisor.agents.builtin.relay_wire import LENGTH, NOTHING_YET, abridged, framed
 from supervisor.agents.builtin.watch import POLL_SECONDS
 
 T = TypeVar("T")
 
-LENGTH = struct.Struct("!Q")
-NOTHING_YET = Request("", (), ())
-
-
-def framed(value: object) -> bytes:
-    """Pickle is safe here, as both ends are ours and the socket has no address."""
-    data = pickle.dumps(value)
-    return LENGTH.pack(len(data)) + data
+HUNG_SECONDS = 60
 
 
 class Relay:
@@ -38,7 +30,7 @@ class Relay:
         self._running: tuple[subprocess.Popen[bytes], socket.socket] | None = None
 
     def connect(self, setup: ModelSetup) -> Connection:
-        return _RelayedConnection(self._open_socket, setup)
+        return _RelayedConnection(self._open_line, setup)
 
     def close(self) -> None:
         if self._running:
@@ -47,15 +39,21 @@ class Relay:
             process.kill()
             process.wait()
 
-    def _open_socket(self) -> socket.socket:
-        ours, theirs = socket.socketpair()
-        with theirs, self._turn:
+    def _open_line(self, check: Callable[[], None]) -> "_Line":
+        with self._turn:
             if not self._running or self._running[0].poll() is not None:
                 self.close()
                 self._running = _start()
-            socket.send_fds(self._running[1], [b"+"], [theirs.fileno()])
-        ours.settimeout(POLL_SECONDS)
-        return ours
+            process, lifeline = self._running[0], self._running[1].dup()  # another thread may close it
+        ours, theirs = socket.socketpair()
+        line = _Line(ours, process)
+        with theirs, lifeline:
+            try:
+                line.patiently(partial(socket.send_fds, lifeline, [b"+"], [theirs.fileno()]), check)
+            except BaseException:
+                line.close()
+                raise
+        return line
 
 
 def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
@@ -67,72 +65,84 @@ def _start() -> tuple[subprocess.Popen[bytes], socket.socket]:
             stdout=subprocess.DEVNULL,
             start_new_session=True,  # or Ctrl-C would end it before the daemon had stopped its runs
         )
+    lifeline.settimeout(POLL_SECONDS)
     return process, lifeline
 
 
+class _Line:
+    """A socket to the relay. No wait on it keeps a run from its `check`, or outlasts a relay that hangs."""
+
+    def __init__(self, end: socket.socket, process: subprocess.Popen[bytes]) -> None:
+        end.settimeout(POLL_SECONDS)
+        self._socket = end
+        self._process = process
+        self._unread = bytearray()
+
+    def send(self, value: object, check: Callable[[], None]) -> None:
+        unsent = memoryview(framed(value))
+        while unsent:
+            unsent = unsent[self.patiently(partial(self._socket.send, unsent), check) :]
+
+    def receive(self, check: Callable[[], None]) -> Any:
+        [length] = LENGTH.unpack(self._read(LENGTH.size, check))
+        return pickle.loads(self._read(length, check))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def patiently(self, action: Callable[[], T], check: Callable[[], None]) -> T:
+        # Counted in polls, so that time for which this process was stopped too is not held against the relay.
+        waited = 0.0
+        while waited < HUNG_SECONDS:
+            try:
+                return action()
+            except TimeoutError:
+                waited += POLL_SECONDS
+                check()
+        self._process.kill()
+        self._process.wait()
+        raise ConnectionAbortedError
+
+    def _read(self, size: int, check: Callable[[], None]) -> bytearray:
+        while len(self._unread) < size:
+            if not (piece := self.patiently(partial(self._socket.recv, 65536), check)):
+                raise ConnectionResetError
+            self._unread += piece
+        data, self._unread = self._unread[:size], self._unread[size:]
+        return data
+
+
 class _RelayedConnection:
-    def __init__(self, open_socket: Callable[[], socket.socket], setup: ModelSetup) -> None:
-        self._open_socket = open_socket
+    def __init__(self, open_line: Callable[[Callable[[], None]], _Line], setup: ModelSetup) -> None:
+        self._open_line = open_line
         self._setup = setup
-        self._socket: socket.socket | None = None
+        self._line: _Line | None = None
         self._last = NOTHING_YET
 
     def ask(self, request: Request, check: Callable[[], None]) -> Answer:
         try:
             outcome = self._exchange(request, check)
-        except BaseException:
+        except BaseException as error:
             self.close()  # which cancels the request
+            if isinstance(error, ConnectionError):
+                raise ProviderError(Fault(Cause.BUSY, "the daemon's relay process died or hung")) from error
             raise
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
-        self._socket, self._last = None, NOTHING_YET
+        if self._line:
+            self._line.close()
+        self._line, self._last = None, NOTHING_YET
 
     def _exchange(self, request: Request, check: Callable[[], None]) -> Answer | Exception:
-        tools = _abridged(request.tools, self._last.tools, lambda t: Declaration(t.name, t.description, t.parameters))
-        messages = _abridged(request.messages, self._last.messages, lambda message: message)
+        if not self._line:
+            self._line = self._open_line(check)
+            self._line.send(self._setup, check)
+        self._line.send(abridged(request, self._last), check)
         self._last = Request(request.system, tuple(request.tools), tuple(request.messages))
-        try:
-            if not self._socket:
-                self._socket = self._open_socket()
-                _send(self._socket, self._setup, check)
-            _send(self._socket, (request.system, tools, messages), check)
-            outcome: Answer | Exception = _receive(self._socket, check)
-        except ConnectionError as error:
-            raise ProviderError(Fault(Cause.BUSY, "the daemon's relay process ended before the answer came")) from error
+        outcome: Answer | Exception | None = None
+        while outcome is None:
+            outcome = self._line.receive(check)
         return outcome
-
-
-def _abridged(items: Sequence[T], known: Sequence[T], whole: Callable[[T], T]) -> list[T | int]:
-    """Most of a request is the same objects as last time. Those are sent as their places in that one."""
-    places = {id(item): place for place, item in enumerate(known)}
-    return [places[id(item)] if id(item) in places else whole(item) for item in items]
-
-
-def unabridged(items: Sequence[T | int], known: Sequence[T]) -> list[T]:
-    return [known[item] if isinstance(item, int) else item for item in items]
-
-
-def _send(to: socket.socket, value: object, check: Callable[[], None]) -> None:
-    unsent = memoryview(framed(value))
-    while unsent:
-        try:
-            unsent = unsent[to.send(unsent) :]
-        except TimeoutError:
-            check()
-
-
-def _receive(source: socket.socket, check: Callable[[], None]) -> Any:
-    data = bytearray()
-    while len(data) < LENGTH.size or len(data) < LENGTH.size + LENGTH.unpack_from(data)[0]:
-        try:
-            if not (piece := source.recv(65536)):
-                raise ConnectionResetError
-            data += piece
-        except TimeoutError:
-            check()
-    return pickle.loads(data[LENGTH.size :])

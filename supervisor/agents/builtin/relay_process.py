@@ -6,7 +6,9 @@ import math
 import os
 import pickle
 import socket
+import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -15,12 +17,14 @@ from anyio.to_thread import current_default_thread_limiter
 from supervisor.agents.builtin.client import Client
 from supervisor.agents.builtin.faults import ProviderError
 from supervisor.agents.builtin.model import Request
-from supervisor.agents.builtin.relay import LENGTH, NOTHING_YET, framed, unabridged
+from supervisor.agents.builtin.relay_wire import BEAT_SECONDS, LENGTH, NOTHING_YET, framed, unabridged
 from supervisor.errors import SupervisorError
 
 
 async def _serve(lifeline: socket.socket) -> None:
-    current_default_thread_limiter().total_tokens = math.inf  # each request to Bedrock takes a thread
+    # Looking up a host takes a thread, and so does a request to Bedrock. No run should wait for another's.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(sys.maxsize))
+    current_default_thread_limiter().total_tokens = math.inf
     tasks = set()  # the loop alone would not keep them alive
     while True:
         sign, sockets, *_ = await asyncio.to_thread(socket.recv_fds, lifeline, 1, 1)
@@ -38,6 +42,7 @@ async def _attend(connection: socket.socket) -> None:
 
     async def answer(request: Request) -> None:
         nonlocal client
+        beating = asyncio.create_task(_beat(writer))
         try:
             client = client or Client(setup)
             writer.write(framed(await client.ask(request)))
@@ -45,14 +50,15 @@ async def _attend(connection: socket.socket) -> None:
             writer.write(framed(error))
         except Exception:  # a library's own exception may not survive pickling
             writer.write(framed(RuntimeError(traceback.format_exc())))
+        finally:
+            beating.cancel()
 
     try:
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             setup, request = await _receive(reader), NOTHING_YET
             while True:
                 # No request comes before the last one's answer, so while that is awaited this read waits for the end.
-                system, tools, messages = await _receive(reader)
-                request = Request(system, unabridged(tools, request.tools), unabridged(messages, request.messages))
+                request = unabridged(await _receive(reader), request)
                 answering = asyncio.create_task(answer(request))
     finally:
         writer.close()
@@ -60,6 +66,12 @@ async def _attend(connection: socket.socket) -> None:
             await asyncio.wait([answering])
         if client:
             await client.close()
+
+
+async def _beat(writer: asyncio.StreamWriter) -> None:
+    while True:
+        await asyncio.sleep(BEAT_SECONDS)
+        writer.write(framed(None))
 
 
 async def _receive(reader: asyncio.StreamReader) -> Any:

@@ -12,8 +12,8 @@ from supervisor.errors import SetupError
 _BEDROCK_READ_SECONDS = 3600
 
 
-def send_messages_last(client: Any) -> None:
-    """Put the one part of a request that grows at its end, so that each starts with the bytes of the one before."""
+def adapt_requests(client: Any) -> None:
+    """Send the messages last, so that each request starts with the bytes of the one before, and encode them cheaply."""
     match type(client).__name__:
         case "AsyncOpenAI":
             client.post = partial(_post_encoded, client.post)

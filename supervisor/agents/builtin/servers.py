@@ -22,7 +22,7 @@ from supervisor.conversation.sizes import as_json
 from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import McpServer
-from supervisor.goal.variables import expand
+from supervisor.goal.variables import expand, expand_all
 from supervisor.text import clip, duration, one_line
 from supervisor.workspace.process import Shell
 
@@ -64,7 +64,7 @@ class _Server:
         self._name = name
         self._spec = spec
         self._portal = portal
-        self._shell = shell.with_env({key: expand(value, shell.env) for key, value in spec.env.items()})
+        self._shell = shell.with_env(expand_all(spec.env, shell.env))
         self._starting = threading.Lock()
         self._session: Future[None] | None = None
         self._ready: Future[tuple[Client, list[types.Tool]]] = Future()
@@ -172,7 +172,7 @@ class _Server:
     async def _transport(self, stack: AsyncExitStack) -> Any:
         spec, shell = self._spec, self._shell
         if spec.url:
-            headers = {name: expand(value, shell.env) for name, value in spec.headers.items()}
+            headers = expand_all(spec.headers, shell.env)
             http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=15))
             return streamable_http_client(
                 expand(spec.url, shell.env), http_client=await stack.enter_async_context(http)
