@@ -87,6 +87,8 @@ def restore(
         restored = changes.restore(store, run, iteration, checkpoint)
     if as_json:
         print_json(vars(restored))
+    elif not restored.files and not restored.left:
+        say(f"Nothing in {run.workspace} had to be put back to {restored.to}.")
     else:
         say(f"Put {count(len(restored.files), 'file')} in {run.workspace} back to {restored.to}.")
         for file in restored.files[:LISTED_FILES]:

@@ -50,7 +50,7 @@ def daemon(
     allow_host: web.AllowHost = None,
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
-    """Work detached runs, fire schedules and send notifications, until SIGTERM."""
+    """Work detached runs, fire schedules and send notifications, until SIGTERM or Ctrl-C."""
     from supervisor.daemon.serve import Daemon
     from supervisor.run.caps import parse_cap
     from supervisor.run.work import DailyBudget

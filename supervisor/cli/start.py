@@ -71,8 +71,10 @@ def _run_to_continue(store: "Store", goal: "Goal", goal_file: Path, *, new: bool
     if not (run := unfinished_run(store, str(goal_file))):
         return None
     with_daemon = run.detached and run.status in (Status.QUEUED, Status.WAITING, Status.INTERRUPTED)
-    if run.pid or (with_daemon and daemon_is_up(store, store.host)):
+    if run.pid:
         raise busy(run)
+    if with_daemon and daemon_is_up(store, store.host):
+        raise busy(run, "the daemon will take it up in its turn")
     if new:
         cancel(store, run)
         warn(f"Run {run.id} was {run.status}, and is now cancelled.")

@@ -66,6 +66,7 @@ class Daemon:
         self._wake = threading.Event()
         self._tasks: dict[str, threading.Thread] = {}
         self._not_before: dict[str, float] = {}
+        self._held_back: set[str] = set()
         self._next_beat = 0.0
         self._trouble: str | None = None
 
@@ -123,9 +124,18 @@ class Daemon:
         suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES}
         # Work that has begun goes ahead of work that has not.
         for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
-            in_turn = run.id not in suspects or suspects.isdisjoint(self._tasks)
-            if not run.pid and in_turn and self._has_slot_for(run.id) and self._is_ready(run, now):
+            if run.pid or not self._has_slot_for(run.id) or not self._is_ready(run, now):
+                continue
+            if run.id in suspects and (ahead := suspects & self._tasks.keys()):
+                self._hold_back(run, min(ahead))
+            else:
                 self._take(run)
+
+    def _hold_back(self, run: Run, ahead: str) -> None:
+        if run.id not in self._held_back:
+            self._held_back.add(run.id)
+            reason = f"It and run {ahead} were both at work in the last {SUSPECT_CRASHES} crashes, so they take turns."
+            self.log.warning("run_held_back", run_id=run.id, reason=reason)
 
     def _is_ready(self, run: Run, now: datetime) -> bool:
         if run.status is not Status.WAITING or run.requested or not run.waiting_until or run.waiting_until <= now:

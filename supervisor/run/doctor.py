@@ -20,6 +20,8 @@ from supervisor.run.standing import Standing
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
+from supervisor.store.runs import daemon_runs
+from supervisor.text import count
 from supervisor.workspace.programs import missing_program
 from supervisor.workspace.protection import Protection
 
@@ -105,7 +107,7 @@ def machine_findings() -> Iterator[Finding]:
     if git := shutil.which("git"):
         yield Finding("git", "ok", git)
     else:
-        yield Finding("git", "warning", "Runs work without it, but `runs diff` and `runs restore` do not. Install git.")
+        yield Finding("git", "warning", "Runs work without it, but `runs diff` does not. Install git.")
     try:
         with Store() as store:
             yield from _store_findings(store)
@@ -119,8 +121,12 @@ def _store_findings(store: Store) -> Iterator[Finding]:
         yield Finding("database", "problem", f"{store.backend.name} is damaged ({damage}). Put a backup in its place.")
     else:
         yield Finding("database", "ok", store.backend.name)
-    up = daemon_is_up(store, store.host)
-    yield Finding("daemon", "ok", "running" if up else "not running; only --detach and schedules need it")
+    if daemon_is_up(store, store.host):
+        yield Finding("daemon", "ok", "running")
+    elif left := daemon_runs(store):
+        yield Finding("daemon", "warning", f"Not running, with {count(len(left), 'run')} to work: supervisor daemon")
+    else:
+        yield Finding("daemon", "ok", "not running; only --detach and schedules need it")
     for stuck in [notification for notification in undelivered(store) if notification.error][:5]:
         about = f"`{stuck.event['title']}` (run {stuck.run_id})" if stuck.run_id else f"`{stuck.event['title']}`"
         yield Finding("notify", "warning", f"{about} is undelivered after {stuck.tries:,} tries. {stuck.error}")

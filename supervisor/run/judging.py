@@ -11,6 +11,7 @@ from supervisor.run.work import Work
 from supervisor.spend import Spend
 from supervisor.store.records import StoredAttempt
 from supervisor.text import clip, one_line
+from supervisor.workspace.checkpoints import CheckpointError
 
 NAMED_FILES = 100
 PASSING_OUTPUT = 4000
@@ -74,7 +75,7 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
         agent=run.agent,
         fingerprint=after,
         changed=changed,
-        files=work.mask(work.checkpoints.changed(before, after)[:NAMED_FILES]) if before != after else [],
+        files=_files_changed(work, before, after),
         check_output=clip(checked.output, PASSING_OUTPUT) if checked.passed else None,
         **{"interrupted": True} if reply.ending is Ending.HALTED else {},
         **_measures(work.goal, checked),
@@ -91,6 +92,16 @@ def record_attempt(work: Work, reply: Reply, checked: Checked) -> Attempt:
         in_ledger=Spend(run.tokens_used, run.cost_usd),
     )  # fmt: skip
     return attempt
+
+
+def _files_changed(work: Work, before: str, after: str) -> list[str]:
+    """No verdict rests on these names, so a run whose older checkpoints are lost goes on without them."""
+    try:
+        names: list[str] = work.mask(work.checkpoints.changed(before, after)[:NAMED_FILES])
+    except CheckpointError as error:
+        work.log.warning("checkpoint_lost", reason=str(error))
+        return []
+    return names
 
 
 def _failure(reply: Reply, checked: Checked, changed: bool) -> str:

@@ -82,9 +82,9 @@ def holding(store: Store, workspace: str, run_id: str | None = None, *, wait: fl
         yield lock
 
 
-def busy(holder: Run) -> BusyError:
+def busy(holder: Run, why: str = "a workspace has one run at a time") -> BusyError:
     return BusyError(
-        f"Run {holder.id} is {holder.status} in {holder.workspace}, and a workspace has one run at a time.\n"
+        f"Run {holder.id} is {holder.status} in {holder.workspace}, and {why}.\n"
         f"Watch it: supervisor runs logs {holder.id} --follow\n"
         f"Stop it:  supervisor runs pause {holder.id}"
     )

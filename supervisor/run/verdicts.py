@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import datetime, time, timedelta
 from typing import Any
 
-from supervisor.agents.protocol import Reply
+from supervisor.agents.protocol import Ending, Reply
 from supervisor.clock import local
 from supervisor.ledger.breaker import STALLS, Decision, Trigger, decide
 from supervisor.run import events, page, state_file
@@ -16,7 +16,7 @@ from supervisor.store.daily import notify_once
 from supervisor.store.escalations import Escalation
 from supervisor.store.runs import Status
 from supervisor.store.transitions import resting
-from supervisor.text import plain
+from supervisor.text import one_line, plain
 
 FIRST_BACKOFF, LONGEST_BACKOFF, LONGEST_OUTAGE = 2, 300, 3600
 
@@ -34,9 +34,21 @@ def conclude(work: Work, reply: Reply, checked: Checked) -> None:
     elif decision.trigger in STALLS and _has_fallback(work):
         _hand_over(work, decision)
     elif decision.escalate:
-        trip(work, decision)
+        trip(work, _with_agents_fault(decision, reply))
     else:
         work.commit()  # STATE.md follows with the next briefing, at once
+
+
+def _with_agents_fault(decision: Decision, reply: Reply) -> Decision:
+    """The breaker may quote only the check, which would hide that the agent never got to work on it."""
+    fault = one_line(reply.reason.partition("\n")[0]).rstrip(".")
+    if (
+        decision.trigger in STALLS
+        and reply.ending in (Ending.CRASHED, Ending.TIMED_OUT)
+        and fault not in decision.reason
+    ):
+        return replace(decision, reason=f"{fault}. {decision.reason}")
+    return decision
 
 
 def succeed(work: Work, *, verified: bool) -> None:

@@ -70,7 +70,7 @@ def _require_as_seen(store: Store, run: Run, form: Form) -> None:
 
 def _resume(store: Store, run: Run, form: Form) -> Outcome:
     if run.status not in STOPPED:
-        raise ConflictError(f"Run {run.id} is {run.status}, so there is nothing to resume.")
+        raise ConflictError(f"There is nothing to resume: the status of run {run.id} is {run.status}.")
     workspace = form.get("workspace") or "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")

@@ -7,10 +7,12 @@ from resource import RLIMIT_NOFILE, setrlimit
 
 import psutil
 
+from supervisor.daemon.serve import SUSPECT_CRASHES
 from supervisor.run.answering import Answer, resume
 from supervisor.run.control import pause
 from supervisor.run.loop import MOST_CRASHES
 from supervisor.run.work import DailyBudget
+from supervisor.store import tables
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import get_run
@@ -125,12 +127,26 @@ def test_a_run_that_keeps_crashing_the_daemon_escalates_and_no_other(tmp_path, p
         daemon = project.spawn("daemon")
         (tmp_path / "daemon").write_text(str(daemon.pid))
         assert daemon.wait(PATIENCE) == -signal.SIGKILL
+    assert [each["status"] for each in project.json("doctor", exits=None) if each["subject"] == "daemon"] == ["warning"]
     project.spawn("daemon")
     culprit = wait_until(store, culprit, "escalated")
     assert "crashed 5 times" in escalation_of(culprit).reason
     wait_until(store, bystander, "succeeded")
     resume(store, culprit, Answer(caps={"max_iterations": MOST_CRASHES}), detach=True)
     assert wait_until(store, culprit, "escalated").trigger == "max-iterations"  # each launch has counted
+
+
+def test_a_run_that_is_held_back_after_crashes_says_why(tmp_path, project, store, serve):
+    ahead, behind = (detach(store, goal_in(tmp_path, name, WAITS_FOR_GO)) for name in ("ahead", "behind"))
+    with store.writing() as db:
+        db.execute(tables.runs.update().values(crashes=SUSPECT_CRASHES))
+    events = []
+    serve(listener=events.append)
+    [held] = wait_for(lambda: [event for event in events if event["event"] == "run_held_back"])
+    assert (held["run_id"], ahead.id in held["reason"]) == (behind.id, True)
+    assert "take it up in its turn" in project.run("start", behind.goal_file, exits=1).stderr
+    (tmp_path / "go").touch()
+    wait_until(store, behind, "succeeded")
 
 
 def test_the_submitters_path_is_used_and_what_the_daemon_lacks_is_said(tmp_path, project, store):

@@ -255,6 +255,25 @@ def test_an_agent_that_meets_a_fault_is_charged_what_it_had_spent(project):
     assert (run.trigger, run.tokens_used) == ("environment", 70)
 
 
+def test_a_run_whose_checkpoints_are_lost_goes_on(project):
+    project.goal(
+        agent=agent("echo x >> work; touch ../halt; [ $(wc -l < work) = 2 ] || sleep 600"),
+        check="[ $(wc -l < work) = 2 ]",
+    )
+    project.write("work", "")
+    work(project, stop=lambda: "interrupted" if (project.root / "halt").exists() else None)
+    shutil.rmtree(project.home / "runs")
+    run = work(project)
+    assert (run.status, [attempt["files"] for attempt in attempts_of(run)]) == ("succeeded", [[], ["work"]])
+
+
+def test_a_stall_names_the_agents_own_fault_first(project):
+    project.goal(agent=agent("exit 7"), check="echo 'FAILED test_a.py::test_a - assert 1 == 2'; false")
+    run = work(project)
+    assert run.trigger == "stagnation"
+    assert "code 7" in escalation_of(run).reason.partition(". ")[0]
+
+
 def test_an_hour_of_outage_escalates(project):
     project.goal(agent=agent("exit 75"))
     clock = ScriptedClock()

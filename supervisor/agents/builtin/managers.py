@@ -43,7 +43,10 @@ def make_manager(spec: ManagerSpec) -> ConversationManager:
 def _load(name: str) -> object:
     place, _, attribute = name.rpartition(":")
     with importing:
-        return getattr(_run_file(place) if place.endswith(".py") else importlib.import_module(place), attribute)
+        module = _run_file(place) if place.endswith(".py") else importlib.import_module(place)
+    if not hasattr(module, attribute):
+        raise LookupError(f"{place} defines no {attribute}")
+    return getattr(module, attribute)
 
 
 def _run_file(path: str) -> ModuleType:
