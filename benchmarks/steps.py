@@ -4,12 +4,13 @@ import json
 import sqlite3
 import subprocess
 import sys
+import time
 from contextlib import closing
 from functools import partial
 from pathlib import Path
 
 from measuring import CACHE, HERE, Figure, bare_environment, medians, scratch
-from workload import MARK_EVERY, payload
+from workload import PACED_STEPS, TURN, payload
 
 PEERS = ("dbos", "langgraph", "strands")
 
@@ -37,18 +38,37 @@ def beside_peers():
     yield Figure("CPU for each step, 2,000 steps", f"{ours:.2f} ms", against, ours / min(peers.values()), "0.5")
 
 
+def paced(folder, steps):
+    """Ours, once it has come to its last steps and waits for its turn."""
+    command = [sys.executable, HERE / "contenders.py", "supervisor", folder, str(steps)]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
+    process = subprocess.Popen(command, env=bare_environment(folder) | {"PACED": "1"}, **pipes)
+    process.stdout.readline()
+    return process
+
+
+def step_ms(process):
+    began = time.perf_counter()
+    process.stdin.write("\n")
+    process.stdout.readline()
+    return 1000 * (time.perf_counter() - began) / TURN
+
+
+def last_mb(process):
+    *_, last = json.loads(process.communicate("\n")[0]).values()
+    return last["mb"]
+
+
 def at_length():
-    with scratch() as long, scratch() as short:
-        found = marks("supervisor", long, 20_000)
-        marks("supervisor", short, 200)
-        early, late = (
-            (found[end]["wall"] - found[end - MARK_EVERY]["wall"]) * 1000 / MARK_EVERY for end in (2000, 20_000)
-        )
+    with scratch() as long, scratch() as middling, scratch() as short:
+        both = paced(long, 20_000), paced(middling, 2000)
+        late, early = medians(*(partial(step_ms, process) for process in both), rounds=PACED_STEPS // TURN)
         yield Figure(
             "Time for each step at 20,000, against 2,000", f"{late:.2f} ms", f"{early:.2f} ms", late / early, "1.2"
         )
-        early, late = found[2000]["mb"], found[20_000]["mb"]
+        late, early = map(last_mb, both)
         yield Figure("Memory at step 20,000, against 2,000", f"{late:.0f} MB", f"{early:.0f} MB", late / early, "1.2")
+        marks("supervisor", short, 200)
         late, early = medians(*(partial(resume_ms, folder) for folder in (long, short)), rounds=7)
         yield Figure("Resuming 20,000 steps, against 200", f"{late:.0f} ms", f"{early:.0f} ms", late / early, "1.5")
         used, sent = disk(Path(long, "home")) / 1e6, payload(20_000) / 1e6

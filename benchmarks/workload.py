@@ -13,7 +13,8 @@ from pathlib import Path
 
 WINDOW = 40
 RESULT_BYTES = 2048
-MARK_EVERY = 1000
+PACED_STEPS, TURN = 1000, 40
+"""If asked, a contender takes its last steps a turn at a time, so that two can be timed in turns."""
 
 _letters = random.Random(0)
 _WORDS = ["".join(_letters.choices("etaoinshrdlucmfw", k=_letters.randint(2, 9))) for _ in range(2000)]
@@ -40,7 +41,11 @@ class Stopwatch:
     def next_page(self) -> int:
         """The model's whole behaviour."""
         self.step += 1
-        if self.step % MARK_EVERY == 0 or self.step == self.steps:
+        left = self.steps - self.step
+        if "PACED" in os.environ and left <= PACED_STEPS and left % TURN == 0:
+            print(flush=True)
+            input()
+        if self.step in (0, self.steps):
             self.mark()
         if self.step == self.steps:
             self.die()
