@@ -29,7 +29,7 @@ def init(
     """Write a commented goal.yaml, with the agent and the check that are found here."""
     from supervisor.goal.agents import PRESETS
     from supervisor.goal.detect import detect_agent, detect_check, detect_tests
-    from supervisor.goal.load import GoalError, read_goal
+    from supervisor.goal.load import GoalError, parse_goal
     from supervisor.goal.model import no_command
     from supervisor.goal.template import goal_template
 
@@ -40,7 +40,7 @@ def init(
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
     template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check, detect_tests(Path()))
     try:
-        written = read_goal(template(), GOAL_FILE)
+        written = parse_goal(template(), GOAL_FILE)
     except GoalError as error:
         raise SupervisorError(f"Nothing was written, because these options give a faulty goal:\n{error}") from None
     try:

@@ -25,9 +25,9 @@ def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:
 
 
 def print_view(store: Store, run: Run, as_json: bool) -> None:
-    from supervisor.run.view import view_of
+    from supervisor.run.view import load_view
 
-    view = view_of(store, run)
+    view = load_view(store, run)
     if view.caveat:
         warn(view.caveat)
     if as_json:

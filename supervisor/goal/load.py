@@ -13,7 +13,7 @@ from supervisor.goal.section import Source, squashed, value_of
 from supervisor.goal.values import filled
 from supervisor.text import count, one_line
 
-__all__ = ["GoalError", "load_goal", "read_goal"]
+__all__ = ["GoalError", "load_goal", "parse_goal"]
 
 MAX_MISTAKES_SHOWN = 20
 
@@ -21,10 +21,10 @@ MAX_MISTAKES_SHOWN = 20
 def load_goal(path: Path) -> Goal:
     if not os.path.lexists(path):
         raise GoalError(f"There is no goal file {path}. Check the path, or write one with `supervisor init`.")
-    return read_goal(_read_text(path), path)
+    return parse_goal(_read_text(path), path)
 
 
-def read_goal(text: str, path: Path) -> Goal:
+def parse_goal(text: str, path: Path) -> Goal:
     """The goal that the file at `path` would describe if it held `text`."""
     document = parse(text, str(path))
     if not isinstance(document.value, dict):

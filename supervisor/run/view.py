@@ -15,7 +15,7 @@ from supervisor.store.records import fetch_messages, load_state, read_messages
 from supervisor.store.runs import Run
 
 
-def view_of(store: Store, run: Run) -> StoredView:
+def load_view(store: Store, run: Run) -> StoredView:
     """With the fate of every message, so it reads the whole history."""
     if view := _view(store, run, None):
         return view

@@ -7,7 +7,7 @@ from supervisor.agents.builtin.agent import BuiltinAgent
 from supervisor.agents.builtin.model import Answer
 from supervisor.agents.builtin.tools import Tool, schema
 from supervisor.conversation import Message, ToolCall
-from supervisor.run.view import view_of
+from supervisor.run.view import load_view
 from supervisor.spend import NOTHING
 from supervisor.store.database import Store
 from tests.harness import messages_of, work
@@ -65,4 +65,4 @@ def results_of(run, history=""):
 
 def stored_view_of(run):
     with Store() as store:
-        return view_of(store, run)
+        return load_view(store, run)

@@ -8,7 +8,7 @@ from ruamel.yaml import YAML
 from supervisor.cli.init import init
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import BuiltinSpec, CommandSpec, PresetSpec
-from supervisor.goal.load import load_goal, read_goal
+from supervisor.goal.load import load_goal, parse_goal
 from supervisor.goal.template import goal_template
 
 GOAL = Path("goal.yaml")
@@ -54,7 +54,7 @@ def test_its_commented_keys_can_be_switched_on(here):
     text = GOAL.read_text()
     for key in ("check: make", "protect:", "notify:"):
         text = text.replace(f"# {key}", key)
-    goal = read_goal(text, GOAL)
+    goal = parse_goal(text, GOAL)
     assert (goal.check.run, goal.protect, goal.notify) == ("make test", ("tests/**",), ("ntfy://${NTFY_TOPIC}",))
 
 
@@ -116,7 +116,7 @@ def test_only_force_overwrites(here):
 @given(st.text(" :#'\"\\\n\t{}[]*!|&-.~a1é🙂\x1b\x85\u2028\U000e0001“”", min_size=1, max_size=8).filter(str.strip))
 def test_any_text_comes_back_as_it_was_given(text):
     written = goal_template(text, "claude", text, [])
-    goal = read_goal(written, GOAL)
+    goal = parse_goal(written, GOAL)
     assert goal.goal == goal.check.run == text.strip()
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.goal.document import MAX_SIZE
-from supervisor.goal.load import GoalError, load_goal, read_goal
+from supervisor.goal.load import GoalError, load_goal, parse_goal
 from supervisor.goal.model import Goal
 
 START = "goal: g\nagent: claude\n"
@@ -275,7 +275,7 @@ VALUES = st.recursive(
 def test_any_file_is_a_goal_that_can_be_stored_or_a_report(keys, noise):
     for text in (json.dumps({"goal": "g", "agent": "claude"} | keys), f"{START}check: {noise}"):
         try:
-            goal = read_goal(text, Path("goal.yaml"))
+            goal = parse_goal(text, Path("goal.yaml"))
         except GoalError as error:
             report = str(error)
         else:

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 
 from supervisor.cli.init import schema
 from supervisor.goal import agents, document, managers, model, schedule
-from supervisor.goal.load import GoalError, read_goal
+from supervisor.goal.load import GoalError, parse_goal
 from supervisor.goal.section import Section, Source
 from supervisor.goal.template import goal_template
 from tests.support import ROOT
@@ -87,7 +87,7 @@ def verdicts(text):
     """Whether the schema accepts `text`, and whether we do."""
     by_schema = Draft202012Validator(json.loads(SCHEMA)).is_valid(YAML(typ="safe").load(text))
     try:
-        return by_schema, bool(read_goal(text, Path("goal.yaml")))
+        return by_schema, bool(parse_goal(text, Path("goal.yaml")))
     except GoalError:
         return by_schema, False
 

@@ -18,7 +18,7 @@ from supervisor.clock import now
 from supervisor.daemon.ticks import add_schedule
 from supervisor.run import changes
 from supervisor.run.starting import read_goal
-from supervisor.run.view import view_of
+from supervisor.run.view import load_view
 from supervisor.store.database import Store
 from supervisor.store.escalations import inbox
 from supervisor.store.notifications import undelivered
@@ -43,7 +43,7 @@ def contents(store):
         "messages": [stored.to_dict() for run in runs for stored in read_messages(store, run.id)],
         "guidance": [words for run in runs for words in read_guidance(store, run.id, 0, 99)],
         "changes": [changes.diff(store, run).files for run in runs],
-        "view": [message.to_dict() for message in view_of(store, runs[0]).messages],
+        "view": [message.to_dict() for message in load_view(store, runs[0]).messages],
         "inbox": [[escalation.id, escalation.reason, escalation.command] for escalation in inbox(store)],
         "notifications": sorted(notification.event["title"] for notification in undelivered(store)),
         "schedules": [schedule.id for schedule in list_schedules(store)],

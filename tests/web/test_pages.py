@@ -8,7 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from supervisor.clock import now
 from supervisor.run import control
-from supervisor.run.view import view_of
+from supervisor.run.view import load_view
 from supervisor.store import transitions
 from supervisor.store.runs import Run, Status
 from supervisor.store.tables import daemons, runs
@@ -140,7 +140,7 @@ def test_the_transcript_is_paged_and_marks_what_the_command_says_has_left_the_vi
     marked = {}
     for first in range(1, run.last_seq + 1, 5):
         marked |= {entry.stored.message.seq: entry.fate for entry in transcript.entries_of(store, run, first)}
-    fates = view_of(store, run).fates
+    fates = load_view(store, run).fates
     assert marked == {seq: fates.get(seq, "") for seq in marked}
     assert set(marked.values()) == {"", "dropped"}
     page = site.get(f"/runs/{run.id}/transcript?from=3")
