@@ -1,6 +1,7 @@
 """The built-in agent's step, beside the same work on DBOS, LangGraph and Strands."""
 
 import json
+import os
 import sqlite3
 import subprocess
 import sys
@@ -44,6 +45,7 @@ def paced(folder, steps):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     process = subprocess.Popen(command, env=bare_environment(folder) | {"PACED": "1"}, **pipes)
     process.stdout.readline()
+    os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})  # shared cores differ in speed
     return process
 
 
