@@ -66,14 +66,13 @@ def _run_to_continue(store: "Store", goal: "Goal", goal_file: Path, *, new: bool
     from supervisor.run.standing import Standing
     from supervisor.run.starting import busy
     from supervisor.store.daemons import daemon_is_up
-    from supervisor.store.runs import Status, unfinished_run
+    from supervisor.store.runs import FOR_THE_DAEMON, Status, unfinished_run
 
     if not (run := unfinished_run(store, str(goal_file))):
         return None
-    with_daemon = run.detached and run.status in (Status.QUEUED, Status.WAITING, Status.INTERRUPTED)
     if run.pid:
         raise busy(run)
-    if with_daemon and daemon_is_up(store, store.host):
+    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, store.host):
         raise busy(run, "the daemon will take it up in its turn")
     if new:
         cancel(store, run)

@@ -119,7 +119,7 @@ class Standing:
             self.move(reply=Reply(Ending.HALTED, reason=reason))
 
     def expect_edits(self) -> None:
-        """Files may have changed outside an iteration, so the workspace is checked again before any agent is paid."""
+        """A person has had the run, so the workspace is checked again before any agent is paid."""
         if self.position.phase in (Phase.BRIEFING, Phase.AGENT):
             self.move(phase=Phase.FIRST_CHECK)
         self.move(after=None, relaunches=0)

@@ -37,4 +37,4 @@ def _view(store: Store, run: Run, shown: Sequence[Message] | None) -> StoredView
     history = [message for message in shown or () if (message.seq or 0) <= through]
     history += [stored.message for stored in read_messages(store, run.id, history="", after=through)]
     fetch = partial(fetch_messages, store, run.id)
-    return stored_view(standing.agent, standing.goal, lambda _: record, lambda after: history, fetch)
+    return stored_view(standing.agent, standing.goal, record, history, fetch)

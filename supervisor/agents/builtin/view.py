@@ -1,12 +1,11 @@
 """What a run's model would be sent next, worked out from the store alone: no key, server, payment or write."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any, Protocol
+from typing import Any
 
 from supervisor.agents.builtin.default_tools import default_tools
-from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.managers import OUR_MANAGERS, UNKNOWN_WINDOW, identity_of, make_manager, setting_of
 from supervisor.agents.builtin.worker import SYSTEM_PROMPT
 from supervisor.agents.prices import context_window_of
@@ -44,15 +43,10 @@ class StoredView:
     """Why the real request may differ."""
 
 
-class _Messages(Protocol):
-    def __call__(self, *, after: int) -> Sequence[Message]: ...
-
-
 def stored_view(
-    spec: BuiltinSpec, goal: Goal, load: Callable[[str], Any], messages: _Messages, fetch: Fetch
+    spec: BuiltinSpec, goal: Goal, record: Mapping[str, Any] | None, history: Sequence[Message], fetch: Fetch
 ) -> StoredView:
-    """`load`, `messages` and `fetch` read as an `Iteration`'s do. `messages` gives the run's own history."""
-    record, history = load(view_key()), messages(after=0)
+    """`history` holds every message since `record`, and any earlier ones whose fate is wanted."""
     manager, caveat = _harmless_manager(spec)
     view = View(_setting(spec, goal, record, history), manager)
     if record:
