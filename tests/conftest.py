@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from supervisor.store.database import Store
+from tests.folder import Folder
 from tests.support import Project, needs
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -60,6 +61,11 @@ def project(tmp_path, request):
         shutil.copytree(request.getfixturevalue("migrated_home"), project.home)
     yield project
     project.close()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Folder(tmp_path / "workspace")
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

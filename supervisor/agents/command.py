@@ -11,10 +11,10 @@ from supervisor.conversation import Message, estimate_tokens
 from supervisor.errors import missing_program_error
 from supervisor.goal.agents import CommandSpec
 from supervisor.goal.model import Goal
+from supervisor.process.executor import Finished
+from supervisor.process.programs import missing_program, not_found
 from supervisor.spend import Spend
 from supervisor.text import clip, duration, one_line
-from supervisor.workspace.process import Finished
-from supervisor.workspace.programs import missing_program, not_found
 
 BUSY_EXIT = 75  # EX_TEMPFAIL
 _MOST = 10**12
@@ -33,7 +33,7 @@ class CommandAgent:
     def work(self, iteration: Iteration) -> Reply:
         finished = self._run(iteration)
         text, report = _split(finished.output)
-        ending, reason = self._ending(finished, iteration.shell.env)
+        ending, reason = self._ending(finished, iteration.executor.env)
         spend = _spend(report, iteration.briefing, finished, ending)
         if ending is Ending.BUSY or not text:
             iteration.save(spend=spend)
@@ -51,7 +51,7 @@ class CommandAgent:
         briefing = iteration.briefing.text + "\n"
         prompt_file = iteration.scratch / "briefing.md"
         prompt_file.write_text(briefing, encoding="utf-8", errors="replace")
-        return iteration.shell.with_env({"SUPERVISOR_PROMPT_FILE": str(prompt_file)}).run(
+        return iteration.executor.with_env({"SUPERVISOR_PROMPT_FILE": str(prompt_file)}).run(
             self.spec.command,
             stdin=briefing,
             timeout=self.spec.timeout,

@@ -11,8 +11,8 @@ from structlog.typing import FilteringBoundLogger
 
 from supervisor.conversation.messages import Message
 from supervisor.ledger.guard import LoopGuard
+from supervisor.process.executor import Executor
 from supervisor.spend import NOTHING, Spend
-from supervisor.workspace.process import Shell
 
 
 class Ending(StrEnum):
@@ -58,7 +58,7 @@ class Iteration(Protocol):
     number: int
     briefing: Message
     """Already in the main history. Whatever follows it there belongs to this iteration."""
-    shell: Shell
+    executor: Executor
     """Runs children in the workspace, with the agent's `env`, `$SUPERVISOR_RUN_ID` and `$SUPERVISOR_ITERATION`."""
     scratch: Path
     """A private folder of this run, outside the workspace."""

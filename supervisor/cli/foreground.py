@@ -14,6 +14,7 @@ from supervisor.cli.options import LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.daemon.notifier import Notifier
 from supervisor.daemon.readiness import daemon_warnings
+from supervisor.process.masking import Masker
 from supervisor.run.answering import Answer, carry_on, require_resumable, resume
 from supervisor.run.environment import current_path
 from supervisor.run.log import Listener, make_logger
@@ -28,7 +29,6 @@ from supervisor.store.errors import StorageError
 from supervisor.store.escalations import open_escalation
 from supervisor.store.liveness import require_host
 from supervisor.store.runs import Run, Status
-from supervisor.workspace.masking import Masker
 
 _EXIT_CODES = {Status.SUCCEEDED: 0, Status.ESCALATED: 2}
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}

@@ -12,14 +12,14 @@ from structlog.typing import FilteringBoundLogger
 from supervisor.clock import now
 from supervisor.errors import SupervisorError, require_extra
 from supervisor.goal.variables import expand
+from supervisor.process.executor import Executor
+from supervisor.process.lock import Lock
+from supervisor.process.masking import Masker
 from supervisor.run.environment import environment
 from supervisor.store.database import Store
 from supervisor.store.errors import StorageError
 from supervisor.store.notifications import Notification, is_undelivered, mark_delivered, mark_failed, undelivered
 from supervisor.text import clip, one_line
-from supervisor.workspace.lock import Lock
-from supervisor.workspace.masking import Masker
-from supervisor.workspace.process import Shell
 
 AT_ONCE = 8
 COMMAND_TIMEOUT = 30
@@ -96,9 +96,9 @@ def _by_command(notification: Notification, lock: Lock) -> str | None:
     env = environment(target["path"])
     command = target.get("command") or expand(f"${{{target['command_from']}}}", env)
     folder = Path(target["cwd"])
-    shell = Shell(folder if folder.is_dir() else Path.home(), env, Masker.for_environment(env), lock)
+    executor = Executor(folder if folder.is_dir() else Path.home(), env, Masker.for_environment(env), lock)
     event = json.dumps({"id": notification.id} | notification.event)
-    finished = shell.run(command, stdin=event + "\n", timeout=COMMAND_TIMEOUT, limit=2000)
+    finished = executor.run(command, stdin=event + "\n", timeout=COMMAND_TIMEOUT, limit=2000)
     if finished.ok:
         return None
     how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"

@@ -15,6 +15,8 @@ from supervisor.daemon import systemd
 from supervisor.daemon.notifier import Notifier
 from supervisor.daemon.ticks import tick
 from supervisor.errors import SupervisorError
+from supervisor.process.lock import Lock
+from supervisor.process.masking import Masker
 from supervisor.run.log import Listener, make_logger
 from supervisor.run.log_reading import TRANSCRIPT, Event
 from supervisor.run.loop import work_run
@@ -27,8 +29,6 @@ from supervisor.store.errors import ConflictError
 from supervisor.store.liveness import mark_orphans
 from supervisor.store.runs import Run, Status, daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
-from supervisor.workspace.lock import Lock
-from supervisor.workspace.masking import Masker
 
 ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15

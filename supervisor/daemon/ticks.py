@@ -6,6 +6,7 @@ from pathlib import Path
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
+from supervisor.process.executor import Executor
 from supervisor.run import events
 from supervisor.run.checking import StoppedError, run_check, run_setup
 from supervisor.run.doctor import require_workable
@@ -21,7 +22,6 @@ from supervisor.store.notifications import add_notifications
 from supervisor.store.runs import Status, unfinished_run
 from supervisor.store.schedules import StoredSchedule, save_schedule, update_schedule
 from supervisor.text import one_line
-from supervisor.workspace.process import Shell
 
 
 def add_schedule(store: Store, goal: Goal, goal_file: Path, path: str, now: datetime) -> StoredSchedule:
@@ -84,11 +84,11 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, surroundings: Surroundin
     require_workable(standing, environment(due.path))
     if goal.check and goal.until == "check":
         with holding(store, str(goal.workspace), wait=0) as lock:
-            shell = Shell(goal.workspace, environment(due.path), masker_for(goal), lock)
+            executor = Executor(goal.workspace, environment(due.path), masker_for(goal), lock)
             try:
-                run_setup(shell, goal, surroundings.stop)
+                run_setup(executor, goal, surroundings.stop)
                 standing.move(phase=Phase.FIRST_CHECK)
-                if run_check(shell, goal.check, surroundings.stop).passed:
+                if run_check(executor, goal.check, surroundings.stop).passed:
                     return "the check passes"
             except SetupError:
                 pass  # the run meets it too, and hands it to a person

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from supervisor.conversation.messages import Message
 from supervisor.ledger.briefing import build_briefing
+from supervisor.process.masking import Masker
 from supervisor.run import state_file
 from supervisor.run.iteration import store_message
 from supervisor.run.standing import Phase, Standing
 from supervisor.run.work import Work
 from supervisor.store.database import patiently
 from supervisor.store.records import read_guidance
-from supervisor.workspace.masking import Masker
 
 REPEATED_GUIDANCE = 5
 """An agent that starts afresh each iteration has forgotten what it was told, so the newest pieces are said again."""

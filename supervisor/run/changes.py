@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
 from supervisor.ledger.breaker import Trigger
+from supervisor.process.masking import Masker
 from supervisor.run.environment import masker_for
 from supervisor.run.log import LogFile, make_logger
 from supervisor.run.standing import Standing
@@ -19,7 +20,6 @@ from supervisor.store.records import StoredAttempt, read_attempts
 from supervisor.store.runs import ENDED, Run, find_run
 from supervisor.text import count, one_line
 from supervisor.workspace.listing import printable
-from supervisor.workspace.masking import Masker
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from supervisor.errors import SetupError, missing_program_error
 from supervisor.goal.model import Check, Goal
 from supervisor.ledger.reading import Reading, excerpt, read_check
+from supervisor.process.executor import Executor, Finished
+from supervisor.process.programs import not_found
 from supervisor.run.work import Work
 from supervisor.store.database import patiently
 from supervisor.store.records import failed_before
 from supervisor.text import count, duration, one_line, plain
-from supervisor.workspace.process import Finished, Shell
-from supervisor.workspace.programs import not_found
 
 SETUP_TIMEOUT = 3600
 LISTED_FILES = 20
@@ -35,23 +35,23 @@ class Checked:
         return "" if self.passed else self.output
 
 
-def run_setup(shell: Shell, goal: Goal, stop: Callable[[], object]) -> None:
+def run_setup(executor: Executor, goal: Goal, stop: Callable[[], object]) -> None:
     if not goal.setup:
         return
-    finished = _run(shell, goal.setup, SETUP_TIMEOUT, stop)
+    finished = _run(executor, goal.setup, SETUP_TIMEOUT, stop)
     if program := not_found(finished):
-        raise missing_program_error("setup", program, shell.env["PATH"])
+        raise missing_program_error("setup", program, executor.env["PATH"])
     if not finished.ok:
         how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"
         raise SetupError(f"The setup `{one_line(goal.setup)}` {how}.\n{excerpt(finished.output, 2000)}".strip())
 
 
-def run_check(shell: Shell, check: Check, stop: Callable[[], object], *, scripts_exist: bool = True) -> Checked:
+def run_check(executor: Executor, check: Check, stop: Callable[[], object], *, scripts_exist: bool = True) -> Checked:
     """Unless `scripts_exist`, a missing file of the workspace is a failure for the agent to mend."""
-    finished = _run(shell, check.run, check.timeout, stop)
+    finished = _run(executor, check.run, check.timeout, stop)
     if (program := not_found(finished)) and (scripts_exist or "/" not in program):
-        raise missing_program_error("check", program, shell.env["PATH"])
-    output = plain(shell.mask(finished.output)).strip()
+        raise missing_program_error("check", program, executor.env["PATH"])
+    output = plain(executor.mask(finished.output)).strip()
     if finished.ending != "exited":
         # Counts from half a test run would look like progress.
         return Checked(False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip())
@@ -61,8 +61,8 @@ def run_check(shell: Shell, check: Check, stop: Callable[[], object], *, scripts
     return Checked(False, output or f"The check exited with code {finished.exit_code} and printed nothing.", reading)
 
 
-def _run(shell: Shell, command: str, timeout: float | None, stop: Callable[[], object]) -> Finished:
-    finished = shell.run(command, timeout=timeout, stop=lambda: bool(stop()))
+def _run(executor: Executor, command: str, timeout: float | None, stop: Callable[[], object]) -> Finished:
+    finished = executor.run(command, timeout=timeout, stop=lambda: bool(stop()))
     if finished.ending == "stopped":
         raise StoppedError
     return finished
@@ -88,7 +88,7 @@ def _check(work: Work) -> Checked:
         return Checked()
     untouched = work.goal.until == "check" and work.standing.position.start is None
     work.log.info("check_started")
-    checked = run_check(work.shell, check, work.asked_to_stop, scripts_exist=untouched)
+    checked = run_check(work.executor, check, work.asked_to_stop, scripts_exist=untouched)
     figures = {name: getattr(checked.reading, name, None) for name in ("failing", "passing", "score")}
     work.log.info("check_ended", verdict="passed" if checked.passed else "failed", **figures)
     if check.score and checked.reading and checked.reading.score is None:

@@ -14,6 +14,7 @@ from supervisor.goal.agents import CommandSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
 from supervisor.home import home
+from supervisor.process.programs import missing_program
 from supervisor.run.environment import current_path, environment, require_variables
 from supervisor.run.events import FOR_ALL_URLS
 from supervisor.run.standing import Standing
@@ -22,7 +23,6 @@ from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import daemon_runs
 from supervisor.text import count
-from supervisor.workspace.programs import missing_program
 from supervisor.workspace.protection import Protection
 
 LOW_DISK = 200_000_000

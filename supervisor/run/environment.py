@@ -8,7 +8,7 @@ from supervisor.errors import SetupError
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.variables import expand, variables_of
-from supervisor.workspace.masking import Masker
+from supervisor.process.masking import Masker
 
 
 def current_path() -> str:

@@ -50,7 +50,7 @@ class LiveIteration:
         self.number = work.run.iterations + 1
         [self.briefing] = self.fetch([work.standing.position.briefing_seq or 0])
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
-        self.shell = work.shell.with_env(expand_all(work.standing.agent.env, work.shell.env) | ours)
+        self.executor = work.executor.with_env(expand_all(work.standing.agent.env, work.executor.env) | ours)
         self.scratch = work.folder
         self.log = work.log
         self.provisional = NOTHING

@@ -12,9 +12,9 @@ import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
 from supervisor.clock import now
+from supervisor.process.masking import Masker
 from supervisor.run.log_reading import Event, log_files
 from supervisor.text import clip
-from supervisor.workspace.masking import Masker
 
 Listener = Callable[[Event], None]
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from supervisor.agents.protocol import Agent, Ending, Reply
 from supervisor.errors import SupervisorError
 from supervisor.ledger.breaker import Trigger
+from supervisor.process.lock import Lock
 from supervisor.run import state_file, verdicts
 from supervisor.run.briefing import brief
 from supervisor.run.checking import StoppedError, run_setup, verify
@@ -18,7 +19,6 @@ from supervisor.store.database import Store
 from supervisor.store.errors import ConflictError, StorageError
 from supervisor.store.runs import Run, Status
 from supervisor.text import clip, plain
-from supervisor.workspace.lock import Lock
 
 MOST_CRASHES = 5
 MOST_RELAUNCHES = 6
@@ -95,7 +95,7 @@ def _due(work: Work, *phases: Phase) -> bool:
 
 def _set_up(work: Work) -> None:
     verdicts.show(work)
-    run_setup(work.shell, work.goal, work.asked_to_stop)
+    run_setup(work.executor, work.goal, work.asked_to_stop)
     work.standing.move(phase=Phase.FIRST_CHECK)
     work.commit()
 

@@ -10,6 +10,7 @@ from typing import Any
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
+from supervisor.process.lock import Lock
 from supervisor.run.environment import masker_for
 from supervisor.run.standing import Standing
 from supervisor.store import transitions
@@ -18,7 +19,6 @@ from supervisor.store.errors import ConflictError
 from supervisor.store.liveness import DYING_SECONDS, lock_path, orphaned, owned_runs
 from supervisor.store.runs import CAPS, Run, holder_of
 from supervisor.text import plain
-from supervisor.workspace.lock import Lock
 
 
 class BusyError(SupervisorError):

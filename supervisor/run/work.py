@@ -17,6 +17,8 @@ from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
 from supervisor.ledger.breaker import Decision, Totals, check_caps
+from supervisor.process.executor import Executor
+from supervisor.process.lock import Lock
 from supervisor.run.environment import environment, masker_for, require_variables
 from supervisor.run.log import Listener, LogFile, make_logger
 from supervisor.run.standing import Standing
@@ -29,8 +31,6 @@ from supervisor.store.records import StoredAttempt
 from supervisor.store.runs import Run, Status
 from supervisor.text import dollars
 from supervisor.workspace.checkpoints import Checkpoints
-from supervisor.workspace.lock import Lock
-from supervisor.workspace.process import Shell
 from supervisor.workspace.protection import Protection
 
 if TYPE_CHECKING:
@@ -101,7 +101,7 @@ class Work:
         with suppress(OSError):  # the first checkpoint meets it again, and escalates
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.mask = masker_for(self.goal)
-        self.shell = Shell(self.goal.workspace, environment(self.standing.path), self.mask, lock)
+        self.executor = Executor(self.goal.workspace, environment(self.standing.path), self.mask, lock)
         self._log_file = LogFile(self.folder)
         self.log = make_logger(self.mask, self._log_file, surroundings.listener, run_id=run.id)
         self.attempt: StoredAttempt | None = None
@@ -139,12 +139,12 @@ class Work:
         spec = self.standing.agent
         if self._agent is None or self._agent[0] is not spec:
             self._close_agent()
-            require_variables(self.goal, self.shell.env)
+            require_variables(self.goal, self.executor.env)
             self._agent = spec, (self.surroundings.make_agent or self._make_agent)(spec, self.goal)
         return self._agent[1]
 
     def _make_agent(self, spec: AgentSpec, goal: Goal) -> Agent:
-        factory.check_setup(spec, goal, self.shell.env)
+        factory.check_setup(spec, goal, self.executor.env)
         return factory.make_agent(spec, goal, self.surroundings.connect)
 
     def _close_agent(self) -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from sqlalchemy import Text, bindparam, exists, literal, select
 
 from supervisor.clock import now
+from supervisor.process.lock import is_held
 from supervisor.store.database import Store
 from supervisor.store.runs import FOR_THE_DAEMON
 from supervisor.store.tables import Moment, daemons, notifications, runs, schedules
-from supervisor.workspace.lock import is_held
 
 HEARTBEAT = timedelta(seconds=30)
 

@@ -6,12 +6,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from supervisor.errors import SupervisorError
+from supervisor.process.lock import is_held, workspace_lock_path
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.errors import ConflictError
 from supervisor.store.runs import HOLDING, Run, Status, get_run, runs_here
 from supervisor.store.tables import runs
-from supervisor.workspace.lock import is_held, workspace_lock_path
 
 DYING_SECONDS = 10
 """How long a dead owner's children may take to be ended, during which its lock is still held."""

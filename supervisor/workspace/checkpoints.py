@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.errors import SupervisorError
+from supervisor.process.executor import Executor
+from supervisor.process.masking import Masker
 from supervisor.text import one_line
 from supervisor.workspace.durable import write_durably
 from supervisor.workspace.listing import Files, IdentityCache, Lister, RuleBook, printable
-from supervisor.workspace.masking import Masker
 from supervisor.workspace.objects import Objects
 from supervisor.workspace.patterns import Globs
-from supervisor.workspace.process import Shell
 from supervisor.workspace.restoring import put_back
 from supervisor.workspace.trees import Entry, Tree, differences, load_tree, save_file, save_tree
 
@@ -90,8 +90,8 @@ class Checkpoints:
         env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         form = "--stat=100" if stat else "--patch"
         command = ["git", "--git-dir=.", "-c", "core.quotePath=false", "diff-tree", "-r", "-M", form, *trees]
-        shell = Shell(self._directory, env, Masker())
-        finished = shell.run(command, merge=False, limit=MAX_DIFF_CHARACTERS, timeout=_DIFF_TIMEOUT_SECONDS)
+        executor = Executor(self._directory, env, Masker())
+        finished = executor.run(command, merge=False, limit=MAX_DIFF_CHARACTERS, timeout=_DIFF_TIMEOUT_SECONDS)
         if not finished.ok:
             cause = one_line(finished.errors) or "it took too long"
             raise CheckpointError(f"git could not compare the checkpoints in {self._directory}: {cause}")

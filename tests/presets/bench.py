@@ -14,9 +14,9 @@ from supervisor.conversation.messages import Message
 from supervisor.goal.agents import PresetSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.guard import LoopGuard
+from supervisor.process.executor import Executor
+from supervisor.process.masking import Masker
 from supervisor.spend import NOTHING
-from supervisor.workspace.masking import Masker
-from supervisor.workspace.process import Shell
 
 RECORDINGS = Path(__file__).with_name("recordings")
 NAMES = ("claude", "codex", "gemini", "opencode")
@@ -84,7 +84,7 @@ class Bench:
         self.program = Program(folder, name)
         self.home = Path(os.environ["HOME"])
         env = {"PATH": self.program.search_path, "HOME": str(self.home), "TZ": "UTC"} | env
-        self.shell = Shell(folder, env, Masker.for_environment(env))
+        self.executor = Executor(folder, env, Masker.for_environment(env))
         self.briefing = Message.user("# Goal\nCreate hello.txt containing hello.")
         self.logged = LogCapture()
         self.log = wrap_logger(None, processors=[self.logged])
@@ -105,7 +105,7 @@ class Bench:
         return [part for message in self.histories[history] for part in message.parts]
 
     def append(self, message, spend=NOTHING, *, history="", state=None):
-        stored = replace(message.masked(self.shell.mask), seq=sum(map(len, self.histories.values())) + 1)
+        stored = replace(message.masked(self.executor.mask), seq=sum(map(len, self.histories.values())) + 1)
         json.dumps(stored.to_dict(), allow_nan=False, ensure_ascii=False).encode()
         self.histories.setdefault(history, []).append(stored)
         self.save(state, spend)

@@ -97,4 +97,4 @@ def test_a_missing_program_names_the_path_and_the_remedy(tmp_path):
     assert "/nowhere" in reply.reason
     goal = Goal.model_validate({"goal": "Go", "agent": "codex"})
     with pytest.raises(SetupError, match="npm install -g @openai/codex"):
-        check_setup(goal.agent, goal, bench.shell.env)
+        check_setup(goal.agent, goal, bench.executor.env)

@@ -148,7 +148,7 @@ def test_an_unknown_price_stops_a_launch_that_has_a_cost_budget(tmp_path):
 def test_setup_refuses_a_cost_budget_only_where_no_price_can_be_known(tmp_path):
     def check(name, budget=5, **keys):
         goal = Goal.model_validate({"goal": "Go", "agent": {"preset": name} | keys, "breaker": {"cost_budget": budget}})
-        check_setup(goal.agent, goal, Bench(tmp_path, name).shell.env)
+        check_setup(goal.agent, goal, Bench(tmp_path, name).executor.env)
 
     check("codex")
     check("codex", model="gpt-5")

@@ -180,7 +180,7 @@ def test_a_busy_provider_uses_no_iteration_but_what_it_cost_counts(project):
 class WorksUntilALimit:
     def work(self, iteration):
         iteration.append(Message.assistant("Working."), Spend(10))
-        iteration.shell.run("echo x >> launches")
+        iteration.executor.run("echo x >> launches")
         return Reply(Ending.BUSY, retry_at=iteration.now() + timedelta(seconds=1))
 
     def close(self): ...

@@ -13,6 +13,7 @@ from sqlalchemy import text
 from supervisor.clock import Clock
 from supervisor.conversation import Message, Reasoning, Text
 from supervisor.errors import SupervisorError
+from supervisor.process.lock import Lock
 from supervisor.spend import Spend
 from supervisor.store import transitions
 from supervisor.store.daily import notify_once, spent_on
@@ -32,7 +33,6 @@ from supervisor.store.records import (
 )
 from supervisor.store.runs import Run, Status, daemon_runs, find_run, get_run, list_runs
 from supervisor.store.tables import metadata
-from supervisor.workspace.lock import Lock
 
 
 @pytest.fixture

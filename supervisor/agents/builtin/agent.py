@@ -62,9 +62,9 @@ class BuiltinAgent:
                         from supervisor.agents.builtin.servers import Servers
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
-                    self._servers = stack.enter_context(Servers(specs, iteration.shell))
+                    self._servers = stack.enter_context(Servers(specs, iteration.executor))
                 tools = [*self._tools_of(self._spec, watch), *self._given_tools]
-                reply = self._worker.work(iteration, iteration.shell, watch, tools, self._goal.goal)
+                reply = self._worker.work(iteration, iteration.executor, watch, tools, self._goal.goal)
         except Stop as stop:
             reply = stop.reply
         if timeout is not None and reply.ending in _TO_BE_CONTINUED:
@@ -98,11 +98,11 @@ class BuiltinAgent:
         if not (task := arguments["task"]).strip():
             raise ToolError("`task` is empty. Say what is to be done.")
         history = f"{name}-{caller.place}"
-        shell = caller.shell.with_env(expand_all(spec.env, caller.shell.env))
+        executor = caller.executor.with_env(expand_all(spec.env, caller.executor.env))
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
         with closing(Worker(spec, self._given_model, self._connect, history)) as worker:
             try:
-                reply = worker.work(caller.iteration, shell, watch, self._tools_of_delegate(spec, watch), task)
+                reply = worker.work(caller.iteration, executor, watch, self._tools_of_delegate(spec, watch), task)
             except Stop as stop:
                 reply = stop.reply
         if reply.ending in _TO_BE_CONTINUED:

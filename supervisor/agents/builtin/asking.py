@@ -90,7 +90,7 @@ class Asking:
             return answer.message
 
         text = summarize(messages, self._view.setting.goal, self._view.window, ask)
-        return self._history.iteration.shell.mask(text)
+        return self._history.iteration.executor.mask(text)
 
     def _labelled(self, reply: Message) -> Message:
         """With each call's kind, and an id of its own: some servers give every call the same one."""

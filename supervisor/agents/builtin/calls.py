@@ -14,7 +14,7 @@ from supervisor.agents.protocol import Ending, Reply
 from supervisor.conversation.messages import Message, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN, paired
 from supervisor.ledger.guard import Verdict
-from supervisor.workspace.process import Shell
+from supervisor.process.executor import Executor
 
 _MOST_AT_ONCE = 8
 _REPLAYED = 240  # messages: more than the guard remembers
@@ -26,10 +26,10 @@ _CUT_OFF = "Not run: your reply was cut off at its token limit. Send less at a t
 
 
 class Calls:
-    def __init__(self, history: History, tools: Mapping[str, Tool], shell: Shell, watch: Watch) -> None:
+    def __init__(self, history: History, tools: Mapping[str, Tool], executor: Executor, watch: Watch) -> None:
         self._history = history
         self._tools = tools
-        self._shell = shell
+        self._executor = executor
         self._watch = watch
         self._guard = history.iteration.new_guard()
 
@@ -130,7 +130,7 @@ class Calls:
         number = [other.id for other in reply.calls].index(call.id) + 1
         place = f"{reply.seq}.{number}" if len(reply.calls) > 1 else str(reply.seq)
         try:
-            return result_of(call, self._tools, Caller(self._history.iteration, self._shell, watch, place))
+            return result_of(call, self._tools, Caller(self._history.iteration, self._executor, watch, place))
         except Stop as stop:
             if call.kind == "delegate" and stop.reply.ending is not Ending.TIMED_OUT:
                 return stop

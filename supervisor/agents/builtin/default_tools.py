@@ -11,8 +11,8 @@ from uuid import uuid4
 
 from supervisor.agents.builtin.tools import LARGEST_RESULT, Caller, Tool, ToolError, schema
 from supervisor.conversation.results import READER
+from supervisor.process.masking import MASK
 from supervisor.text import duration
-from supervisor.workspace.masking import MASK
 
 _PAGE = 4000
 _LARGEST_EDIT = 20_000_000
@@ -24,7 +24,7 @@ def _shell(arguments: dict[str, Any], caller: Caller) -> str:
     if "\0" in arguments["command"]:
         raise ToolError("A command cannot hold a NUL character.")
     idle = caller.watch.idle_timeout
-    done = caller.shell.run(arguments["command"], idle_timeout=idle, stop=caller.watch.due, limit=LARGEST_RESULT)
+    done = caller.executor.run(arguments["command"], idle_timeout=idle, stop=caller.watch.due, limit=LARGEST_RESULT)
     if done.ok:
         return done.output
     if done.ending == "exited":
@@ -48,7 +48,7 @@ def _read_file(arguments: dict[str, Any], caller: Caller) -> str:
     if "\0" in text:
         raise ToolError(f"{arguments['path']} is a binary file. Look at it with a shell command.")
     if size >= LARGEST_RESULT:
-        shown, _ = caller.shell.mask.settle(text)  # the cut may fall inside a secret
+        shown, _ = caller.executor.mask.settle(text)  # the cut may fall inside a secret
         return f"{shown}\n[Stopped for its size. Read on with offset={first + len(lines)}.]"
     return text or ("(the file is empty)" if first == 1 else f"(the file ends before line {first})")
 
@@ -104,7 +104,7 @@ def _number(arguments: dict[str, Any], name: str, *, least: int) -> int | None:
 def _inside(name: str, caller: Caller) -> Iterator[Path]:
     """The file that `name` leads to, links followed. What goes wrong with it is the model's to mend."""
     try:
-        root = caller.shell.cwd.resolve()
+        root = caller.executor.cwd.resolve()
         path = (root / name).resolve()
         # At a loop of links, `resolve` stops following them and only tidies the rest.
         if not path.is_relative_to(root) or path.resolve() != path:
@@ -123,7 +123,7 @@ def _text_of(path: Path) -> str:
 
 
 def _refuse_to_mask(text: str, caller: Caller) -> None:
-    if caller.shell.mask(text) != text:
+    if caller.executor.mask(text) != text:
         raise ToolError(
             f"Nothing was written: {_MASK_EXPLAINED}, and this file holds the real value. "
             "Use edit_file on the text around it."

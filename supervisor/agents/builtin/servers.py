@@ -23,8 +23,8 @@ from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import McpServer
 from supervisor.goal.variables import expand, expand_all
+from supervisor.process.executor import Executor
 from supervisor.text import clip, duration, one_line
-from supervisor.workspace.process import Shell
 
 _Value = TypeVar("_Value")
 _LONGEST_NAME = 64
@@ -39,10 +39,10 @@ for _logger in ("mcp", "client"):
 class Servers:
     """The goal's servers, each started when an agent first needs it, and all ended on leaving."""
 
-    def __init__(self, specs: Mapping[str, McpServer], shell: Shell) -> None:
+    def __init__(self, specs: Mapping[str, McpServer], executor: Executor) -> None:
         self._stack = ExitStack()
         portal = self._stack.enter_context(start_blocking_portal())
-        self._servers = {name: _Server(name, spec, shell, portal) for name, spec in specs.items()}
+        self._servers = {name: _Server(name, spec, executor, portal) for name, spec in specs.items()}
         for server in self._servers.values():
             self._stack.callback(server.close)
 
@@ -60,11 +60,11 @@ class Servers:
 
 
 class _Server:
-    def __init__(self, name: str, spec: McpServer, shell: Shell, portal: BlockingPortal) -> None:
+    def __init__(self, name: str, spec: McpServer, executor: Executor, portal: BlockingPortal) -> None:
         self._name = name
         self._spec = spec
         self._portal = portal
-        self._shell = shell.with_env(expand_all(spec.env, shell.env))
+        self._executor = executor.with_env(expand_all(spec.env, executor.env))
         self._starting = threading.Lock()
         self._session: Future[None] | None = None
         self._ready: Future[tuple[Client, list[types.Tool]]] = Future()
@@ -112,7 +112,7 @@ class _Server:
         text = "\n".join(map(_rendered, result.content))
         if not text and result.structured_content is not None:
             text = as_json(result.structured_content)
-        text = clip(self._shell.mask(text), LARGEST_RESULT)
+        text = clip(self._executor.mask(text), LARGEST_RESULT)
         if result.is_error:
             raise ToolError(text or "The tool failed, and gave no reason.")
         return text
@@ -170,24 +170,24 @@ class _Server:
             self._ended.set()
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
-        spec, shell = self._spec, self._shell
+        spec, executor = self._spec, self._executor
         if spec.url:
-            headers = expand_all(spec.headers, shell.env)
+            headers = expand_all(spec.headers, executor.env)
             http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=15))
             return streamable_http_client(
-                expand(spec.url, shell.env), http_client=await stack.enter_async_context(http)
+                expand(spec.url, executor.env), http_client=await stack.enter_async_context(http)
             )
-        program, *arguments = shell.guarded([spec.command or "", *spec.args])
-        server = StdioServerParameters(command=program, args=arguments, env=shell.child_env, cwd=shell.cwd)
+        program, *arguments = executor.guarded([spec.command or "", *spec.args])
+        server = StdioServerParameters(command=program, args=arguments, env=executor.child_env, cwd=executor.cwd)
         return stdio_client(server, cast(TextIO, self._errors))
 
     def _why(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        why = one_line(self._shell.mask(str(error) or type(error).__name__))
+        why = one_line(self._executor.mask(str(error) or type(error).__name__))
         if self._errors and not self._errors.closed:
             self._errors.seek(max(0, self._errors.seek(0, 2) - _LAST_WORDS))
-            if said := self._shell.mask(self._errors.read().decode(errors="replace")).strip():
+            if said := self._executor.mask(self._errors.read().decode(errors="replace")).strip():
                 why += f"; its last words: {one_line(said[-400:], 400)}"
         return why
 

@@ -9,8 +9,8 @@ from supervisor.agents.builtin.watch import Watch
 from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import ToolCall, ToolKind, ToolResult
 from supervisor.conversation.sizes import as_json, text_tokens
+from supervisor.process.executor import Executor
 from supervisor.text import one_line
-from supervisor.workspace.process import Shell
 
 LARGEST_RESULT = 1_000_000
 """In characters, as stored. The view has its own, smaller cap."""
@@ -25,7 +25,7 @@ class ToolError(Exception):
 @dataclass(frozen=True, slots=True)
 class Caller:
     iteration: Iteration
-    shell: Shell
+    executor: Executor
     watch: Watch
     place: str
     """Names the call within the run, and is the same after a restart."""

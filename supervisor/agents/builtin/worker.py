@@ -19,7 +19,7 @@ from supervisor.conversation.messages import Message
 from supervisor.conversation.sizes import estimate_tokens
 from supervisor.conversation.view import View
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.workspace.process import Shell
+from supervisor.process.executor import Executor
 
 SYSTEM_PROMPT = (
     "You work on the user's task in a workspace, with the tools that you are given. Nobody is watching, so don't ask "
@@ -40,12 +40,12 @@ class Worker:
         self._view: View | None = None
         self._resources = ExitStack()
 
-    def work(self, iteration: Iteration, shell: Shell, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
-        model = self._model = self._model or self._real_model(iteration, shell)
-        system = shell.mask(self._spec.system_prompt or SYSTEM_PROMPT)
+    def work(self, iteration: Iteration, executor: Executor, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
+        model = self._model = self._model or self._real_model(iteration, executor)
+        system = executor.mask(self._spec.system_prompt or SYSTEM_PROMPT)
         by_name = {tool.name: tool for tool in tools}
         overhead = estimate_tokens(system) + estimate_tokens(tools)
-        setting = setting_of(self._spec, shell.mask(goal), by_name, overhead, self._model_name, self._window)
+        setting = setting_of(self._spec, executor.mask(goal), by_name, overhead, self._model_name, self._window)
 
         # If anything below raises, the view may be ahead of the store, and the next call starts from the store.
         view, self._view = self._view, None
@@ -58,15 +58,15 @@ class Worker:
             history.append(Message.user(goal))
         start = 0 if self._history else iteration.briefing.seq or 0
         asking = Asking(history, model, system, by_name, watch)
-        reply = take_steps(history, asking, Calls(history, by_name, shell, watch), start)
+        reply = take_steps(history, asking, Calls(history, by_name, executor, watch), start)
         self._view = view
         return reply
 
     def close(self) -> None:
         self._resources.close()
 
-    def _real_model(self, iteration: Iteration, shell: Shell) -> Model:
-        endpoint = endpoint_of(self._spec, shell.env)
+    def _real_model(self, iteration: Iteration, executor: Executor) -> Model:
+        endpoint = endpoint_of(self._spec, executor.env)
         with importing:
             known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
         self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
@@ -76,5 +76,5 @@ class Worker:
                 reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
                 "assumed. Set `context_window` to use more of it.",
             )
-        setup = ModelSetup(endpoint, self._window, self._spec.max_tokens, self._spec.prices, shell.env)
+        setup = ModelSetup(endpoint, self._window, self._spec.max_tokens, self._spec.prices, executor.env)
         return self._resources.enter_context(closing(self._connect(setup)))

@@ -27,7 +27,7 @@ class PresetAgent:
         self._session_key = f"session:{spec.preset}:{spec.label}" if spec.session == "resume" else None
 
     def work(self, iteration: Iteration) -> Reply:
-        if missing := _missing_program(self._spec, iteration.shell.env):
+        if missing := _missing_program(self._spec, iteration.executor.env):
             return Reply(Ending.ENVIRONMENT, reason=missing)
         saved = iteration.load(self._session_key) if self._session_key else None
         launch = self._launch(iteration, saved["id"] if saved else None)
@@ -42,7 +42,7 @@ class PresetAgent:
         """Nothing lives between iterations."""
 
     def _launch(self, iteration: Iteration, session: str | None) -> Launch:
-        setting = Setting(self._spec, iteration.shell.cwd, iteration.shell.env, session, iteration.now)
+        setting = Setting(self._spec, iteration.executor.cwd, iteration.executor.env, session, iteration.now)
         preset = PRESETS[self._spec.preset](setting)
         return Launch(preset, iteration, session_key=self._session_key, needs_price=self._needs_price)
 

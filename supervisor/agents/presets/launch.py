@@ -16,9 +16,9 @@ from supervisor.agents.presets.transcript import Transcript
 from supervisor.agents.presets.trouble import RELOAD, Kind, Trouble, diagnose, no_price, no_tools
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.conversation.messages import Message
+from supervisor.process.executor import Finished
 from supervisor.spend import NOTHING, Spend
 from supervisor.text import duration, one_line
-from supervisor.workspace.process import Finished
 
 _LONGEST_LINE = 32_000_000
 _LOGGED_LINES = 200
@@ -52,9 +52,9 @@ class Launch:
         self._logged_lines = 0
 
     def run(self) -> Reply:
-        shell = self._iteration.shell
-        defaults = {name: value for name, value in self._preset.environment().items() if name not in shell.env}
-        finished = shell.with_env(defaults).run(
+        executor = self._iteration.executor
+        defaults = {name: value for name, value in self._preset.environment().items() if name not in executor.env}
+        finished = executor.with_env(defaults).run(
             [self._spec.preset, *self._preset.arguments()],
             stdin=_as_prompt(self._iteration.briefing.text),
             timeout=self._spec.timeout,
@@ -75,7 +75,7 @@ class Launch:
         reply = self._judge(finished)
         main = self._transcript(_MAIN)
         repeated = main.bounded(self._finish.text) if self._finish else ""
-        return replace(reply, text=repeated or main.last_words, reason=shell.mask(reply.reason))
+        return replace(reply, text=repeated or main.last_words, reason=executor.mask(reply.reason))
 
     def _on_line(self, line: str) -> None:
         if event := Fields.parse(line):
@@ -138,7 +138,7 @@ class Launch:
 
     def _transcript(self, history: str) -> Transcript:
         if history not in self._transcripts:
-            self._transcripts[history] = Transcript(self._iteration.new_guard(), self._iteration.shell.mask)
+            self._transcripts[history] = Transcript(self._iteration.new_guard(), self._iteration.executor.mask)
         return self._transcripts[history]
 
     def _recover(self) -> None:

@@ -12,7 +12,7 @@ import select
 import sys
 import time
 
-from supervisor.workspace.system import become_keeper, family, join_lock
+from supervisor.process.system import become_keeper, family, join_lock
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import codecs
 from collections import deque
 from collections.abc import Callable
 
-from supervisor.workspace.masking import Masker
+from supervisor.process.masking import Masker
 
 
 class HeadAndTail:

@@ -5,8 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
-from supervisor.workspace.keeper import NOT_EXECUTABLE, NOT_FOUND
-from supervisor.workspace.process import Finished
+from supervisor.process.executor import Finished
+from supervisor.process.keeper import NOT_EXECUTABLE, NOT_FOUND
 
 _SHELL_WORD = re.compile(
     r"""[.:] | alias | break | builtin | case | cd | command | continue | declare | echo | eval | exit | export | false

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.workspace.masking import MASK, Masker
-from supervisor.workspace.output import Output
+from supervisor.process.masking import MASK, Masker
+from supervisor.process.output import Output
 
 SECRET = "Zq7Jw2Xv9Kp4Ym8R"
 KEY = "-----BEGIN PRIVATE KEY-----\nQQQQWWWWZZZZ1111\nXXXXJJJJ2222QQQQ\nZQ==\n-----END PRIVATE KEY-----"

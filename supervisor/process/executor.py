@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Literal, Self
 
 from supervisor.errors import SetupError
-from supervisor.workspace.keeper import GRACE_SECONDS, end_family, launcher
-from supervisor.workspace.lock import Lock
-from supervisor.workspace.masking import Masker
-from supervisor.workspace.output import Output
+from supervisor.process.keeper import GRACE_SECONDS, end_family, launcher
+from supervisor.process.lock import Lock
+from supervisor.process.masking import Masker
+from supervisor.process.output import Output
 
 Ending = Literal["exited", "timeout", "idle", "stopped"]
 
@@ -49,7 +49,7 @@ class Finished:
 
 
 @dataclass(frozen=True)
-class Shell:
+class Executor:
     """Where and how a run's commands are run."""
 
     cwd: Path
@@ -58,7 +58,7 @@ class Shell:
     lock: Lock | None = None
 
     def with_env(self, extra: Mapping[str, str]) -> Self:
-        """A shell with more variables, whose secrets it masks too."""
+        """An executor with more variables, whose secrets it masks too."""
         return replace(self, env={**self.env, **extra}, mask=self.mask.including(extra))
 
     @property
@@ -109,9 +109,9 @@ class Shell:
 class _Child:
     """Our end of a keeper: the lifeline, and the pipes of the command that it runs."""
 
-    def __init__(self, shell: Shell, output: Output, errors: Output | None) -> None:
-        self._shell = shell
-        self._keeper, self._lifeline = _start_keeper(shell, merge=errors is None)
+    def __init__(self, executor: Executor, output: Output, errors: Output | None) -> None:
+        self._executor = executor
+        self._keeper, self._lifeline = _start_keeper(executor, merge=errors is None)
         pipes = ((self._keeper.stdout, output), (self._keeper.stderr, errors))
         self._readers = {pipe.fileno(): reader for pipe, reader in pipes if pipe and reader}
         self._inodes = tuple(os.fstat(fd).st_ino for fd in self._readers)
@@ -126,7 +126,7 @@ class _Child:
         self._last_heard = time.monotonic()
 
     def start(self, argv: Sequence[str], stdin: str) -> None:
-        env = {_encoded(name): _encoded(value) for name, value in self._shell.child_env.items()}
+        env = {_encoded(name): _encoded(value) for name, value in self._executor.child_env.items()}
         request = marshal.dumps(([_encoded(word) for word in argv], env))
         with suppress(ConnectionError):
             self._lifeline.sendall(len(request).to_bytes(8) + request)
@@ -220,16 +220,18 @@ class _Child:
             self._stdin.close()
 
 
-def _start_keeper(shell: Shell, *, merge: bool) -> tuple[subprocess.Popen[bytes], socket.socket]:
+def _start_keeper(executor: Executor, *, merge: bool) -> tuple[subprocess.Popen[bytes], socket.socket]:
     lifeline = None
     try:
         lifeline, far_end = socket.socketpair()
         with far_end:
-            fds = [far_end.fileno(), shell.lock.fd] if shell.lock and shell.lock.fd >= 0 else [far_end.fileno()]
+            fds = (
+                [far_end.fileno(), executor.lock.fd] if executor.lock and executor.lock.fd >= 0 else [far_end.fileno()]
+            )
             keeper = subprocess.Popen(
                 launcher("serve", *fds),
                 bufsize=0,
-                cwd=shell.cwd,
+                cwd=executor.cwd,
                 env={name: os.environ[name] for name in _LOADER_NAMES if name in os.environ},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -240,9 +242,9 @@ def _start_keeper(shell: Shell, *, merge: bool) -> tuple[subprocess.Popen[bytes]
     except OSError as error:
         if lifeline:
             lifeline.close()
-        if error.filename == shell.cwd:
+        if error.filename == executor.cwd:
             raise SetupError(
-                f"Cannot enter the workspace {shell.cwd}: {error.strerror}. Put the folder back, then resume."
+                f"Cannot enter the workspace {executor.cwd}: {error.strerror}. Put the folder back, then resume."
             ) from error
         raise SetupError(f"Cannot start a process: {error}. Check this machine's memory and limits.") from error
     return keeper, lifeline

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from supervisor.workspace.programs import missing_program, not_found
+from supervisor.process.programs import missing_program, not_found
 
 
 @pytest.mark.parametrize(

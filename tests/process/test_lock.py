@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from supervisor.errors import SupervisorError
-from supervisor.workspace.lock import Lock, is_held, workspace_lock_path
+from supervisor.process.lock import Lock, is_held, workspace_lock_path
 
 
 def test_a_lock_has_one_holder_even_within_a_process(tmp_path):

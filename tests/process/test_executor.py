@@ -9,9 +9,9 @@ from dataclasses import replace
 import pytest
 
 from supervisor.errors import SetupError
-from supervisor.workspace import system
-from supervisor.workspace.lock import Lock, is_held
-from supervisor.workspace.masking import MASK
+from supervisor.process import system
+from supervisor.process.lock import Lock, is_held
+from supervisor.process.masking import MASK
 from tests.support import PATIENCE, ROOT, alive, wait_for
 
 linux_only = pytest.mark.skipif(not system.LINUX, reason="needs Linux")
@@ -32,9 +32,9 @@ def supervisor(folder, tmp_path):
     def start(code):
         prelude = (
             "import os, pathlib, signal, subprocess\n"
-            "from supervisor.workspace.process import Lock, Masker, Shell\n"
+            "from supervisor.process.executor import Lock, Masker, Executor\n"
             f"lock = Lock.acquire(pathlib.Path({str(tmp_path / 'lock')!r}))\n"
-            "shell = Shell(pathlib.Path.cwd(), os.environ, Masker(), lock)\n"
+            "shell = Executor(pathlib.Path.cwd(), os.environ, Masker(), lock)\n"
         )
         env = os.environ | {"PYTHONPATH": str(ROOT)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "start_new_session": True}

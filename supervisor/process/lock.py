@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from supervisor.errors import SupervisorError
-from supervisor.workspace.system import claim_lock, is_locked
+from supervisor.process.system import claim_lock, is_locked
 
 _RETRY_SECONDS = 0.01
 

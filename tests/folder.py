@@ -1,10 +1,7 @@
+"""A folder of files for a test to write, change and compare."""
+
 import os
 import subprocess
-
-import pytest
-
-from supervisor.workspace.masking import Masker
-from supervisor.workspace.process import Shell
 
 
 class Folder:
@@ -34,13 +31,3 @@ class Folder:
             for path in self.path.rglob("*")
             if path.is_symlink() or path.is_file()
         }
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return Folder(tmp_path / "workspace")
-
-
-@pytest.fixture
-def shell(folder):
-    return Shell(folder.path, {"PATH": os.environ["PATH"]}, Masker())

@@ -1,0 +1,1 @@
+"""Child processes: one executor for them all, the keeper that ends them, and the masking of what they print."""
