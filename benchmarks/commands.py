@@ -11,8 +11,8 @@ from measuring import CACHE, SUPERVISOR, Figure, medians, scratch, seconds
 from workload import read
 
 from supervisor.clock import now
+from supervisor.run import Run, Status
 from supervisor.store.database import Store
-from supervisor.store.runs import Run, Status
 from supervisor.store.tables import runs
 
 IMPORTS = [sys.executable, "-c", "import typer, sqlalchemy"]

@@ -5,31 +5,26 @@ import os
 import sqlite3
 import sys
 from typing import Annotated, TypedDict
+from unittest.mock import patch
 
 from workload import WINDOW, Stopwatch, read
 
 
 def supervisor():
     """The real path: the loop, default manager, guard, masking, logging and a synced commit for each message."""
+    from supervisor import Supervisor
     from supervisor.agents.builtin.agent import BuiltinAgent
     from supervisor.agents.builtin.model import Answer
     from supervisor.agents.builtin.tools import Tool, schema
     from supervisor.conversation import Message, ToolCall
-    from supervisor.run.answering import carry_on
-    from supervisor.run.loop import work_run
-    from supervisor.run.starting import holding, new_standing, read_goal, submit
-    from supervisor.run.work import Surroundings
     from supervisor.spend import Spend
-    from supervisor.store.database import Store
-    from supervisor.store.liveness import mark_orphans
-    from supervisor.store.runs import unfinished_run
 
     class Model:
         def ask(self, request, check):
             n = watch.next_page()
             return Answer(Message("assistant", (ToolCall(f"c{n}", "read", {"n": n}),)), Spend(1000, 0.001))
 
-    def make_agent(spec, goal):
+    def open_agent(spec, goal, env):
         tool = Tool("read", read.__doc__, schema("n", n="integer"), lambda arguments, _: read(arguments["n"]))
         return BuiltinAgent(spec, goal, model=Model(), tools=[tool])
 
@@ -37,15 +32,9 @@ def supervisor():
     watch = Stopwatch()
     goal_file = watch.folder / "workspace" / "goal.yaml"
     goal_file.parent.mkdir(exist_ok=True)
-    store = Store(watch.folder / "home")
-    mark_orphans(store)
-    with holding(store, str(goal_file.parent)) as lock:
-        if run := unfinished_run(store, str(goal_file)):
-            run = carry_on(store, run, os.defpath, detach=False)
-        else:
-            goal_file.write_text("goal: go\nagent: {model: 'openai:scripted', context_window: 200k}")
-            run = submit(store, new_standing(read_goal(goal_file), goal_file, os.defpath, store.host))
-        work_run(store, run, lock, Surroundings(make_agent=make_agent))
+    goal_file.write_text("goal: go\nagent: {model: 'openai:scripted', context_window: 200k}")
+    with patch("supervisor.agents.factory.open_agent", open_agent):
+        Supervisor(watch.folder / "home").start(goal_file)
 
 
 def dbos():

@@ -12,8 +12,7 @@ import psutil
 from measuring import SUPERVISOR, Figure, bare_environment, scratch
 from workload import read
 
-from supervisor.run.starting import new_standing, read_goal, submit
-from supervisor.store.database import Store
+from supervisor import Supervisor
 
 PAGES = 100
 WARM_STEPS = 25
@@ -58,7 +57,7 @@ class Model:
 
 
 def queue(folder, runs, port):
-    with Store(Path(folder, "home")) as store:
+    with Supervisor(Path(folder, "home")) as supervisor:
         for number in range(runs):
             (workspace := Path(folder, str(number))).mkdir()
             for page in range(PAGES):
@@ -68,8 +67,7 @@ def queue(folder, runs, port):
                 "base_url": f"http://127.0.0.1:{port}/{number}",
                 "context_window": 200_000,
             }
-            (goal_file := workspace / "goal.yaml").write_text(json.dumps({"goal": "Read on", "agent": agent}))
-            submit(store, new_standing(read_goal(goal_file), goal_file, "/usr/bin:/bin", store.host, detached=True))
+            supervisor.start({"goal": "Read on", "agent": agent, "workspace": str(workspace)}, detach=True)
 
 
 def cpu_seconds(processes):

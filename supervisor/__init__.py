@@ -4,6 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from supervisor.api import Supervisor
+    from supervisor.errors import SupervisorError
+    from supervisor.goal.model import Goal
     from supervisor.ledger.breaker import BreakerConfig, check_circuit_breaker
     from supervisor.ledger.briefing import build_context_injection
     from supervisor.ledger.guard import LoopGuard
@@ -13,8 +16,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BreakerConfig",
+    "Goal",
     "Ledger",
     "LoopGuard",
+    "Supervisor",
+    "SupervisorError",
     "build_context_injection",
     "check_circuit_breaker",
     "prune_ledger",
@@ -23,13 +29,16 @@ __all__ = [
 
 # Every command imports this package, so each name is loaded only when it is asked for.
 _MODULES = {
-    "BreakerConfig": "breaker",
-    "Ledger": "model",
-    "LoopGuard": "guard",
-    "build_context_injection": "briefing",
-    "check_circuit_breaker": "breaker",
-    "prune_ledger": "pruning",
-    "summarize_attempts": "summary",
+    "BreakerConfig": "ledger.breaker",
+    "Goal": "goal.model",
+    "Ledger": "ledger.model",
+    "LoopGuard": "ledger.guard",
+    "Supervisor": "api",
+    "SupervisorError": "errors",
+    "build_context_injection": "ledger.briefing",
+    "check_circuit_breaker": "ledger.breaker",
+    "prune_ledger": "ledger.pruning",
+    "summarize_attempts": "ledger.summary",
 }
 
 if not TYPE_CHECKING:  # a type checker that saw this would accept any name
@@ -37,7 +46,7 @@ if not TYPE_CHECKING:  # a type checker that saw this would accept any name
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"supervisor.ledger.{_MODULES[name]}"), name)
+        return getattr(import_module(f"supervisor.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

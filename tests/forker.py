@@ -16,7 +16,7 @@ IMPORTED = (
     "supervisor.cli.app",
     "supervisor.cli.foreground",
     "supervisor.daemon.serve",
-    "supervisor.run.answering",
+    "supervisor.api.starting",
     "supervisor.agents.builtin.agent",
 )
 

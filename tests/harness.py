@@ -1,18 +1,19 @@
 """Working a run inside the test's own process, where the clock and the agent can be scripted."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
+from supervisor import Supervisor
+from supervisor.api.goals import read_goal
+from supervisor.api.starting import first_state, submit
 from supervisor.clock import Clock
-from supervisor.run.answering import Answer, carry_on, resume
-from supervisor.run.environment import current_path
-from supervisor.run.loop import work_run
-from supervisor.run.starting import holding, new_standing, read_goal, submit
-from supervisor.run.work import Surroundings
+from supervisor.environment import current_path
+from supervisor.run import Status
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
-from supervisor.store.liveness import mark_orphans
 from supervisor.store.records import read_attempts, read_messages
-from supervisor.store.runs import Status, get_run, unfinished_run
+from supervisor.store.runs import get_run, unfinished_run
 from tests.support import wait_for
 
 
@@ -30,22 +31,17 @@ class ScriptedClock(Clock):
         self.moment += timedelta(seconds=seconds * self.speed)
 
 
-def work(project, clock=None, make_agent=None, *, stop=lambda: None, listener=None, **answer):
-    """Start the project's goal.yaml, or go on with its run. `answer` takes the fields of `Answer`."""
+def work(project, clock=None, make_agent=None, *, stop=None, listener=None, **answer):
+    """Start the project's goal.yaml, or go on with its run. `answer` takes the arguments of `Supervisor.resume`."""
     goal_file = project.workspace / "goal.yaml"
-    surroundings = Surroundings(stop, listener, clock=clock or Clock(), make_agent=make_agent)
-    with Store() as store:
-        mark_orphans(store)
-        run = unfinished_run(store, str(goal_file))
-        standing = None if run else new_standing(read_goal(goal_file), goal_file, current_path(), store.host)
-        with holding(store, (run or standing.run).workspace, run and run.id) as lock:
-            if standing:
-                run = submit(store, standing)
-            elif answer or run.status is Status.ESCALATED:
-                run = resume(store, run, Answer(**answer), detach=False)
-            else:
-                run = carry_on(store, run, current_path(), detach=False)
-            return work_run(store, run, lock, surroundings)
+    scripted = patch("supervisor.agents.factory.open_agent", lambda spec, goal, env: make_agent(spec, goal))
+    # What would be sent stays in the outbox, for the test to look at.
+    unsent = patch("supervisor.reports.notifier.send_now")
+    with Supervisor(clock=clock) as supervisor, scripted if make_agent else nullcontext(), unsent:
+        run = unfinished_run(supervisor.store, str(goal_file))
+        if run and (answer or run.status is Status.ESCALATED):
+            return supervisor.resume(run.id, **answer, on_event=listener, stop=stop)
+        return supervisor.start(goal_file, on_event=listener, stop=stop)
 
 
 def attempts_of(run):
@@ -66,7 +62,7 @@ def escalation_of(run):
 def detach(store, project, goal_file=None):
     """Queue the project's goal.yaml for a daemon."""
     goal_file = goal_file or project.workspace / "goal.yaml"
-    return submit(store, new_standing(read_goal(goal_file), goal_file, current_path(), store.host, detached=True))
+    return submit(store, first_state(read_goal(goal_file), goal_file, current_path(), store.host, detached=True))
 
 
 def wait_until(store, run, status):

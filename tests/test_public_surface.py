@@ -19,9 +19,9 @@ from supervisor.conversation import Message, Reasoning, Text, ToolCall, ToolResu
 from supervisor.goal.schema import goal_schema_text
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.model import Attempt
+from supervisor.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
-from supervisor.store.runs import Status
 from supervisor.web import actions
 from supervisor.web.app import ROUTES
 from tests.harness import work

@@ -26,6 +26,10 @@ def check_setup(spec: CommandSpec, goal: Goal, env: Mapping[str, str]) -> None:
         raise missing_program_error("agent", program, path)
 
 
+def make_agent(spec: CommandSpec, goal: Goal) -> "CommandAgent":
+    return CommandAgent(spec)
+
+
 class CommandAgent:
     def __init__(self, spec: CommandSpec) -> None:
         self.spec = spec

@@ -5,14 +5,9 @@ import gc
 import io
 import os
 import sys
-from typing import TYPE_CHECKING
 
 from supervisor.errors import SupervisorError
 from supervisor.text import plain
-
-if TYPE_CHECKING:
-    import typer
-    from typer.models import CommandInfo
 
 
 def main() -> None:
@@ -25,34 +20,21 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
 
-    import typer
+    from supervisor.cli.app import RUN_COMMANDS, app
+    from supervisor.cli.options import EscalatedExit
 
-    from supervisor.cli.app import app, runs
-
-    # Exit 2 means that a run has escalated, so a usage error must not use it.
-    typer.BadParameter.__base__.exit_code = 1  # type: ignore[union-attr]
-    if sys.argv[1:2] and sys.argv[1] in _commands_of(runs).keys() - _commands_of(app):
+    if sys.argv[1:2] and sys.argv[1] in RUN_COMMANDS:
         sys.exit(f"No such command '{sys.argv[1]}'. Did you mean `supervisor runs {sys.argv[1]}`?")
-    _keep_only_named(app, sys.argv[1:])
     try:
         app(prog_name="supervisor")
+    except EscalatedExit:
+        sys.exit(2)
+    except SystemExit as exit_:
+        sys.exit(1 if exit_.code == 2 else exit_.code)  # Typer's code for a usage error is ours for an escalation
     except SupervisorError as error:
-        sys.exit(plain(str(error)))
+        from supervisor.cli.advice import with_advice
+
+        sys.exit(plain(with_advice(error)))
     except OSError as error:
         what = error.filename or "a file"
         sys.exit(plain(f"Cannot use {what}: {error.strerror or error}. Mend that, and run the command again."))
-
-
-def _commands_of(app: "typer.Typer") -> dict[str, "CommandInfo"]:
-    return {command.callback.__name__: command for command in app.registered_commands if command.callback}
-
-
-def _keep_only_named(app: "typer.Typer", words: list[str]) -> None:
-    """Typer builds a validator for every option of every command, though only one command runs."""
-    name = words[0] if words else None
-    commands = [command for called, command in _commands_of(app).items() if called == name]
-    groups = [group for group in app.registered_groups if group.name == name]
-    if commands or groups:
-        app.registered_commands, app.registered_groups = commands, groups
-    if groups and groups[0].typer_instance:
-        _keep_only_named(groups[0].typer_instance, words[1:])

@@ -49,6 +49,13 @@ for action in (start.resume, control.tell, control.pause, control.cancel, contro
     runs.command()(action)
 app.add_typer(runs, name="runs")
 
+
+def _names(group: typer.Typer) -> set[str]:
+    return {command.callback.__name__ for command in group.registered_commands if command.callback}
+
+
+RUN_COMMANDS = _names(runs) - _names(app)
+
 scheduled = _group("List the goals that the daemon starts by itself; or add or remove one.")
 scheduled.callback(invoke_without_command=True)(schedules.list_schedules)
 scheduled.command()(schedules.add)

@@ -60,11 +60,11 @@ def init(
 
 def _is_priced(agent: "AgentSpec") -> bool:
     from supervisor.agents.prices import cost_of
-    from supervisor.goal.agents import BuiltinSpec, PresetSpec
+    from supervisor.goal.agents import BuiltinSpec
 
     if isinstance(agent, BuiltinSpec):
         return cost_of(agent.model, input=1, output=1, prices=agent.prices) is not None
-    return isinstance(agent, PresetSpec)
+    return agent.can.reports_usage
 
 
 def schema() -> None:

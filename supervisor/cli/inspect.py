@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_store
+from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervisor
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
-from supervisor.text import dollars, one_line
+from supervisor.reports.totals import spend_line, status_line
+from supervisor.run import Run, Status
+from supervisor.text import clip, dollars, one_line
 
 if TYPE_CHECKING:
-    from supervisor.store.database import Store
-    from supervisor.store.runs import Run
+    from supervisor.api import Supervisor
 
 DEFAULT_LIMIT = 20
 Iteration = Annotated[int | None, typer.Option(min=1, max=10**12, help="Only this iteration.")]
@@ -32,14 +33,10 @@ def list_runs(
         if status or limit or as_json:
             raise SupervisorError(f"Options go after `{context.invoked_subcommand}`.")
         return
-    from supervisor.store import runs
-
     names = [name.strip().lower() for names in status or () for name in names.split(",")]
-    if unknown := set(names) - set(runs.Status):
-        raise SupervisorError(f"--status: there is no status '{min(unknown)}'. Choose from {', '.join(runs.Status)}.")
     limit = limit or (None if as_json else DEFAULT_LIMIT)
-    with open_store() as store:
-        found = runs.list_runs(store, [runs.Status(name) for name in names], limit=limit)
+    with open_supervisor() as supervisor:
+        found = supervisor.runs(names, limit=limit)
     if as_json:
         print_json_list(run.to_dict() for run in found)
     elif not found:
@@ -50,8 +47,7 @@ def list_runs(
             warn(f"These are the newest {limit}. For more, raise --limit.")
 
 
-def _row(run: "Run") -> list[str]:
-    from supervisor.run.totals import status_line
+def _row(run: Run) -> list[str]:
 
     tokens = f"{'~' if run.estimated else ''}{run.tokens_used:,}"
     cost = dollars(run.cost_usd) if run.cost_usd else "-"
@@ -60,21 +56,18 @@ def _row(run: "Run") -> list[str]:
 
 def show(name: RunName, as_json: Json = False) -> None:
     """How a run stands."""
-    from supervisor.store.escalations import open_escalation
-    from supervisor.store.runs import find_run
 
-    with open_store() as store:
-        run = find_run(store, name)
-        escalation = open_escalation(store, run.id)
+    with open_supervisor() as supervisor:
+        run = supervisor.get(name)
+        escalation = supervisor.escalation(run.id)
         if as_json:
             print_json(run.to_dict() | {"escalation": escalation and escalation.to_dict()})
             return
         say(_facts(run))
-        say(f"\n{escalation.summary if escalation else _progress(store, run)}")
+        say(f"\n{escalation.summary if escalation else _progress(supervisor, run)}")
 
 
-def _facts(run: "Run") -> str:
-    from supervisor.run.totals import spend_line, status_line
+def _facts(run: Run) -> str:
 
     until = (
         f" until {local(run.waiting_until)} ({run.waiting_for})"
@@ -85,7 +78,7 @@ def _facts(run: "Run") -> str:
         "Run": run.id + (" (the daemon's)" if run.detached else ""),
         "Status": status_line(run) + until,
         "Goal": one_line(run.goal, 300),
-        "Goal file": run.goal_file,
+        "Goal file": run.goal_file or "none",
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
         "Agent": run.agent,
         "Spend": spend_line(run),
@@ -95,17 +88,16 @@ def _facts(run: "Run") -> str:
     return "\n".join(f"{label:<10} {value}" for label, value in facts.items())
 
 
-def _progress(store: "Store", run: "Run") -> str:
+def _progress(supervisor: "Supervisor", run: Run) -> str:
     from supervisor.ledger.markdown import fenced
-    from supervisor.run import page
-    from supervisor.run.standing import Standing
-    from supervisor.text import clip
+    from supervisor.reports import page
 
-    standing = Standing.load(store, run)
+    progress = supervisor.progress(run.id)
     return page.sections(
         {
-            "What was tried": page.tried(standing),
-            "The failure as it stands": page.current_failure(standing),
+            "Held back": page.held_back(run),
+            "What was tried": page.tried(progress),
+            "The failure as it stands": page.current_failure(progress),
             "The agent's last reply": fenced(clip(run.result, 1500)) if run.result else "",
             "To go on": f"    {page.resume_command(run)}" if run.status in ("paused", "interrupted") else "",
         }
@@ -114,13 +106,9 @@ def _progress(store: "Store", run: "Run") -> str:
 
 def ledger(name: RunName, as_json: Json = False) -> None:
     """A run's ledger, always as JSON, in the format that `supervisor ledger` reads."""
-    from supervisor.store.records import read_attempts
-    from supervisor.store.runs import find_run
 
-    with open_store() as store:
-        run = find_run(store, name)
-        attempts = [attempt.body for attempt in read_attempts(store, run.id)]
-    print_json({"goal": run.goal, "startedAt": run.created_at.isoformat(timespec="seconds"), "attempts": attempts})
+    with open_supervisor() as supervisor:
+        print_json(supervisor.ledger(name))
 
 
 def messages(
@@ -132,17 +120,14 @@ def messages(
 ) -> None:
     """A run's history: every briefing, reply, tool call and result."""
     from supervisor.cli import transcript
-    from supervisor.store.records import read_messages
-    from supervisor.store.runs import find_run
 
     if view and (iteration or delegate):
         raise SupervisorError("--view shows the whole of the run's own view. Leave out --iteration and --delegate.")
-    with open_store() as store:
-        run = find_run(store, name)
+    with open_supervisor() as supervisor:
         if view:
-            transcript.print_view(store, run, as_json)
+            transcript.print_view(supervisor.view(name), as_json)
         else:
-            stored = read_messages(store, run.id, history=None if delegate else "", iteration=iteration)
+            stored = supervisor.messages(name, history=None if delegate else "", iteration=iteration)
             # Each call of a delegate has a history of its own, named after it.
             wanted = (m for m in stored if delegate in (m.history, m.history.rpartition("-")[0]))
             transcript.print_history(wanted, as_json)
@@ -155,15 +140,9 @@ def logs(
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """A run's log, with its agent's output."""
-    from supervisor.home import run_folder
-    from supervisor.run.log_reading import read_log
-    from supervisor.store.liveness import is_live, require_host
-    from supervisor.store.runs import find_run
 
-    with open_store() as store:
-        run = find_run(store, name)
-        require_host(store, run, "read its log")
-        events = read_log(run_folder(store.home, run.id), lambda: follow and is_live(store, run.id))
+    with open_supervisor() as supervisor:
+        events = supervisor.logs(name, follow=follow)
         if as_json:
             print_json_list(events)
         else:
@@ -179,11 +158,9 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """What a run has changed in its workspace."""
-    from supervisor.run import changes
-    from supervisor.store.runs import find_run
 
-    with open_store() as store:
-        found = changes.diff(store, find_run(store, name), iteration, stat=stat)
+    with open_supervisor() as supervisor:
+        found = supervisor.diff(name, iteration, stat=stat)
     if as_json:
         print_json(vars(found))
     elif not found.files:
@@ -199,20 +176,16 @@ def inbox(
     as_json: Json = False,
 ) -> None:
     """The runs that wait for a person."""
-    from supervisor.store import escalations, runs, statistics
-    from supervisor.store.daemons import daemon_is_up
 
-    with open_store() as store:
+    with open_supervisor() as supervisor:
         if name:
-            run = runs.find_run(store, name)
-            if not (escalation := escalations.open_escalation(store, run.id)):
+            run = supervisor.get(name)
+            if not (escalation := supervisor.escalation(run.id)):
                 raise SupervisorError(f"Run {run.id} is {run.status}, and has no open escalation.")
             print_json(escalation.to_dict()) if as_json else say(escalation.summary)
             return
-        waiting = escalations.inbox(store)
-        stranded = statistics.stranded_runs(store, DEFAULT_LIMIT)
-        unattended = [] if daemon_is_up(store, store.host) else runs.daemon_runs(store)
-        goals = {run.id: run.goal for run in runs.list_runs(store, [runs.Status.ESCALATED])}
+        unattended, waiting = supervisor.unattended(), supervisor.inbox()
+        goals = {run.id: run.goal for run in supervisor.runs(Status.ESCALATED)}
     if as_json:
         print_json_list(escalation.to_dict() for escalation in waiting)
     else:
@@ -221,7 +194,8 @@ def inbox(
             say(f"    {one_line(item.reason)}\n    {item.command}\n")
         say("One in full: supervisor inbox RUN" if waiting else "No escalation waits for you.")
     remark = warn if as_json else say
-    for run in stranded:
-        remark(f"Run {run.id} was interrupted, and no daemon will continue it: supervisor runs resume {run.id}")
     for run in unattended:
-        remark(f"Run {run.id} is {run.status}, and its daemon is not running: supervisor daemon")
+        if run.detached:
+            remark(f"Run {run.id} is {run.status}, and its daemon is not running: supervisor daemon")
+        else:
+            remark(f"Run {run.id} was interrupted, and no daemon will continue it: supervisor runs resume {run.id}")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from supervisor.cli.options import EscalatedExit
 from supervisor.errors import SupervisorError
 from supervisor.text import one_line
 
@@ -87,7 +88,7 @@ def ledger(
         if decision.escalate:
             if check and on_exceed:
                 _notify(on_exceed, facts)
-            raise typer.Exit(2)
+            raise EscalatedExit
 
 
 def _positive(flag: str, text: str, otherwise: str = "") -> int:

@@ -13,12 +13,11 @@ from rich.live import Live
 from rich.panel import Panel
 from rich.text import Text
 
-from supervisor.run.log import Listener
-from supervisor.run.log_reading import TRANSCRIPT, Event, in_words
-from supervisor.run.totals import spend_line
-from supervisor.store.database import Store
-from supervisor.store.errors import StorageError
-from supervisor.store.runs import Run, get_run
+from supervisor.api import Supervisor
+from supervisor.errors import StorageError
+from supervisor.reports.log import Listener
+from supervisor.reports.log_reading import TRANSCRIPT, Event, in_words
+from supervisor.reports.totals import spend_line
 from supervisor.text import duration, one_line
 
 LATEST_LINES = 8
@@ -29,16 +28,16 @@ _ACTIVITIES = {"iteration_started", "check_started", "waiting", "run_started"}
 class _Panel:
     """Everything in it is `Text`, never a string, which Rich would read as markup."""
 
-    def __init__(self, store: Store, run: Run) -> None:
-        self.store = store
-        self.run = run
+    def __init__(self, supervisor: Supervisor, run_id: str) -> None:
+        self.supervisor = supervisor
+        self.run = supervisor.get(run_id)
         self.began = time.monotonic()
         self.activity = "starting"
         self.latest: deque[str] = deque(maxlen=LATEST_LINES)
 
     def __rich__(self) -> Panel:
         with suppress(StorageError):
-            self.run = get_run(self.store, self.run.id) or self.run
+            self.run = self.supervisor.get(self.run.id)
         run = self.run
         lines = [
             Text(one_line(run.goal), "bold"),
@@ -58,8 +57,8 @@ class _Panel:
 
 
 @contextmanager
-def live_display(store: Store, run: Run, stream: TextIO) -> Iterator[Listener]:
-    panel = _Panel(store, run)
+def live_display(supervisor: Supervisor, run_id: str, stream: TextIO) -> Iterator[Listener]:
+    panel = _Panel(supervisor, run_id)
     live = Live(panel, console=Console(file=stream), transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def listen(event: Event) -> None:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from supervisor.cli import web
-from supervisor.cli.options import Json, LogFormat, Logs, naming, open_store
+from supervisor.cli.options import Json, LogFormat, Logs, naming, open_supervisor
 from supervisor.cli.output import log_printer, print_json, print_table, say
 from supervisor.errors import SupervisorError
 from supervisor.text import plain
@@ -21,7 +21,7 @@ def doctor(
     as_json: Json = False,
 ) -> None:
     """Check this machine, and a goal, for what would stop a run. Exits 1 if there is a problem."""
-    from supervisor.run.doctor import goal_findings, machine_findings
+    from supervisor.api.doctor import goal_findings, machine_findings
 
     if goal_file is None and Path("goal.yaml").exists():
         goal_file = Path("goal.yaml")
@@ -52,9 +52,8 @@ def daemon(
 ) -> None:
     """Work detached runs, fire schedules and send notifications, until SIGTERM or Ctrl-C."""
     from supervisor.daemon.serve import Daemon
-    from supervisor.run.caps import parse_cap
-    from supervisor.run.work import DailyBudget
-    from supervisor.store.database import Store
+    from supervisor.engine.budget import DailyBudget
+    from supervisor.goal.caps import parse_cap
 
     for name in ("port", "host", "allow_host"):
         if not with_web and (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
@@ -64,14 +63,14 @@ def daemon(
     with naming("--daily-token-budget"):
         tokens = parse_cap("token_budget", daily_token_budget)
     budget = DailyBudget(tokens, cost) if tokens or cost else None
-    store = Store()  # never closed: a thread that outlasts the drain may still be using it
-    served = Daemon(store, max_runs=max_runs, daily_budget=budget, listener=log_printer(log_format, sys.stderr))
+    supervisor = open_supervisor()  # never closed: a thread that outlasts the drain may still be using it
+    served = Daemon(supervisor, max_runs=max_runs, daily_budget=budget, listener=log_printer(log_format, sys.stderr))
     web.on_stop_signals(served.stop)
     with ExitStack() as running:
 
         def serve_web() -> None:
             if with_web:
-                server = web.listen(store, host, port, allow_host)
+                server = web.listen(supervisor, host, port, allow_host)
                 running.enter_context(server.serving())
                 web.announce(server)
 
@@ -84,12 +83,8 @@ def backup(
 ) -> None:
     """Write a consistent copy of the database, even while runs are working."""
     file = file.resolve()
-    if file.is_dir() or not file.parent.is_dir():
-        raise SupervisorError(f"Cannot write {file}. Name a file in a folder that exists.")
-    if file.exists() and not force:
+    if file.is_file() and not force:
         raise SupervisorError(f"{file} exists. Name another file, or add --force.")
-    with open_store() as store:
-        if str(file).removesuffix("-wal").removesuffix("-shm") == store.backend.name:
-            raise SupervisorError(f"{file} is the database itself. Name another file.")
-        store.backup(file)
+    with open_supervisor() as supervisor:
+        supervisor.backup(file)
     say(f"Wrote {file}.")

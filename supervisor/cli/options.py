@@ -10,7 +10,11 @@ import typer
 from supervisor.errors import SupervisorError
 
 if TYPE_CHECKING:
-    from supervisor.store.database import Store
+    from supervisor.api import Supervisor
+
+
+class EscalatedExit(BaseException):
+    """Ends the command with exit code 2."""
 
 
 class LogFormat(StrEnum):
@@ -19,10 +23,8 @@ class LogFormat(StrEnum):
 
 
 def _run_ids(incomplete: str) -> list[str]:
-    from supervisor.store.runs import list_runs
-
-    with open_store() as store:
-        names = ["last", *(run.id for run in list_runs(store, limit=50))]
+    with open_supervisor() as supervisor:
+        names = ["last", *(run.id for run in supervisor.runs(limit=50))]
     return [name for name in names if name.startswith(incomplete)]
 
 
@@ -36,15 +38,10 @@ Logs = Annotated[
 ]
 
 
-@contextmanager
-def open_store() -> Iterator["Store"]:
-    """With the status of each run brought up to date."""
-    from supervisor.store.database import Store
-    from supervisor.store.liveness import mark_orphans
+def open_supervisor() -> "Supervisor":
+    from supervisor.api import Supervisor
 
-    with Store() as store:
-        mark_orphans(store)
-        yield store
+    return Supervisor()
 
 
 @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from supervisor.cli.options import LogFormat
 from supervisor.clock import now
-from supervisor.run.log_reading import Event, as_line
+from supervisor.reports.log_reading import Event, as_line
 from supervisor.text import duration, plain
 
 

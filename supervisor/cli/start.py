@@ -1,19 +1,13 @@
 """`supervisor start` and `supervisor runs resume`."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_store
+from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, say, warn
-from supervisor.errors import SupervisorError
-
-if TYPE_CHECKING:
-    from supervisor.goal.model import Goal
-    from supervisor.run.standing import Standing
-    from supervisor.store.database import Store
-    from supervisor.store.runs import Run
 
 
 def start(
@@ -28,67 +22,19 @@ def start(
 
     Exits 0 on success, 2 on escalation, 3 when paused, interrupted or cancelled, and 1 on any error.
     """
+    from supervisor.api.doctor import start_findings
+    from supervisor.api.goals import read_goal
+    from supervisor.api.starting import first_briefing
     from supervisor.cli.foreground import Terminal
-    from supervisor.run.doctor import quick_findings, require_workable
-    from supervisor.run.environment import current_path, environment
-    from supervisor.run.starting import located, new_standing, read_goal
 
-    goal_file = located(goal_file)
-    goal, path = read_goal(goal_file), current_path()
-    require_workable(new_standing(goal, goal_file, path, host=""), environment(path))
-    for finding in quick_findings(goal, environment(path)):
-        if finding.status != "ok" and not (detach and finding.subject == "variables"):  # those are the daemon's
-            warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
+    goal = read_goal(goal_file)
+    for finding in start_findings(goal, detach=detach):
+        warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
     if dry_run:
-        _print_first_briefing(new_standing(goal, goal_file, path, host=""), as_json)
+        print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
         return
-    with open_store() as store:
-        terminal = Terminal(store, as_json=as_json, log_format=log_format)
-        if run := _run_to_continue(store, goal, goal_file, new=new):
-            terminal.go_on(run, detach=detach)
-        else:
-            terminal.begin(new_standing(goal, goal_file, path, store.host, detached=detach))
-
-
-def _print_first_briefing(standing: "Standing", as_json: bool) -> None:
-    from supervisor.run.briefing import briefing_text
-    from supervisor.run.environment import masker_for
-
-    briefing = briefing_text(standing, masker_for(standing.goal))
-    if as_json:
-        print_json({"briefing": briefing})
-    else:
-        say(briefing)
-
-
-def _run_to_continue(store: "Store", goal: "Goal", goal_file: Path, *, new: bool) -> "Run | None":
-    from supervisor.run.control import cancel
-    from supervisor.run.standing import Standing
-    from supervisor.run.starting import busy
-    from supervisor.store.daemons import daemon_is_up
-    from supervisor.store.runs import FOR_THE_DAEMON, Status, unfinished_run
-
-    if not (run := unfinished_run(store, str(goal_file))):
-        return None
-    if run.pid:
-        raise busy(run)
-    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, store.host):
-        raise busy(run, "the daemon will take it up in its turn")
-    if new:
-        cancel(store, run)
-        warn(f"Run {run.id} was {run.status}, and is now cancelled.")
-        return None
-    if Standing.load(store, run).goal != goal:
-        choices = (
-            f"{goal_file.name} has changed since run {run.id} began, and that run is {run.status}. Choose:\n"
-            f"  go on with the stored goal:  supervisor runs resume {run.id}\n"
-            f"  go on with the changed one:  supervisor runs resume {run.id} --reload\n"
-            f"  start afresh:                supervisor start {goal_file} --new"
-        )
-        if run.status is not Status.ESCALATED:
-            raise SupervisorError(choices)
-        warn(choices)
-    return run
+    with open_supervisor() as supervisor:
+        Terminal(supervisor, as_json, log_format).work(partial(supervisor.start, goal_file, detach=detach, new=new))
 
 
 def _total(what: str) -> typer.models.OptionInfo:
@@ -114,16 +60,24 @@ def resume(
 ) -> None:
     """Continue a run, and so answer its escalation. Exits as `start` does."""
     from supervisor.cli.foreground import Terminal
-    from supervisor.run.answering import Answer
-    from supervisor.run.caps import flag_of, parse_cap
-    from supervisor.run.environment import current_path
-    from supervisor.store.runs import CAPS, find_run
+    from supervisor.goal.caps import parse_cap
+    from supervisor.reports.page import flag_of
+    from supervisor.run import CAPS
 
     caps = {}
     for cap, text in zip(CAPS, (max_iterations, token_budget, cost_budget, time_budget), strict=True):
         if text is not None:
             with naming(flag_of(cap)):
                 caps[cap] = parse_cap(cap, text)
-    answer = Answer(message, caps, agent, reload, accept_changes, path=current_path())
-    with open_store() as store:
-        Terminal(store, as_json=as_json, log_format=log_format).answer(find_run(store, name), answer, detach=detach)
+    with open_supervisor() as supervisor:
+        resuming = partial(
+            supervisor.resume,
+            name,
+            message,
+            caps=caps,
+            agent=agent,
+            reload=reload,
+            accept_changes=accept_changes,
+            detach=detach,
+        )
+        Terminal(supervisor, as_json, log_format).work(resuming)

@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterable
 from itertools import groupby
 from textwrap import indent
+from typing import TYPE_CHECKING
 
+from supervisor.api import StoredMessage
 from supervisor.cli.output import print_json_list, say, warn
 from supervisor.conversation.messages import Message, Part, Reasoning, ToolCall, ToolResult
-from supervisor.store.database import Store
-from supervisor.store.records import StoredMessage
-from supervisor.store.runs import Run
 from supervisor.text import plain
+
+if TYPE_CHECKING:
+    from supervisor.agents.builtin.view import StoredView
 
 
 def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:
@@ -24,10 +26,7 @@ def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:
         warn("There are no such messages.")
 
 
-def print_view(store: Store, run: Run, as_json: bool) -> None:
-    from supervisor.run.view import load_view
-
-    view = load_view(store, run)
+def print_view(view: "StoredView", as_json: bool) -> None:
     if view.caveat:
         warn(view.caveat)
     if as_json:

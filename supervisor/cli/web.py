@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from supervisor.cli.options import open_supervisor
 from supervisor.cli.output import say, warn
 from supervisor.errors import require_extra
 
 if TYPE_CHECKING:
-    from supervisor.store.database import Store
+    from supervisor.api import Supervisor
     from supervisor.web.server import WebServer
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8642
@@ -33,22 +34,20 @@ AllowHost = Annotated[
 
 def web(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST, allow_host: AllowHost = None) -> None:
     """Serve the inbox and the runs as web pages, and print the link that signs you in."""
-    from supervisor.store.database import Store
-
-    store = Store()  # never closed: a request that outlasts the stop may still be using it
-    server = listen(store, host, port, allow_host)
+    supervisor = open_supervisor()  # never closed: a request that outlasts the stop may still be using it
+    server = listen(supervisor, host, port, allow_host)
     on_stop_signals(server.stop)
     with server.serving() as thread:
         announce(server)
         thread.join()
 
 
-def listen(store: "Store", host: str, port: int, allowed_hosts: list[str] | None) -> "WebServer":
+def listen(supervisor: "Supervisor", host: str, port: int, allowed_hosts: list[str] | None) -> "WebServer":
     for module in ("jinja2", "prometheus_client", "python_multipart", "starlette", "uvicorn"):
         require_extra(module, "web", "The web page")
     from supervisor.web.server import WebServer
 
-    return WebServer(store, host, port, allowed_hosts or ())
+    return WebServer(supervisor, host, port, allowed_hosts or ())
 
 
 def announce(server: "WebServer") -> None:

@@ -5,70 +5,63 @@ import resource
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
 
-from supervisor.agents.builtin.relay import Relay
-from supervisor.clock import Clock
+from supervisor.api import Supervisor
+from supervisor.api.schedules import tick
 from supervisor.daemon import systemd
-from supervisor.daemon.notifier import Notifier
-from supervisor.daemon.ticks import tick
-from supervisor.errors import SupervisorError
+from supervisor.engine.budget import DailyBudget
+from supervisor.engine.open_run import Worker
+from supervisor.engine.runner import Runner
+from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
-from supervisor.run.log import Listener, make_logger
-from supervisor.run.log_reading import TRANSCRIPT, Event
-from supervisor.run.loop import work_run
-from supervisor.run.starting import BusyError, holding
-from supervisor.run.work import DailyBudget, Surroundings, WaitingFor
+from supervisor.reports.log import Listener, make_logger
+from supervisor.reports.log_reading import TRANSCRIPT, Event
+from supervisor.reports.notifier import Notifier
+from supervisor.run import SUSPECT_CRASHES, Run, Status, WaitingFor
 from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
 from supervisor.store.daily import spent_on
-from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError
-from supervisor.store.liveness import mark_orphans
-from supervisor.store.runs import Run, Status, daemon_runs
+from supervisor.store.liveness import holding, mark_orphans
+from supervisor.store.runs import daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
 
 ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15
 RETRY_SECONDS = 5
-SUSPECT_CRASHES = 2
 FILES_FOR_A_RUN = 64
 """Enough for its parallel calls, each with its pipes, and its MCP servers."""
-MOST_WITHOUT_RELAY = 16
-"""Slots. So few runs leave one core mostly idle, and a second process would only take memory."""
 
 
 class Daemon:
     def __init__(
         self,
-        store: Store,
+        supervisor: Supervisor,
         *,
         max_runs: int,
         daily_budget: DailyBudget | None = None,
         listener: Listener | None = None,
-        clock: Clock | None = None,
     ) -> None:
-        self.store = store
+        self.store = supervisor.store
         self.max_runs = max_runs
         self.log = make_logger(Masker.for_environment(os.environ), listener)
-        self.notifier = Notifier(store, self.log)
-        self._relay = Relay()
-        self.surroundings = Surroundings(
-            stop=lambda: Status.INTERRUPTED if self._stopping else None,
+        self.notifier = Notifier(self.store, self.log)
+        self.worker = Worker(
+            signalled=lambda: Status.INTERRUPTED if self._stopping else None,
             listener=listener and _without_transcript(listener),
             daily_budget=daily_budget,
-            clock=clock or Clock(),
-            connect=self._relay.connect if max_runs > MOST_WITHOUT_RELAY else None,
+            clock=supervisor.clock,
         )
+        self._runner = Runner(self.store, self.worker)
         self._stopping = False
         self._wake = threading.Event()
         self._tasks: dict[str, threading.Thread] = {}
         self._not_before: dict[str, float] = {}
         self._held_back: set[str] = set()
         self._next_beat = 0.0
-        self._trouble: str | None = None
+        self._storage_error: str | None = None
 
     def stop(self) -> None:
         """Safe in a signal handler, which is why it takes no lock."""
@@ -77,7 +70,7 @@ class Daemon:
     def serve(self, on_ready: Callable[[], None] = lambda: None) -> None:
         if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
             raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
-        with lock, closing(self._relay):
+        with lock:
             _allow_open_files(FILES_FOR_A_RUN * self.max_runs)
             self._beat()
             on_ready()
@@ -96,18 +89,18 @@ class Daemon:
         self._tasks = {key: task for key, task in self._tasks.items() if task.is_alive()}
         try:
             self._beat()
-            if anything_to_do(self.store, self.surroundings.clock.now()):
+            if anything_to_do(self.store, self.worker.clock.now()):
                 self._take_runs()
                 self._fire_schedules()
                 self.notifier.send_due()
         except (SupervisorError, OSError) as error:
-            if str(error) != self._trouble:
+            if str(error) != self._storage_error:
                 self.log.error("storage_failed", reason=str(error))
-            self._trouble = str(error)
+            self._storage_error = str(error)
         else:
-            if self._trouble:
+            if self._storage_error:
                 self.log.info("storage_recovered")
-            self._trouble = None
+            self._storage_error = None
 
     def _beat(self) -> None:
         if time.monotonic() >= self._next_beat:
@@ -119,7 +112,7 @@ class Daemon:
         if any(run.pid and run.id not in self._tasks for run in runs):
             mark_orphans(self.store, wait=False)
             runs = daemon_runs(self.store, self._tasks)
-        now = self.surroundings.clock.now()
+        now = self.worker.clock.now()
         # After repeated crashes such runs go one at a time, so that only the cause gathers more.
         suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES}
         # Work that has begun goes ahead of work that has not.
@@ -142,7 +135,7 @@ class Daemon:
             return True
         if run.waiting_for != WaitingFor.DAILY_BUDGET:
             return False
-        budget = self.surroundings.daily_budget  # it may have been raised since
+        budget = self.worker.daily_budget  # it may have been raised since
         return not (budget and budget.reached(spent_on(self.store, now.astimezone().date())))
 
     def _take(self, run: Run) -> None:
@@ -154,17 +147,17 @@ class Daemon:
 
         def work() -> None:
             with hold:
-                work_run(self.store, run, lock, self.surroundings)
+                self._runner.work(run.id, lock)
 
         self._spawn(run.id, work)
 
     def _fire_schedules(self) -> None:
-        for due in list_schedules(self.store, due_by=self.surroundings.clock.now()):
+        for due in list_schedules(self.store, due_by=self.worker.clock.now()):
             if self._has_slot_for(due.id):
                 self._spawn(due.id, partial(self._tick, due))
 
     def _tick(self, due: StoredSchedule) -> None:
-        if result := tick(self.store, due, self.surroundings):
+        if result := tick(self.store, due, self.worker):
             self.log.info("tick", goal_file=due.goal_file, result=result)
         else:
             self._back_off(due.id)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
@@ -44,7 +45,25 @@ class Prices(Section):
     output: Price = Field(description="US dollars for a million output tokens.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a kind of agent can do. The rest of supervisor asks this, and never which kind it is."""
+
+    module: str
+    """Where it is implemented, under `supervisor.agents`. That has a `make_agent` and a `check_setup`."""
+    resumes: bool = False
+    """After a wait, a pause or a crash it takes up the same iteration where it was."""
+    reports_usage: bool = True
+    """Its tokens and their cost are known without any help from the user."""
+    logs_own_words: bool = False
+    """Its output is logged as it comes, so its reply need not be logged again."""
+    has_view: bool = False
+    """We choose what its model is sent, and can show that."""
+
+
 class _Agent(Section):
+    can: ClassVar[Capabilities]
+
     # Its key in `agents:`. It is stored, never typed.
     name: str | None = None
     timeout: Limit[Duration] = Field(3600.0, description=_TIMEOUT)
@@ -58,6 +77,7 @@ class _Agent(Section):
 
 
 class CommandSpec(_Agent):
+    can = Capabilities(module="command", reports_usage=False, logs_own_words=True)
     advice: ClassVar = {
         "args": "Put the arguments in `command`",
         "preset": "An agent has a `command` or a `preset`, not both",
@@ -73,6 +93,8 @@ class CommandSpec(_Agent):
 
 
 class PresetSpec(_Agent):
+    can = Capabilities(module="presets.agent")
+
     preset: Annotated[Preset, one_of("preset", PRESETS)] = Field(description="The coding agent to run.")
     model: Text | None = Field(None, description="A model's name, as that agent knows it.")
     args: Arguments = Field((), description="More arguments for its command line.")
@@ -117,6 +139,7 @@ _Tool = Annotated[str, one_of("tool", TOOLS), Field(json_schema_extra={"enum": l
 
 
 class BuiltinSpec(_Agent):
+    can = Capabilities(module="builtin.agent", resumes=True, has_view=True)
     advice: ClassVar = {
         "name": "Write `preset` for a coding agent, `command` for a program or `model` for the built-in agent",
         "mcp_servers": "Define servers at the top of the file, and list their names here under `mcp`",

@@ -2,7 +2,9 @@
 
 import json
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -13,14 +15,18 @@ from supervisor.goal.section import Source, squashed, value_of
 from supervisor.goal.values import filled
 from supervisor.text import count, one_line
 
-__all__ = ["GoalError", "load_goal", "parse_goal"]
+__all__ = ["GoalError", "NoGoalFileError", "goal_from", "included_file", "load_goal", "parse_goal"]
 
 MAX_MISTAKES_SHOWN = 20
 
 
+class NoGoalFileError(GoalError):
+    """The file is missing, or holds nothing like a goal."""
+
+
 def load_goal(path: Path) -> Goal:
     if not os.path.lexists(path):
-        raise GoalError(f"There is no goal file {path}. Check the path, or write one with `supervisor init`.")
+        raise NoGoalFileError(f"There is no goal file {path}. Check the path.")
     return parse_goal(_read_text(path), path)
 
 
@@ -28,25 +34,42 @@ def parse_goal(text: str, path: Path) -> Goal:
     """The goal that the file at `path` would describe if it held `text`."""
     document = parse(text, str(path))
     if not isinstance(document.value, dict):
-        raise GoalError(
+        raise NoGoalFileError(
             f"{path}:1: expected lines such as `goal: ...`, `agent: ...` and `check: ...`, "
-            "each with a space after its colon. `supervisor init` writes a goal file to start from."
+            "each with a space after its colon."
         )
-    data = dict(document.value)
-    source = Source(path.parent.resolve(), _names_in(data, "agents"), _names_in(data, "mcp_servers"))
-    inputs = [path, *(source.locate(name) for name in [value_of(data, "goal_file")] if isinstance(name, str))]
-    mistakes = _include_goal_file(data, source)
-    try:
-        goal = Goal.model_validate(data, context=source)
-        mistakes += _state_file_mistakes(goal.state_file, inputs)
-    except ValidationError as error:
-        mistakes += [mistake for mistake in mistakes_in(error) if mistake.message != REPORTED_ELSEWHERE]
-    if document.mistakes or mistakes:
+    goal, mistakes = _validated(dict(document.value), path.parent, [path])
+    if document.mistakes or mistakes or not goal:
         # What the reader has flagged is the cause of anything else at that key.
         flagged = {mistake.keys for _, mistake in document.mistakes}
         located = [(document.line_of(mistake.keys), mistake) for mistake in mistakes if mistake.keys not in flagged]
         raise GoalError(_report(path, document.mistakes + located))
     return goal
+
+
+def goal_from(keys: Mapping[str, Any], folder: Path) -> Goal:
+    """The goal that a file in `folder` would describe if it held these keys."""
+    goal, mistakes = _validated(dict(keys), folder, [])
+    if mistakes or not goal:
+        raise GoalError("\n".join(map(str, mistakes[:MAX_MISTAKES_SHOWN])))
+    return goal
+
+
+def included_file(path: Path) -> Path | None:
+    """The file from which the goal file at `path` takes its `goal`."""
+    name = value_of(parse(_read_text(path), str(path)).value, "goal_file")
+    return Source(path.parent.resolve()).locate(name) if isinstance(name, str) else None
+
+
+def _validated(data: dict[str, Any], folder: Path, inputs: list[Path]) -> tuple[Goal | None, list[Mistake]]:
+    source = Source(folder.resolve(), _names_in(data, "agents"), _names_in(data, "mcp_servers"))
+    inputs = [*inputs, *(source.locate(name) for name in [value_of(data, "goal_file")] if isinstance(name, str))]
+    mistakes = _include_goal_file(data, source)
+    try:
+        goal = Goal.model_validate(data, context=source)
+    except ValidationError as error:
+        return None, mistakes + [mistake for mistake in mistakes_in(error) if mistake.message != REPORTED_ELSEWHERE]
+    return goal, mistakes + _state_file_mistakes(goal.state_file, inputs)
 
 
 def _read_text(path: Path) -> str:

@@ -2,12 +2,8 @@
 
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 from supervisor.errors import SetupError
-
-if TYPE_CHECKING:
-    from supervisor.goal.model import Goal
 
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{({NAME})\}}")
@@ -34,25 +30,15 @@ def expand_all(values: Mapping[str, str], env: Mapping[str, str]) -> dict[str, s
     return {name: expand(value, env) for name, value in values.items()}
 
 
-def variables_of(goal: "Goal") -> set[str]:
-    """The name in every `${VAR}` that the goal uses."""
-    texts = [target for target in goal.notify if isinstance(target, str)]
-    commands = [target.command for target in goal.notify if not isinstance(target, str)]
-    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
-        texts += [*part.env.values(), *getattr(part, "headers", {}).values()]
-        texts += [getattr(part, key, None) or "" for key in ("base_url", "api_key", "url")]
-    return set().union(*map(_names_in, texts), *map(_needed_by, commands))
-
-
-def _names_in(text: str) -> set[str]:
+def names_in(text: str) -> set[str]:
     return {name for name in _REFERENCE.findall(text) if name}
 
 
-def _needed_by(command: str) -> set[str]:
+def needed_by(command: str) -> set[str]:
     """The shell expands a command's variables, and the command may set some itself."""
     assigned = re.findall(rf"\b({NAME})=", command)
     read = " ".join(re.findall(r"\b(?:for|read) +([\w -]+)", command)).split()
-    return _names_in(command) - {*assigned, *read}
+    return names_in(command) - {*assigned, *read}
 
 
 def check_references(text: str) -> str:

@@ -1,8 +1,11 @@
 """The lock that says a workspace is being worked. The system frees it when its last holder dies."""
 
+import fcntl
 import hashlib
 import os
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -65,3 +68,21 @@ def workspace_lock_path(home: Path, workspace: Path) -> Path:
     """One file for a folder, by whichever path it is reached."""
     digest = hashlib.sha256(os.fsencode(os.path.realpath(workspace))).hexdigest()
     return home / "locks" / f"{digest[:32]}.lock"
+
+
+@contextmanager
+def subtree_lock(home: Path, workspace: Path) -> Iterator[bool]:
+    """Whether we now have the folder to ourselves: nobody else has it, a folder that it is in, or one inside it."""
+    folder = Path(os.path.realpath(workspace))
+    (home / "locks").mkdir(mode=0o700, parents=True, exist_ok=True)
+    with ExitStack() as held:
+
+        def take(path: Path, kind: int) -> bool:
+            file = held.enter_context(workspace_lock_path(home, path).with_suffix(".tree").open("ab", buffering=0))
+            try:
+                fcntl.flock(file, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return False
+            return True
+
+        yield take(folder, fcntl.LOCK_EX) and all(take(parent, fcntl.LOCK_SH) for parent in folder.parents)

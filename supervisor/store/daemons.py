@@ -8,8 +8,8 @@ from sqlalchemy import Text, bindparam, exists, literal, select
 
 from supervisor.clock import now
 from supervisor.process.lock import is_held
+from supervisor.run import FOR_THE_DAEMON
 from supervisor.store.database import Store
-from supervisor.store.runs import FOR_THE_DAEMON
 from supervisor.store.tables import Moment, daemons, notifications, runs, schedules
 
 HEARTBEAT = timedelta(seconds=30)

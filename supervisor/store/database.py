@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Self, TypeVar
 from sqlalchemy import Connection, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
+from supervisor.errors import ConflictError, StorageError, UnavailableError
 from supervisor.home import home as default_home
-from supervisor.store.errors import ConflictError, StorageError, UnavailableError
 from supervisor.store.sqlite import LOCK_TIMEOUT, SQLite
 from supervisor.store.tables import REVISION
 
@@ -24,6 +24,8 @@ T = TypeVar("T")
 
 PATIENCE = 300
 """Seconds for which a working run outwaits a database that is restarting."""
+PATIENCE_WHEN_STOPPING = 1
+"""Enough for the runs of a busy daemon, which all store their stop at once, to take their turns."""
 
 
 class Store:
@@ -91,7 +93,7 @@ class Store:
         try:
             yield
         except IntegrityError as error:
-            raise ConflictError("Another command changed the same thing first. Look again: supervisor runs") from error
+            raise ConflictError("Another command changed the same thing first. Look again.") from error
         except (DBAPIError, sqlite3.Error) as error:
             cause = getattr(error, "orig", error)
             kind = UnavailableError if self.backend.is_passing(cause) else StorageError
@@ -99,20 +101,18 @@ class Store:
             raise kind(f"Storage error in {self.backend.name}: {said}. {self.backend.remedy(cause)}") from error
 
 
-def patiently(action: Callable[[], T]) -> T:
-    """Repeat `action` while the database is unavailable."""
+def patiently(action: Callable[[], T], stopping: Callable[[], object] = lambda: False) -> T:
+    """Repeat `action` while the database is unavailable, unless this process has been told to stop."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
             return action()
         except UnavailableError:
+            if stopping():
+                deadline = min(deadline, time.monotonic() + PATIENCE_WHEN_STOPPING)
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.25)
-
-
-def new_id() -> str:
-    return os.urandom(6).hex()
 
 
 def _revision(db: Connection) -> str | None:

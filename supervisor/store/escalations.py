@@ -1,37 +1,15 @@
 """Escalations. The open ones are the inbox."""
 
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any
-
 from sqlalchemy import ColumnElement, Connection, select
 
 from supervisor.clock import now
-from supervisor.store.database import Store, new_id
-from supervisor.store.runs import to_public
+from supervisor.run import Escalation
+from supervisor.store.database import Store
 from supervisor.store.tables import escalations
 
 
-@dataclass(frozen=True, kw_only=True)
-class Escalation:
-    id: str = field(default_factory=new_id)
-    run_id: str
-    iteration: int
-    trigger: str
-    reason: str
-    summary: str
-    """The page for a person, in Markdown."""
-    command: str
-    """What to run to go on."""
-    created_at: datetime = field(default_factory=now)
-    closed_at: datetime | None = None
-
-    def to_dict(self) -> dict[str, Any]:
-        return to_public(vars(self))
-
-
-def inbox(store: Store) -> list[Escalation]:
-    return _select(store, escalations.c.closed_at.is_(None))
+def inbox(store: Store, limit: int | None = None, offset: int = 0) -> list[Escalation]:
+    return _select(store, escalations.c.closed_at.is_(None), limit=limit, offset=offset)
 
 
 def open_escalation(store: Store, run_id: str) -> Escalation | None:
@@ -47,8 +25,10 @@ def close_escalation(db: Connection, run_id: str) -> None:
     db.execute(escalations.update().where(*is_open).values(closed_at=now()))
 
 
-def _select(store: Store, *conditions: ColumnElement[bool]) -> list[Escalation]:
+def _select(
+    store: Store, *conditions: ColumnElement[bool], limit: int | None = None, offset: int = 0
+) -> list[Escalation]:
     """Oldest first."""
+    query = select(escalations).where(*conditions).order_by(escalations.c.created_at, escalations.c.id)
     with store.reading() as db:
-        rows = db.execute(select(escalations).where(*conditions).order_by(escalations.c.created_at))
-        return [Escalation(**row._asdict()) for row in rows]
+        return [Escalation(**row._asdict()) for row in db.execute(query.limit(limit).offset(offset or None))]

@@ -2,15 +2,17 @@
 
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from supervisor.errors import SupervisorError
-from supervisor.process.lock import is_held, workspace_lock_path
+from supervisor.errors import BusyError, ConflictError, SupervisorError
+from supervisor.process.lock import Lock, is_held, subtree_lock, workspace_lock_path
+from supervisor.run import LIVE, Run, Status
 from supervisor.store import transitions
 from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError
-from supervisor.store.runs import HOLDING, Run, Status, get_run, runs_here
+from supervisor.store.runs import get_run, holder_of, runs_here
 from supervisor.store.tables import runs
 
 DYING_SECONDS = 10
@@ -24,7 +26,7 @@ def lock_path(store: Store, workspace: str) -> Path:
 def owned_runs(store: Store, workspace: str | None = None) -> list[Run]:
     """This host's runs that some process is said to have."""
     there = [runs.c.workspace == workspace] if workspace else []
-    return runs_here(store, {*HOLDING, Status.QUEUED}, runs.c.pid.is_not(None), *there)
+    return runs_here(store, LIVE, runs.c.pid.is_not(None), *there)
 
 
 def mark_orphans(store: Store, *, wait: bool = True) -> None:
@@ -39,7 +41,7 @@ def is_live(store: Store, run_id: str) -> bool:
     """Whether the run is being worked, or will be with nobody's help."""
     mark_orphans(store)
     run = get_run(store, run_id)
-    return run is not None and (run.status in HOLDING or run.status is Status.QUEUED)
+    return run is not None and run.status in LIVE
 
 
 def require_host(store: Store, run: Run, action: str) -> None:
@@ -49,7 +51,40 @@ def require_host(store: Store, run: Run, action: str) -> None:
 
 def orphaned(store: Store, run: Run) -> Run:
     """A pause or a cancel that its owner never saw still holds."""
-    return transitions.settle(store, run, Status(run.requested or Status.INTERRUPTED), crashes=run.crashes + 1)
+    rested = run.at_rest(Status(run.requested or Status.INTERRUPTED))
+    return transitions.change(store, run, replace(rested, crashes=run.crashes + 1))
+
+
+@contextmanager
+def holding(store: Store, workspace: str, run_id: str | None = None, *, wait: float = DYING_SECONDS) -> Iterator[Lock]:
+    """Hold the workspace's lock, for the run `run_id` or for none. Call `mark_orphans` first."""
+    deadline = time.monotonic() + wait
+    while True:
+        with subtree_lock(store.home, Path(workspace)) as alone:
+            if alone and (lock := Lock.acquire(lock_path(store, workspace))):
+                with lock:
+                    _require_no_other_holder(store, workspace, run_id)
+                    yield lock
+                return
+        if holder := holder_of(store, workspace):
+            raise busy(holder)
+        # With no holder, the lock is about to be free: its last owner is closing, or its children are being ended.
+        if time.monotonic() >= deadline:
+            raise BusyError(f"A scheduled check or another command is using {workspace}. Try again when it is done.")
+        time.sleep(0.02)
+
+
+def _require_no_other_holder(store: Store, workspace: str, run_id: str | None) -> None:
+    """A run of the daemon's that waits has no lock, and still holds its workspace."""
+    for orphan in owned_runs(store, workspace):
+        with suppress(ConflictError):
+            orphaned(store, orphan)
+    if (holder := holder_of(store, workspace)) and holder.id != run_id:
+        raise busy(holder)
+
+
+def busy(holder: Run, why: str = "a workspace, with all its folders, has one run at a time") -> BusyError:
+    return BusyError(f"Run {holder.id} is {holder.status} in {holder.workspace}, and {why}.", holder)
 
 
 def _lock_is_held(store: Store, run: Run, wait: bool) -> bool:

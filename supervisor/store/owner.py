@@ -1,68 +1,46 @@
 """How the owner of a run writes to it."""
 
-import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
 from supervisor.clock import Clock
+from supervisor.errors import ConflictError
+from supervisor.run import ENDED, Escalation, Run, StoredAttempt
 from supervisor.spend import NOTHING, Spend
 from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently
-from supervisor.store.errors import ConflictError
-from supervisor.store.escalations import Escalation, close_escalation
-from supervisor.store.notifications import Notification, add_notifications
-from supervisor.store.records import StoredAttempt, StoredMessage, write_state
-from supervisor.store.runs import ENDED, HOLDING, Run
-from supervisor.store.tables import attempts, escalations, messages, runs
+from supervisor.store.escalations import close_escalation
+from supervisor.store.notifications import Notification
+from supervisor.store.records import StoredMessage, add_outcome, write_state
+from supervisor.store.tables import messages, runs
+
+TURN_SECONDS = 0.5
+"""The longest that one try waits for other writers. Between tries, a signal to stop is noticed."""
 
 # Built once: building a statement costs more than running it.
 _mine = (runs.c.id == bindparam("run")) & (runs.c.epoch == bindparam("owner"))
 _FENCED = runs.update().where(_mine, runs.c.commits == bindparam("previous"))
 _FENCED_UPDATE = _FENCED.returning(runs.c.requested, runs.c.last_guidance)
-_NOTE_TIME = runs.update().where(_mine)
-_LOOK = select(runs.c.requested, runs.c.last_guidance).where(_mine)
+_UPDATE = runs.update().where(_mine)
+_READ_REQUESTS = select(runs.c.requested, runs.c.last_guidance).where(_mine)
 _ADD_MESSAGE = messages.insert()
-_GLANCE = select(runs.c.id, runs.c.epoch, runs.c.requested, runs.c.last_guidance).where(runs.c.status.in_(HOLDING))
-
-GLANCE_SECONDS = 0.2
 
 
-class _Glance:
-    """What has been asked of the working runs. One read serves every owner in the process."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._reading = threading.Lock()
-        self._rows: dict[str, tuple[Any, ...]] = {}
-        self._stale_at = 0.0
-
-    def agrees_with(self, run: Run) -> bool:
-        # Nobody waits for a read that is under way, or starts a second: in a busy daemon those would pile up.
-        if time.monotonic() >= self._stale_at and self._reading.acquire(blocking=False):
-            try:
-                with self._store.reading() as db:
-                    self._rows = {run_id: tuple(rest) for run_id, *rest in db.execute(_GLANCE)}
-                self._stale_at = time.monotonic() + GLANCE_SECONDS
-            finally:
-                self._reading.release()
-        return self._rows.get(run.id) == (run.epoch, run.requested, run.last_guidance)
-
-
-_glance_at = lru_cache(1)(_Glance)
+class RequestArrivedError(Exception):
+    """A commit would have let go of the run with a pause or a cancel unseen, so it stored nothing."""
 
 
 class Owner:
     """The right to write to one run, for as long as its epoch lasts. For one thread at a time."""
 
-    def __init__(self, store: Store, run: Run, clock: Clock) -> None:
+    def __init__(self, store: Store, run: Run, clock: Clock, stopping: Callable[[], object] = lambda: False) -> None:
         self.store = store
         self.run = run
         self.clock = clock
+        self._stopping = stopping
         self.spent_today: Spend | None = None
         """By all the daemons' runs, as of this one's last charge."""
 
@@ -92,44 +70,47 @@ class Owner:
                 row = {"seq": message.message.seq, "history": message.history, "iteration": message.iteration}
                 body = replace(message.message, seq=None).to_dict()
                 db.execute(_ADD_MESSAGE, row | {"run_id": run.id, "body": body})
-            if attempt:
-                db.execute(attempts.insert(), vars(attempt) | {"run_id": run.id})
             if columns.get("status") in ENDED:
                 close_escalation(db, run.id)
-            if escalation:
-                db.execute(escalations.insert(), vars(escalation))
+            add_outcome(db, run.id, attempt, escalation, notifications)
             if run.detached and (spend.tokens or spend.cost_usd):
                 self.spent_today = add_spend(self.store, db, self.clock.now().astimezone().date(), spend)
             write_state(db, run.id, state or {})
-            add_notifications(db, notifications)
 
-        self.run = Run(**vars(run) | columns | patiently(lambda: self._fenced(columns, write_records)))
+        requests = patiently(lambda: self._fenced(columns, write_records), self._stopping)
+        self.run = Run(**vars(run) | columns | requests)
 
     def note_time(self, seconds_used: float) -> None:
         """Store the working time alone, unless that means waiting for another writer."""
         with self.store.writing(wait=0.1) as db:
-            db.execute(_NOTE_TIME, {"run": self.run.id, "owner": self.run.epoch, "seconds_used": seconds_used})
+            db.execute(_UPDATE, {"run": self.run.id, "owner": self.run.epoch, "seconds_used": seconds_used})
         self.run = replace(self.run, seconds_used=seconds_used)
 
     def refresh(self) -> None:
         """Learn what commands have asked of the run."""
-        run = self.run
-        if not _glance_at(self.store).agrees_with(run):
-            with self.store.reading() as db:
-                row = self._look(db)
-            self.run = replace(run, requested=row.requested, last_guidance=row.last_guidance)
+        with self.store.reading() as db:
+            requests = self._requests(db)
+        if (requests["requested"], requests["last_guidance"]) != (self.run.requested, self.run.last_guidance):
+            self.run = replace(self.run, **requests)
 
     def _fenced(self, columns: dict[str, Any], write_records: Callable[[Connection], None]) -> dict[str, Any]:
-        fence = {"run": self.run.id, "owner": self.run.epoch, "previous": self.run.commits}
-        with self.store.writing() as db:
-            if row := db.execute(_FENCED_UPDATE, columns | fence).first():
-                write_records(db)
-            else:
+        mine = {"run": self.run.id, "owner": self.run.epoch}
+        ours = {name: value for name, value in columns.items() if name != "requested"}
+        with self.store.writing(TURN_SECONDS) as db:
+            if not (row := db.execute(_FENCED_UPDATE, ours | mine | {"previous": self.run.commits}).first()):
                 # Still ours, yet counted: this is a retry of a commit that landed before the connection broke.
-                row = self._look(db)
-        return {"requested": row.requested, "last_guidance": row.last_guidance}
+                return self._requests(db)
+            requests = row._asdict()
+            if row.requested and "pid" in columns:
+                if row.requested != self.run.requested:
+                    self.run = replace(self.run, **requests)
+                    raise RequestArrivedError
+                db.execute(_UPDATE, mine | {"requested": None})
+                requests["requested"] = None
+            write_records(db)
+        return requests
 
-    def _look(self, db: Connection) -> Any:
-        if row := db.execute(_LOOK, {"run": self.run.id, "owner": self.run.epoch}).first():
-            return row
+    def _requests(self, db: Connection) -> dict[str, Any]:
+        if row := db.execute(_READ_REQUESTS, {"run": self.run.id, "owner": self.run.epoch}).first():
+            return row._asdict()
         raise ConflictError(f"Run {self.run.id} has passed to another process, so this one has stopped working on it.")

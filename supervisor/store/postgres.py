@@ -12,8 +12,7 @@ from pathlib import Path
 from sqlalchemy import URL, Connection, Table, create_engine, func, select
 from sqlalchemy.dialects.postgresql import Insert, insert
 
-from supervisor.errors import require_extra
-from supervisor.store.errors import StorageError
+from supervisor.errors import StorageError, require_extra
 
 _MIGRATION_LOCK = int.from_bytes(b"loop-sup")
 # A client frozen inside a transaction would otherwise hold its run's row for ever.

@@ -8,8 +8,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from supervisor.conversation.messages import Message
+from supervisor.run import Escalation, StoredAttempt
 from supervisor.store.database import Store
-from supervisor.store.tables import attempts, guidance, messages, state
+from supervisor.store.notifications import Notification, add_notifications
+from supervisor.store.tables import attempts, escalations, guidance, messages, state
 
 _PAGE = 500
 
@@ -40,15 +42,19 @@ def write_state(db: Connection, run_id: str, values: Mapping[str, Any]) -> None:
             db.execute(state.insert(), {"run_id": run_id, "key": key, "value": value})
 
 
-@dataclass(frozen=True)
-class StoredAttempt:
-    iteration: int
-    checkpoint_before: str | None
-    checkpoint: str | None
-    """The workspace as the agent left it."""
-    check_passed: bool | None
-    body: dict[str, Any]
-    """The attempt, in the ledger's format."""
+def add_outcome(
+    db: Connection,
+    run_id: str,
+    attempt: StoredAttempt | None,
+    escalation: Escalation | None,
+    notifications: Iterable[Notification],
+) -> None:
+    """They share a transaction, so that no attempt is stored without what came of it."""
+    if attempt:
+        db.execute(attempts.insert(), vars(attempt) | {"run_id": run_id})
+    if escalation:
+        db.execute(escalations.insert(), vars(escalation))
+    add_notifications(db, notifications)
 
 
 def read_attempts(store: Store, run_id: str, first: int = 1, last: int | None = None) -> list[StoredAttempt]:
@@ -80,7 +86,13 @@ class StoredMessage:
 
 
 def read_messages(
-    store: Store, run_id: str, *, history: str | None = None, iteration: int | None = None, after: int = 0
+    store: Store,
+    run_id: str,
+    *,
+    history: str | None = None,
+    iteration: int | None = None,
+    after: int = 0,
+    limit: int | None = None,
 ) -> Iterator[StoredMessage]:
     """Oldest first, a page at a time: a long read would keep the write-ahead log from being emptied."""
     conditions = [messages.c.run_id == run_id]
@@ -88,16 +100,14 @@ def read_messages(
         conditions.append(messages.c.history == history)
     if iteration is not None:
         conditions.append(messages.c.iteration == iteration)
+    if limit:
+        yield from _messages(store, *conditions, messages.c.seq > after, limit=limit)
+        return
     while page := _messages(store, *conditions, messages.c.seq > after):
         yield from page
         if len(page) < _PAGE:
             return
         after = page[-1].message.seq or 0
-
-
-def messages_between(store: Store, run_id: str, first: int, last: int) -> list[StoredMessage]:
-    """Of every history of the run, and at most a page."""
-    return _messages(store, messages.c.run_id == run_id, messages.c.seq.between(first, last))
 
 
 def fetch_messages(store: Store, run_id: str, seqs: Iterable[int]) -> list[Message]:
@@ -108,9 +118,9 @@ def fetch_messages(store: Store, run_id: str, seqs: Iterable[int]) -> list[Messa
     return [stored.message for stored in found]
 
 
-def _messages(store: Store, *conditions: ColumnElement[bool]) -> list[StoredMessage]:
+def _messages(store: Store, *conditions: ColumnElement[bool], limit: int = _PAGE) -> list[StoredMessage]:
     with store.reading() as db:
-        rows = db.execute(select(messages).where(*conditions).order_by(messages.c.seq).limit(_PAGE)).all()
+        rows = db.execute(select(messages).where(*conditions).order_by(messages.c.seq).limit(limit)).all()
     return [StoredMessage(Message.from_dict(row.body | {"seq": row.seq}), row.history, row.iteration) for row in rows]
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from sqlalchemy import select
 
-from supervisor.store.database import Store, new_id
+from supervisor.run import new_id
+from supervisor.store.database import Store
 from supervisor.store.tables import schedules
 
 

@@ -14,7 +14,7 @@ from typing import Any
 from sqlalchemy import URL, Connection, Table, create_engine
 from sqlalchemy.dialects.sqlite import Insert, insert
 
-from supervisor.store.errors import StorageError, UnavailableError
+from supervisor.errors import StorageError, UnavailableError
 
 LOCK_TIMEOUT = 60
 OLDEST_VERSION = (3, 35)  # for RETURNING

@@ -4,11 +4,11 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
+from supervisor.run import ENDED, Run, Status
 from supervisor.spend import Spend
 from supervisor.store.database import Store
-from supervisor.store.escalations import Escalation
-from supervisor.store.runs import ENDED, Run, Status, select_runs
-from supervisor.store.tables import daily_spend, escalations, messages, runs
+from supervisor.store.runs import run_from, select_runs
+from supervisor.store.tables import daily_spend, escalations, runs
 
 _OPEN = escalations.c.closed_at.is_(None)
 
@@ -16,13 +16,6 @@ _OPEN = escalations.c.closed_at.is_(None)
 def inbox_size(store: Store) -> int:
     with store.reading() as db:
         return db.execute(select(func.count()).where(_OPEN)).scalar_one()
-
-
-def inbox_page(store: Store, limit: int, offset: int = 0) -> list[Escalation]:
-    """Oldest first."""
-    query = select(escalations).where(_OPEN).order_by(escalations.c.created_at, escalations.c.id)
-    with store.reading() as db:
-        return [Escalation(**row._asdict()) for row in db.execute(query.limit(limit).offset(offset))]
 
 
 def oldest_open_escalation(store: Store) -> datetime | None:
@@ -45,7 +38,7 @@ def lately_ended(store: Store, limit: int) -> list[Run]:
     """By when they ended, since a run that was answered this morning may have begun long ago."""
     query = select(runs).where(runs.c.status.in_(ENDED)).order_by(runs.c.updated_at.desc()).limit(limit)
     with store.reading() as db:
-        return [Run.from_row(row) for row in db.execute(query)]
+        return [run_from(row) for row in db.execute(query)]
 
 
 def spend_of_runs(store: Store) -> Spend:
@@ -60,10 +53,3 @@ def spend_of_daemons(store: Store) -> Spend:
     with store.reading() as db:
         tokens, cost = db.execute(select(func.sum(daily_spend.c.tokens), func.sum(daily_spend.c.cost_usd))).one()
     return Spend(int(tokens or 0), cost or 0.0)
-
-
-def first_seq_of(store: Store, run_id: str, iteration: int) -> int | None:
-    query = select(messages.c.seq).where(messages.c.run_id == run_id, messages.c.iteration == iteration)
-    with store.reading() as db:
-        seq: int | None = db.scalar(query.order_by(messages.c.seq).limit(1))
-    return seq

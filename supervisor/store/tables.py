@@ -25,7 +25,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 
 class Moment(TypeDecorator[datetime]):
@@ -79,7 +79,7 @@ runs = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("goal", Text, nullable=False),
-    Column("goal_file", Text, nullable=False),
+    Column("goal_file", Text),
     Column("workspace", Text, nullable=False),
     Column("host", Text, nullable=False),
     Column("agent", Text, nullable=False),

@@ -5,19 +5,22 @@ one wins, and an owner from before can write no more.
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
 from sqlalchemy import Connection, case
 
 from supervisor.clock import now
+from supervisor.errors import ConflictError
+from supervisor.run import ENDED, UNFINISHED, Escalation, Run, Status, StoredAttempt
+from supervisor.store import tables
 from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError
 from supervisor.store.escalations import close_escalation
-from supervisor.store.records import write_state
-from supervisor.store.runs import ENDED, UNFINISHED, Run, Status
-from supervisor.store.tables import guidance, notifications, runs
+from supervisor.store.notifications import Notification
+from supervisor.store.records import add_outcome, write_state
+from supervisor.store.runs import run_from
+from supervisor.store.tables import runs
 
 
 def create(store: Store, run: Run, state: Mapping[str, Any]) -> Run:
@@ -33,35 +36,25 @@ def claim(store: Store, run: Run) -> Run:
         return _move(db, run, status=Status.RUNNING, pid=os.getpid())
 
 
-def requeue(store: Store, run: Run, state: Mapping[str, Any], words: str = "", **columns: Any) -> Run:
-    """Answer the run's escalation, if it has one, and make it ready to be claimed."""
+def change(
+    store: Store,
+    seen: Run,
+    run: Run,
+    state: Mapping[str, Any] | None = None,
+    *,
+    guidance: str = "",
+    attempt: StoredAttempt | None = None,
+    escalation: Escalation | None = None,
+    notifications: Sequence[Notification] = (),
+) -> Run:
+    """Store `run` in place of `seen`, which nobody is working. A change of status answers its escalation."""
     with store.writing() as db:
-        run = _move(db, run, status=Status.QUEUED, trigger=None, requested=None, crashes=0, **columns)
-        close_escalation(db, run.id)
-        write_state(db, run.id, state)
-        return _add_guidance(db, run, words) if words else run
-
-
-def amend(store: Store, run: Run, state: Mapping[str, Any], words: str = "") -> Run:
-    """Change the state of a run that nobody is working."""
-    with store.writing() as db:
-        run = _move(db, run)
-        write_state(db, run.id, state)
-        return _add_guidance(db, run, words) if words else run
-
-
-def settle(store: Store, run: Run, status: Status, **columns: Any) -> Run:
-    """Give a run that nobody is working a status at rest."""
-    with store.writing() as db:
-        close_escalation(db, run.id)
-        return _move(db, run, **resting(status) | columns)
-
-
-def resting(status: Status) -> dict[str, Any]:
-    """The columns of a run that comes to `status`. Only one that may go on remembers what it was waiting for."""
-    over = status in ENDED or status is Status.ESCALATED
-    forgotten = {"waiting_until": None, "waiting_for": None} if over else {}
-    return {"status": status, "trigger": None, "requested": None, "pid": None} | forgotten
+        changed = _move(db, seen, **run.changes_since(seen))
+        if run.status is not seen.status:
+            close_escalation(db, run.id)
+        write_state(db, run.id, state or {})
+        add_outcome(db, run.id, attempt, escalation, notifications)
+        return _add_guidance(db, changed, guidance) if guidance else changed
 
 
 def request(store: Store, run: Run, status: Status) -> Run:
@@ -83,14 +76,14 @@ def delete_ended(store: Store, before: datetime) -> list[str]:
         ids = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
     for run_id in ids:
         with store.writing() as db:
-            db.execute(notifications.delete().where(notifications.c.run_id == run_id))
+            db.execute(tables.notifications.delete().where(tables.notifications.c.run_id == run_id))
             db.execute(runs.delete().where(runs.c.id == run_id))
     return ids
 
 
 def _add_guidance(db: Connection, run: Run, words: str) -> Run:
     run = _update(db, run, UNFINISHED, last_guidance=runs.c.last_guidance + 1)
-    db.execute(guidance.insert().values(run_id=run.id, number=run.last_guidance, text=words, created_at=now()))
+    db.execute(tables.guidance.insert().values(run_id=run.id, number=run.last_guidance, text=words, created_at=now()))
     return run
 
 
@@ -101,5 +94,5 @@ def _move(db: Connection, run: Run, **columns: Any) -> Run:
 def _update(db: Connection, run: Run, statuses: Collection[Status], *conditions: Any, **columns: Any) -> Run:
     change = runs.update().where(runs.c.id == run.id, runs.c.status.in_(statuses), *conditions)
     if row := db.execute(change.values(updated_at=now(), **columns).returning(runs)).first():
-        return Run.from_row(row)
-    raise ConflictError(f"Run {run.id} has just moved on, so nothing was changed. See: supervisor runs show {run.id}")
+        return run_from(row)
+    raise ConflictError(f"Run {run.id} has just moved on, so nothing was changed.")

@@ -1,7 +1,6 @@
 """What a person can do from a page. Each action calls what its command calls."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from urllib.parse import urlencode
 
@@ -10,20 +9,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
-from supervisor.errors import SupervisorError
-from supervisor.run import changes, control
-from supervisor.run.answering import Answer, resume
-from supervisor.run.caps import parse_cap
-from supervisor.run.totals import reached_caps
-from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError, StorageError
-from supervisor.store.escalations import open_escalation
-from supervisor.store.runs import CAPS, Run
+from supervisor.api import Supervisor
+from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.goal.caps import parse_cap
+from supervisor.reports.totals import reached_caps
+from supervisor.run import CAPS, STOPPED, Run
 from supervisor.text import one_line, plain
 from supervisor.web import pages
 from supervisor.web.access import KEY_HEADER
 from supervisor.web.asked import run_of
-from supervisor.web.rendering import CAP_LABELS, STOPPED
+from supervisor.web.rendering import CAP_LABELS
 
 Form = Mapping[str, str]
 Outcome = dict[str, str]
@@ -42,13 +37,13 @@ async def act(request: Request) -> Response:
     return await run_in_threadpool(_perform, request, action, form)
 
 
-def _perform(request: Request, action: Callable[[Store, Run, Form], Outcome], form: Form) -> Response:
-    store, run = run_of(request)
+def _perform(request: Request, action: Callable[[Supervisor, Run, Form], Outcome], form: Form) -> Response:
+    supervisor, run = run_of(request)
     try:
         if unknown := form.keys() - _FIELDS:
             raise SupervisorError(f"There is no field '{one_line(min(unknown), 40)}'. Use {', '.join(_FIELDS)}.")
-        _require_as_seen(store, run, form)
-        outcome = action(store, run, form)
+        _require_as_seen(supervisor, run, form)
+        outcome = action(supervisor, run, form)
     except StorageError:
         raise
     except SupervisorError as error:
@@ -60,33 +55,35 @@ def _perform(request: Request, action: Callable[[Store, Run, Form], Outcome], fo
     return RedirectResponse(f"{back}?{urlencode(outcome | {'run': run.id})}", 303)
 
 
-def _require_as_seen(store: Store, run: Run, form: Form) -> None:
+def _require_as_seen(supervisor: Supervisor, run: Run, form: Form) -> None:
     """A form names the escalation that it showed, or none."""
-    escalation = open_escalation(store, run.id)
+    escalation = supervisor.escalation(run.id)
     if "escalation" in form and form["escalation"] != (escalation.id if escalation else ""):
         cause = "That escalation has been answered already" if form["escalation"] else "The run has escalated since"
         raise ConflictError(f"{cause}, so nothing was changed. Run {run.id} is now {run.status}.")
 
 
-def _resume(store: Store, run: Run, form: Form) -> Outcome:
+def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
     if run.status not in STOPPED:
         raise ConflictError(f"There is nothing to resume: the status of run {run.id} is {run.status}.")
     workspace = form.get("workspace") or "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")
-    answer = Answer(
-        message=form.get("message", ""),
+    resume = partial(
+        supervisor.resume,
+        run.id,
+        form.get("message", ""),
         caps=_caps(run, form),
         agent=form.get("agent", "").strip() or None,
         reload=form.get("reload", "").lower() not in ("", "0", "false", "no", "off"),
         accept_changes=workspace == "accept",
         escalation_id=form.get("escalation") or None,
+        detach=True,
     )
     if workspace in ("keep", "accept"):
-        resume(store, run, answer, detach=True)
+        resume()
         return {"did": "resume"}
-    answering = partial(resume, store, run, answer, detach=True)
-    restored = changes.restore(store, run, "best" if workspace == "best" else None, first=answering)
+    restored = supervisor.restore(run.id, "best" if workspace == "best" else None, first=resume)
     return {"did": "resume", "saved": restored.saved}
 
 
@@ -99,7 +96,7 @@ def _caps(run: Run, form: Form) -> dict[str, float | None]:
                 caps[cap] = parse_cap(cap, text)
             except ValueError as error:
                 raise SupervisorError(f"{CAP_LABELS[cap]}: {error}.") from None
-    for cap in reached_caps(replace(run, **caps)):  # type: ignore[arg-type]
+    for cap in reached_caps(run.with_caps(caps)):
         if not form.get("reload"):  # the goal file may raise it
             raise SupervisorError(
                 f"{CAP_LABELS[cap]}: the run has used that much already. Give a higher total, or `none`."
@@ -107,20 +104,18 @@ def _caps(run: Run, form: Form) -> dict[str, float | None]:
     return caps
 
 
-def _cancel(store: Store, run: Run, _: Form) -> Outcome:
-    control.cancel(store, run)
+def _cancel(supervisor: Supervisor, run: Run, _: Form) -> Outcome:
+    supervisor.cancel(run.id, timeout=0)
     return {"did": "cancel"}
 
 
-def _pause(store: Store, run: Run, _: Form) -> Outcome:
-    control.pause(store, run)
+def _pause(supervisor: Supervisor, run: Run, _: Form) -> Outcome:
+    supervisor.pause(run.id, timeout=0)
     return {"did": "pause"}
 
 
-def _tell(store: Store, run: Run, form: Form) -> Outcome:
-    if not form.get("message", "").strip():
-        raise SupervisorError("There is nothing to tell. Write the message first.")
-    control.tell(store, run, form["message"])
+def _tell(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+    supervisor.tell(run.id, form.get("message", ""))
     return {"did": "tell"}
 
 

@@ -10,8 +10,8 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from supervisor.store.database import Store
-from supervisor.store.errors import StorageError
+from supervisor.api import Supervisor
+from supervisor.errors import StorageError
 from supervisor.web import actions, monitoring, pages
 from supervisor.web.access import Access, Gate, trade_cookie
 from supervisor.web.rendering import render
@@ -34,10 +34,10 @@ ROUTES = [
 ]
 
 
-def make_app(store: Store, access: Access) -> ASGIApp:
+def make_app(supervisor: Supervisor, access: Access) -> ASGIApp:
     handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
     app = Starlette(routes=ROUTES, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
-    app.state.store, app.state.access = store, access
+    app.state.supervisor, app.state.access = supervisor, access
     return Gate(app, access)
 
 

@@ -3,30 +3,24 @@
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from supervisor.errors import SupervisorError
-from supervisor.store.database import Store
-from supervisor.store.errors import StorageError
-from supervisor.store.liveness import mark_orphans
-from supervisor.store.runs import Run, find_run
+from supervisor.api import Supervisor
+from supervisor.errors import NotFoundError
+from supervisor.run import Run
 from supervisor.text import one_line
 
 LARGEST_NUMBER = 10**9
 
 
-def store_of(request: Request) -> Store:
-    """With the status of each run brought up to date. Only an action waits for a dying owner: a page asks again."""
-    store: Store = request.app.state.store
-    mark_orphans(store, wait=request.method == "POST")
-    return store
+def supervisor_of(request: Request) -> Supervisor:
+    supervisor: Supervisor = request.app.state.supervisor
+    return supervisor
 
 
-def run_of(request: Request) -> tuple[Store, Run]:
-    store = store_of(request)
+def run_of(request: Request) -> tuple[Supervisor, Run]:
+    supervisor = supervisor_of(request)
     try:
-        return store, find_run(store, request.path_params["run"])
-    except StorageError:
-        raise
-    except SupervisorError as error:
+        return supervisor, supervisor.get(request.path_params["run"])
+    except NotFoundError as error:
         raise HTTPException(404, str(error)) from None
 
 

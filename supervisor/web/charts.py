@@ -7,10 +7,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
-from supervisor.store.database import Store
-from supervisor.store.escalations import Escalation
-from supervisor.store.records import read_attempts
-from supervisor.store.runs import Run
+from supervisor.api import Supervisor
+from supervisor.run import Escalation, Run
 from supervisor.text import dollars
 
 MOST_DOTS = 40
@@ -73,11 +71,11 @@ class Chart:
     """Whether there is room to draw each iteration as a shape of its own."""
 
 
-def chart_of(store: Store, run: Run, escalations: Sequence[Escalation]) -> Chart | None:
+def chart_of(supervisor: Supervisor, run: Run, escalations: Sequence[Escalation]) -> Chart | None:
     if not run.iterations:
         return None
     starts = range(1, run.iterations + 1, _CHUNK)
-    points = [point for at in starts for point in _points(store, run.id, at, min(at + _CHUNK - 1, run.iterations))]
+    points = [point for at in starts for point in _points(supervisor, run.id, at, min(at + _CHUNK - 1, run.iterations))]
     slot = 100 / (run.iterations + 1)
 
     def x_of(iteration: float) -> float:
@@ -96,9 +94,9 @@ def chart_of(store: Store, run: Run, escalations: Sequence[Escalation]) -> Chart
 
 
 @lru_cache(maxsize=512)
-def _points(store: Store, run_id: str, first: int, last: int) -> tuple[Point, ...]:
+def _points(supervisor: Supervisor, run_id: str, first: int, last: int) -> tuple[Point, ...]:
     """An attempt never changes and may hold 64 KB of output, so a page that updates reads each only once."""
-    attempts = read_attempts(store, run_id, first, last)
+    attempts = supervisor.attempts(run_id, first, last)
     start = attempts[0].body.get("checkBefore") if attempts and first == 1 else None
     return (*([Point.of(0, start)] if start else []), *(Point.of(one.iteration, one.body) for one in attempts))
 

@@ -4,10 +4,9 @@ import re
 from dataclasses import dataclass, field
 from itertools import groupby
 
+from supervisor.api import Supervisor
 from supervisor.errors import SupervisorError
-from supervisor.run.changes import diff
-from supervisor.store.database import Store
-from supervisor.store.runs import Run
+from supervisor.run import Run
 
 _KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 
@@ -31,9 +30,9 @@ class Changes:
     """Why there is no patch, such as that the run's files are on another host."""
 
 
-def changes_of(store: Store, run: Run, iteration: int | None = None) -> Changes:
+def changes_of(supervisor: Supervisor, run: Run, iteration: int | None = None) -> Changes:
     try:
-        found = diff(store, run, iteration)
+        found = supervisor.diff(run.id, iteration)
     except SupervisorError as error:
         return Changes(problem=str(error))
     return Changes([_file(patch) for patch in re.split(r"(?m)^diff --git ", found.diff)[1:]], len(found.files))

@@ -10,13 +10,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from supervisor.clock import local, now
-from supervisor.store.runs import Status
 from supervisor.text import clip, count, dollars, duration, one_line, plain
 from supervisor.web.charts import compact, sparkline
 from supervisor.web.markdown import sections_of
 
-STOPPED = frozenset({Status.ESCALATED, Status.PAUSED, Status.INTERRUPTED})
-"""The statuses from which a person can resume a run."""
 CAP_LABELS = {
     "max_iterations": "Max iterations",
     "token_budget": "Token budget",

@@ -12,8 +12,8 @@ from urllib.parse import quote
 
 import uvicorn
 
+from supervisor.api import Supervisor
 from supervisor.errors import SupervisorError
-from supervisor.store.database import Store
 from supervisor.text import one_line
 from supervisor.web.access import LOOPBACK_NAMES, Access, host_name
 from supervisor.web.app import make_app
@@ -26,7 +26,7 @@ STOP_SECONDS = 3
 class WebServer:
     """It listens from the moment it is made, so its `sign_in_url` can be given out at once."""
 
-    def __init__(self, store: Store, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
+    def __init__(self, supervisor: Supervisor, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
         token, names = _token(), {_allowed_name(name) for name in allowed_hosts}
         self._socket = _listen(host, port)
         bound, port = self._socket.getsockname()[:2]
@@ -38,7 +38,7 @@ class WebServer:
         self.access = Access(token, port, names, any_address=address.is_unspecified)
         self.url = f"http://[{bound}]:{port}" if address.version == 6 else f"http://{bound}:{port}"
         config = uvicorn.Config(
-            make_app(store, self.access),
+            make_app(supervisor, self.access),
             access_log=False,  # it would hold the token
             log_config=None,
             log_level="error",

@@ -4,11 +4,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from supervisor.api import StoredMessage, Supervisor
 from supervisor.conversation.messages import Reasoning, Text, ToolCall, ToolResult
-from supervisor.run.view import fates_of
-from supervisor.store.database import Store
-from supervisor.store.records import StoredMessage, messages_between
-from supervisor.store.runs import Run
+from supervisor.run import Run
 
 WINDOW = 60
 """Messages to a page."""
@@ -33,9 +31,9 @@ class Entry:
     calls: list[Call]
 
 
-def entries_of(store: Store, run: Run, first: int) -> list[Entry]:
-    shown = messages_between(store, run.id, first, first + WINDOW - 1)
-    fates = fates_of(store, run, [stored.message for stored in shown if not stored.history])
+def entries_of(supervisor: Supervisor, run: Run, first: int) -> list[Entry]:
+    shown = list(supervisor.messages(run.id, history=None, after=first - 1, limit=WINDOW))
+    fates = supervisor.fates(run.id, [stored.message for stored in shown if not stored.history])
     unanswered: dict[tuple[str, str], Call] = {}
     entries = []
     for stored in shown:

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from supervisor.agents.builtin.agent import BuiltinAgent
 from supervisor.agents.builtin.model import Answer
 from supervisor.agents.builtin.tools import Tool, schema
+from supervisor.api.view import load_view
 from supervisor.conversation import Message, ToolCall
-from supervisor.run.view import load_view
 from supervisor.spend import NOTHING
 from supervisor.store.database import Store
 from tests.harness import messages_of, work

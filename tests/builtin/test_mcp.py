@@ -3,7 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from supervisor.store.runs import Status
+from supervisor.run import Status
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import escalation_of
 from tests.model_server import Say

@@ -1,7 +1,9 @@
 import threading
+from contextlib import ExitStack
 
 import pytest
 
+from supervisor import Supervisor
 from supervisor.daemon.serve import Daemon
 from supervisor.store.database import Store
 
@@ -22,12 +24,13 @@ def serve(store):
             daemon.stop()
             thread.join()
 
-    def start(**options):
+    def start(clock=None, **options):
         stop()
-        daemon = Daemon(store, **{"max_runs": 4} | options)
+        daemon = Daemon(opened.enter_context(Supervisor(clock=clock)), **{"max_runs": 4} | options)
         running.append((daemon, threading.Thread(target=daemon.serve)))
         running[-1][1].start()
         return daemon
 
-    yield start
-    stop()
+    with ExitStack() as opened:
+        yield start
+        stop()

@@ -2,11 +2,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from supervisor.daemon.ticks import add_schedule, tick
-from supervisor.run.environment import current_path
-from supervisor.run.starting import holding, read_goal
-from supervisor.run.work import Surroundings
+from supervisor.api.schedules import add, tick
+from supervisor.engine.open_run import Worker
 from supervisor.store.escalations import inbox
+from supervisor.store.liveness import holding
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import get_run, list_runs
 from supervisor.store.schedules import list_schedules
@@ -26,14 +25,14 @@ KEYS = {
 def clock(project, store):
     clock = ScriptedClock(FRIDAY_NOON)
     goal_file = project.goal(**KEYS)
-    add_schedule(store, read_goal(goal_file), goal_file, current_path(), clock.now())
+    add(store, goal_file, clock.now())
     return clock
 
 
 def next_tick(store, clock):
     [due] = list_schedules(store)
     clock.moment = max(clock.moment, due.next_at)
-    return tick(store, due, Surroundings(clock=clock))
+    return tick(store, due, Worker(clock=clock))
 
 
 def test_a_green_check_makes_no_run_and_tells_no_one(project, store, clock):
@@ -47,7 +46,7 @@ def test_a_green_check_makes_no_run_and_tells_no_one(project, store, clock):
 def test_missed_ticks_collapse_into_one_that_acts_once(store, clock):
     clock.moment += timedelta(days=14)
     [due] = list_schedules(store, due_by=clock.now())
-    first, again = (tick(store, due, Surroundings(clock=clock)) for _ in range(2))
+    first, again = (tick(store, due, Worker(clock=clock)) for _ in range(2))
     [run] = list_runs(store)
     assert (first, again) == (f"started run {run.id}", None)
     assert list_schedules(store, due_by=clock.now()) == []

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from supervisor.store.runs import Status
+from supervisor.run import Status
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
 from tests.presets.bench import HANG, NOON, Program, recording
 from tests.presets.scripts import fails, runs, says

@@ -1,6 +1,6 @@
 from supervisor.process.masking import Masker
-from supervisor.run import log
-from supervisor.run.log_reading import in_words, read_log
+from supervisor.reports import log
+from supervisor.reports.log_reading import in_words, read_log
 
 
 def test_the_log_stays_bounded_and_a_follower_misses_nothing_when_it_turns_over(tmp_path, monkeypatch):

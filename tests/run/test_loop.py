@@ -13,9 +13,9 @@ import pytest
 
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 from supervisor.agents.protocol import Ending, Reply
+from supervisor.api.control import cancel
 from supervisor.conversation import Message, ToolCall
 from supervisor.errors import SupervisorError
-from supervisor.run.control import cancel
 from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
+from supervisor.api import changes
 from supervisor.errors import SupervisorError
-from supervisor.run import changes
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
 from tests.harness import ScriptedClock, escalation_of, work

@@ -14,11 +14,10 @@ from pathlib import Path
 
 import pytest
 
+from supervisor.api import changes
+from supervisor.api.schedules import add
+from supervisor.api.view import load_view
 from supervisor.clock import now
-from supervisor.daemon.ticks import add_schedule
-from supervisor.run import changes
-from supervisor.run.starting import read_goal
-from supervisor.run.view import load_view
 from supervisor.store.database import Store
 from supervisor.store.escalations import inbox
 from supervisor.store.notifications import undelivered
@@ -93,7 +92,7 @@ def populate(root):
         os.environ["MODEL_URL"] = server.url
         work(paused, stop=lambda: "paused" if server.answered > 8 else None)
     with Store() as store:
-        add_schedule(store, read_goal(goal_file), goal_file, PATH, now())
+        add(store, goal_file, now())
         (root / "contents.json").write_text(json.dumps(contents(store)))
 
 

@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from supervisor.errors import StorageError
 from supervisor.store.database import Store
-from supervisor.store.errors import StorageError
 
 
 def test_every_commit_is_synced_on_large_pages():

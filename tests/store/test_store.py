@@ -12,26 +12,19 @@ from sqlalchemy import text
 
 from supervisor.clock import Clock
 from supervisor.conversation import Message, Reasoning, Text
-from supervisor.errors import SupervisorError
+from supervisor.errors import ConflictError, StorageError, SupervisorError
 from supervisor.process.lock import Lock
+from supervisor.run import Escalation, Run, Status, StoredAttempt
 from supervisor.spend import Spend
 from supervisor.store import transitions
 from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store
-from supervisor.store.errors import ConflictError, StorageError
-from supervisor.store.escalations import Escalation, inbox
+from supervisor.store.escalations import inbox
 from supervisor.store.liveness import lock_path, mark_orphans
 from supervisor.store.notifications import Notification, undelivered
 from supervisor.store.owner import Owner
-from supervisor.store.records import (
-    StoredAttempt,
-    StoredMessage,
-    load_state,
-    read_attempts,
-    read_guidance,
-    read_messages,
-)
-from supervisor.store.runs import Run, Status, daemon_runs, find_run, get_run, list_runs
+from supervisor.store.records import StoredMessage, load_state, read_attempts, read_guidance, read_messages
+from supervisor.store.runs import daemon_runs, find_run, get_run, list_runs
 from supervisor.store.tables import metadata
 
 
@@ -116,7 +109,7 @@ def test_of_many_answers_at_once_one_wins(store):
 
     def answer(words):
         try:
-            return transitions.requeue(store, run, {}, words) and words
+            return transitions.change(store, run, run.at_rest(Status.QUEUED), guidance=words) and words
         except ConflictError:
             return None
 

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from sqlalchemy import select
 
+from supervisor import Supervisor
 from supervisor.store import tables
-from supervisor.store.database import Store
 from supervisor.web.server import WebServer
 from tests.harness import work
 from tests.model_server import ModelServer, Say, shell
@@ -69,12 +69,13 @@ def milliseconds(site, path):
 def main(root):
     os.environ["SUPERVISOR_HOME"] = str(root / "home")
     os.environ.pop("SUPERVISOR_DATABASE_URL", None)
-    with Store() as store:
+    with Supervisor() as supervisor:
+        store = supervisor.store
         add_many_runs(store, Project(root, "runs"))
         long = f"/runs/{run_of_many_iterations(store, Project(root, 'iterations')).id}"
         steps = f"/runs/{run_of_many_steps(store, Project(root, 'steps')).id}/transcript"
         paths = ["/", "/runs", "/runs?page=200", "/runs?q=nothing", "/metrics", long, f"{long}/iterations/500"]
-        server = WebServer(store, "127.0.0.1", 0)
+        server = WebServer(supervisor, "127.0.0.1", 0)
         with server.serving():
             for path in [*paths, steps, f"{steps}?from=20000", f"{steps}?iteration=2"]:
                 first, *later = (milliseconds(Site(server.sign_in_url), path) for _ in range(10))

@@ -1,18 +1,23 @@
 import pytest
 
-from supervisor.store.database import Store
+from supervisor import Supervisor
 from supervisor.web.server import WebServer
 from tests.web.client import Site
 
 
 @pytest.fixture
-def store():
-    with Store() as store:
-        yield store
+def supervisor():
+    with Supervisor() as supervisor:
+        yield supervisor
 
 
 @pytest.fixture
-def site(store):
-    server = WebServer(store, "127.0.0.1", 0, ["Inbox.Example.com"])
+def store(supervisor):
+    return supervisor.store
+
+
+@pytest.fixture
+def site(supervisor):
+    server = WebServer(supervisor, "127.0.0.1", 0, ["Inbox.Example.com"])
     with server.serving():
         yield Site(server.sign_in_url)

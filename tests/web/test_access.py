@@ -141,16 +141,16 @@ def test_the_daemon_takes_no_port_without_the_page():
         ("127.0.0.1", [], "naïve", "printable ASCII"),
     ],
 )
-def test_bad_settings_are_explained(store, monkeypatch, host, allowed, token, said):
+def test_bad_settings_are_explained(supervisor, monkeypatch, host, allowed, token, said):
     monkeypatch.setenv("SUPERVISOR_WEB_TOKEN", token)
     with pytest.raises(SupervisorError, match=said):
-        WebServer(store, host, 0, allowed)
+        WebServer(supervisor, host, 0, allowed)
 
 
 @pytest.mark.parametrize(("token", "warned"), [(" ", False), ("a&b", True)])
-def test_an_empty_token_is_replaced_and_a_short_one_is_warned_of(store, monkeypatch, token, warned):
+def test_an_empty_token_is_replaced_and_a_short_one_is_warned_of(supervisor, monkeypatch, token, warned):
     monkeypatch.setenv("SUPERVISOR_WEB_TOKEN", token)
-    server = WebServer(store, "127.0.0.1", 0)
+    server = WebServer(supervisor, "127.0.0.1", 0)
     with server.serving():
         assert any("short enough to guess" in warning for warning in server.warnings()) == warned
         assert server.sign_in_url.endswith("=a%26b") == warned

@@ -6,11 +6,11 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from supervisor.api import control
+from supervisor.api.view import load_view
 from supervisor.clock import now
-from supervisor.run import control
-from supervisor.run.view import load_view
+from supervisor.run import Run, Status
 from supervisor.store import transitions
-from supervisor.store.runs import Run, Status
 from supervisor.store.tables import daemons, runs
 from supervisor.web import pages, transcript
 from supervisor.web.charts import chart_of

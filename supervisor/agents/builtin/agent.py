@@ -114,6 +114,10 @@ class BuiltinAgent:
         return reply.text
 
 
+def make_agent(spec: BuiltinSpec, goal: Goal) -> BuiltinAgent:
+    return BuiltinAgent(spec, goal)
+
+
 def check_setup(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> None:
     """Raise if the agent or a delegate lacks a key, an extra, a program, a price or its manager. Calls no model."""
     endpoint = endpoint_of(spec, env)

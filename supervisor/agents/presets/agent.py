@@ -47,6 +47,10 @@ class PresetAgent:
         return Launch(preset, iteration, session_key=self._session_key, needs_price=self._needs_price)
 
 
+def make_agent(spec: PresetSpec, goal: Goal) -> PresetAgent:
+    return PresetAgent(spec, goal)
+
+
 def check_setup(spec: PresetSpec, goal: Goal, env: Mapping[str, str]) -> None:
     """Raise if the program is missing, or if the goal's cost budget could not be kept.
 

@@ -1,0 +1,135 @@
+"""A run's changes to its workspace: seeing them, and undoing them."""
+
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+
+from supervisor.engine import events, outside, storage
+from supervisor.engine.state import Phase, RunState
+from supervisor.environment import masker_for
+from supervisor.errors import SupervisorError
+from supervisor.home import run_folder
+from supervisor.ledger.breaker import Trigger
+from supervisor.process.masking import Masker
+from supervisor.reports.log import LogFile, make_logger
+from supervisor.run import ENDED, Run, StoredAttempt
+from supervisor.store.database import Store
+from supervisor.store.liveness import holding, require_host
+from supervisor.store.records import read_attempts
+from supervisor.store.runs import find_run
+from supervisor.text import count, one_line
+from supervisor.workspace.listing import printable
+
+
+@dataclass(frozen=True)
+class Diff:
+    files: list[str]
+    diff: str
+
+
+def diff(store: Store, run: Run, iteration: int | None = None, *, stat: bool = False) -> Diff:
+    """What one iteration changed, or the whole run so far."""
+    require_host(store, run, "see its changes")
+    state = storage.load(store, run)
+    checkpoints = storage.workspace_of(store, state).checkpoints
+    before, after = state.checkpoints.start, state.checkpoints.latest
+    if iteration is not None:
+        attempt = _attempt(store, run, iteration)
+        before, after = attempt.checkpoint_before, attempt.checkpoint
+    elif state.phase is Phase.AGENT and not state.checkpoints.left:  # its agent is at work, or was when it died
+        after = checkpoints.take()
+    if not before or not after:
+        return Diff([], "")
+    mask = masker_for(state.goal)
+    return Diff(mask(checkpoints.changed(before, after)), mask(checkpoints.diff(before, after, stat=stat)))
+
+
+@dataclass(frozen=True)
+class Restored:
+    to: str
+    """In words."""
+    saved: str
+    """The checkpoint of what was there."""
+    files: list[str]
+    left: list[str]
+    """Files that still differ, because they were too large or unreadable to be saved."""
+
+
+@dataclass(frozen=True)
+class _Target:
+    checkpoint: str | None
+    name: str
+    only: Callable[[str], bool] | None = None
+
+
+def restore(
+    store: Store,
+    run: Run,
+    iteration: str | None = None,
+    checkpoint: str | None = None,
+    *,
+    first: Callable[[], object] = lambda: None,
+) -> Restored:
+    """Put the workspace back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering.
+
+    `first` is called with the workspace held, so a run that it queues cannot start yet. If it raises, no file changes.
+    """
+    require_host(store, run, "restore its workspace")
+    with holding(store, run.workspace):
+        run = find_run(store, run.id)
+        state = storage.load(store, run)
+        target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, state, iteration)
+        if not target.checkpoint:
+            raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
+        first()
+        checkpoints = storage.workspace_of(store, state).checkpoints
+        left: list[str] = []
+        saved = checkpoints.restore(target.checkpoint, left.append, only=target.only)
+        with closing(LogFile(run_folder(store.home, run.id))) as file:
+            make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=saved)
+        restored = checkpoints.take()
+        run = find_run(store, run.id)  # it may have been answered meanwhile
+        files = checkpoints.changed(saved, restored)
+        listed = one_line(", ".join(files), 1000)
+        note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed}"
+        guidance = note if files and run.status not in ENDED else ""
+        outside.apply(store, storage.load(store, run), events.Restored(restored), guidance)
+        return Restored(target.name, saved, files, left)
+
+
+def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
+    run = state.run
+    if iteration is None and run.trigger == Trigger.TAMPERING:
+        return _before_tampering(store, state)
+    if iteration is None:
+        raise SupervisorError(
+            f"Say which iteration to go back to: `best`, or a number from 0 (the start) to {run.iterations}."
+        )
+    if iteration != "best" and not iteration.isdecimal():
+        raise SupervisorError("The iteration is a number, or `best`.")
+    number = state.tally.best_iteration if iteration == "best" else int(iteration)
+    if number is None:
+        raise SupervisorError("The check gave no count or score to tell the best iteration by. Give a number.")
+    if number == 0:
+        return _Target(state.checkpoints.start, "the start")
+    return _Target(_attempt(store, run, number).checkpoint, f"the end of iteration {number}")
+
+
+def _before_tampering(store: Store, state: RunState) -> _Target:
+    """Only the files in question, so that other work stays, and so does whatever a person has done since."""
+    run, baseline, start, name = state.run, state.baseline, state.checkpoints.start, "before the tampering"
+    if baseline.violated:
+        return _Target(baseline.untampered or start, name, storage.workspace_of(store, state).protection.covers)
+    # Tests went missing, and any file that the agent has changed since may be the cause.
+    sound = baseline.with_all_tests or start
+    last = _attempt(store, run, run.iterations).checkpoint if run.iterations else None
+    suspect = set(storage.workspace_of(store, state).checkpoints.changed(sound, last)) if sound and last else set()
+    return _Target(sound, name, lambda path: printable(path) in suspect)
+
+
+def _attempt(store: Store, run: Run, iteration: int) -> StoredAttempt:
+    if not 1 <= iteration <= run.iterations:
+        raise SupervisorError(
+            f"Run {run.id} has no iteration {iteration}: it has had {count(run.iterations, 'iteration')}."
+        )
+    return read_attempts(store, run.id, iteration, iteration)[0]

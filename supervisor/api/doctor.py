@@ -1,0 +1,149 @@
+"""Finding what would stop a run before it starts, each problem with its remedy."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from supervisor.agents.factory import check_setup
+from supervisor.environment import current_path, environment, require_variables
+from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
+from supervisor.goal.load import load_goal
+from supervisor.goal.model import Goal
+from supervisor.home import home
+from supervisor.process.programs import missing_program
+from supervisor.reports.notifications import FOR_ALL_URLS
+from supervisor.store.daemons import daemon_is_up
+from supervisor.store.database import Store
+from supervisor.store.notifications import undelivered
+from supervisor.store.runs import daemon_runs
+from supervisor.text import count
+from supervisor.workspace.protection import Protection
+
+LOW_DISK = 200_000_000
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    """What was found and, unless it is ok, the remedy."""
+
+
+def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
+    """What can be known of a goal with no network and no command run."""
+    said = set()
+    for subject, detail, probe in _probes(goal, env):
+        try:
+            probe()
+        except SupervisorError as error:
+            if str(error) in said:
+                continue
+            said.add(str(error))
+            # The setup has not run yet, and may be what installs it.
+            might_mend = goal.setup and type(error) is SetupError and subject != "variables"
+            yield Finding(subject, "warning" if might_mend else "problem", str(error))
+        else:
+            yield Finding(subject, "ok", detail)
+    if goal.breaker.cost_budget and not goal.agent.can.reports_usage:
+        yield Finding(
+            "cost budget", "warning", "It counts only what the command reports as `costUsd` in its last line."
+        )
+    yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")
+
+
+def start_findings(goal: Goal, *, detach: bool) -> list[Finding]:
+    """What to warn of before a run starts. Raises if it could never work."""
+    env = environment(current_path())
+    require_workable(goal, env)
+    findings = (finding for finding in quick_findings(goal, env) if finding.status != "ok")
+    return [
+        finding for finding in findings if not (detach and finding.subject == "variables")
+    ]  # the daemon has its own
+
+
+def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
+    """Refuse a goal that no change of surroundings can mend. What one can is the run's to escalate."""
+    for _, _, probe in _probes(goal, env):
+        try:
+            probe()
+        except SetupError as error:
+            if isinstance(error, MissingExtraError):
+                raise
+
+
+def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
+    yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
+    yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
+    for spec in goal.fallback:
+        yield "fallback", spec.label, partial(check_setup, spec, goal, env)
+    for role, command in (("setup", goal.setup), ("check", goal.check and goal.check.run)):
+        if command:
+            yield role, command, partial(_require_program, role, command, goal, env["PATH"])
+    if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):
+        yield "notify", "Apprise is installed", partial(require_extra, "apprise", "notify", "A notification URL")
+
+
+def _require_program(role: str, command: str, goal: Goal, path: str) -> None:
+    program = missing_program(command, goal.workspace, path)
+    to_be_written = role == "check" and goal.until == "agent" and "/" in (program or "")
+    if program and not to_be_written:
+        raise missing_program_error(role, program, path)
+
+
+def goal_findings(goal_file: Path) -> Iterator[Finding]:
+    try:
+        goal = load_goal(goal_file)
+    except SupervisorError as error:
+        yield Finding("goal", "problem", str(error))
+        return
+    yield Finding("goal", "ok", str(goal_file))
+    yield from quick_findings(goal, environment(current_path()))
+    if not os.access(goal.workspace, os.W_OK):
+        yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
+    for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
+        yield Finding("protect", "warning", f"`{glob}` matches no file. Check its spelling.")
+    if not goal.check:
+        yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
+
+
+def machine_findings() -> Iterator[Finding]:
+    if git := shutil.which("git"):
+        yield Finding("git", "ok", git)
+    else:
+        yield Finding("git", "warning", "Runs work without it, but `runs diff` does not. Install git.")
+    try:
+        with Store() as store:
+            yield from _store_findings(store)
+    except SupervisorError as error:
+        yield Finding("database", "problem", str(error))
+    yield from _disks(home())
+
+
+def _store_findings(store: Store) -> Iterator[Finding]:
+    if damage := store.backend.damage():
+        yield Finding("database", "problem", f"{store.backend.name} is damaged ({damage}). Put a backup in its place.")
+    else:
+        yield Finding("database", "ok", store.backend.name)
+    if daemon_is_up(store, store.host):
+        yield Finding("daemon", "ok", "running")
+    elif left := daemon_runs(store):
+        yield Finding("daemon", "warning", f"Not running, with {count(len(left), 'run')} to work: supervisor daemon")
+    else:
+        yield Finding("daemon", "ok", "not running; only --detach and schedules need it")
+    for stuck in [notification for notification in undelivered(store) if notification.error][:5]:
+        about = f"`{stuck.event['title']}` (run {stuck.run_id})" if stuck.run_id else f"`{stuck.event['title']}`"
+        yield Finding("notify", "warning", f"{about} is undelivered after {stuck.tries:,} tries. {stuck.error}")
+
+
+def _disks(folder: Path) -> Iterator[Finding]:
+    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+    detail = f"{free / 1e9:,.1f} GB free for {folder}"
+    if free < LOW_DISK:
+        yield Finding("disk", "warning", f"Only {detail}. Make room, as with: supervisor runs prune --older-than 30d")
+    else:
+        yield Finding("disk", "ok", detail)

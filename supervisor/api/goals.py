@@ -1,0 +1,38 @@
+"""A goal in any of the forms that a caller may give it."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from supervisor.environment import masker_for
+from supervisor.errors import SupervisorError
+from supervisor.goal.load import goal_from, load_goal
+from supervisor.goal.model import Goal
+from supervisor.text import plain
+
+GoalSource = Goal | Mapping[str, Any] | str | PathLike[str]
+"""A goal, the keys of a goal file, or the path of one. Without a file, paths start at the current folder."""
+
+
+def located(goal_file: str | PathLike[str]) -> Path:
+    """The name by which a goal file is known, from whichever folder it was given."""
+    path = Path(goal_file)
+    return path.parent.resolve() / path.name
+
+
+def file_of(source: GoalSource) -> Path | None:
+    return None if isinstance(source, Goal | Mapping) else located(source)
+
+
+def read_goal(source: GoalSource) -> Goal:
+    """The goal as a run stores it, with no secret in its text."""
+    if isinstance(source, Goal | Mapping):
+        keys = {key: getattr(source, key) for key in source.model_fields_set} if isinstance(source, Goal) else source
+        goal = goal_from(keys, Path.cwd())
+    else:
+        goal = load_goal(located(source))
+    for path in (file_of(source), goal.workspace):
+        if plain(str(path)) != str(path):
+            raise SupervisorError(f"The path {str(path)!r} has characters that cannot be stored. Rename it.")
+    return goal.model_copy(update={"goal": masker_for(goal)(goal.goal)})

@@ -1,0 +1,97 @@
+"""Resuming a run, which answers its escalation."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from supervisor.api.control import guidance_from, require_unfinished
+from supervisor.api.doctor import require_workable
+from supervisor.api.goals import read_goal
+from supervisor.engine import events, outside, storage
+from supervisor.engine.state import RunState
+from supervisor.environment import current_path, environment
+from supervisor.errors import CapReachedError, ConflictError, SupervisorError, TamperedError, WorkspaceChangedError
+from supervisor.goal.model import Goal
+from supervisor.ledger.breaker import Trigger
+from supervisor.reports.totals import reached_caps
+from supervisor.run import Run
+from supervisor.store.database import Store
+from supervisor.store.escalations import open_escalation
+from supervisor.store.liveness import busy, require_host
+
+
+@dataclass(frozen=True)
+class Answer:
+    message: str = ""
+    caps: Mapping[str, float | None] = field(default_factory=dict)
+    """New totals, by the names in `CAPS`. None lifts one."""
+    agent: str | None = None
+    reload: bool = False
+    accept_changes: bool = False
+    escalation_id: str | None = None
+    """The escalation that was read. If that is no longer open, the answer is refused."""
+
+
+def require_resumable(run: Run) -> None:
+    require_unfinished(run)
+    if run.pid:
+        raise busy(run)
+
+
+def resume(store: Store, run: Run, answer: Answer, *, detach: bool) -> Run:
+    """Queue the run: for the daemon or, with its workspace's lock in hand, for this process."""
+    escalation = open_escalation(store, run.id)
+    if answer.escalation_id and (escalation is None or escalation.id != answer.escalation_id):
+        raise ConflictError(f"That escalation of run {run.id} has been answered already, so nothing was changed.")
+    require_resumable(run)
+    state = storage.load(store, run)
+    reloaded = _reloaded(store, state, answer) if answer.reload else None
+    goal = reloaded or state.goal
+    resumed = events.Resumed(
+        pid=None if detach else os.getpid(),
+        path=_path_with_ours(store, state),
+        answered=(Trigger(escalation.trigger), escalation.reason) if escalation else None,
+        caps=answer.caps,
+        reloaded=reloaded,
+        agent=goal.find_agent(answer.agent) if answer.agent else goal.agent if reloaded else None,
+        accept_changes=answer.accept_changes,
+    )
+    then = outside.preview(state, resumed)
+    if reached := reached_caps(then.run):
+        raise CapReachedError(f"Run {run.id} has reached its cap: {', '.join(reached)}.", then.run)
+    if resumed.agent or "cost_budget" in answer.caps:
+        require_workable(then.goal_in_force, environment(then.path))
+    return outside.apply(store, state, resumed, guidance_from(answer.message, goal)).run
+
+
+def carry_on(store: Store, state: RunState, *, detach: bool) -> Run:
+    """Queue a paused or interrupted run as it is. Past a cap, it finishes its check and escalates."""
+    resumed = events.Resumed(pid=None if detach else os.getpid(), path=_path_with_ours(store, state))
+    return outside.apply(store, state, resumed).run
+
+
+def _path_with_ours(store: Store, state: RunState) -> str:
+    """A program that was missing may have been installed in a folder that the run's PATH lacks."""
+    ours = current_path().split(os.pathsep) if state.run.host == store.host else []
+    return os.pathsep.join(dict.fromkeys([*state.path.split(os.pathsep), *ours]))
+
+
+def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
+    run, baseline = state.run, state.baseline
+    if not run.goal_file:
+        raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
+    require_host(store, run, "reload its goal")
+    new = read_goal(run.goal_file)
+    if new.workspace != state.goal.workspace:
+        raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)
+    # New globs need a new record, which must not take in what the agent did to the files of the old one.
+    held_to = None if baseline.trusted or answer.accept_changes else baseline.protected
+    if (
+        new.protect != state.goal.protect
+        and held_to
+        and storage.workspace_of(store, state).protection.violations(held_to)
+    ):
+        raise TamperedError(
+            "Files that the stored goal protects have been changed. Put them back, or accept them.", run
+        )
+    return new

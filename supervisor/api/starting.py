@@ -1,0 +1,105 @@
+"""What starting a goal means: a new run, or going on with the one that its file has."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from supervisor.api import control, resuming
+from supervisor.api.doctor import require_workable
+from supervisor.engine import storage
+from supervisor.engine.open_run import Worker
+from supervisor.engine.runner import Runner
+from supervisor.engine.state import RunState
+from supervisor.engine.steps import briefing_text
+from supervisor.environment import current_path, environment, masker_for
+from supervisor.errors import GoalChangedError, StorageError, StorageLostError
+from supervisor.goal.load import included_file
+from supervisor.goal.model import Goal
+from supervisor.process.masking import Masker
+from supervisor.reports.log import make_logger
+from supervisor.run import CAPS, FOR_THE_DAEMON, Run, Status
+from supervisor.store import transitions
+from supervisor.store.daemons import daemon_is_up
+from supervisor.store.database import Store
+from supervisor.store.liveness import busy, holding
+from supervisor.store.runs import unfinished_run
+from supervisor.text import plain
+
+
+def start(store: Store, goal: Goal, goal_file: Path | None, worker: Worker, *, detach: bool, new: bool) -> Run:
+    first = first_state(goal, goal_file, current_path(), store.host, detached=detach)
+    require_workable(goal, environment(first.path))
+    log = make_logger(Masker(), worker.listener)
+    if last := _unfinished(store, goal_file):
+        if not new:
+            return _continue(store, last, goal, worker, detach=detach)
+        control.cancel(store, last)
+        log.info("run_replaced", run_id=last.id, was=last.status)
+    return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
+
+
+def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, detached: bool = False) -> RunState:
+    """Unless it is `detached`, the run belongs to this process from the start."""
+    run = Run(
+        goal=plain(goal.goal),
+        goal_file=str(goal_file) if goal_file else None,
+        workspace=str(goal.workspace),
+        host=host,
+        agent=masker_for(goal)(goal.agent.label),
+        detached=detached,
+        pid=None if detached else os.getpid(),
+    )
+    return RunState(run.with_caps({cap: getattr(goal.breaker, cap) for cap in CAPS}), goal, goal.agent, path)
+
+
+def first_briefing(goal: Goal) -> str:
+    return briefing_text(first_state(goal, None, current_path(), host=""), masker_for(goal))
+
+
+def submit(store: Store, state: RunState) -> Run:
+    return transitions.create(store, state.run, storage.changed_rows(state))
+
+
+def queue_and_work(store: Store, run: Run, queue: Callable[[], Run], worker: Worker, *, detach: bool) -> Run:
+    """Here, the workspace is taken before `queue` changes anything, so a refusal leaves all as it was."""
+    if detach:
+        return queue()
+    with holding(store, run.workspace, run.id) as lock:
+        run = queue()
+        try:
+            return Runner(store, worker).work(run.id, lock)
+        except StorageError as error:
+            raise StorageLostError(
+                f"{error}\nRun {run.id} has stopped, and all that it had stored is kept.", run
+            ) from error
+
+
+def _unfinished(store: Store, goal_file: Path | None) -> Run | None:
+    if not (goal_file and (run := unfinished_run(store, str(goal_file)))):
+        return None
+    if run.pid:
+        raise busy(run)
+    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, store.host):
+        raise busy(run, "the daemon will take it up in its turn")
+    return run
+
+
+def _continue(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:
+    """An escalated run is left as it is: only an answer moves it."""
+    log, state = make_logger(Masker(), worker.listener, run_id=run.id), storage.load(store, run)
+    if state.goal != goal:
+        file = _what_changed(run, state.goal, goal)
+        changed = f"{file} has changed since run {run.id} began, and that run is {run.status}."
+        if run.status is not Status.ESCALATED:
+            raise GoalChangedError(changed, run)
+        log.warning("goal_changed", reason=changed)
+    if run.status is Status.ESCALATED:
+        return run
+    log.info("run_continued", was=run.status)
+    return queue_and_work(store, run, lambda: resuming.carry_on(store, state, detach=detach), worker, detach=detach)
+
+
+def _what_changed(run: Run, old: Goal, new: Goal) -> str:
+    goal_file = Path(run.goal_file or "")
+    only_the_text = old.model_copy(update={"goal": new.goal}) == new
+    return ((only_the_text and included_file(goal_file)) or goal_file).name

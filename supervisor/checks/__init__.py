@@ -1,0 +1,1 @@
+"""Judging the work: running the checks, and deciding whether a pass can be believed."""

@@ -1,0 +1,78 @@
+"""From what the agent said and what the check found to an attempt in the ledger."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from supervisor.agents.protocol import Ending, Reply
+from supervisor.agents.sign_off import last_words, says_done
+from supervisor.checks.verdict import Verdict
+from supervisor.engine.state import RunState
+from supervisor.goal.model import Goal
+from supervisor.ledger.model import Attempt
+from supervisor.text import clip, one_line
+
+PASSING_OUTPUT = 4000
+
+
+def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None) -> bool:
+    if verdict.tampering or (goal.check and not verdict.passed):
+        return False
+    return goal.until == "check" or (reply is not None and says_done(reply))
+
+
+def first_check(state: RunState, verdict: Verdict) -> Attempt:
+    """A check outside any iteration, in the form that the tally takes."""
+    outcome: Literal["success", "failure"] = "success" if verdict.passed else "failure"
+    found = {"error": verdict.failure or None} | _measures(state.goal, verdict)
+    return Attempt(iteration=state.run.iterations, action="the first check", outcome=outcome, **found)
+
+
+def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str], now: datetime) -> Attempt:
+    run, in_ledger, checkpoints = state.run, state.position.in_ledger, state.checkpoints
+    changed = checkpoints.before != checkpoints.after or state.iteration.new_results
+    met = is_met(state.goal, verdict, reply)
+    failure = "" if met else _failure(reply, verdict, changed)
+    unchecked = state.goal.check and verdict.passed is None
+    return Attempt(
+        iteration=run.iterations + 1,
+        action=_action(reply),
+        outcome="failure" if failure else "success" if met or (changed and not unchecked) else "noop",
+        error=failure or None,
+        tokens_used=max(0, run.tokens_used - in_ledger.tokens),
+        cost_usd=max(0, round(run.cost_usd - in_ledger.cost_usd, 10)),
+        estimated=run.estimated,
+        timestamp=now.isoformat(timespec="seconds"),
+        agent=run.agent,
+        fingerprint=checkpoints.after,
+        changed=changed,
+        files=files,
+        check_output=clip(verdict.output, PASSING_OUTPUT) if verdict.passed else None,
+        **{"interrupted": True} if reply.ending is Ending.HALTED else {},
+        **_measures(state.goal, verdict),
+    )
+
+
+def _failure(reply: Reply, verdict: Verdict, changed: bool) -> str:
+    agent_failed = reply.ending in (Ending.CRASHED, Ending.LOOPING) or (
+        reply.ending is Ending.TIMED_OUT and not changed
+    )
+    causes = (verdict.tampering, agent_failed and (reply.reason or f"The agent {reply.ending}."), verdict.failure)
+    return "\n\n".join(cause for cause in causes if cause)
+
+
+def _action(reply: Reply) -> str:
+    said = one_line(reply.action or last_words(reply), 300)
+    if reply.ending is Ending.FINISHED:
+        return said or "(the agent said nothing)"
+    how = one_line(reply.reason.partition("\n")[0], 300).rstrip(".") or reply.ending
+    if reply.ending is Ending.LOOPING:
+        how = "Stopped by the guard"  # its reason is long, and is the attempt's error
+    return f"{said} ({how})" if said else how
+
+
+def _measures(goal: Goal, verdict: Verdict) -> dict[str, Any]:
+    if not (reading := verdict.reading) or verdict.tampering:
+        return {}
+    score = goal.check.score if goal.check and reading.score is not None else None
+    scored = {"score": reading.score, "better": score.better} if score else {}
+    return {"failing": reading.failing, "passing": reading.passing} | scored

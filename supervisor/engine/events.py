@@ -1,0 +1,193 @@
+"""The machine's vocabulary: the steps that it asks for, the events that it is told of, and what it has committed."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, auto
+
+from supervisor.agents.protocol import Reply
+from supervisor.checks.verdict import Baseline, Verdict
+from supervisor.engine.state import RunState
+from supervisor.goal.agents import AgentSpec
+from supervisor.goal.model import Goal
+from supervisor.ledger.breaker import Trigger
+from supervisor.run import Status, StoredAttempt
+
+
+class Step(Enum):
+    """An effect for the runner to carry out. Each answers with an event, or else with `Stopped` or `Failed`."""
+
+    SET_UP = auto()
+    BRIEF = auto()
+    RUN_AGENT = auto()
+    INSPECT = auto()
+    CHECK = auto()
+    WRAP_UP = auto()
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the machine may know of the world outside the run."""
+
+    now: datetime
+    signalled: Status | None = None
+    """The status to leave the run in, once this process has been told to stop."""
+    daily_budget_spent: str | None = None
+    """Why nothing more may be spent today."""
+
+
+# What the runner reports. A `checkpoint` is the workspace as the step left it, if one could be taken.
+
+
+@dataclass(frozen=True)
+class Claimed:
+    """A process has become the run's owner."""
+
+
+@dataclass(frozen=True)
+class Continued:
+    """The owner is ready for the next iteration."""
+
+
+@dataclass(frozen=True)
+class SetUp:
+    pass
+
+
+@dataclass(frozen=True)
+class Briefed:
+    text: str
+    checkpoint: str
+    guidance_given: int
+
+
+@dataclass(frozen=True)
+class AgentReplied:
+    reply: Reply
+    answered: bool
+    """Whether the provider gave any reply during this launch."""
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class Inspected:
+    """The workspace has been looked at, and the check can begin."""
+
+    checkpoint: str | None
+    baseline: Baseline
+
+
+@dataclass(frozen=True)
+class Checked:
+    verdict: Verdict
+    baseline: Baseline
+    files: list[str]
+    """What the iteration changed."""
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class WrappedUp:
+    """The work of a run that is being cancelled has been saved."""
+
+    files: list[str]
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """A person or a signal cut the step short."""
+
+    checkpoint: str | None
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The step could not be done, through no fault of the agent's."""
+
+    reason: str
+    checkpoint: str | None
+
+
+# What people and schedules do to a run that nobody is working.
+
+
+@dataclass(frozen=True)
+class Resumed:
+    pid: int | None
+    """Of the process that will work it. None hands it to the daemon."""
+    path: str
+    answered: tuple[Trigger, str] | None = None
+    """The trigger and the reason of the escalation that this answers."""
+    caps: Mapping[str, float | None] = field(default_factory=dict)
+    reloaded: Goal | None = None
+    agent: AgentSpec | None = None
+    accept_changes: bool = False
+
+
+@dataclass(frozen=True)
+class Paused:
+    pass
+
+
+@dataclass(frozen=True)
+class Restored:
+    """A person has put files back."""
+
+    checkpoint: str
+
+
+@dataclass(frozen=True)
+class Revisited:
+    """A schedule looks whether an escalated run's check passes by now. No agent is paid, and nobody is asked again."""
+
+
+Event = (
+    Claimed | Continued | SetUp | Briefed | AgentReplied | Inspected | Checked | WrappedUp | Stopped | Failed
+    | Resumed | Paused | Restored | Revisited
+)  # fmt: skip
+
+
+# What a transition stores beside the state, and tells people of.
+
+
+@dataclass(frozen=True)
+class Briefing:
+    text: str
+
+
+@dataclass(frozen=True)
+class Escalated:
+    trigger: Trigger
+    reason: str
+
+
+@dataclass(frozen=True)
+class Waiting:
+    reason: str
+    notify: bool
+
+
+@dataclass(frozen=True)
+class HandedOver:
+    trigger: Trigger
+
+
+@dataclass(frozen=True)
+class Rested:
+    """The run has succeeded, or is paused, interrupted or cancelled."""
+
+
+Record = Briefing | StoredAttempt | Escalated | Waiting | HandedOver | Rested
+
+
+@dataclass(frozen=True)
+class Transition:
+    state: RunState
+    records: tuple[Record, ...] = ()
+    """Committed with the state, in one transaction."""
+    next: Step | None = None
+    """None at the end of an iteration, and once the run waits or rests."""
+
+    def after(self, *earlier: Record) -> "Transition":
+        return Transition(self.state, (*earlier, *self.records), self.next)

@@ -1,0 +1,419 @@
+"""Every transition of a run. Pure: it reads no clock, file or database, and starts no process.
+
+setup → first check → briefing → agent → check ─┬→ succeeded
+             ↑            ↑                     ├→ escalated ─┐
+             │            └─────────────────────┘             │
+             └───────────────── resumed ──────────────────────┘
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, time, timedelta
+from typing import Any
+
+from supervisor.agents.protocol import Ending, Reply
+from supervisor.agents.sign_off import question_in
+from supervisor.checks.verdict import Verdict
+from supervisor.engine import events
+from supervisor.engine.attempts import attempt_of, first_check, is_met
+from supervisor.engine.events import Conditions, Event, Step, Transition
+from supervisor.engine.state import (
+    IterationState,
+    Phase,
+    RunState,
+    with_baseline,
+    with_checkpoints,
+    with_iteration,
+    with_phase,
+    with_position,
+    with_run,
+)
+from supervisor.goal.model import Goal
+from supervisor.ledger.breaker import STALLS, Decision, Trigger, check_caps, decide
+from supervisor.reports.page import summary
+from supervisor.run import CAPS, Status, StoredAttempt, WaitingFor
+from supervisor.text import one_line, plain
+
+MOST_CRASHES = 5
+MOST_RELAUNCHES = 6
+FIRST_BACKOFF, LONGEST_BACKOFF = 2, 300
+LONG_WAIT = 900
+"""Seconds. People are told of a wait this long, and no single wait counts for more toward `LONGEST_OUTAGE`."""
+LONGEST_OUTAGE = 3600
+
+
+def transition(state: RunState, event: Event, conditions: Conditions) -> Transition:
+    """The state after `event`, what to commit with it, and what to do next."""
+    return _HANDLERS[type(event)](state, event, conditions)
+
+
+def stop_wanted(state: RunState, conditions: Conditions) -> Status | None:
+    return Status(state.run.requested) if state.run.requested else conditions.signalled
+
+
+# Choosing the next step
+
+
+def _go_on(state: RunState, conditions: Conditions) -> Transition:
+    """The step that the run's phase calls for. A run that is taken up again falls in here, wherever it was."""
+    state = _count_crashed_launch(state)
+    if status := stop_wanted(state, conditions):
+        return _stop(state, status)
+    if state.phase is Phase.SETUP:
+        return Transition(state, next=Step.SET_UP)
+    if state.phase in (Phase.FIRST_CHECK, Phase.CHECK):
+        return Transition(state, next=Step.INSPECT)
+    return _spend(state, conditions)
+
+
+def _spend(state: RunState, conditions: Conditions) -> Transition:
+    """Every limit is checked here, before anyone is paid."""
+    run = state.run
+    if (capped := check_caps(state.totals, state.breaker)).escalate:
+        if state.phase is Phase.AGENT:
+            return _go_on(_to_check(state, Reply(Ending.HALTED, reason=capped.reason)), conditions)
+        return _trip(state, capped)
+    if run.waiting_for == WaitingFor.PROVIDER and run.waiting_until and run.waiting_until > conditions.now:
+        return _wait(state, run.waiting_until, WaitingFor.PROVIDER, "The provider is not ready yet.")
+    if conditions.daily_budget_spent:
+        midnight = datetime.combine(conditions.now.astimezone().date() + timedelta(days=1), time.min).astimezone()
+        return _wait(state, midnight, WaitingFor.DAILY_BUDGET, conditions.daily_budget_spent, notify=True)
+    state = with_run(state, waiting_until=None, waiting_for=None)
+    if state.phase is Phase.BRIEFING:
+        return Transition(state, next=Step.BRIEF)
+    return Transition(with_checkpoints(state, left=None), next=Step.RUN_AGENT)
+
+
+# One iteration, in order
+
+
+def _claimed(state: RunState, _: events.Claimed, __: Conditions) -> Transition:
+    state = with_checkpoints(state, left=None)
+    if state.run.detached and state.run.crashes >= MOST_CRASHES:
+        reason = f"The daemon crashed {state.run.crashes} times in a row while it worked this run. Its log may say why."
+        return _escalate(_count_crashed_launch(state), Trigger.ENVIRONMENT, reason)
+    return Transition(state)
+
+
+def _continued(state: RunState, _: events.Continued, conditions: Conditions) -> Transition:
+    return _go_on(with_run(state, status=Status.RUNNING), conditions)
+
+
+def _set_up(state: RunState, _: events.SetUp, conditions: Conditions) -> Transition:
+    return _go_on(with_phase(state, Phase.CHECK if state.iteration.reply else Phase.FIRST_CHECK), conditions)
+
+
+def _briefed(state: RunState, event: events.Briefed, _: Conditions) -> Transition:
+    """Commits the intent to launch the agent."""
+    if not state.checkpoints.before:
+        before = event.checkpoint
+        state = with_checkpoints(state, start=state.checkpoints.start or before, before=before, latest=before)
+        state = with_baseline(state, untampered=before)
+    state = with_iteration(with_checkpoints(state, left=None), briefing_seq=state.run.last_seq + 1)
+    state = with_position(state, phase=Phase.AGENT, guidance_given=event.guidance_given)
+    return Transition(state, (events.Briefing(event.text),), Step.RUN_AGENT)
+
+
+def _agent_replied(state: RunState, event: events.AgentReplied, conditions: Conditions) -> Transition:
+    reply, state = event.reply, _after_agent(state, event.checkpoint)
+    if event.answered:
+        state = with_iteration(state, waits=0, waited=0)
+    match reply.ending:
+        case Ending.BUSY if state.agent.can.resumes:
+            return _wait_for_provider(state, reply, conditions)
+        case Ending.BUSY:
+            return _launch_again_later(state, event, conditions)
+        case Ending.ENVIRONMENT | Ending.OVERFLOW:
+            return _escalate(state, Trigger(reply.ending), reply.reason)
+        case Ending.HALTED if state.agent.can.resumes:
+            return _go_on(state, conditions)
+        case Ending.HALTED:
+            reply = replace(reply, reason=_why_halted(state, conditions))
+        case _:
+            state = with_run(state, crashes=0)
+    return _go_on(with_checkpoints(_to_check(state, reply), after=event.checkpoint), conditions)
+
+
+def _inspected(state: RunState, event: events.Inspected, _: Conditions) -> Transition:
+    after = event.checkpoint if state.phase is Phase.CHECK else None
+    state = with_checkpoints(state, after=after, latest=event.checkpoint, left=None)
+    return Transition(replace(state, baseline=event.baseline), next=Step.CHECK)
+
+
+def _checked(state: RunState, event: events.Checked, conditions: Conditions) -> Transition:
+    state = with_checkpoints(replace(state, baseline=event.baseline), left=event.checkpoint)
+    if state.run.status is Status.ESCALATED:  # a schedule is only looking
+        met = is_met(state.goal, event.verdict)
+        return _succeed(_observe(state, event.verdict), verified=True) if met else Transition(state)
+    if state.phase is Phase.FIRST_CHECK:
+        return _first_checked(state, event.verdict, conditions)
+    reply = state.iteration.reply or Reply(Ending.HALTED)
+    state, attempt = _record_attempt(state, reply, event.verdict, event.files, conditions.now)
+    return _conclude(state, reply, event.verdict).after(attempt)
+
+
+def _first_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
+    met = is_met(state.goal, verdict)
+    if state.has_unrecorded_work and (met or verdict.tampering):  # that work gets its attempt first
+        return _go_on(_to_check(state, Reply(Ending.HALTED, reason="Cut short when the run stopped.")), conditions)
+    if verdict.tampering:
+        return _escalate(state, Trigger.TAMPERING, verdict.tampering)
+    state = with_phase(_observe(state, verdict), Phase.AGENT if state.iteration.briefing_seq else Phase.BRIEFING)
+    return _succeed(state, verified=True) if met else _go_on(state, conditions)
+
+
+def _conclude(state: RunState, reply: Reply, verdict: Verdict) -> Transition:
+    """What becomes of the run, now that its iteration is in the ledger."""
+    if verdict.tampering:
+        return _escalate(state, Trigger.TAMPERING, verdict.tampering)
+    if is_met(state.goal, verdict, reply):
+        return _succeed(state, verified=bool(verdict.passed))
+    if question := question_in(reply):
+        return _escalate(state, Trigger.BLOCKED, f"The agent asks: {question}")
+    decision = decide(state.tally, state.totals, state.breaker)
+    if decision.trigger in STALLS and _has_fallback(state):
+        return _hand_over(state, decision)
+    return _trip(state, _with_agents_fault(decision, reply)) if decision.escalate else Transition(state)
+
+
+# Waiting
+
+
+def _launch_again_later(state: RunState, event: events.AgentReplied, conditions: Conditions) -> Transition:
+    """A wait uses no iteration. But work that is paid for and cut off, time after time, must meet the caps."""
+    state = with_iteration(state, relaunches=state.iteration.relaunches + event.answered)
+    if state.iteration.relaunches >= MOST_RELAUNCHES:
+        retry_at = event.reply.retry_at
+        state = with_run(state, waiting_until=retry_at, waiting_for=WaitingFor.PROVIDER if retry_at else None)
+        reason = f"Cut short by its provider {MOST_RELAUNCHES} times."
+        return _go_on(_to_check(state, Reply(Ending.HALTED, reason=reason)), conditions)
+    state = _drop_iteration(state)
+    if event.answered:
+        state = with_phase(state, Phase.FIRST_CHECK)  # it may have done enough
+    return _wait_for_provider(state, event.reply, conditions)
+
+
+def _wait_for_provider(state: RunState, reply: Reply, conditions: Conditions) -> Transition:
+    waits, waited, now = state.iteration.waits, state.iteration.waited, conditions.now
+    if waited >= LONGEST_OUTAGE:
+        reason = f"The provider has been unavailable for an hour or more, through {waits:,} tries.\n{reply.reason}"
+        return _escalate(state, Trigger.ENVIRONMENT, reason)
+    backoff = timedelta(seconds=min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(waits, 20)))
+    until = reply.retry_at if reply.retry_at and reply.retry_at > now else now + backoff
+    total = waited + min(LONG_WAIT, (until - now).total_seconds())
+    state = with_iteration(state, waits=waits + 1, waited=total)
+    return _wait(state, until, WaitingFor.PROVIDER, reply.reason, notify=waited < LONG_WAIT <= total)
+
+
+def _wait(state: RunState, until: datetime, cause: WaitingFor, reason: str, *, notify: bool = False) -> Transition:
+    """The daemon lets go of a run that waits, to free its slot."""
+    state = with_run(state, waiting_until=until, waiting_for=cause)
+    if state.run.requested:
+        return _stop(state, Status(state.run.requested))
+    state = with_run(state, status=Status.WAITING, pid=None if state.run.detached else state.run.pid)
+    return Transition(state, (events.Waiting(reason, notify),))
+
+
+# Coming to rest
+
+
+def _succeed(state: RunState, *, verified: bool) -> Transition:
+    return _rest(with_run(state, verified=verified), Status.SUCCEEDED)
+
+
+def _trip(state: RunState, decision: Decision) -> Transition:
+    return _escalate(state, Trigger(decision.trigger or ""), decision.reason)
+
+
+def _escalate(state: RunState, trigger: Trigger, reason: str) -> Transition:
+    if state.run.requested == Status.CANCELLED:  # nobody is asked about a run that they have given up
+        return _stop(state, Status.CANCELLED)
+    run = replace(state.run.at_rest(Status.ESCALATED), trigger=trigger)
+    return Transition(replace(_drop_iteration(state), run=run), (events.Escalated(trigger, reason),))
+
+
+def _stop(state: RunState, status: Status) -> Transition:
+    return Transition(state, next=Step.WRAP_UP) if status is Status.CANCELLED else _rest(state, status)
+
+
+def _wrapped_up(state: RunState, event: events.WrappedUp, conditions: Conditions) -> Transition:
+    """Work that was cut short gets its attempt, so that the ledger accounts for all that the run spent."""
+    if not state.has_unrecorded_work:
+        return _rest(state, Status.CANCELLED)
+    reply = replace(state.iteration.reply or Reply(Ending.HALTED), ending=Ending.HALTED)
+    reply = replace(reply, reason=reply.reason or "Cut short: the run was cancelled.")
+    state = with_checkpoints(_after_agent(state, event.checkpoint), after=event.checkpoint)
+    recorded, attempt = _record_attempt(state, reply, Verdict(), event.files, conditions.now)
+    return _rest(replace(recorded, failure=state.failure), Status.CANCELLED).after(attempt)
+
+
+def _stopped(state: RunState, event: events.Stopped, conditions: Conditions) -> Transition:
+    return _stop(with_checkpoints(state, left=event.checkpoint), stop_wanted(state, conditions) or Status.INTERRUPTED)
+
+
+def _failed(state: RunState, event: events.Failed, _: Conditions) -> Transition:
+    if state.phase is Phase.AGENT:
+        state = _after_agent(state, event.checkpoint)
+    return _escalate(with_checkpoints(state, left=event.checkpoint), Trigger.ENVIRONMENT, event.reason)
+
+
+def _rest(state: RunState, status: Status) -> Transition:
+    return Transition(replace(state, run=state.run.at_rest(status)), (events.Rested(),))
+
+
+# What people and schedules do to a run that nobody is working
+
+
+def _resumed(state: RunState, event: events.Resumed, _: Conditions) -> Transition:
+    state = _count_crashed_launch(state)
+    if event.accept_changes:
+        state = with_baseline(state, trusted=True)
+    if state.run.status in (Status.ESCALATED, Status.PAUSED) or event.accept_changes or event.reloaded:
+        state = _expect_edits(state)
+    if event.reloaded:
+        state = _reload(state, event.reloaded)
+    if event.agent:
+        state = replace(_drop_iteration(state), agent=event.agent, tally=state.tally.clear_streaks())
+        state = with_run(state, agent=event.agent.label, waiting_until=None, waiting_for=None)
+    if event.answered:
+        state = replace(with_iteration(state, waits=0, waited=0), tally=state.tally.clear_streaks())
+        state = replace(state, handover=summary(state.progress, *event.answered))
+    run = replace(state.run.at_rest(Status.QUEUED), pid=event.pid, detached=event.pid is None, crashes=0)
+    return Transition(replace(state, run=run.with_caps(event.caps), path=event.path))
+
+
+def _reload(state: RunState, new: Goal) -> RunState:
+    """Put the goal file in force again. A cap that `resume` raised stays raised, unless the file has changed it."""
+    old = state.goal
+    if new.protect != old.protect:
+        state = with_baseline(state, protected=None, checking=False, violated=False)
+    if new.goal != old.goal:
+        state = _void_reply(state, "The goal was changed before its work was checked.")
+    if new.setup != old.setup:
+        state = with_phase(state, Phase.SETUP)
+    caps = {cap: total for cap in CAPS if (total := getattr(new.breaker, cap)) != getattr(old.breaker, cap)}
+    run = replace(state.run.with_caps(caps), goal=plain(new.goal))
+    return with_position(replace(state, goal=new, run=run), fallbacks_used=0)
+
+
+def _paused(state: RunState, _: events.Paused, __: Conditions) -> Transition:
+    return _rest(state, Status.PAUSED)
+
+
+def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transition:
+    state = _void_reply(_expect_edits(state), "Its work was undone before it was checked.")
+    return Transition(with_checkpoints(state, latest=event.checkpoint, left=event.checkpoint))
+
+
+def _revisited(state: RunState, _: events.Revisited, __: Conditions) -> Transition:
+    return Transition(_expect_edits(state), next=Step.INSPECT)
+
+
+_HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
+    events.Claimed: _claimed,
+    events.Continued: _continued,
+    events.SetUp: _set_up,
+    events.Briefed: _briefed,
+    events.AgentReplied: _agent_replied,
+    events.Inspected: _inspected,
+    events.Checked: _checked,
+    events.WrappedUp: _wrapped_up,
+    events.Stopped: _stopped,
+    events.Failed: _failed,
+    events.Resumed: _resumed,
+    events.Paused: _paused,
+    events.Restored: _restored,
+    events.Revisited: _revisited,
+}
+
+
+# Changes of state that several transitions share
+
+
+def _after_agent(state: RunState, checkpoint: str | None) -> RunState:
+    return with_checkpoints(state, latest=checkpoint or state.checkpoints.latest, left=checkpoint)
+
+
+def _to_check(state: RunState, reply: Reply) -> RunState:
+    return with_run(with_iteration(with_phase(state, Phase.CHECK), reply=reply), result=reply.text or state.run.result)
+
+
+def _count_crashed_launch(state: RunState) -> RunState:
+    """No agent is at work, so a run in the agent's phase has lost one. Its launch counts, unless it can go on."""
+    if state.phase is Phase.AGENT and not state.agent.can.resumes:
+        return _to_check(state, Reply(Ending.HALTED, reason="Cut short when the supervisor died."))
+    return state
+
+
+def _observe(state: RunState, verdict: Verdict) -> RunState:
+    """A check outside any iteration sets the failure and the level to beat, and uses no iteration."""
+    if verdict.passed is None:
+        return state
+    # Between the launches of one iteration the changes are the agent's own, and count when its attempt is judged.
+    tally = state.tally if state.iteration.relaunches else state.tally.observe(first_check(state, verdict))
+    return with_run(replace(state, tally=tally, failure=verdict.failure), trend=list(tally.trend))
+
+
+def _record_attempt(
+    state: RunState, reply: Reply, verdict: Verdict, files: list[str], now: datetime
+) -> tuple[RunState, StoredAttempt]:
+    attempt, checkpoints = attempt_of(state, reply, verdict, files, now), state.checkpoints
+    body = state.tally.annotate(attempt).to_dict()
+    stored = StoredAttempt(state.run.iterations + 1, checkpoints.before, checkpoints.after, verdict.passed, body)
+    handover = state.handover if reply.ending is Ending.HALTED else ""
+    state = replace(
+        state,
+        iteration=IterationState(),
+        tally=state.tally.add(attempt),
+        failure=attempt.error or "",
+        handover=handover,
+    )
+    state = with_position(with_checkpoints(state, before=None, after=None), phase=Phase.BRIEFING, in_ledger=state.spent)
+    return with_run(state, iterations=stored.iteration, trend=list(state.tally.trend)), stored
+
+
+def _has_fallback(state: RunState) -> bool:
+    capped = check_caps(state.totals, state.breaker).escalate
+    return state.position.fallbacks_used < len(state.goal.fallback) and not capped
+
+
+def _hand_over(state: RunState, decision: Decision) -> Transition:
+    trigger, used = Trigger(decision.trigger or ""), state.position.fallbacks_used
+    agent, handover = state.goal.fallback[used], summary(state.progress, trigger, decision.reason)
+    state = replace(state, agent=agent, handover=handover, tally=state.tally.clear_streaks())
+    state = with_run(with_position(state, fallbacks_used=used + 1), agent=agent.label)
+    return Transition(state, (events.HandedOver(trigger),))
+
+
+def _drop_iteration(state: RunState) -> RunState:
+    """Have the iteration in hand begin again with a new briefing. Its changes and its spend carry over."""
+    if state.iteration.reply:
+        return state
+    return with_iteration(with_phase(state, Phase.BRIEFING) if state.phase is Phase.AGENT else state, briefing_seq=None)
+
+
+def _void_reply(state: RunState, reason: str) -> RunState:
+    """A DONE that still awaits its check no longer speaks for the workspace or the goal."""
+    return with_iteration(state, reply=Reply(Ending.HALTED, reason=reason)) if state.iteration.reply else state
+
+
+def _expect_edits(state: RunState) -> RunState:
+    """A person has had the run, so the workspace is checked again before any agent is paid."""
+    if state.phase in (Phase.BRIEFING, Phase.AGENT):
+        state = with_phase(state, Phase.FIRST_CHECK)
+    return with_iteration(with_checkpoints(state, after=None), relaunches=0)
+
+
+def _why_halted(state: RunState, conditions: Conditions) -> str:
+    if status := stop_wanted(state, conditions):
+        return f"Cut short: the run was {status}."
+    return conditions.daily_budget_spent or check_caps(state.totals, state.breaker).reason
+
+
+def _with_agents_fault(decision: Decision, reply: Reply) -> Decision:
+    """The breaker may quote only the check, which would hide that the agent never got to work on it."""
+    fault = one_line(reply.reason.partition("\n")[0]).rstrip(".")
+    agent_failed = reply.ending in (Ending.CRASHED, Ending.TIMED_OUT)
+    if decision.trigger in STALLS and agent_failed and fault not in decision.reason:
+        return replace(decision, reason=f"{fault}. {decision.reason}")
+    return decision

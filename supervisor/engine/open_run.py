@@ -1,0 +1,201 @@
+"""A run in the hands of the process that owns it: its state, and the one way in which that is stored."""
+
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import date
+from typing import Any, TypeVar
+
+from supervisor.agents import factory
+from supervisor.agents.protocol import Agent
+from supervisor.clock import Clock
+from supervisor.conversation.messages import Message
+from supervisor.engine import machine, storage
+from supervisor.engine.budget import DailyBudget
+from supervisor.engine.events import Conditions, Event, Step, Transition
+from supervisor.engine.outcome import log_transition, outcome_of
+from supervisor.engine.state import RunState, with_run
+from supervisor.environment import environment, masker_for, require_variables
+from supervisor.errors import UnavailableError
+from supervisor.goal.agents import AgentSpec
+from supervisor.ledger.breaker import Totals, check_caps
+from supervisor.process.executor import Executor
+from supervisor.process.lock import Lock
+from supervisor.reports import state_file
+from supervisor.reports.log import Listener, LogFile, make_logger
+from supervisor.run import Escalation, Status
+from supervisor.spend import Spend
+from supervisor.store.daily import notify_once, spent_on
+from supervisor.store.database import Store, patiently
+from supervisor.store.owner import Owner, RequestArrivedError
+from supervisor.store.records import StoredMessage
+
+T = TypeVar("T")
+
+POLL_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Worker:
+    """What a process brings to the runs that it works: a terminal, a program or the daemon."""
+
+    signalled: Callable[[], Status | None] = lambda: None
+    """The status to leave its runs in, once it has been told to stop."""
+    listener: Listener | None = None
+    daily_budget: DailyBudget | None = None
+    clock: Clock = field(default_factory=Clock)
+
+
+class OpenRun:
+    """Made from a run that was just claimed, with its workspace's lock in hand."""
+
+    def __init__(self, store: Store, state: RunState, lock: Lock, worker: Worker) -> None:
+        self.store = store
+        self.state = self._stored = state
+        self.clock = worker.clock
+        self.goal = state.goal_in_force
+        self.workspace = storage.workspace_of(store, state)
+        with suppress(OSError):  # the first checkpoint meets it again, and escalates
+            self.workspace.records.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.mask = masker_for(self.goal)
+        self.executor = Executor(self.workspace.path, environment(state.path), self.mask, lock)
+        self._log_file = LogFile(self.workspace.records)
+        self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id)
+        self.mutex = threading.RLock()
+        """Held by a thread of the agent's while it uses this."""
+        self._worker = worker
+        self._breaker = state.breaker
+        self._agent: tuple[AgentSpec, Agent] | None = None
+        self._owner = Owner(store, state.run, self.clock, worker.signalled)
+        self._committed_at = self._polled_at = self.clock.working_seconds()
+
+    def close(self) -> None:
+        self._close_agent()
+        self._log_file.close()
+
+    def apply(self, event: Event) -> Step | None:
+        """Have the machine decide on `event`, commit what it decides, and return the next step."""
+        while True:
+            at = self.clock.working_seconds()
+            before = with_run(self.state, seconds_used=self._seconds(at))
+            conditions = Conditions(self.clock.now(), self._worker.signalled(), self._daily_budget_spent(fresh=True))
+            transition = machine.transition(before, event, conditions)
+            try:
+                escalation = self._commit_transition(transition) if transition.state != before else None
+            except RequestArrivedError:  # a pause or a cancel came after the last poll, and may change the decision
+                self._take_run_from_owner()
+                continue
+            log_transition(transition, self.log)
+            if transition.next in (Step.SET_UP, Step.RUN_AGENT) or (transition.records and not self.is_running):
+                self._write_state_file(escalation)
+            return transition.next
+
+    def append(self, message: Message, history: str = "", **changes: Any) -> Message:
+        stored = self._numbered(message, history)
+        self.commit(message=stored, **changes)
+        return stored.message
+
+    def commit(self, state: RunState | None = None, *, rows: Mapping[str, Any] | None = None, **changes: Any) -> None:
+        """Store all that has changed in the state, with more `rows` and `changes` as `Owner.commit` takes them."""
+        state, at = state or self.state, self.clock.working_seconds()
+        rows = {**storage.changed_rows(state, self._stored), **(rows or {})}
+        changes["seconds_used"] = self._seconds(at)
+        self._owner.commit(state=rows, **changes)
+        self.state = self._stored = replace(state, run=self._owner.run)
+        self._committed_at = self._polled_at = at
+
+    def read(self, query: Callable[[Store], T]) -> T:
+        return patiently(lambda: query(self.store), self._worker.signalled)
+
+    @property
+    def is_running(self) -> bool:
+        return self.state.run.status is Status.RUNNING
+
+    def stop_wanted(self) -> Status | None:
+        """The status that a person or a signal wants the run left in. Cheap enough to poll."""
+        with self.mutex, suppress(UnavailableError):  # a child's timeout must fire while the database is away
+            at = self.clock.working_seconds()
+            if at - self._polled_at >= POLL_SECONDS and not self._worker.signalled():
+                self._polled_at = at
+                self._poll(at)
+        requested = self.state.run.requested
+        return Status(requested) if requested else self._worker.signalled()
+
+    def is_over_budget(self, unstored: Spend) -> bool:
+        run, seconds = self.state.run, self._seconds(self.clock.working_seconds())
+        totals = Totals(run.iterations, run.tokens_used + unstored.tokens, run.cost_usd + unstored.cost_usd, seconds)
+        return check_caps(totals, self._breaker).escalate or bool(self._daily_budget_spent())
+
+    def agent(self) -> Agent:
+        """The one that has the run now. Raises `SetupError` if it cannot work here."""
+        spec = self.state.agent
+        if self._agent is None or self._agent[0] is not spec:
+            self._close_agent()
+            require_variables(self.goal, self.executor.env)
+            self._agent = spec, factory.open_agent(spec, self.goal, self.executor.env)
+        return self._agent[1]
+
+    def _commit_transition(self, transition: Transition) -> Escalation | None:
+        outcome = outcome_of(transition, self.store, self.mask, self.clock.now())
+        columns = transition.state.run.changes_since(self._owner.run)
+        if "agent" in columns:
+            columns["agent"] = self.mask(columns["agent"])
+        if outcome.once_a_day:
+            notify_once(self.store, self._today, outcome.once_a_day)
+        self.commit(
+            transition.state,
+            message=self._numbered(Message.user(outcome.briefing)) if outcome.briefing else None,
+            attempt=outcome.attempt,
+            escalation=outcome.escalation,
+            notifications=outcome.notifications,
+            **columns,
+        )
+        return outcome.escalation
+
+    def _numbered(self, message: Message, history: str = "") -> StoredMessage:
+        run = self.state.run
+        return StoredMessage(replace(message.masked(self.mask), seq=run.last_seq + 1), history, run.iterations + 1)
+
+    def _write_state_file(self, escalation: Escalation | None) -> None:
+        """STATE.md is only a view, so failing to write it does the run no harm."""
+        try:
+            state_file.write(self.state.progress, escalation)
+        except OSError as error:
+            self.log.warning("state_file_not_written", reason=str(error))
+
+    def _seconds(self, at: float) -> float:
+        run = self._owner.run
+        return run.seconds_used + (at - self._committed_at if run.status is Status.RUNNING else 0)
+
+    def _poll(self, at: float) -> None:
+        try:
+            self._owner.refresh()
+            if self._worker.daily_budget:
+                self._owner.spent_today = spent_on(self.store, self._today)
+            # Time that was never stored would be given back by a crash.
+            if self.is_running and at - self._committed_at >= (0.5 if self.state.run.time_budget else 10):
+                self._owner.note_time(self._seconds(at))
+                self._committed_at = at
+        finally:
+            self._take_run_from_owner()
+
+    def _take_run_from_owner(self) -> None:
+        if self.state.run is not self._owner.run:
+            self.state = replace(self.state, run=self._owner.run)
+
+    @property
+    def _today(self) -> date:
+        return self.clock.now().astimezone().date()
+
+    def _daily_budget_spent(self, *, fresh: bool = False) -> str | None:
+        if not (budget := self._worker.daily_budget):
+            return None
+        if fresh or self._owner.spent_today is None:
+            self._owner.spent_today = self.read(lambda store: spent_on(store, self._today))
+        return budget.reached(self._owner.spent_today)
+
+    def _close_agent(self) -> None:
+        if self._agent:
+            self._agent[1].close()
+        self._agent = None

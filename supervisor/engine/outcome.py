@@ -1,0 +1,77 @@
+"""From a transition's records to the rows that are stored with it, and to the lines of the log."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from structlog.typing import FilteringBoundLogger
+
+from supervisor.clock import local
+from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Waiting
+from supervisor.process.masking import Masker
+from supervisor.reports import page
+from supervisor.reports.notifications import Audience
+from supervisor.run import Escalation, Status, StoredAttempt, WaitingFor
+from supervisor.store.database import Store
+from supervisor.store.notifications import Notification
+from supervisor.text import plain
+
+
+@dataclass
+class Outcome:
+    briefing: str | None = None
+    attempt: StoredAttempt | None = None
+    escalation: Escalation | None = None
+    notifications: list[Notification] = field(default_factory=list)
+    once_a_day: list[Notification] = field(default_factory=list)
+    """Sent only if no other run has sent the like today."""
+
+
+def outcome_of(transition: Transition, store: Store, mask: Masker, now: datetime) -> Outcome:
+    state, outcome = transition.state, Outcome()
+    run, audience = state.run, Audience(store, state.goal, state.path)
+    for record in transition.records:
+        match record:
+            case Briefing(text):
+                outcome.briefing = text
+            case StoredAttempt():
+                outcome.attempt = record
+            case Escalated(trigger, reason):
+                reason = plain(mask(reason))
+                outcome.escalation = Escalation(
+                    run_id=run.id,
+                    iteration=run.iterations,
+                    trigger=trigger,
+                    reason=reason,
+                    summary=mask(page.escalation_page(state.progress, trigger, reason)),
+                    command=page.command_to_go_on(run, trigger),
+                    created_at=now,
+                )
+                outcome.notifications = audience.of_escalation(run, outcome.escalation)
+            case Waiting(reason, notify=True) if run.waiting_for == WaitingFor.DAILY_BUDGET:
+                outcome.once_a_day = audience.of_wait(run, reason)
+            case Waiting(reason, notify=True):
+                outcome.notifications = audience.of_wait(run, reason)
+            case Rested() if run.status is Status.SUCCEEDED:
+                outcome.notifications = audience.of_success(run)
+    return outcome
+
+
+def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
+    run = transition.state.run
+    for record in transition.records:
+        match record:
+            case Briefing():
+                log.info("iteration_started", iteration=run.iterations + 1, agent=run.agent)
+            case StoredAttempt(iteration, body=body):
+                outcome = "interrupted" if body.get("interrupted") else body["outcome"]
+                log.info("iteration_ended", iteration=iteration, outcome=outcome, action=body["action"])
+            case Escalated(trigger, reason):
+                log.info("escalated", trigger=trigger, reason=plain(reason))
+            case Waiting(reason):
+                log.info("waiting", until=local(run.waiting_until or run.updated_at), reason=reason)
+            case HandedOver(trigger):
+                log.info("agent_changed", trigger=trigger, agent=run.agent)
+            case Rested() if run.status is Status.SUCCEEDED:
+                log.info("succeeded", verified=run.verified)
+            case Rested():
+                log.info(run.status)

@@ -1,0 +1,157 @@
+"""All that is known of a run between two commits, so that any process can take it up or describe it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
+
+from supervisor.agents.protocol import Reply
+from supervisor.checks.verdict import Baseline
+from supervisor.goal.agents import AgentSpec
+from supervisor.goal.model import Goal
+from supervisor.ledger.breaker import BreakerConfig, Totals
+from supervisor.ledger.tally import Tally
+from supervisor.reports.progress import Progress
+from supervisor.run import CAPS, Run, Status
+from supervisor.spend import NOTHING, Spend
+
+
+class Phase(StrEnum):
+    SETUP = "setup"
+    FIRST_CHECK = "first-check"
+    """Before the first iteration, and again after a person has had the run."""
+    BRIEFING = "briefing"
+    AGENT = "agent"
+    CHECK = "check"
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where the loop is. Committed before each effect, so that a crash repeats no paid work."""
+
+    phase: Phase = Phase.SETUP
+    fallbacks_used: int = 0
+    guidance_given: int = 0
+    in_ledger: Spend = NOTHING
+    """The spend that attempts account for. The rest goes to the next one."""
+
+
+@dataclass(frozen=True)
+class IterationState:
+    """The iteration in hand."""
+
+    briefing_seq: int | None = None
+    reply: Reply | None = None
+    new_results: bool = False
+    """Whether a tool has returned something new. Where there is no check, that counts as change."""
+    waits: int = 0
+    """How often in a row the provider has turned the agent away."""
+    waited: float = 0
+    """The seconds of those waits that count toward giving up."""
+    relaunches: int = 0
+    """After a launch that did some work before its provider stopped it."""
+
+
+@dataclass(frozen=True)
+class CheckpointIds:
+    start: str | None = None
+    """Before the first iteration."""
+    before: str | None = None
+    after: str | None = None
+    """Before and after the agent's part of the iteration in hand."""
+    latest: str | None = None
+    """The run's work so far."""
+    left: str | None = None
+    """The workspace as the last step left it, with the check's own output. None while a step may be changing it."""
+
+
+@dataclass(frozen=True)
+class RunState:
+    run: Run
+    goal: Goal
+    agent: AgentSpec
+    """The one that has the run now."""
+    path: str
+    """The submitter's PATH."""
+    position: Position = field(default_factory=Position)
+    iteration: IterationState = field(default_factory=IterationState)
+    checkpoints: CheckpointIds = field(default_factory=CheckpointIds)
+    baseline: Baseline = field(default_factory=Baseline)
+    tally: Tally = field(default_factory=Tally)
+    failure: str = ""
+    """How the last check, or the last agent, failed."""
+    handover: str = ""
+    """The summary that the next briefing carries, after an escalation or a change of agent."""
+    seen_results: tuple[int, ...] = ()
+    """Digests of the latest tool results, by which a new one is known."""
+
+    @property
+    def phase(self) -> Phase:
+        return self.position.phase
+
+    @property
+    def spent(self) -> Spend:
+        return Spend(self.run.tokens_used, self.run.cost_usd)
+
+    @property
+    def has_unrecorded_work(self) -> bool:
+        return bool(self.iteration.briefing_seq) or self.spent != self.position.in_ledger
+
+    @property
+    def totals(self) -> Totals:
+        return Totals(self.run.iterations, self.run.tokens_used, self.run.cost_usd, self.run.seconds_used)
+
+    @property
+    def goal_in_force(self) -> Goal:
+        """With the agent that has the run now, and the caps as `resume` has left them."""
+        breaker = self.goal.breaker.model_copy(update={cap: getattr(self.run, cap) for cap in CAPS})
+        return self.goal.model_copy(update={"agent": self.agent, "breaker": breaker})
+
+    @property
+    def breaker(self) -> BreakerConfig:
+        return BreakerConfig(**self.goal_in_force.breaker.model_dump(exclude={"guard"}))
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(self.run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK))
+
+
+Fields = ParamSpec("Fields")
+
+
+def _with_part(name: str, _: Callable[Fields, object]) -> Callable[Concatenate[RunState, Fields], RunState]:
+    """Changes some fields of one part. It borrows the part's signature, so that its calls are type-checked."""
+
+    def change(state: RunState, /, *_: Any, **changes: Any) -> RunState:
+        return replace(state, **{name: replace(getattr(state, name), **changes)})
+
+    return change
+
+
+with_position = _with_part("position", Position)
+with_iteration = _with_part("iteration", IterationState)
+with_checkpoints = _with_part("checkpoints", CheckpointIds)
+with_baseline = _with_part("baseline", Baseline)
+
+
+def with_phase(state: RunState, phase: Phase) -> RunState:
+    return with_position(state, phase=phase)
+
+
+class _RunChanges(TypedDict, total=False):
+    status: Status
+    agent: str
+    pid: int | None
+    crashes: int
+    waiting_until: datetime | None
+    waiting_for: str | None
+    result: str | None
+    verified: bool
+    iterations: int
+    trend: list[float]
+    seconds_used: float
+
+
+def with_run(state: RunState, **changes: Unpack[_RunChanges]) -> RunState:
+    return replace(state, run=replace(state.run, **changes))

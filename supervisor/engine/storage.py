@@ -1,0 +1,78 @@
+"""A run's state as JSON in the `state` table, and where its files are kept."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from supervisor.checks.verdict import Baseline
+from supervisor.engine.state import CheckpointIds, IterationState, Position, RunState
+from supervisor.errors import DamagedStateError
+from supervisor.goal.agents import AgentSpec
+from supervisor.goal.model import Goal
+from supervisor.home import run_folder
+from supervisor.ledger.tally import Tally
+from supervisor.run import Run
+from supervisor.store.database import Store
+from supervisor.store.records import load_states
+from supervisor.text import one_line
+from supervisor.workspace.folder import Workspace
+
+# Each of these has a row of its own, so that a commit writes only what has changed.
+_LARGE: dict[str, TypeAdapter[Any]] = {
+    "goal": TypeAdapter(Goal),
+    "agent": TypeAdapter(AgentSpec),
+    "path": TypeAdapter(str),
+    "tally": TypeAdapter(Tally),
+    "failure": TypeAdapter(str),
+    "handover": TypeAdapter(str),
+    "seen_results": TypeAdapter(tuple[int, ...]),
+}
+# These change together, and their fields share the one row `position`.
+_SMALL: dict[str, TypeAdapter[Any]] = {
+    "position": TypeAdapter(Position),
+    "iteration": TypeAdapter(IterationState),
+    "checkpoints": TypeAdapter(CheckpointIds),
+    "baseline": TypeAdapter(Baseline),
+}
+_NAMES_IN_FORMAT_0001 = {"learnt": "new_results"}
+
+
+def load(store: Store, run: Run) -> RunState:
+    try:
+        rows = load_states(store, run.id, [*_LARGE, "position"])
+        small = {_NAMES_IN_FORMAT_0001.get(name, name): value for name, value in dict(rows["position"]).items()}
+        values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items()}
+        return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
+    except (KeyError, TypeError, ValueError) as error:
+        raise DamagedStateError(
+            f"The stored state of run {run.id} is damaged ({one_line(repr(error), 120)}). Its workspace is untouched. "
+            "Put a backup of the database in place, or cancel the run and start another.",
+            run,
+        ) from error
+
+
+def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str, Any]:
+    """The rows in which `state` differs from what is `stored`, as JSON."""
+
+    def changed(name: str) -> bool:
+        return getattr(state, name) is not getattr(stored, name, None)
+
+    def dumped(name: str, adapter: TypeAdapter[Any]) -> Any:
+        return adapter.dump_python(getattr(state, name), mode="json")
+
+    rows = {name: dumped(name, adapter) for name, adapter in _LARGE.items() if changed(name)}
+    if any(map(changed, _SMALL)):
+        rows["position"] = {key: item for part in _SMALL.items() for key, item in dumped(*part).items()}
+    return rows
+
+
+def workspace_of(store: Store, state: RunState) -> Workspace:
+    goal = state.goal
+    own_files = [goal.state_file] if goal.state_file else []
+    return Workspace(goal.workspace, run_folder(store.home, state.run.id), own_files, goal.protect)
+
+
+def agent_key(key: str) -> str:
+    """Keeps an agent's state apart from the run's own."""
+    return f"agent:{key}"

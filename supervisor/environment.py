@@ -1,0 +1,54 @@
+"""The environment that a run's children get, and the secrets in it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from supervisor.errors import SetupError
+from supervisor.goal.model import Goal
+from supervisor.goal.variables import expand, names_in, needed_by
+from supervisor.process.masking import Masker
+
+
+def current_path() -> str:
+    return os.environ.get("PATH", os.defpath)
+
+
+def environment(path: str) -> dict[str, str]:
+    """This process's, with the submitter's PATH: a service's own rarely has the agent on it."""
+    return os.environ | {"PATH": path}
+
+
+def variables_of(goal: Goal) -> set[str]:
+    """The name in every `${VAR}` that the goal uses."""
+    texts = [target for target in goal.notify if isinstance(target, str)]
+    commands = [target.command for target in goal.notify if not isinstance(target, str)]
+    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
+        texts += [*part.env.values(), *getattr(part, "headers", {}).values()]
+        texts += [getattr(part, key, None) or "" for key in ("base_url", "api_key", "url")]
+    return set().union(*map(names_in, texts), *map(needed_by, commands))
+
+
+def require_variables(goal: Goal, env: Mapping[str, str]) -> None:
+    """All of them now, and not a fallback's or a notification's in the middle of the night."""
+    for name in sorted(variables_of(goal)):
+        expand(f"${{{name}}}", env)
+
+
+def masker_for(goal: Goal) -> Masker:
+    """Hides this process's secrets, and whatever the goal uses as one."""
+    mask = Masker.for_environment(os.environ, _credentials(goal))
+    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
+        for name, value in (*part.env.items(), *getattr(part, "headers", {}).items()):
+            with suppress(SetupError):
+                mask = mask.including({name: expand(value, os.environ)})
+    return mask
+
+
+def _credentials(goal: Goal) -> Iterator[str]:
+    specs = (goal.agent, *goal.fallback, *goal.agents.values())
+    keys = [key for spec in specs if (key := getattr(spec, "api_key", None))]
+    headers = [value for server in goal.mcp_servers.values() for value in server.headers.values() if "${" in value]
+    for text in (*keys, *headers, *(target for target in goal.notify if isinstance(target, str))):
+        with suppress(SetupError):
+            yield expand(text, os.environ)

@@ -1,0 +1,126 @@
+"""A run in words for a person: the page of an escalation, and the parts that STATE.md shares with it."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from supervisor.ledger.breaker import Trigger
+from supervisor.ledger.briefing import progress_line, what_was_tried
+from supervisor.ledger.markdown import defused, fenced, inline
+from supervisor.ledger.reading import excerpt
+from supervisor.reports.progress import Progress
+from supervisor.reports.totals import reached_caps, spend_line
+from supervisor.run import SUSPECT_CRASHES, Run, Status
+from supervisor.text import clip, duration
+
+_NEEDS_WORDS = {Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE}
+_DOUBLED: dict[str, Callable[[float], Any]] = {
+    "max_iterations": lambda used: int(2 * used),
+    "token_budget": lambda used: int(2 * used),
+    "cost_budget": lambda used: f"{math.ceil(200 * used) / 100:.2f}",
+    "time_budget": lambda used: duration(math.ceil(2 * used)),
+}
+
+
+def flag_of(cap: str) -> str:
+    return f"--{cap.replace('_', '-')}"
+
+
+def raised_caps(run: Run) -> dict[str, str]:
+    """For each cap that the run has reached, a new total that gives it as much again."""
+    return {cap: str(_DOUBLED[cap](used)) for cap, used in reached_caps(run).items()}
+
+
+def resume_command(run: Run, trigger: str | None = None) -> str:
+    words = ["supervisor runs resume", run.id]
+    words += [f"{flag_of(cap)} {total}" for cap, total in raised_caps(run).items()]
+    if run.detached:
+        words.append("--detach")
+    if trigger == Trigger.BLOCKED:
+        words.append('-m "your answer"')
+    elif trigger in _NEEDS_WORDS:
+        words.append('-m "what to try instead"')
+    return " ".join(words)
+
+
+def command_to_go_on(run: Run, trigger: Trigger) -> str:
+    restore = f"supervisor runs restore {run.id} && " if trigger is Trigger.TAMPERING else ""
+    return restore + resume_command(run, trigger)
+
+
+def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
+    """Why the run stopped and how it stands, for a person or for the next agent."""
+    first, _, evidence = clip(reason, 3000).partition("\n")
+    why = f"{trigger}: {defused(first)}" + (f"\n\n{fenced(evidence)}" if evidence.strip() else "")
+    return sections(
+        {
+            "Why it stopped": why,
+            "What was tried": tried(progress),
+            "The failure as it stands": current_failure(progress),
+            "Spend": spend_line(progress.run),
+        }
+    )
+
+
+def escalation_page(progress: Progress, trigger: Trigger, reason: str) -> str:
+    run = progress.run
+    go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
+    heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}\n\n## Goal\n\n{goal_text(progress)}"
+    return "\n\n".join([heading, summary(progress, trigger, reason), sections({"To go on": "\n\n".join(go_on)})])
+
+
+def damaged_page(run: Run, reason: str) -> str:
+    """For a run of which nothing but its row can be read."""
+    body = sections({"Why it stopped": f"{Trigger.ENVIRONMENT}: {defused(reason)}", "Spend": spend_line(run)})
+    return f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}\n\n{body}"
+
+
+def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
+    run, best = progress.run, progress.tally.best
+    ways = []
+    if trigger is Trigger.TAMPERING:
+        ways.append(
+            f"That undoes those changes. If they are yours, or welcome: `{resume_command(run)} --accept-changes`"
+        )
+    if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
+        ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
+    if (check := progress.goal.check) and check.score and run.iterations and not progress.tally.scored:
+        ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
+    if best and best.iteration:
+        named, restore = (
+            f"The best so far was iteration {best.iteration}",
+            f"supervisor runs restore {run.id} --iteration best",
+        )
+        ways.append(
+            f"{named}, and the last is as good." if progress.tally.latest == best.level else f"{named}: `{restore}`"
+        )
+    if run.iterations:
+        ways.append(f"To see the work: `supervisor runs diff {run.id}`")
+    return ways
+
+
+def goal_text(progress: Progress) -> str:
+    return defused(clip(progress.run.goal.strip(), 1500))
+
+
+def tried(progress: Progress) -> str:
+    attempts = what_was_tried(progress.tally, progress.goal.briefing.window) if progress.run.iterations else ""
+    return "\n\n".join(filter(None, [attempts or "Nothing yet.", progress_line(progress.tally)]))
+
+
+def current_failure(progress: Progress) -> str:
+    return fenced(excerpt(progress.failure, 2000)) if progress.failure else ""
+
+
+def sections(bodies: dict[str, str]) -> str:
+    return "\n\n".join(f"## {title}\n\n{body}" for title, body in bodies.items() if body)
+
+
+def held_back(run: Run) -> str:
+    """Why the daemon may be leaving a run alone, which nothing else would show."""
+    if not (run.detached and run.status is Status.INTERRUPTED and run.crashes >= SUSPECT_CRASHES):
+        return ""
+    return (
+        f"Run {run.id} was at work in the daemon's last {run.crashes} crashes. "
+        "Such runs take turns, so it is held back while another of them works."
+    )

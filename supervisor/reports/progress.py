@@ -1,0 +1,20 @@
+"""What the reports are written from."""
+
+from dataclasses import dataclass
+
+from supervisor.goal.model import Goal
+from supervisor.ledger.tally import Tally
+from supervisor.run import Run
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far a run has come."""
+
+    run: Run
+    goal: Goal
+    tally: Tally
+    failure: str
+    """How the last check, or the last agent, failed."""
+    in_iteration: bool
+    """Whether an iteration has begun and has no verdict yet."""

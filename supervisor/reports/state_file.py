@@ -1,0 +1,114 @@
+"""STATE.md: a view of the run between our two markers, in a file that is otherwise other people's."""
+
+import glob
+import os
+import stat
+from contextlib import suppress
+from pathlib import Path
+
+from supervisor.clock import local
+from supervisor.ledger.markdown import BEGIN, END, defused
+from supervisor.reports import page
+from supervisor.reports.progress import Progress
+from supervisor.reports.totals import spend_line, status_line
+from supervisor.run import Escalation, Status
+from supervisor.text import one_line
+
+SIZE_LIMIT = 5_000_000
+_BEGIN, _END = BEGIN.encode(), END.encode()
+
+
+def render(progress: Progress, escalation: Escalation | None) -> str:
+    run = progress.run
+    working = run.status is Status.RUNNING and progress.in_iteration
+    facts = [
+        f"- Status: {status_line(run)}" + (f", in iteration {run.iterations + 1}" if working else ""),
+        f"- Last run: {run.id}, updated {local(run.updated_at)}",
+        f"- Agent: {defused(one_line(run.agent))}",
+    ]
+    if run.status is Status.WAITING and run.waiting_until:
+        facts.insert(1, f"- Waiting until: {local(run.waiting_until)} ({run.waiting_for})")
+    return "# Loop state\n\n" + page.sections(
+        {
+            "Goal": page.goal_text(progress),
+            "Status": "\n".join(facts),
+            "Progress": spend_line(run),
+            "What was tried": page.tried(progress),
+            "Current failure": page.current_failure(progress) or "None.",
+            "Waiting for a person": _needs(progress, escalation),
+        }
+    )
+
+
+def _needs(progress: Progress, escalation: Escalation | None) -> str:
+    if escalation:
+        reason = defused(one_line(escalation.reason, 1000))
+        return f"{escalation.trigger}: {reason}\n\n    {escalation.command}"
+    if progress.run.status in (Status.PAUSED, Status.INTERRUPTED):
+        return f"The run is {progress.run.status}. To go on:\n\n    {page.resume_command(progress.run)}"
+    return "Nothing."
+
+
+def write(progress: Progress, escalation: Escalation | None) -> None:
+    """Replace our part of the file, all at once. Raises `OSError` and leaves the file as it was, if it cannot."""
+    if not (path := progress.goal.state_file):
+        return
+    if progress.goal.workspace.is_dir():
+        path.parent.mkdir(parents=True, exist_ok=True)
+    old, mode = _read(path)
+    head, tail = _around_our_part(old)
+    ours = f"{BEGIN}\n{render(progress, escalation)}\n{END}".encode(errors="replace")
+    temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            file.write(head + ours + tail)
+            file.flush()
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def remove_leftovers(path: Path | None) -> None:
+    """Of a write that a crash cut short."""
+    with suppress(OSError):
+        for leftover in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.tmp") if path else ():
+            leftover.unlink()
+
+
+def notes(path: Path | None) -> str:
+    """What people and the agent have written around our part."""
+    try:
+        head, tail = _around_our_part(_read(path)[0]) if path else (b"", b"")
+    except OSError:
+        return ""
+    return (head + tail).decode("utf-8-sig", errors="replace").strip()
+
+
+def _read(path: Path) -> tuple[bytes, int | None]:
+    """The agent may have put anything there: a link to follow, a pipe to hang on."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except FileNotFoundError:
+        return b"", None
+    try:
+        info = os.fstat(descriptor)
+        if not stat.S_ISREG(info.st_mode) or info.st_size > SIZE_LIMIT:
+            raise OSError(f"{path} is not a plain file of under {SIZE_LIMIT:,} bytes")
+        data = os.read(descriptor, SIZE_LIMIT)
+    finally:
+        os.close(descriptor)
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        data = data.decode("utf-16", errors="replace").encode()
+    return data, stat.S_IMODE(info.st_mode)
+
+
+def _around_our_part(data: bytes) -> tuple[bytes, bytes]:
+    """Only a pair of markers encloses our part. A stray one is somebody's text."""
+    first = data.find(_BEGIN)
+    end = data.find(_END, first) if first >= 0 else -1
+    if end < 0:
+        return (data + b"\n" * (1 if data.endswith(b"\n") else 2) if data else b""), b"\n"
+    return data[: data.rfind(_BEGIN, 0, end)], data[end + len(_END) :]

@@ -1,0 +1,35 @@
+"""A run's totals and status in a line each. Light to import, as every listing uses it."""
+
+from supervisor.run import Run
+from supervisor.text import dollars, duration
+
+
+def reached_caps(run: Run) -> dict[str, float]:
+    """What the run has used, for each cap that it has reached."""
+    used = {
+        "token_budget": run.tokens_used,
+        "cost_budget": run.cost_usd,
+        "time_budget": run.seconds_used,
+        "max_iterations": run.iterations,
+    }
+    return {cap: total for cap, total in used.items() if (limit := getattr(run, cap)) is not None and total >= limit}
+
+
+def spend_line(run: Run) -> str:
+    iterations = f"{run.iterations:,}" + (f" of {run.max_iterations:,}" if run.max_iterations else "")
+    tokens = f"{run.tokens_used:,}" + (f" of {run.token_budget:,}" if run.token_budget else "")
+    cost = dollars(run.cost_usd) + (f" of {dollars(run.cost_budget)}" if run.cost_budget else "")
+    time = duration(run.seconds_used) + (f" of {duration(run.time_budget)}" if run.time_budget else "")
+    parts = [
+        f"{iterations} iteration{'' if (run.max_iterations or run.iterations) == 1 else 's'}",
+        f"{tokens} tokens{' (estimated)' if run.estimated else ''}",
+        cost if run.cost_usd or run.cost_budget else "",
+        time,
+    ]
+    return ", ".join(part for part in parts if part)
+
+
+def status_line(run: Run) -> str:
+    if run.status == "succeeded" and not run.verified:
+        return "succeeded (unverified)"
+    return f"{run.status} ({run.trigger})" if run.trigger else run.status

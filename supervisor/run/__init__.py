@@ -1,1 +1,0 @@
-"""One run: the iteration loop, its escalations and STATE.md."""
