@@ -43,6 +43,9 @@ def commands(command, name):
 def exports(module):
     for name in module.__all__:
         value = getattr(module, name)
+        if value is supervisor.Goal:  # its keys are listed one by one
+            yield "export supervisor.Goal"
+            continue
         ours = inspect.isclass(value) and not is_dataclass(value) and not hasattr(value, "model_fields")
         methods = {key: item for key, item in vars(value).items() if inspect.isfunction(item)} if ours else {}
         yield f"export {module.__name__}.{name}{arguments(value)}"

@@ -28,9 +28,9 @@ def main() -> None:
     try:
         app(prog_name="supervisor")
     except EscalatedExit:
-        sys.exit(2)
+        raise
     except SystemExit as exit_:
-        sys.exit(1 if exit_.code == 2 else exit_.code)  # Typer's code for a usage error is ours for an escalation
+        sys.exit(1 if exit_.code == 2 else exit_.code)  # a script must not take a usage error for an escalation
     except SupervisorError as error:
         from supervisor.cli.advice import with_advice
 

@@ -13,8 +13,11 @@ if TYPE_CHECKING:
     from supervisor.api import Supervisor
 
 
-class EscalatedExit(BaseException):
-    """Ends the command with exit code 2."""
+class EscalatedExit(SystemExit):
+    """Exit code 2, which Typer would use for a usage error too."""
+
+    def __init__(self) -> None:
+        super().__init__(2)
 
 
 class LogFormat(StrEnum):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from supervisor.cli.advice import with_advice
 from supervisor.goal.document import MAX_SIZE
 from supervisor.goal.load import GoalError, load_goal, parse_goal
 from supervisor.goal.model import Goal
@@ -233,8 +234,9 @@ def test_a_file_that_is_no_goal(refusal, content, cause):
 
 
 def test_a_missing_file_points_to_init(tmp_path):
-    with pytest.raises(GoalError, match="supervisor init"):
+    with pytest.raises(GoalError) as refusal:
         load_goal(tmp_path / "goal.yaml")
+    assert "supervisor init" in with_advice(refusal.value)
 
 
 def test_a_report_shows_no_secret_and_no_escape(refusal):

@@ -7,11 +7,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from supervisor.api import control
-from supervisor.api.view import load_view
 from supervisor.clock import now
 from supervisor.run import Run, Status
 from supervisor.store import transitions
-from supervisor.store.tables import daemons, runs
+from supervisor.store.tables import escalations, runs
 from supervisor.web import pages, transcript
 from supervisor.web.charts import chart_of
 from supervisor.web.markdown import sections_of
@@ -121,16 +120,18 @@ def test_a_run_has_its_chart_its_ledger_and_each_iterations_changes(site, store,
 
 
 @pytest.mark.parametrize("scores", [(0, 0), (-3.5, 12), (99.91, 99.97)])
-def test_any_score_stays_inside_the_chart(store, project, scores):
+def test_any_score_stays_inside_the_chart(supervisor, project, scores):
     project.write("score", f"{scores[0]:.9f}")
     check = {"run": "echo score $(cat score); false", "score": {"pattern": r"score (\S+)", "better": "higher"}}
     project.goal(agent={"command": f"echo {scores[1]:.9f} > score"}, check=check, breaker={"max_iterations": 1})
-    plot = chart_of(store, work(project), []).measure
+    plot = chart_of(supervisor, work(project), []).measure
     assert (plot.title, len(plot.dots)) == ("Score", 2)
     assert 0 <= plot.dots[1].y <= plot.dots[0].y <= 100
 
 
-def test_the_transcript_is_paged_and_marks_what_the_command_says_has_left_the_view(site, store, project, monkeypatch):
+def test_the_transcript_is_paged_and_marks_what_the_command_says_has_left_the_view(
+    site, supervisor, project, monkeypatch
+):
     monkeypatch.setattr(transcript, "WINDOW", 5)
     calls = [Say(calls=[("write_file", {"path": f"file{n}", "content": "<b>"})]) for n in range(8)]
     with ModelServer([*calls, "Finished"]) as server:
@@ -139,8 +140,8 @@ def test_the_transcript_is_paged_and_marks_what_the_command_says_has_left_the_vi
         run = work(project)
     marked = {}
     for first in range(1, run.last_seq + 1, 5):
-        marked |= {entry.stored.message.seq: entry.fate for entry in transcript.entries_of(store, run, first)}
-    fates = load_view(store, run).fates
+        marked |= {entry.stored.message.seq: entry.fate for entry in transcript.entries_of(supervisor, run, first)}
+    fates = supervisor.view(run.id).fates
     assert marked == {seq: fates.get(seq, "") for seq in marked}
     assert set(marked.values()) == {"", "dropped"}
     page = site.get(f"/runs/{run.id}/transcript?from=3")
@@ -171,7 +172,7 @@ def test_metrics_count_what_is_stored_and_pruning_is_no_restart(any_database, si
 
 def test_a_broken_database_is_reported_and_not_to_strangers(site, store):
     with store.writing() as db:
-        daemons.drop(db)
+        escalations.drop(db)
     assert (reply := site.send("GET", "/healthz")).status == 503
     assert reply.body == "unavailable\n"
     assert "Storage error" in site.get("/metrics", 503).text

@@ -1,4 +1,4 @@
-"""Real models, through Pydantic AI's direct requests. No other module knows that library, or imports this one early."""
+"""Real models, through Pydantic AI's direct requests. That is slow to import, so this module is loaded late."""
 
 import inspect
 import json
@@ -41,16 +41,6 @@ _DROPPED_REASONING = "input_transformations"  # without it, Anthropic refuses ea
 
 # They would land in the user's terminal as Python warnings, and advise on code that is not theirs.
 warnings.filterwarnings("ignore", module="pydantic_ai")
-
-
-def key_variables(provider: str) -> tuple[str, ...] | None:
-    """The variables that may hold a provider's key, or None if there is no such provider."""
-    try:
-        return infer_provider_class(provider).credential_env_vars
-    except ValueError:
-        return None
-    except ImportError as error:
-        raise SetupError(f"The provider {provider} needs another package. {error}") from error
 
 
 class Client:

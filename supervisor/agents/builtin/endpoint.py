@@ -80,18 +80,26 @@ def _provider_of(model: str) -> _Provider:
     name, _, rest = model.partition(":")
     if rest and name in _PROVIDERS:
         return _PROVIDERS[name]
-    if rest:
-        with importing:
-            from supervisor.agents.builtin.client import key_variables
-
-            keys = key_variables(name)
-        if keys is not None:
-            return _Provider(keys, needs_key=bool(keys))
+    if rest and (keys := _key_variables(name)) is not None:
+        return _Provider(keys, needs_key=bool(keys))
     raise SupervisorError(
         f"The model `{model}` names no provider that we know. Write provider:name, with one of "
         f"{', '.join(_PROVIDERS)} or another of Pydantic AI's. "
         "For any server that speaks OpenAI's format, write openai-chat:NAME and give its `base_url`."
     )
+
+
+def _key_variables(provider: str) -> tuple[str, ...] | None:
+    """The variables that may hold the key of one of Pydantic AI's other providers, or None if it has no such one."""
+    with importing:
+        from pydantic_ai.providers import infer_provider_class
+
+        try:
+            return infer_provider_class(provider).credential_env_vars
+        except ValueError:
+            return None
+        except ImportError as error:
+            raise SetupError(f"The provider {provider} needs another package. {error}") from error
 
 
 def _is_address(text: str) -> bool:

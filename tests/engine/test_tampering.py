@@ -137,7 +137,7 @@ def test_reloading_other_globs_does_not_accept_changes(project):
     goal(project, "touch ok; echo >> Makefile")
     work(project)
     goal(project, "true", protect=["Makefile", "docs/**"])
-    with pytest.raises(SupervisorError, match="--accept-changes"):
+    with pytest.raises(SupervisorError, match="or accept them"):
         work(project, reload=True)
 
 

@@ -14,8 +14,9 @@ import pytest
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.api.control import cancel
+from supervisor.cli.advice import with_advice
 from supervisor.conversation import Message, ToolCall
-from supervisor.errors import SupervisorError
+from supervisor.errors import CapReachedError
 from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
@@ -149,8 +150,9 @@ def test_a_cap_stops_the_run_until_it_is_raised(project, breaker, trigger, itera
     run = work(project)
     assert (run.trigger, run.iterations) == (trigger, iterations)
     assert escalation_of(run).command == f"supervisor runs resume {run.id} {flag}"
-    with pytest.raises(SupervisorError, match=flag):
+    with pytest.raises(CapReachedError) as refusal:
         work(project, message="go on")
+    assert flag in with_advice(refusal.value)
     [cap] = breaker
     assert work(project, caps={cap: None, "max_iterations": iterations + 1}).iterations == iterations + 1
 
@@ -319,10 +321,10 @@ def test_what_was_spent_before_a_stop_reaches_the_ledger(project):
 
 
 def test_a_cancel_that_comes_just_before_an_escalation_still_holds(project):
-    project.goal(agent=agent("echo 'BLOCKED: why?'"))
+    project.goal(agent=agent("echo 'BLOCKED: why?'"), check="false")
 
     def cancel_at_the_verdict(event):
-        if event["event"] == "iteration_ended":
+        if event["event"] == "check_ended" and (project.workspace / "STATE.md").read_text().count("in iteration 1"):
             with Store() as store:
                 cancel(store, find_run(store, "last"))
 
