@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -18,8 +18,9 @@ from supervisor.workspace.durable import write_durably
 from supervisor.workspace.listing import Files, IdentityCache, Lister, RuleBook, printable
 from supervisor.workspace.objects import Objects
 from supervisor.workspace.patterns import Globs
+from supervisor.workspace.repository import with_folders
 from supervisor.workspace.restoring import put_back
-from supervisor.workspace.trees import Entry, Tree, differences, load_tree, save_file, save_tree
+from supervisor.workspace.trees import Entry, Tree, differences, is_placeholder, load_tree, save_file, save_tree
 
 MAX_DIFF_CHARACTERS = 2_000_000
 _DIFF_TIMEOUT_SECONDS = 120
@@ -79,6 +80,34 @@ class Checkpoints:
         with explained("compare checkpoints", self._directory):
             old, new = differences(self._objects, self._known(before), self._known(after))
         return [printable(path) for path in sorted(old.keys() | new.keys())]
+
+    def paths(self, checkpoint: str) -> list[str]:
+        """The path of each file, in order."""
+        return sorted(map(printable, self._files(checkpoint)))
+
+    def read(self, checkpoint: str, path: str) -> bytes | None:
+        """A file's content, or a link's target. None if it is not there, or was too large or unreadable to save."""
+        entry = {printable(name): entry for name, entry in self._files(checkpoint).items()}.get(path)
+        with explained("read the checkpoint", self._directory):
+            content = entry and self._objects.read(entry.object_id)
+        return None if content is None or is_placeholder(content) else content
+
+    def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
+        """A new checkpoint: `base`, with these files as they are in `source`. The workspace is not touched."""
+        chosen = set(paths)
+        taken = {path: entry for path, entry in self._files(source).items() if printable(path) in chosen}
+        in_the_way = with_folders(list(taken))
+        kept = {
+            path: entry
+            for path, entry in self._files(base).items()
+            if printable(path) not in chosen and path not in in_the_way and not with_folders([path]) & taken.keys()
+        }
+        with explained("take a checkpoint", self._directory), self._objects.new_pack() as pack:
+            return save_tree(pack, kept | taken).hex()
+
+    def _files(self, checkpoint: str) -> Tree:
+        with explained("read the checkpoint", self._directory):
+            return load_tree(self._objects, self._known(checkpoint))
 
     def diff(self, before: str, after: str, *, stat: bool = False) -> str:
         """A patch, or with `stat` a line for each file. It is not masked."""

@@ -286,3 +286,21 @@ def test_a_removed_directory_is_filled_again(checkpoints, directory, folder):
     folder.sh("rm a")
     Checkpoints(directory, folder.path).restore(start)
     assert folder.contents() == {"a": (b"1", False)}
+
+
+def test_an_overlay_takes_some_files_from_another_checkpoint(checkpoints, folder):
+    odd = os.fsdecode(b"caf\xe9")
+    folder.write({"src/a": "old", "tests/a": "old", "tests/b": "old", odd: "old"})
+    start = checkpoints.take()
+    (folder.path / "tests/b").unlink()
+    folder.write({"src/a": "new", "tests/a": "new", "tests/b/c": "new", "tests/d": "new", odd: "new"})
+    contents, end = folder.contents(), checkpoints.take()
+    mixed = checkpoints.overlay(end, start, set(checkpoints.changed(start, end)) - {"src/a", "tests/b/c"})
+    assert {path: checkpoints.read(mixed, path) for path in checkpoints.paths(mixed)} == {
+        r"caf\xe9": b"old",
+        "src/a": b"new",
+        "tests/a": b"old",
+        "tests/b": b"old",
+    }
+    assert (checkpoints.read(mixed, "tests/d"), checkpoints.read(mixed, "tests")) == (None, None)
+    assert folder.contents() == contents
