@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from supervisor.errors import SetupError
+from supervisor.process.files import Files
 from supervisor.process.keeper import GRACE_SECONDS, end_family, launcher
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
@@ -70,6 +71,10 @@ class Executor:
             if name not in _PRIVATE_NAMES and not name.startswith(_PRIVATE_PREFIXES)
         }
         return shared | {"PWD": str(self.cwd.absolute())}
+
+    @property
+    def files(self) -> Files:
+        return Files(self.cwd)
 
     def run(
         self,

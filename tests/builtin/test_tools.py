@@ -65,6 +65,44 @@ def test_files_are_written_edited_and_read(project, call):
     assert (project.workspace / "dos.txt").read_bytes() == b"c\r\nd\r\n\xff"
 
 
+def test_a_file_keeps_its_own_conventions(project, call):
+    saved_as = {
+        "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+        "cr": lambda text: text.replace("\n", "\r").encode(),
+        "bom": lambda text: text.encode("utf-8-sig"),
+        "notepad": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+        "big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+        "windows": lambda text: text.encode("cp1252"),
+        "unended": lambda text: text.removesuffix("\n").encode(),
+    }
+    for name, save in saved_as.items():
+        for path in (name, f"{name}.whole"):
+            (project.workspace / path).write_bytes(save("café\nb\nc\n"))
+    changes = [("café", "€\r\ncafé"), ("b\nc\n", "b\nd\n"), ("d", "d\ne")]
+
+    results = call(
+        *(read(name) for name in saved_as),
+        *(edit(name, *change) for name in saved_as for change in changes),
+        *(write(f"{name}.whole", "thé\nz") for name in saved_as),
+    )
+
+    assert {tuple(text.splitlines()) for text in results[: len(saved_as)]} == {("café", "b", "c")}
+    for name, save in saved_as.items():
+        assert (project.workspace / name).read_bytes() == save("€\ncafé\nb\nd\ne\n"), name
+        assert (project.workspace / f"{name}.whole").read_bytes() == save("thé\nz"), name
+
+
+def test_an_edit_may_be_about_the_final_newline_but_may_not_mix_encodings(project, call):
+    ended, unended = project.write("ended", "a\n"), project.write("unended", "a")
+    (project.workspace / "latin").write_bytes(b"caf\xe9\n")
+
+    *_, refusal = call(edit("ended", "a\n", "b"), edit("unended", "a", "a\n"), edit("latin", "café", "茶"))
+
+    assert (ended.read_text(), unended.read_text()) == ("b\n", "a\n")
+    assert "is in cp1252" in refusal
+    assert (project.workspace / "latin").read_bytes() == b"caf\xe9\n"
+
+
 def test_file_tools_stay_inside_the_workspace(project, call):
     outside = project.root / "outside.txt"
     outside.write_text("old")

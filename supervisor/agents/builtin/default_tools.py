@@ -1,16 +1,14 @@
 """The tools that every built-in agent has, unless its goal lists fewer."""
 
-import os
-import shutil
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import io
+from collections.abc import Collection
 from itertools import islice
-from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
+from supervisor.agents.builtin.text_files import TextFile, encoding_of
 from supervisor.agents.builtin.tools import LARGEST_RESULT, Caller, Tool, ToolError, schema
 from supervisor.conversation.results import READER
+from supervisor.process.files import NoSuchFileError
 from supervisor.process.masking import MASK
 from supervisor.text import duration
 
@@ -18,6 +16,10 @@ _PAGE = 4000
 _LARGEST_EDIT = 20_000_000
 _LARGEST_SEQ = 2**31 - 1
 _MASK_EXPLAINED = f"{MASK} stands for a secret that is hidden from you"
+
+
+class _NotTextError(ToolError):
+    """A file that can be replaced, but not edited."""
 
 
 def _shell(arguments: dict[str, Any], caller: Caller) -> str:
@@ -38,13 +40,16 @@ def _shell(arguments: dict[str, Any], caller: Caller) -> str:
 
 def _read_file(arguments: dict[str, Any], caller: Caller) -> str:
     first, count = _number(arguments, "offset", least=1) or 1, _number(arguments, "limit", least=1)
-    with _inside(arguments["path"], caller) as path, path.open(encoding="utf-8", errors="replace", newline="") as file:
+    with caller.executor.files.open(arguments["path"]) as raw:
+        encoding = encoding_of(raw.read(LARGEST_RESULT))
+        raw.seek(0)
+        file = io.TextIOWrapper(raw, encoding, errors="replace", newline="")
         lines, size = [], 0
         for line in islice(iter(lambda: file.readline(LARGEST_RESULT), ""), first - 1, count and first - 1 + count):
             lines.append(line)
             if (size := size + len(line)) >= LARGEST_RESULT:
                 break
-    text = "".join(lines)
+    text = "".join(lines).removeprefix("\ufeff")
     if "\0" in text:
         raise ToolError(f"{arguments['path']} is a binary file. Look at it with a shell command.")
     if size >= LARGEST_RESULT:
@@ -54,30 +59,30 @@ def _read_file(arguments: dict[str, Any], caller: Caller) -> str:
 
 
 def _write_file(arguments: dict[str, Any], caller: Caller) -> str:
-    content = arguments["content"]
-    with _inside(arguments["path"], caller) as path:
-        if MASK in content and path.exists():
-            _refuse_to_mask(_text_of(path), caller)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _replace(path, content)
-    return f"Wrote {len(content):,} characters to {arguments['path']}."
+    name, content = arguments["path"], arguments["content"]
+    try:
+        file = _load(name, caller)
+    except (NoSuchFileError, _NotTextError):
+        file = TextFile()
+    if MASK in content:
+        _refuse_to_mask(file.text, caller)
+    written = _save(name, file.rewritten(content), caller)
+    kept = "" if written == content.encode(errors="replace") else " The file keeps its own encoding and line endings."
+    return f"Wrote {len(content):,} characters to {name}.{kept}"
 
 
 def _edit_file(arguments: dict[str, Any], caller: Caller) -> str:
     name, old, new = arguments["path"], arguments["old"], arguments["new"]
     if not old:
         raise ToolError("`old` is empty. To make a new file, use write_file.")
-    with _inside(name, caller) as path:
-        text = _text_of(path)
-        if "\r\n" in text and old not in text:
-            old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
-        if MASK in old or MASK in new:
-            _refuse_to_mask(text, caller)
-        if old not in text:
-            raise ToolError(f"`old` is not in {name}. Read the file again, and copy the text exactly.")
-        if (times := text.count(old)) > 1:
-            raise ToolError(f"`old` is in {name} {times} times. Add the lines around it, so that it is there once.")
-        _replace(path, text.replace(old, new))
+    file = _load(name, caller)
+    if MASK in old or MASK in new:
+        _refuse_to_mask(file.text, caller)
+    if not (places := file.places(old)):
+        raise ToolError(f"`old` is not in {name}. Read the file again, and copy the text exactly.")
+    if len(places) > 1:
+        raise ToolError(f"`old` is in {name} {len(places)} times. Add the lines around it, so that it is there once.")
+    _save(name, file.edited(places[0], new), caller)
     return f"Edited {name}."
 
 
@@ -100,26 +105,27 @@ def _number(arguments: dict[str, Any], name: str, *, least: int) -> int | None:
     return value
 
 
-@contextmanager
-def _inside(name: str, caller: Caller) -> Iterator[Path]:
-    """The file that `name` leads to, links followed. What goes wrong with it is the model's to mend."""
+def _load(name: str, caller: Caller) -> TextFile:
+    with caller.executor.files.open(name) as raw:
+        data = raw.read(_LARGEST_EDIT + 1)
+    if len(data) > _LARGEST_EDIT:
+        raise _NotTextError(f"{name} is too large for this tool. Change it with a shell command.")
     try:
-        root = caller.executor.cwd.resolve()
-        path = (root / name).resolve()
-        # At a loop of links, `resolve` stops following them and only tidies the rest.
-        if not path.is_relative_to(root) or path.resolve() != path:
-            raise ToolError(f"{name} leads outside the workspace, and the file tools stay inside it.")
-        if path.exists() and not path.is_file():
-            raise ToolError(f"{name} is {'a folder' if path.is_dir() else 'not an ordinary file'}.")
-        yield path
-    except (OSError, ValueError, RuntimeError) as error:  # the last two: a NUL in the name, a loop of links
-        raise ToolError(f"{name}: {getattr(error, 'strerror', None) or error}") from error
+        return TextFile.of(data)
+    except UnicodeError as error:
+        raise _NotTextError(f"{name} is not valid {encoding_of(data)}. Change it with a shell command.") from error
 
 
-def _text_of(path: Path) -> str:
-    if path.stat().st_size > _LARGEST_EDIT:
-        raise ToolError(f"{path.name} is too large for this tool. Change it with a shell command.")
-    return path.read_bytes().decode(errors="surrogateescape")
+def _save(name: str, file: TextFile, caller: Caller) -> bytes:
+    try:
+        data = file.encoded()
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"Nothing was written: {name} is in {file.encoding}, which has no {error.object[error.start]!a}. "
+            "Write it as an escape, or convert the file with a shell command."
+        ) from error
+    caller.executor.files.write(name, data)
+    return data
 
 
 def _refuse_to_mask(text: str, caller: Caller) -> None:
@@ -128,20 +134,6 @@ def _refuse_to_mask(text: str, caller: Caller) -> None:
             f"Nothing was written: {_MASK_EXPLAINED}, and this file holds the real value. "
             "Use edit_file on the text around it."
         )
-
-
-def _replace(path: Path, text: str) -> None:
-    """A crash or a full disk must not leave half of someone's file."""
-    if path.exists() and not os.access(path, os.W_OK):
-        raise ToolError(f"{path.name} is read-only.")
-    draft = path.with_name(f".{uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(text.encode(errors="surrogateescape"))
-        if path.exists():
-            shutil.copymode(path, draft)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 _TOOLS = (

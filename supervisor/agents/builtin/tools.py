@@ -10,6 +10,7 @@ from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import ToolCall, ToolKind, ToolResult
 from supervisor.conversation.sizes import as_json, text_tokens
 from supervisor.process.executor import Executor
+from supervisor.process.files import FileError
 from supervisor.text import one_line
 
 LARGEST_RESULT = 1_000_000
@@ -63,7 +64,7 @@ def result_of(call: ToolCall, tools: Mapping[str, Tool], caller: Caller) -> Tool
     try:
         tool = _checked(call, tools)
         return ToolResult(call.id, encodable(tool.run(call.input, caller)) or "(no output)")
-    except ToolError as error:
+    except (ToolError, FileError) as error:
         return ToolResult(call.id, encodable(str(error)), is_error=True)
 
 
