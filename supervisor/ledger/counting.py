@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
 
-from supervisor.ledger.counts import Counts, Stage, from_summary, matches, numbers_in
+from supervisor.ledger.count_words import Counts, Stage, from_summary, matches, numbers_in
 from supervisor.ledger.guessing import guess_counts
 from supervisor.ledger.tools import CHECKERS, TEST_RUNNERS, Tool
 
@@ -39,7 +39,8 @@ def _by_tools(tools: Iterable[Tool], stage: Stage, lines: list[str], text: str) 
 def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
     summaries = [numbers_in(match[1] if match.lastindex else match.string) for match in matches(tool.summary, lines)]
     failures = matches(tool.failure, lines)
-    successes = matches(tool.success, lines)
+    successes = [] if tool.summary else matches(tool.success, lines)
+    unloaded = matches(tool.unloaded, lines)
     broken = matches(tool.broken, lines)
     if not (summaries or failures or successes or broken):
         return None
@@ -58,7 +59,7 @@ def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
         return Counts(tool.name, stage, failing, reports=reports)
     # A second summary with failures may be a second try at the same tests.
     retried = sum(bool(summary["failed"]) for summary in summaries) > 1
-    if retried or (tool.nests and failing and len(summaries) > 1) or matches(tool.miscounts, lines):
+    if retried or (tool.nests and failing and len(summaries) > 1) or unloaded or matches(tool.miscounts, lines):
         ran = None
     return Counts(tool.name, stage, failing, passing, ran, names)
 

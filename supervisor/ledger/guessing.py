@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from supervisor.ledger.counts import KINDS, Counts, Stage, from_summary, matches, numbers_in
+from supervisor.ledger.count_words import KINDS, Counts, Stage, from_summary, matches, numbers_in
 from supervisor.ledger.noise import denoise
 from supervisor.ledger.salience import Weight, weigh
 

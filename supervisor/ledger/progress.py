@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from supervisor.ledger.counts import Stage
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.noise import digest
 from supervisor.ledger.reading import HEADLINE_CHARS, Reading, read_check

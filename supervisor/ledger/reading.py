@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
+from supervisor.ledger.count_words import Counts, Stage, matches
 from supervisor.ledger.counting import count_results
-from supervisor.ledger.counts import Counts, Stage, matches
 from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
 from supervisor.ledger.salience import Weight, naming_line, weigh
 from supervisor.text import clip, count, one_line, plain
@@ -85,7 +85,7 @@ def _headline(error: str, counts: Counts | None) -> str:
     error = error.strip().removeprefix("E ")
     if counts and counts.names and counts.stage is Stage.TESTED:
         names = sorted(counts.names[: counts.failing])  # some runners go on to name the suites
-        shown = [name.rpartition("::")[2] for name in names[:3]]
+        shown = [re.sub(r"^\S*::| \([\w.]+\)$", "", name) for name in names[:3]]
         more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
         error = f"{', '.join(shown)}{more} failed: {error}"
     elif counts and counts.failing and counts.failing > 1 and error in map(str.strip, counts.reports):

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from supervisor.ledger.counts import Stage
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.model import Attempt, Better, Ledger, Outcome
 from supervisor.ledger.progress import Level, Records, reading_of, reading_of_error

@@ -15,45 +15,74 @@ class Tool(NamedTuple):
     failure: str = ""
     """A line for each thing that failed; its group, if it has one, is the name. Counted where there is no summary."""
     success: str = ""
-    """A line for each test that passed. Counted where there is no summary."""
+    """A line for each test that passed. Counted where the tool has no summary. It names a test as `failure` would."""
+    skip: str = ""
+    """A line for each test that was skipped, where no summary counts them."""
+    present: str = ""
+    """A line that shows the runner at work and counts no test, such as its report that it ran none."""
+    package: str = ""
+    """A line for each package, with `ok` or `FAIL` as its group, from a runner that may name no passing test."""
+    fail_fast: str = ""
+    """The runner stopped at a failure, and left other tests unrun."""
+    unloaded: str = ""
+    """Some tests could not be imported or compiled. Others may have run."""
     broken: str = ""
     """The tool gave up early, so its counts leave out an unknown number of failures."""
     miscounts: str = ""
     """Its counts are good for comparing, but are not the number of tests that ran."""
     nests: bool = False
     """A failure may quote a whole run of the same tool, with its summary."""
+    recaps: bool = False
+    """After its summary it lists the failures again, under the names of their suites."""
 
+
+_PYTEST_COUNT = r"\d+ (?:subtests? )?(?:x?passed|x?failed|errors?|skipped|deselected|warnings?|rerun)"
+_PYTEST_TIME = r" in [\d.]+(?:s| seconds)(?: \(.*\))?(?: =+)?$"
+_PYTEST_ID = r"(\S+\.(?:py|rst|txt|md)(?:::[^\s\[]+(?:\[.*?\])?)?)"
+_UNITTEST_ID = r"(\w+ \([\w.]+\))"
+_NODE_NAME = r"(?!failing tests:|.* # (?i:skip|todo))(.*?)(?: \([\d.]+ms\))?$"
+_CARGO_NAME = r"(?:test )?(\S+(?: - .*)?) (?:\.\.\.|---) "
 
 TEST_RUNNERS = (
     Tool(
         "pytest",
         signs=(" passed", " failed", " error", " skipped", " deselected", " xfailed", "FAILED ", "no tests ran"),
-        summary=r"(?:=+ )?(?:(?:\d+ [a-z ]+, )*\d+ [a-z ]+|no tests ran) in [\d.]+(?:s| seconds)(?: \(.*\))?(?: =+)?$",
-        failure=r"(?:FAILED|ERROR|SUBFAIL\S*) (\S+\.py(?:::\S+)?)(?: .*)?$",
+        summary=rf"(?:=+ )?(?:{_PYTEST_COUNT}(?:, \d+ [a-z ]+)*|no tests ran){_PYTEST_TIME}",
+        failure=rf"(?:FAILED|ERROR|SUBFAIL\S*) {_PYTEST_ID}(?: .*)?$",
+        success=rf"(?:\[gw\d+\] (?:\[.*?\] )?)?PASSED {_PYTEST_ID}$|{_PYTEST_ID} (?:<- \S+ )?PASSED\b",
+        present=rf"(?:=+ )?(?:no|[\d/]+) tests? collected.*{_PYTEST_TIME}",
+        fail_fast=r"!+ (?:\S+ )?(?:stopping after \d+ failures|Interrupted: Test failed|KeyboardInterrupt|\S+\.Exit:)",
+        unloaded=r"_+ ERROR collecting |ImportError while loading conftest ",
         broken=r"!+ Interrupted: \d+ errors? during collection",
-        miscounts=r"SUBFAIL|_+ ERROR collecting|.* \d+ subtests failed|(?:run-last-failure|stepwise|testmon): ",
+        miscounts=r"SUBFAIL|.* \d+ subtests failed|(?:run-last-failure|stepwise|testmon): ",
         nests=True,
     ),
     Tool(
         "unittest",
         signs=("Ran ",),
         summary=r"Ran \d+ tests? in |(?:FAILED|OK) \([a-z ]+=\d+",
-        failure=r"(?:FAIL|ERROR): (\w+) \([\w.]+\)",
+        failure=rf"(?:FAIL|ERROR): {_UNITTEST_ID}",
+        success=rf"{_UNITTEST_ID} \.\.\. ok$",
         broken=r"ERROR: \S+ \(unittest\.loader\._FailedTest",
     ),
     Tool(
         "node:test",
         signs=("# tests ", "ℹ tests "),  # noqa: RUF001
-        summary=r"[#ℹ] (?:pass|fail|cancelled) \d+$",  # noqa: RUF001
-        failure=r" ?(?:not ok \d+ -|✖) (?!failing tests:)(.*?)(?: \([\d.]+ms\))?$",
+        summary=r"[#ℹ] (?:pass|fail|cancelled|skipped|todo) \d+$",  # noqa: RUF001
+        failure=rf" ?(?:not ok \d+ -|✖) {_NODE_NAME}",
+        success=rf" ?(?:ok \d+ -|✔) {_NODE_NAME}",
+        unloaded=r"(?:not ok \d+ -|✖) \S+\.[cm]?[jt]s(?: \([\d.]+ms\))?$",
     ),
     Tool(
         "jest",
         signs=("Tests: ",),
         summary=r"Tests: (?:\d+ \w+, )*\d+ total$",
-        failure=r" ● (?!Console$)(.*)",
+        failure=r" ● (?!Console$|Test suite failed to run)(.*)",
+        present=r"No tests found(?:, exiting with code| related to files changed)",
+        fail_fast=r"Test Suites: .* \d+ of \d+ total$",
+        unloaded=r" ● Test suite failed to run",
         broken=r"Tests: 0 total",
-        miscounts=r" ● Test suite failed to run|Ran all test suites related to changed files",
+        miscounts=r"Ran all test suites related to changed files",
     ),
     Tool(
         "vitest",
@@ -61,26 +90,37 @@ TEST_RUNNERS = (
         summary=r" Tests (?:\d+ [a-z ]+(?:\| )?)+\(\d+\)$",
         failure=r" FAIL (.*)",
         broken=r" Tests no tests",
-        miscounts=r"⎯+ Failed Suites",
+        success=r" ✓ (.+ > .+?)(?: \d+m?s)?$",
+        present=r" Tests no tests|No test files found, exiting with code",
+        unloaded=r"⎯+ Failed Suites",
     ),
     Tool(
         "mocha",
         signs=(" passing (",),
-        summary=r" \d+ (?:passing \(\d+\w+\)|failing)$",
+        summary=r" \d+ (?:passing \(\d+\w+\)|failing|pending)$",
         failure=r" \d+\) (.*[^:])$",
+        success=r" [✔✓] (.*?)(?: \(\d+ms\))?$",
+        unloaded=r" Exception during run: ",
+        recaps=True,
         miscounts=r' (?:\d+\) )?(?:"(?:before|after) (?:all|each)" hook|Uncaught )',
     ),
     Tool(
         "cargo test",
         signs=("test result: ",),
         summary=r"test result: \w+\. \d+ passed; \d+ failed",
-        failure=r"(?:test )?(\S+(?: - .*)?) (?:\.\.\.|---) FAILED$",
+        failure=rf"{_CARGO_NAME}FAILED$",
+        success=rf"{_CARGO_NAME}ok$",
+        fail_fast=r"error: test failed, to rerun pass ",
+        unloaded=r"error: could not compile ",
     ),
     Tool(
         "go test",
         signs=("--- FAIL: ", "--- PASS: ", " failed]", "panic: "),
         failure=r" ?--- FAIL: (\S+)",
-        success=r" ?--- PASS: ",
+        success=r" ?--- PASS: (\S+)",
+        skip=r" ?--- SKIP: ",
+        present=r"(?:ok|\?) \S+ .*\[no test(?: files|s to run)\]$|FAIL \S+ \[(?:build|setup) failed\]",
+        package=r"(ok|FAIL) \S+ (?:[\d.]+s|\(cached\))(?: coverage: .*)?$",
         broken=r"FAIL \S+ \[(?:build|setup) failed\]|panic: (?:test timed out|.*\[recovered)",
     ),
     Tool(
@@ -88,12 +128,17 @@ TEST_RUNNERS = (
         signs=("Tests run: ",),
         summary=r"(?:\[\w+\] )?Tests run: \d+, Failures: \d+(?:, \w+: \d+)*$",
         failure=r"(?:\[ERROR\] )?(?!Tests run)(\S+) (?:-- )?Time elapsed: .* <<< (?:FAILURE|ERROR)!",
+        present=r"\[INFO\] (?:No tests to run|Tests are skipped)\.$",
+        unloaded=r"\[ERROR\] COMPILATION ERROR",
     ),
     Tool(
         "ctest",
         signs=("% tests passed",),
         summary=r"\d+% tests passed, \d+ tests failed out of \d+",
         failure=r" \d+ - (\S+) \((?!Skipped|Disabled)",
+        success=r" ?\d+/\d+ Test #\d+: (\S+) \.* Passed ",
+        skip=r" \d+ - \S+ \(Skipped\)",
+        present=r"No tests were found!!!",
     ),
     Tool(
         "prove",
@@ -106,7 +151,9 @@ TEST_RUNNERS = (
         "TAP",
         signs=("1..",),
         failure=r"not ok\b ?\d* ?-? ?(?!.*# (?i:todo))(.*)",
-        success=r"ok \d+\b(?!.*# (?i:skip|todo))",
+        success=r"ok \d+\b(?!.*# (?i:skip|todo)) ?-? ?(.*)",
+        skip=r"(?:not )?ok\b.*# (?i:skip|todo)",
+        present=r"1\.\.\d+(?: #.*)?$",
         broken=r"Bail out!",
     ),
 )

@@ -10,6 +10,11 @@ from pathlib import Path
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 
 UNCAPPED = BreakerConfig(max_iterations=None)
+COUNTING_RUNNERS = [
+    *("cargo-test-q", "ctest", "go-test-v", "jest", "maven", "mocha", "node-spec"),
+    *("pytest-q", "pytest-xdist", "tap", "unittest-v", "vitest"),
+]
+PREFIXES = ["@shop/web:test: ", "packages/web test: ", "web: ", "[0] ", "web-1  | ", "#8 1.204 "]
 
 
 def _states(path):
@@ -23,6 +28,10 @@ RECORDINGS = {path.stem: _states(path) for path in sorted(Path(__file__).with_na
 def pytest_output(*names, total=10):
     failures = "".join(f"FAILED test_shop.py::test_{name} - assert 11 == 12\n" for name in names)
     return f"{failures}{len(names)} failed, {total - len(names)} passed in 0.05s\n"
+
+
+def prefixed(prefix, output):
+    return "".join(f"{prefix}{line}\n" for line in output.splitlines())
 
 
 def ledger_of(*attempts):

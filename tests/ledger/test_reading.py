@@ -2,18 +2,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.ledger.counts import Stage
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.reading import cut_trace, excerpt, read_check
 from supervisor.text import clip
-from tests.ledger.outputs import RECORDINGS, first_stop, pytest_output
+from tests.ledger.outputs import COUNTING_RUNNERS, RECORDINGS, first_stop, pytest_output
 
 UNKNOWN_TOOLS = [
     *("ava", "doctest", "googletest", "jasmine", "minitest", "oxlint"),
     *("pyright", "shellcheck", "test-unit", "uvu", "yamllint"),
-]
-COUNTING_RUNNERS = [
-    *("cargo-test-q", "ctest", "go-test-v", "jest", "maven", "mocha", "node-spec"),
-    *("pytest-q", "pytest-xdist", "tap", "unittest-v", "vitest"),
 ]
 TRACEBACK = "Traceback (most recent call last):\n" + "".join(
     f'  File "/app/job.py", line {n}, in step{n}\n    raise_error(step{n + 1})\n' for n in range(30)

@@ -1,0 +1,190 @@
+"""What a check's output proves about the tests: which runners reported, and what passed, failed or was skipped."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cache
+
+from supervisor.ledger.calls import runner_called
+from supervisor.ledger.count_words import from_summary, numbers_in
+from supervisor.ledger.noise import shorten, squeeze
+from supervisor.ledger.prefixes import split_prefix
+from supervisor.ledger.tools import TEST_RUNNERS, Tool
+from supervisor.text import plain
+
+__all__ = ["MAX_NAMES", "Evidence", "EvidenceReader", "read_evidence", "runner_called"]
+
+MAX_NAMES = 100_000
+"""The most names that are kept of a runner's passing tests, and of its failing ones. Counting goes on past it."""
+MAX_PROJECTS = 1_000
+
+_KINDS_OF_LINE = ("summary", "failure", "success", "skip", "present", "package", "fail_fast", "unloaded", "broken")
+_NOT_RUN = "skipped|ignored|pending|todo|deselected|xfailed|filtered out|expected failures"
+_SKIPPED = rf"(?i)(\d+) (?:{_NOT_RUN}|expected fail)\b(?![:=])|(?:{_NOT_RUN})(?:[:=] ?| (?=\d+$))(\d+)"
+# pytest shows what a failing test printed, which may be a whole run of pytest.
+_FAILURES_BEGIN = r"=+ (?:FAILURES|ERRORS) =+$"
+_SESSION_BEGINS = r"=+ test session starts =+$"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    runners: tuple[str, ...] = ()
+    """Empty if no test runner reported. One that says it ran nothing is here, with no counts."""
+    passing: int = 0
+    failing: int = 0
+    skipped: int = 0
+    passed_names: frozenset[str] = frozenset()
+    """Many runners name only their failures, so a name that is missing here proves nothing."""
+    failed_names: frozenset[str] = frozenset()
+    broken: bool = False
+    """A collection, import or compile error kept tests from running."""
+    cut_short: bool = False
+    """A runner stopped at a failure."""
+
+
+@dataclass
+class _Seen:
+    """The lines of one project's output that one runner could have printed."""
+
+    lines: Counter[str] = field(default_factory=Counter)
+    """How many there were of each kind."""
+    latest: str = ""
+    """The kind of the last one."""
+    numbers: Counter[str] = field(default_factory=Counter)
+    """The sum of the summaries."""
+    packages: Counter[str] = field(default_factory=Counter)
+    names: dict[str, set[str]] = field(default_factory=lambda: {"success": set(), "failure": set()})
+    quoted_runs: int | None = None
+    """While failures are being shown: how many runs that they quote have begun and not ended."""
+
+
+class EvidenceReader:
+    """Reads output of any length a line at a time, in linear time and bounded memory."""
+
+    def __init__(self) -> None:
+        self._projects: dict[str, defaultdict[Tool, _Seen]] = {"": defaultdict(_Seen)}
+        self._names_kept: Counter[tuple[str, str]] = Counter()
+
+    def feed(self, line: str) -> None:
+        for shown in plain(line).splitlines():
+            shown = shorten(shown)
+            if not self._read("", squeeze(shown)):
+                project, rest = split_prefix(shown)
+                if rest != shown:
+                    self._read(project, squeeze(rest))
+
+    def result(self) -> Evidence:
+        reports = [report for runners in self._projects.values() for report in _reports(runners)]
+        everything = [seen for runners in self._projects.values() for seen in runners.values()]
+        counts = [_counts(tool, seen) for tool, seen in reports]
+        failed = frozenset(name for _, seen in reports for name in seen.names["failure"])
+        return Evidence(
+            runners=tuple(dict.fromkeys(tool.name for tool, _ in reports)),
+            passing=sum(passing for passing, _, _ in counts),
+            failing=sum(failing for _, failing, _ in counts),
+            skipped=sum(skipped for _, _, skipped in counts),
+            passed_names=frozenset(name for _, seen in reports for name in seen.names["success"]) - failed,
+            failed_names=failed,
+            broken=any(seen.lines["broken"] for _, seen in reports)
+            or any(seen.lines["unloaded"] for seen in everything),
+            cut_short=any(seen.lines["fail_fast"] for _, seen in reports),
+        )
+
+    def _read(self, project: str, line: str) -> bool:
+        """Take note of `line`, and say whether any runner prints such lines."""
+        if not _any_pattern().match(line):
+            return False
+        if project not in self._projects and len(self._projects) >= MAX_PROJECTS:
+            project = ""
+        runners = self._projects.setdefault(project, defaultdict(_Seen))
+        for tool, patterns in _patterns().items():
+            if tool.nests and _is_quoted(tool, runners[tool], line):
+                return True
+            for kind, pattern in patterns:
+                if match := pattern.match(line):
+                    self._note(tool, runners[tool], kind, match, project)
+        return True
+
+    def _note(self, tool: Tool, seen: _Seen, kind: str, match: re.Match[str], project: str) -> None:
+        if tool.recaps and kind == "failure" and seen.latest == "summary":
+            return
+        seen.latest = kind
+        seen.lines[kind] += 1
+        group = match[match.lastindex] if match.lastindex else ""
+        if kind == "summary":
+            seen.numbers.update(_numbers(group or match.string))
+        elif kind == "package":
+            seen.packages[group] += 1
+        elif kind in seen.names and group and self._names_kept[tool.name, kind] < MAX_NAMES:
+            self._names_kept[tool.name, kind] += 1
+            seen.names[kind].add(f"{project} {group}".lstrip())
+
+
+def read_evidence(output: str) -> Evidence:
+    reader = EvidenceReader()
+    for line in output.split("\n"):
+        reader.feed(line)
+    return reader.result()
+
+
+@cache
+def _patterns() -> dict[Tool, list[tuple[str, re.Pattern[str]]]]:
+    return {
+        tool: [(kind, re.compile(pattern)) for kind in _KINDS_OF_LINE if (pattern := getattr(tool, kind))]
+        for tool in TEST_RUNNERS
+    }
+
+
+@cache
+def _any_pattern() -> re.Pattern[str]:
+    each = [pattern.pattern for patterns in _patterns().values() for _, pattern in patterns]
+    return re.compile("|".join([*each, _FAILURES_BEGIN, _SESSION_BEGINS]))
+
+
+def _is_quoted(tool: Tool, seen: _Seen, line: str) -> bool:
+    """Whether `line` belongs to a run that a failing test printed."""
+    if seen.quoted_runs is None:
+        seen.quoted_runs = 0 if re.match(_FAILURES_BEGIN, line) else None
+    elif re.match(_SESSION_BEGINS, line):
+        seen.quoted_runs += 1
+    elif re.match(tool.summary, line):
+        if seen.quoted_runs:
+            seen.quoted_runs -= 1
+            return True
+        if not from_summary(numbers_in(line))[0]:  # the summary that ends these failures will count them
+            return True
+        seen.quoted_runs = None
+    return bool(seen.quoted_runs)
+
+
+def _numbers(summary: str) -> Counter[str]:
+    numbers = numbers_in(re.sub(r"\d+ subtests passed", "", summary))
+    numbers["skipped"] = sum(int(before or after) for before, after in re.findall(_SKIPPED, summary))
+    if unexpected := re.search(r"(\d+) xpassed", summary):
+        numbers["passed"] += int(unexpected[1])
+    return numbers
+
+
+def _reports(runners: dict[Tool, _Seen]) -> list[tuple[Tool, _Seen]]:
+    """The runners that really ran in one project, among all whose lines look like some of its output."""
+    reports = [(tool, seen) for tool, seen in runners.items() if _has_reported(tool, seen)]
+    # Bare TAP is also what some of the others print.
+    return [(tool, seen) for tool, seen in reports if tool.name != "TAP"] or reports
+
+
+def _has_reported(tool: Tool, seen: _Seen) -> bool:
+    proofs = ("package", "success", "failure") if tool.package else ("summary",)
+    return any(seen.lines[kind] for kind in (*proofs, "present"))
+
+
+def _counts(tool: Tool, seen: _Seen) -> tuple[int, int, int]:
+    """Passing, failing and skipped."""
+    lines = seen.lines
+    if lines["summary"]:
+        numbers = seen.numbers.copy()
+        numbers["skipped"] += lines["skip"]
+        failing, passing, _ = from_summary(numbers)
+        return passing, failing, numbers["skipped"]
+    if seen.packages and not (lines["success"] or lines["skip"]):
+        return seen.packages["ok"], seen.packages["FAIL"], 0
+    return (0, 0, 0) if tool.summary else (lines["success"], lines["failure"], lines["skip"])

@@ -1,0 +1,114 @@
+import pytest
+
+from supervisor.ledger import evidence
+from supervisor.ledger.evidence import Evidence, read_evidence, runner_called
+from tests.ledger.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, prefixed, pytest_output
+
+
+def counts(output):
+    read = read_evidence(output)
+    return read.passing, read.failing, read.skipped
+
+
+@pytest.mark.parametrize("prefix", ["", *PREFIXES])
+@pytest.mark.parametrize("tool", COUNTING_RUNNERS)
+def test_real_runners_are_counted(tool, prefix):
+    outputs = {state: prefixed(prefix, output) for state, output in RECORDINGS[tool].items()}
+    assert counts(outputs["three"]) == (7, 3, 0)
+    assert counts(outputs["passing"]) == (10, 0, 0)
+    assert counts(outputs["two skipped"]) == (8, 0, 0 if tool == "ctest" else 2)
+    assert len(read_evidence(outputs["three"]).runners) == 1
+
+
+@pytest.mark.parametrize("tool", COUNTING_RUNNERS)
+def test_a_test_has_one_name_whether_it_passes_or_fails(tool):
+    failing, passing = (read_evidence(RECORDINGS[tool][state]) for state in ("two", "passing"))
+    assert all(any(test in name for name in failing.failed_names) for test in ("address", "discount"))
+    assert not passing.passed_names or failing.failed_names <= passing.passed_names
+    assert (failing.broken, passing.broken, passing.failed_names) == (False, False, set())
+
+
+@pytest.mark.parametrize("tool", sorted({*COUNTING_RUNNERS, "go-test"} - {"ctest", "tap"}))
+def test_tests_that_cannot_be_loaded_are_broken(tool):
+    assert read_evidence(RECORDINGS[tool]["broken"]).broken
+
+
+@pytest.mark.parametrize("tool", ["clang", "eslint", "flake8", "go-build", "javac", "mypy", "ruff", "tsc-pretty"])
+def test_a_linter_is_no_test_runner(tool):
+    assert read_evidence(RECORDINGS[tool]["three"]) == Evidence()
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "no tests ran in 0.01s",
+        "a.py::test_a\n\n3 tests collected in 0.01s",
+        "=== 2/3 tests collected (1 deselected) in 0.01s ===",
+        "Ran 0 tests in 0.000s\n\nOK",
+        "No tests found, exiting with code 0",
+        "ok  \tshop\t0.002s [no tests to run]",
+        "?   \tshop\t[no test files]",
+    ],
+)
+def test_a_runner_that_ran_nothing_has_reported(output):
+    assert read_evidence(output).runners
+    assert counts(output) == (0, 0, 0)
+
+
+QUOTED = "=== FAILURES ===\n--- Captured stdout call ---\n"
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("1 failed, 4 passed, 2 skipped, 1 deselected, 1 xfailed, 1 xpassed, 2 errors in 1s", (5, 3, 4)),
+        ("2 passed, 30 subtests passed in 1s", (2, 0, 0)),
+        ("Ran 6 tests in 0.1s\n\nFAILED (failures=1, errors=1, skipped=1, expected failures=1)", (2, 2, 2)),
+        ("Ran 6 tests in 0.1s\n\nOK (expected failures=2)", (4, 0, 2)),
+        ("Tests:       1 skipped, 2 todo, 3 passed, 6 total", (3, 0, 3)),
+        ("ok  \ta\t(cached)\n--- FAIL: TestA (0s)\n--- FAIL: TestB (0s)\nFAIL\nFAIL\tb\t0.1s", (1, 1, 0)),
+        (f"{QUOTED}30 passed in 1s\n{pytest_output('a')}", (9, 1, 0)),
+        (f"{QUOTED}=== test session starts ===\n{pytest_output('x', 'y')}{pytest_output('a')}", (9, 1, 0)),
+        (pytest_output("a") + RECORDINGS["jest"]["three"], (16, 4, 0)),
+    ],
+)
+def test_each_test_counts_once(output, expected):
+    assert counts(output) == expected
+
+
+def test_projects_are_added_up_and_their_names_kept_apart():
+    read = read_evidence(prefixed("web:test: ", pytest_output("a[x y]")) + prefixed("api:test: ", pytest_output("a")))
+    assert (read.passing, read.failing) == (18, 2)
+    assert read.failed_names == {"web:test: test_shop.py::test_a[x y]", "api:test: test_shop.py::test_a"}
+
+
+def test_fail_fast_is_noticed():
+    assert read_evidence("!!! stopping after 1 failures !!!\n1 failed, 1 passed in 0.06s").cut_short
+    assert not read_evidence(pytest_output("a")).cut_short
+
+
+def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
+    monkeypatch.setattr(evidence, "MAX_NAMES", 5)
+    read = read_evidence("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
+    assert (read.passing, len(read.passed_names)) == (20, 5)
+
+
+@pytest.mark.parametrize(
+    ("command", "runner"),
+    [
+        ("pytest -q", "pytest"),
+        ("ruff check . && CI='a b' /usr/bin/python3.12 -B -m pytest -k 'a or b' 2>&1", "pytest"),
+        ("cd api; uv run --frozen python -m unittest", "unittest"),
+        ("ruff check . > lint.txt\n.venv/bin/pytest", "pytest"),
+        ("npx --yes vitest run", "vitest"),
+        ("node --test test/", "node:test"),
+        ("timeout 60 go test ./...", "go test"),
+        ("cargo test -q", "cargo test"),
+        *((command, None) for command in ("make test", "npm test", "./check.sh", "cargo build", "echo pytest", "")),
+        *((f"pytest {rest}", None) for rest in ("> log", "| tail -1", "&>log", "-qq", "'unclosed")),
+        *((command, None) for command in ("out=$(pytest)", "(cd a && pytest -q; ls) > log", "test -f ok || pytest")),
+        ("mocha --reporter json", None),
+    ],
+)
+def test_a_runner_called_plainly(command, runner):
+    assert runner_called(command) == runner
