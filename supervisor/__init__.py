@@ -1,8 +1,6 @@
 """Give an agent a goal and a check, and walk away."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING
-
+TYPE_CHECKING = False  # the keeper of every child imports this package, and `typing` would slow its start
 if TYPE_CHECKING:
     from supervisor.api import Supervisor
     from supervisor.errors import SupervisorError
@@ -46,6 +44,8 @@ if not TYPE_CHECKING:  # a type checker that saw this would accept any name
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from importlib import import_module
+
         return getattr(import_module(f"supervisor.{_MODULES[name]}"), name)
 
 

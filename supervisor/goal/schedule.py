@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from supervisor.goal.cron import Cron
+from supervisor.goal.cron import read_cron
 from supervisor.goal.mistakes import Mistake, closest
 from supervisor.goal.section import Section, source_of
 from supervisor.goal.values import Duration, Text
@@ -27,7 +27,9 @@ class Schedule(Section):
         moment = moment.astimezone(UTC)
         if self.cron is None:
             return moment + timedelta(seconds=self.every or 0)
-        return Cron.parse(self.cron).next_after(moment, ZoneInfo(self.timezone) if self.timezone else None)
+        from supervisor.goal.trigger import CronTrigger
+
+        return CronTrigger(self.cron, self.timezone).get_next_fire_time(None, moment)
 
     def __str__(self) -> str:
         if self.cron is None:
@@ -52,7 +54,7 @@ class Schedule(Section):
     def _parse(cls, line: str | None) -> str | None:
         if line is not None:
             line = " ".join(line.split())
-            Cron.parse(line)
+            read_cron(line)
         return line
 
     @field_validator("every")

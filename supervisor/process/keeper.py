@@ -3,22 +3,17 @@
 It does so when the child exits, when the supervisor asks, and when its lifeline to the supervisor closes, as it does
 after kill -9. It holds the workspace's lock until then, so the next owner never meets the last one's processes.
 
-Its start-up is part of every command, so it uses the built-in modules that lie beneath `os` and `signal`.
+Its start-up is part of every command, so it imports little, and nothing from outside the standard library.
 """
 
 import marshal
-import posix
+import os
 import select
+import signal
 import sys
 import time
 
 from supervisor.process.system import become_keeper, family, join_lock
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    import signal
-else:
-    import _signal as signal
 
 # From SIGTERM to SIGKILL: for a child that is asked to stop, and for what an exit or a dead supervisor leaves behind.
 GRACE_SECONDS = 2.0
@@ -32,12 +27,9 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 def launcher(entry: str, *arguments: object) -> list[str]:
     """The command line of a keeper that calls `entry`, a function of this module, with `arguments` as strings."""
-    # The stand-in package spares it the imports of `supervisor/__init__.py`.
-    code = (
-        f"import sys; package = sys.modules[{__package__!r}] = type(sys)(''); package.__path__ = [sys.argv[1]]; "
-        f"from {__name__} import {entry}; {entry}(*sys.argv[2:])"
-    )
-    return [sys.executable, "-I", "-S", "-c", code, __file__.rpartition("/")[0], *map(str, arguments)]
+    # -I and -S keep it from the workspace's modules and from site-packages, so it is told where this package is.
+    code = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import {entry}; {entry}(*sys.argv[2:])"
+    return [sys.executable, "-I", "-S", "-c", code, __file__.rsplit("/", 3)[0], *map(str, arguments)]
 
 
 def serve(lifeline_fd: str, *lock_fds: str) -> None:
@@ -47,19 +39,19 @@ def serve(lifeline_fd: str, *lock_fds: str) -> None:
     """
     lifeline = int(lifeline_fd)
     for fd in (lifeline_fd, *lock_fds):
-        posix.set_inheritable(int(fd), False)
+        os.set_inheritable(int(fd), False)
     try:
-        request, size = b"", int.from_bytes(posix.read(lifeline, 8))
-        while len(request) < size and (piece := posix.read(lifeline, size - len(request))):
+        request, size = b"", int.from_bytes(os.read(lifeline, 8))
+        while len(request) < size and (piece := os.read(lifeline, size - len(request))):
             request += piece
         argv, env = marshal.loads(request)
     except (EOFError, OSError):
-        posix._exit(1)  # the supervisor died first
+        os._exit(1)  # the supervisor died first
     exit_code = _keep(argv, env, lifeline)
     try:
-        posix.write(lifeline, bytes([exit_code]))
+        os.write(lifeline, bytes([exit_code]))
     finally:
-        posix._exit(0)
+        os._exit(0)
 
 
 def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
@@ -68,23 +60,22 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
     So this process only holds the lifeline, for as long as its owner lives, and forks the real keeper.
     """
     if lock_path:
-        join_lock(posix.open(lock_path, posix.O_RDONLY))
-    if posix.getppid() != int(owner_pid):
-        posix._exit(1)
+        join_lock(os.open(lock_path, os.O_RDONLY))
+    if os.getppid() != int(owner_pid):
+        os._exit(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
-    lifeline, held_end = posix.pipe()
-    keeper = posix.fork()
+    lifeline, held_end = os.pipe()
+    keeper = os.fork()
     if keeper == 0:
-        posix.close(held_end)
-        posix.setsid()
-        encoded = [word.encode(sys.getfilesystemencoding(), "surrogateescape") for word in argv]
-        posix._exit(_keep(encoded, posix.environ, lifeline))
+        os.close(held_end)
+        os.setsid()
+        os._exit(_keep([os.fsencode(word) for word in argv], dict(os.environb), lifeline))
     _let_go_of_streams()
-    while posix.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
+    while os.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
         pass
-    posix.close(held_end)
-    posix._exit(_exit_code_of(posix.waitpid(keeper, 0)[1]))
+    os.close(held_end)
+    os._exit(_exit_code_of(os.waitpid(keeper, 0)[1]))
 
 
 def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
@@ -93,7 +84,7 @@ def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
     exits = _signal_pipe(signal.SIGCHLD)
     adopts = become_keeper()
-    child = posix.fork()
+    child = os.fork()
     if child == 0:
         _become(argv, env)
     _let_go_of_streams()
@@ -101,16 +92,16 @@ def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
     exit_code, others, grace = None, True, _STRAY_GRACE_SECONDS
     while exit_code is None:
         if lifeline in _readable([lifeline, exits]):
-            grace = GRACE_SECONDS if posix.read(lifeline, 1) else grace
+            grace = GRACE_SECONDS if os.read(lifeline, 1) else grace
             break
-        posix.read(exits, 4096)
+        os.read(exits, 4096)
         exit_code, others = _reap(child)
     # A look at the list of processes can miss one that forks and exits meanwhile, but then we still have a child.
     others |= not adopts
     for _ in range(_MOST_SWEEPS):
         if not others:
             break
-        end_family(posix.getpid(), grace)
+        end_family(os.getpid(), grace)
         reaped, others = _reap(child)
         exit_code, grace = exit_code if reaped is None else reaped, 0
     return 128 + signal.SIGKILL if exit_code is None else exit_code
@@ -132,7 +123,7 @@ def end_family(leader: int, grace: float, pipes: tuple[int, ...] = ()) -> None:
 
 
 def _exit_code_of(status: int) -> int:
-    code = posix.waitstatus_to_exitcode(status)
+    code = os.waitstatus_to_exitcode(status)
     return code if code >= 0 else 128 - code
 
 
@@ -140,27 +131,27 @@ def _become(argv: list[bytes], env: dict[bytes, bytes]) -> None:
     """Turn this fork into the child, or exit as a shell would."""
     exit_code, cause = NOT_FOUND, "not found"
     try:
-        posix.setpgid(0, 0)  # `kill 0` must not reach the keeper
+        os.setpgid(0, 0)  # `kill 0` must not reach the keeper
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         folders = env.get(b"PATH", b"/usr/bin:/bin").split(b":")
         for program in [argv[0]] if b"/" in argv[0] else [(folder or b".") + b"/" + argv[0] for folder in folders]:
             try:
-                posix.execve(program, argv, env)
+                os.execve(program, argv, env)
             except (OSError, ValueError) as error:
-                if isinstance(error, ValueError) or posix.access(program, posix.F_OK):
+                if isinstance(error, ValueError) or os.access(program, os.F_OK):
                     exit_code, cause = NOT_EXECUTABLE, f"cannot execute: {getattr(error, 'strerror', error)}"
-        posix.write(2, b"supervisor: %s: %s\n" % (argv[0], cause.encode()))
+        os.write(2, b"supervisor: %s: %s\n" % (argv[0], cause.encode()))
     finally:
-        posix._exit(exit_code)
+        os._exit(exit_code)
 
 
 def _reap(child: int) -> tuple[int | None, bool]:
     """Collect the dead. Returns `child`'s exit code if it is among them, and whether any children remain."""
     exit_code = None
     try:
-        while (dead := posix.waitpid(-1, posix.WNOHANG))[0]:
+        while (dead := os.waitpid(-1, os.WNOHANG))[0]:
             if dead[0] == child:
                 exit_code = _exit_code_of(dead[1])
     except ChildProcessError:
@@ -171,7 +162,7 @@ def _reap(child: int) -> tuple[int | None, bool]:
 def _send(pid: int, number: int) -> bool:
     """False if the process is not ours to signal, such as one started through sudo."""
     try:
-        posix.kill(pid, number)
+        os.kill(pid, number)
     except OSError as error:
         return isinstance(error, ProcessLookupError)
     return True
@@ -179,8 +170,8 @@ def _send(pid: int, number: int) -> bool:
 
 def _signal_pipe(*numbers: int) -> int:
     """A pipe that becomes readable when one of these signals arrives."""
-    reader, writer = posix.pipe()
-    posix.set_blocking(writer, False)
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
     signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
     for number in numbers:
         signal.signal(number, lambda *_: None)
@@ -196,6 +187,6 @@ def _readable(fds: list[int], seconds: float | None = None) -> list[int]:
 
 def _let_go_of_streams() -> None:
     """Leave stdin and stdout to the child, so that the other end notices when the child closes them."""
-    nothing = posix.open("/dev/null", posix.O_RDWR)
-    posix.dup2(nothing, 0)
-    posix.dup2(nothing, 1)
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    os.dup2(nothing, 1)

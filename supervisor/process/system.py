@@ -1,9 +1,11 @@
 """Every call that only Linux has, each with its fallback for macOS.
 
-The keeper imports this for every child, so whatever else a function needs is imported inside it.
+The keeper imports this for every child, so what it does not always need is imported where it is used.
 """
 
-import posix
+import fcntl
+import os
+import struct
 import sys
 
 LINUX = sys.platform == "linux"
@@ -18,13 +20,9 @@ def become_keeper() -> bool:
     """Adopt every descendant that loses its parent. False where the system cannot do that."""
     if not LINUX:
         return False
-    # `ctypes` itself would add a third to the keeper's start-up.
-    from _ctypes import FUNCFLAG_CDECL, CFuncPtr, dlopen, dlsym
+    import ctypes
 
-    class Function(CFuncPtr):
-        _flags_ = FUNCFLAG_CDECL
-
-    prctl = Function(dlsym(dlopen(None), "prctl"))  # type: ignore[arg-type]
+    prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_NAME, b"keeper", 0, 0, 0)  # out of the way of an agent's `killall python`
     return bool(prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
@@ -44,9 +42,9 @@ def family(leader: int, pipes: tuple[int, ...] = ()) -> set[int]:
 def _processes_from_proc() -> dict[int, tuple[int, int]]:
     """The parent and the session of each live process."""
     processes = {}
-    for name in filter(str.isdigit, posix.listdir("/proc")):
+    for name in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:  # noqa: PTH123
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
                 fields = file.read().rpartition(b") ")[2].split()
         except OSError:
             continue
@@ -64,7 +62,7 @@ def _processes_from_ps() -> dict[int, tuple[int, int]]:
     for pid, parent, state in map(bytes.split, listing.stdout.splitlines()):
         try:
             if not state.startswith(b"Z"):
-                processes[int(pid)] = (int(parent), posix.getsid(int(pid)))
+                processes[int(pid)] = (int(parent), os.getsid(int(pid)))
         except OSError:
             continue
     return processes
@@ -74,7 +72,7 @@ def _writes_to(pid: int, pipes: tuple[int, ...]) -> bool:
     if not (LINUX and pipes):
         return False
     try:
-        outputs = {posix.readlink(f"/proc/{pid}/fd/{fd}") for fd in (1, 2)}
+        outputs = {os.readlink(f"/proc/{pid}/fd/{fd}") for fd in (1, 2)}
     except OSError:
         return False
     return any(f"pipe:[{inode}]" in outputs for inode in pipes)
@@ -82,8 +80,6 @@ def _writes_to(pid: int, pipes: tuple[int, ...]) -> bool:
 
 def claim_lock(fd: int) -> bool:
     """Lock the open file, unless it has a holder or a guest. The lock lasts until every copy of `fd` is closed."""
-    import fcntl
-
     try:
         if LINUX:
             _lock_bytes(fd, fcntl.F_OFD_SETLK, fcntl.F_WRLCK, _CLAIM, 2)
@@ -97,17 +93,12 @@ def claim_lock(fd: int) -> bool:
 
 def join_lock(fd: int) -> None:
     """Keep the next claim out for as long as `fd` is open. macOS has no way to."""
-    import fcntl
-
     if LINUX:
         _lock_bytes(fd, fcntl.F_OFD_SETLKW, fcntl.F_RDLCK, _GUESTS, 1)
 
 
 def is_locked(fd: int) -> bool:
     """Only asks, because taking the lock for a moment could make a real claim fail."""
-    import fcntl
-    import struct
-
     if LINUX:
         return _lock_bytes(fd, fcntl.F_OFD_GETLK, fcntl.F_WRLCK, _CLAIM, 2) != fcntl.F_UNLCK
     # The BSDs keep both kinds of lock in one table, so F_GETLK sees an flock.
@@ -116,8 +107,5 @@ def is_locked(fd: int) -> bool:
 
 
 def _lock_bytes(fd: int, command: int, kind: int, start: int, length: int) -> int:
-    import fcntl
-    import struct
-
     answer = fcntl.fcntl(fd, command, struct.pack("hhqqi4x", kind, 0, start, length, 0))
     return int(struct.unpack("hhqqi4x", answer)[0])

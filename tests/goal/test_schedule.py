@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from supervisor.goal.cron import Cron
+from supervisor.goal.cron import read_cron
 from supervisor.goal.schedule import Schedule
 
 
@@ -61,7 +61,7 @@ def test_a_line_means_what_it_means_to_cron(line, expected):
 )
 def test_a_line_with_no_sure_meaning_is_refused(line, cause):
     with pytest.raises(ValueError, match=cause):
-        Cron.parse(line)
+        read_cron(line)
 
 
 @pytest.mark.parametrize(
@@ -88,6 +88,11 @@ def test_when_the_clocks_change(line, start, expected):
 )
 def test_a_daily_line_fires_once_on_every_day_of_the_year(zone, line):
     assert ticks(line, "2025-12-31 12:00", 365, zone, "%j") == [f"{day:03}" for day in range(1, 366)]
+
+
+def test_a_line_that_follows_the_clocks_does_not_fire_in_a_skipped_midnight():
+    assert ticks("*/30 0 * * sun", "2026-09-05 12:00", 1, "America/Santiago") == ["Sun 13 00:00"]
+    assert ticks("0 * * * sun", "2026-09-05 12:00", 1, "America/Santiago") == ["Sun 06 01:00"]
 
 
 def test_a_restart_in_the_repeated_hour_does_not_fire_again():
@@ -128,5 +133,5 @@ def test_as_text():
 
 
 def test_reading_a_line_does_not_import_the_scheduler():
-    code = "import sys, supervisor.goal.cron as c; c.Cron.parse('@daily'); sys.exit('apscheduler' in sys.modules)"
+    code = "import sys, supervisor.goal.schedule as s; s.Schedule(cron='@daily'); exit('apscheduler' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

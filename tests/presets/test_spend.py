@@ -3,7 +3,7 @@
 import pytest
 
 from supervisor.agents.presets.agent import check_setup
-from supervisor.agents.presets.events import Total, Usage, Used
+from supervisor.agents.presets.events import FinalUsage, Total, Usage
 from supervisor.agents.presets.meter import Meter
 from supervisor.agents.prices import cost_of
 from supervisor.agents.protocol import Ending
@@ -117,7 +117,7 @@ def test_an_older_claude_resumed_is_not_charged_its_session_totals(tmp_path):
 
 def test_a_total_of_many_requests_is_not_priced_as_one_long_request():
     meter = Meter("gemini-2.5-pro", None, briefing="", earlier=Usage())
-    meter.count(Total((Used(Usage(5_000_000, output=50_000)),)))
+    meter.count(Total((FinalUsage(Usage(5_000_000, output=50_000)),)))
     assert meter.exact.cost_usd == price("gemini", *[(50_000, 0, 500)] * 100)
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from supervisor.agents.presets.agent import PRESETS
 from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import Setting
-from supervisor.agents.presets.transcript import LONGEST_PART
+from supervisor.agents.presets.preset import LaunchContext
+from supervisor.agents.presets.recorder import LONGEST_PART
 from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.goal.agents import PresetSpec
@@ -123,7 +123,7 @@ def test_no_field_of_the_wrong_type_can_break_a_preset(name, tmp_path):
     for file in sorted((RECORDINGS / name).glob("*.jsonl")):
         events |= {shape(event): event for event in recording(name, file.stem)}
     spec = PresetSpec.model_validate({"preset": name})
-    preset = PRESETS[name](Setting(spec, tmp_path, {"HOME": str(tmp_path)}, None, lambda: NOON))
+    preset = PRESETS[name](LaunchContext(spec, tmp_path, {"HOME": str(tmp_path)}, None, lambda: NOON))
     read = [news for event in events.values() for spoilt in spoilings(event) for news in preset.read(Fields(spoilt))]
     assert any(isinstance(news, ToolCall) for news in read)
 

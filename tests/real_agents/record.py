@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from supervisor.agents.presets.agent import PRESETS
-from supervisor.agents.presets.preset import Setting
+from supervisor.agents.presets.preset import LaunchContext
 from supervisor.goal.agents import PresetSpec
 from tests.real_agents import programs
 from tests.real_agents.server import SILENCE, Answer, Refusal, Server
@@ -95,7 +95,7 @@ def record(name, case, workspace, home):
     spec = PresetSpec.model_validate({"preset": name, "model": programs.MODELS[name]} | case.spec)
     with Server(*case.script) as server:
         env = programs.environment(name, home, server.url, retries=False)
-        preset = PRESETS[name](Setting(spec, workspace, env, case.session, lambda: datetime.now(UTC)))
+        preset = PRESETS[name](LaunchContext(spec, workspace, env, case.session, lambda: datetime.now(UTC)))
         env = {key: value for key, value in (preset.environment() | env | case.env).items() if value}
         (home / "prompt").write_text("Create hello.txt containing hello.")
         with (home / "prompt").open() as prompt:

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 from supervisor.agents.presets.claude import Claude
 from supervisor.agents.presets.codex import Codex
+from supervisor.agents.presets.diagnosis import Cause, no_price
 from supervisor.agents.presets.gemini import Gemini
 from supervisor.agents.presets.launch import Launch
 from supervisor.agents.presets.opencode import OpenCode
-from supervisor.agents.presets.preset import Preset, Setting
-from supervisor.agents.presets.trouble import Kind, no_price
+from supervisor.agents.presets.preset import LaunchContext, Preset
 from supervisor.agents.prices import cost_of
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.errors import SetupError, SupervisorError
@@ -32,8 +32,8 @@ class PresetAgent:
         saved = iteration.load(self._session_key) if self._session_key else None
         launch = self._launch(iteration, saved["id"] if saved else None)
         reply = launch.run()
-        if saved and launch.trouble and launch.trouble.kind in (Kind.LOST_SESSION, Kind.OVERFLOW):
-            iteration.log.warning("fresh session", reason=launch.trouble.message)
+        if saved and launch.diagnosis and launch.diagnosis.cause in (Cause.LOST_SESSION, Cause.OVERFLOW):
+            iteration.log.warning("fresh session", reason=launch.diagnosis.message)
             iteration.save({str(self._session_key): None})
             return Reply(Ending.HALTED) if iteration.halted() else self._launch(iteration, None).run()
         return reply
@@ -42,8 +42,8 @@ class PresetAgent:
         """Nothing lives between iterations."""
 
     def _launch(self, iteration: Iteration, session: str | None) -> Launch:
-        setting = Setting(self._spec, iteration.executor.cwd, iteration.executor.env, session, iteration.now)
-        preset = PRESETS[self._spec.preset](setting)
+        context = LaunchContext(self._spec, iteration.executor.cwd, iteration.executor.env, session, iteration.now)
+        preset = PRESETS[self._spec.preset](context)
         return Launch(preset, iteration, session_key=self._session_key, needs_price=self._needs_price)
 
 

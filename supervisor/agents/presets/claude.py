@@ -9,15 +9,15 @@ from supervisor.agents.presets.events import (
     Delegated,
     Event,
     Failure,
+    FinalUsage,
     Finish,
-    Outcome,
+    PartialUsage,
     Progress,
     Refused,
     Session,
+    ToolEnded,
     Total,
     Usage,
-    Used,
-    Using,
 )
 from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.preset import Preset
@@ -34,19 +34,19 @@ class Claude(Preset):
     permissions = "the `permissions` in Claude Code's settings files"
     reports_cost = True
 
-    _request: Using | None = None
+    _request: PartialUsage | None = None
     _reset: datetime | None = None
 
     def arguments(self) -> list[str]:
-        setting = self.setting
+        context = self.context
         return [
             # Only the partial messages hold a request's output tokens before the end.
             *["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"],
-            *setting.option("--permission-mode", "acceptEdits", "--dangerously-skip-permissions"),
-            *setting.option("--allowedTools", "Bash", "--allowed-tools"),
-            *setting.option("--model", setting.spec.model),
-            *setting.option("--resume", setting.session),
-            *setting.spec.args,
+            *context.option("--permission-mode", "acceptEdits", "--dangerously-skip-permissions"),
+            *context.option("--allowedTools", "Bash", "--allowed-tools"),
+            *context.option("--model", context.spec.model),
+            *context.option("--resume", context.session),
+            *context.spec.args,
         ]
 
     def read(self, event: Fields) -> Iterator[Event]:
@@ -75,7 +75,7 @@ class Claude(Preset):
                 yield Refused(event["tool_use_id"].text)
             case "api_retry":
                 delay = timedelta(milliseconds=event["retry_delay_ms"].count)
-                retry_at = self.setting.now() + delay if delay > timedelta(minutes=1) else None
+                retry_at = self.context.now() + delay if delay > timedelta(minutes=1) else None
                 yield Failure(event["error"].text, event["error_status"].count, retry_at, retrying=True)
 
     def _partial(self, event: Fields) -> Iterator[Event]:
@@ -100,9 +100,9 @@ class Claude(Preset):
         for denial in event["permission_denials"].items:
             yield Refused(denial["tool_use_id"].text)
         # `modelUsage` and `total_cost_usd` cover the whole session, and `usage` can miss the last request.
-        models = event["model_usage_since_last_result"] or (Fields() if self.setting.session else event["modelUsage"])
-        cost = None if self.setting.session else event["total_cost_usd"].number
-        yield Total(tuple(_used(*entry) for entry in models.entries) or (Used(_usage(event["usage"]), "", cost),))
+        models = event["model_usage_since_last_result"] or (Fields() if self.context.session else event["modelUsage"])
+        cost = None if self.context.session else event["total_cost_usd"].number
+        yield Total(tuple(_used(*entry) for entry in models.entries) or (FinalUsage(_usage(event["usage"]), "", cost),))
         if event["is_error"]:
             errors = "\n".join(error.text for error in event["errors"].items)
             yield self._failure(event, event["result"].text or errors or event["subtype"].text)
@@ -123,12 +123,12 @@ def _activity(role: str, block: Fields) -> Activity | None:
         case "assistant", "tool_use":
             return ToolCall(block["id"].text, block["name"].text, block["input"].value)
         case "user", "tool_result":
-            return Outcome(block["tool_use_id"].text, block["content"].prose, bool(block["is_error"]))
+            return ToolEnded(block["tool_use_id"].text, block["content"].prose, bool(block["is_error"]))
     return None
 
 
-def _request(message: Fields) -> Using:
-    return Using(message["id"].text, _usage(message["usage"]), message["model"].text)
+def _request(message: Fields) -> PartialUsage:
+    return PartialUsage(message["id"].text, _usage(message["usage"]), message["model"].text)
 
 
 def _usage(usage: Fields) -> Usage:
@@ -136,7 +136,7 @@ def _usage(usage: Fields) -> Usage:
     return Usage(usage["input_tokens"].count + cached + written, cached, written, usage["output_tokens"].count)
 
 
-def _used(model: str, usage: Fields) -> Used:
+def _used(model: str, usage: Fields) -> FinalUsage:
     cached, written = usage["cacheReadInputTokens"].count, usage["cacheCreationInputTokens"].count
     tokens = Usage(usage["inputTokens"].count + cached + written, cached, written, usage["outputTokens"].count)
-    return Used(tokens, model, usage["costUSD"].number)
+    return FinalUsage(tokens, model, usage["costUSD"].number)

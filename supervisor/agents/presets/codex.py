@@ -5,9 +5,19 @@ from glob import escape
 from pathlib import Path
 from secrets import token_hex
 
-from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Refused, Session, Total, Usage, Used
+from supervisor.agents.presets.events import (
+    Event,
+    Failure,
+    FinalUsage,
+    Finish,
+    Refused,
+    Session,
+    ToolEnded,
+    Total,
+    Usage,
+)
 from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import Preset, Setting
+from supervisor.agents.presets.preset import LaunchContext, Preset
 from supervisor.agents.presets.session_log import SessionLog
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
@@ -20,11 +30,11 @@ class Codex(Preset):
     login = "run `codex login`, or set CODEX_API_KEY"
     permissions = "Codex's config.toml, and whether its sandbox can start on this machine"
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        home = Path(setting.env.get("CODEX_HOME") or setting.home / ".codex")
+    def __init__(self, context: LaunchContext) -> None:
+        super().__init__(context)
+        home = Path(context.env.get("CODEX_HOME") or context.home / ".codex")
         self._log = SessionLog(home / "sessions", (b'"turn_context"', b'_token_usage"'))
-        self._session = setting.session
+        self._session = context.session
         self._model = ""
         self._logged = Usage()
         # Every launch numbers its items from 0, and a run's history holds many launches.
@@ -33,14 +43,14 @@ class Codex(Preset):
         list(self.poll())  # What is there already belongs to earlier launches.
 
     def arguments(self) -> list[str]:
-        setting = self.setting
+        context = self.context
         return [
             *["exec", "--json"],
-            *setting.switch("--skip-git-repo-check"),
-            *setting.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
-            *setting.option("--model", setting.spec.model, "-m"),
-            *setting.spec.args,
-            *setting.option("resume", setting.session),
+            *context.switch("--skip-git-repo-check"),
+            *context.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
+            *context.option("--model", context.spec.model, "-m"),
+            *context.spec.args,
+            *context.option("resume", context.session),
             "-",
         ]
 
@@ -59,7 +69,7 @@ class Codex(Preset):
             case "turn.completed":
                 total = _usage(event["usage"])
                 self._logged = max(self._logged, total, key=lambda usage: usage.tokens)  # the log may still be behind
-                yield from (Total((Used(total, self._model),), of_session=True), Finish())
+                yield from (Total((FinalUsage(total, self._model),), of_session=True), Finish())
             case "error":
                 message = event["message"].text
                 yield Failure(message, retrying=message.startswith("Reconnecting"))
@@ -67,14 +77,14 @@ class Codex(Preset):
                 yield Failure(event["error"]["message"].text)
 
     def poll(self) -> Iterator[Event]:
-        for record in self._log.news():
+        for record in self._log.new_records():
             payload = record["payload"]
             if record["type"].text == "turn_context":
                 self._model = payload["model"].text
             total = _usage(payload["thread_token_usage"] or payload["info"]["total_token_usage"])
             if total.tokens > self._logged.tokens:
                 request, self._logged = total - self._logged, total
-                yield Used(request, self._model)
+                yield FinalUsage(request, self._model)
 
     def _find_log(self) -> None:
         if self._session:
@@ -108,7 +118,7 @@ class Codex(Preset):
             if code := item["exit_code"].count:
                 content = f"Exit code {code}\n{content}"
             failed = status in ("failed", "declined")
-            yield Outcome(call.id, content or status, failed, "input" if kind == "file_change" else None)
+            yield ToolEnded(call.id, content or status, failed, "input" if kind == "file_change" else None)
 
 
 def _usage(usage: Fields) -> Usage:

@@ -14,7 +14,7 @@ class Session:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ToolEnded:
     """How a tool call ended."""
 
     id: str
@@ -31,7 +31,7 @@ class Refused:
     id: str
 
 
-Activity = Text | Reasoning | ToolCall | Outcome
+Activity = Text | Reasoning | ToolCall | ToolEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Used:
+class FinalUsage:
     """The exact figures of one model request or, in a `Total`, of one model."""
 
     usage: Usage
@@ -80,7 +80,7 @@ class Used:
 
 
 @dataclass(frozen=True, slots=True)
-class Using:
+class PartialUsage:
     """A request whose figures are not final. A later one with the same `id` replaces it, and so does a `Total`."""
 
     id: str
@@ -92,7 +92,7 @@ class Using:
 class Total:
     """The program's own account, which replaces all that was counted since its last one."""
 
-    models: tuple[Used, ...]
+    models: tuple[FinalUsage, ...]
     of_session: bool = False
     """It is a running total, which includes the session's earlier launches."""
 
@@ -119,4 +119,4 @@ class Finish:
     """The last words, where the program repeats them."""
 
 
-Event = Session | Activity | Refused | Delegated | Used | Using | Total | Failure | Progress | Finish
+Event = Session | Activity | Refused | Delegated | FinalUsage | PartialUsage | Total | Failure | Progress | Finish

@@ -5,9 +5,19 @@ from dataclasses import replace
 from glob import escape
 from pathlib import Path
 
-from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Refused, Session, Total, Usage, Used
+from supervisor.agents.presets.events import (
+    Event,
+    Failure,
+    FinalUsage,
+    Finish,
+    Refused,
+    Session,
+    ToolEnded,
+    Total,
+    Usage,
+)
 from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import Preset, Setting
+from supervisor.agents.presets.preset import LaunchContext, Preset
 from supervisor.agents.presets.session_log import SessionLog
 from supervisor.conversation.messages import Text, ToolCall
 
@@ -26,11 +36,11 @@ class Gemini(Preset):
     permissions = "Gemini CLI's policies and the `tools` in its settings.json"
     aliases = ("auto", "pro", "flash", "flash-lite")
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
-        home = Path(setting.env.get("GEMINI_CLI_HOME") or setting.home)
+    def __init__(self, context: LaunchContext) -> None:
+        super().__init__(context)
+        home = Path(context.env.get("GEMINI_CLI_HOME") or context.home)
         self._log = SessionLog(home / ".gemini/tmp", (b'"tokens"',))
-        self._session = setting.session
+        self._session = context.session
         self._logged: set[str] = set()
         self._totalled = False
         self._tools: dict[str, str] = {}
@@ -40,14 +50,14 @@ class Gemini(Preset):
         list(self.poll())  # What is there already belongs to earlier launches.
 
     def arguments(self) -> list[str]:
-        setting = self.setting
+        context = self.context
         return [
             *["--output-format", "stream-json", "--skip-trust"],
-            *setting.option("--approval-mode", "auto_edit", "--yolo", "-y"),
-            *setting.option("--allowed-tools", "run_shell_command"),
-            *setting.option("--model", setting.spec.model, "-m"),
-            *setting.option("--resume", setting.session),
-            *setting.spec.args,
+            *context.option("--approval-mode", "auto_edit", "--yolo", "-y"),
+            *context.option("--allowed-tools", "run_shell_command"),
+            *context.option("--model", context.spec.model, "-m"),
+            *context.option("--resume", context.session),
+            *context.spec.args,
         ]
 
     def read(self, event: Fields) -> Iterator[Event]:
@@ -76,11 +86,11 @@ class Gemini(Preset):
                 self._totalled = True
 
     def poll(self) -> Iterator[Event]:
-        for record in () if self._totalled else self._log.news():  # the total holds what is logged late
+        for record in () if self._totalled else self._log.new_records():  # the total holds what is logged late
             # A message is logged again whenever one of its tool calls moves on.
             if (tokens := record["tokens"]) and record["id"].text not in self._logged:
                 self._logged.add(record["id"].text)
-                yield Used(
+                yield FinalUsage(
                     _usage(tokens["input"], tokens["cached"], tokens["output"], tokens["total"]), record["model"].text
                 )
 
@@ -103,12 +113,12 @@ class Gemini(Preset):
         if event["error"]["type"].text in _REFUSALS:
             yield Refused(call_id)
         shown = self._tools.pop(call_id, "") in _FULLY_SHOWN or content
-        yield Outcome(call_id, content, event["status"].text == "error", None if shown else "output")
+        yield ToolEnded(call_id, content, event["status"].text == "error", None if shown else "output")
 
     def _result(self, event: Fields) -> Iterator[Event]:
         models = event["stats"]["models"].entries or [("", event["stats"])]
         keys = ("input_tokens", "cached", "output_tokens", "total_tokens")
-        yield Total(tuple(Used(_usage(*(stats[key] for key in keys)), model) for model, stats in models))
+        yield Total(tuple(FinalUsage(_usage(*(stats[key] for key in keys)), model) for model, stats in models))
         if event["status"].text != "error":
             yield Finish()
         elif event["error"]["type"].text != "FatalCancellationError":

@@ -8,12 +8,12 @@ from datetime import timedelta
 from typing import Any
 
 from supervisor.agents.presets import events
+from supervisor.agents.presets.diagnosis import RELOAD, Cause, Diagnosis, diagnose, no_price, no_tools
 from supervisor.agents.presets.events import Activity, Event, Failure, Usage
 from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.meter import Meter
 from supervisor.agents.presets.preset import Preset
-from supervisor.agents.presets.transcript import Transcript
-from supervisor.agents.presets.trouble import RELOAD, Kind, Trouble, diagnose, no_price, no_tools
+from supervisor.agents.presets.recorder import Recorder
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.conversation.messages import Message
 from supervisor.process.executor import Finished
@@ -33,17 +33,17 @@ _MAIN = ""
 class Launch:
     def __init__(self, preset: Preset, iteration: Iteration, *, session_key: str | None, needs_price: bool) -> None:
         """With a `session_key`, the session is saved under it for the next launch."""
-        self.trouble: Trouble | None = None
+        self.diagnosis: Diagnosis | None = None
         """The program's latest error, unless its provider has answered since."""
-        self._preset, self._spec, self._iteration = preset, preset.setting.spec, iteration
+        self._preset, self._spec, self._iteration = preset, preset.context.spec, iteration
         self._needs_price = needs_price
-        self._session_key, self._session = session_key, preset.setting.session
+        self._session_key, self._session = session_key, preset.context.session
         earlier = Usage(**iteration.load(session_key)["usage"]) if session_key and self._session else Usage()
         self._meter = Meter(
             self._spec.model or "", self._spec.prices, briefing=iteration.briefing.text, earlier=earlier
         )
         self._charged = NOTHING
-        self._transcripts: dict[str, Transcript] = {}
+        self._recorders: dict[str, Recorder] = {}
         self._refused: set[str] = set()
         self._finish: events.Finish | None = None
         self._looping = ""
@@ -66,14 +66,14 @@ class Launch:
             max_line=_LONGEST_LINE,
         )
         self._take(self._preset.close(finished.exit_code))
-        explained = self.trouble and self.trouble.kind is not Kind.OTHER
+        explained = self.diagnosis and self.diagnosis.cause is not Cause.OTHER
         if finished.ending == "exited" and not (explained or self._worked or self._finish):
             # It never began, so nothing on stderr can be the words of its work.
-            trouble = self._diagnose(Failure(finished.errors))
-            self.trouble = self.trouble if trouble.kind is Kind.OTHER else trouble
+            diagnosis = self._diagnose(Failure(finished.errors))
+            self.diagnosis = self.diagnosis if diagnosis.cause is Cause.OTHER else diagnosis
         self._settle(finished)
         reply = self._judge(finished)
-        main = self._transcript(_MAIN)
+        main = self._recorder(_MAIN)
         repeated = main.bounded(self._finish.text) if self._finish else ""
         return replace(reply, text=repeated or main.last_words, reason=executor.mask(reply.reason))
 
@@ -92,12 +92,12 @@ class Launch:
             self._logged_lines += 1
             self._iteration.log.info("output", line=one_line(line, 500))
 
-    def _take(self, news: Iterable[Event]) -> None:
-        for event in news:
+    def _take(self, happened: Iterable[Event]) -> None:
+        for event in happened:
             match event:
                 case events.Session():
                     self._begin(event)
-                case events.Used() | events.Using() | events.Total():
+                case events.FinalUsage() | events.PartialUsage() | events.Total():
                     self._meter.count(event)
                     self._store()
                 case events.Refused():
@@ -108,8 +108,8 @@ class Launch:
                     self._recover()
                 case events.Finish():
                     self._finish = event
-                    if self.trouble and self.trouble.retrying:
-                        self.trouble = None
+                    if self.diagnosis and self.diagnosis.retrying:
+                        self.diagnosis = None
                 case events.Delegated():
                     self._record(event.name, event.activity)
                 case _:
@@ -122,40 +122,40 @@ class Launch:
             self._iteration.save(self._state())
 
     def _record(self, history: str, activity: Activity) -> None:
-        transcript = self._transcript(history)
-        for message in transcript.add(activity):
+        recorder = self._recorder(history)
+        for message in recorder.add(activity):
             from_model = message.role == "assistant"
             if from_model and history == _MAIN:
                 self._recover()
             size = sum(len(str(part)) for part in message.parts)
-            self._meter.overhear(size, from_model=from_model, new_step=from_model and not self._mid_step)
+            self._meter.estimate_from_text(size, from_model=from_model, new_step=from_model and not self._mid_step)
             self._worked, self._mid_step = True, from_model
             self._store(message, history)
-        if (verdict := transcript.verdict) and verdict.stop:
+        if (verdict := recorder.verdict) and verdict.stop:
             self._looping = verdict.reason
         elif verdict and verdict.warn:
             self._iteration.log.warning("guard", reason=verdict.reason)
 
-    def _transcript(self, history: str) -> Transcript:
-        if history not in self._transcripts:
-            self._transcripts[history] = Transcript(self._iteration.new_guard(), self._iteration.executor.mask)
-        return self._transcripts[history]
+    def _recorder(self, history: str) -> Recorder:
+        if history not in self._recorders:
+            self._recorders[history] = Recorder(self._iteration.new_guard(), self._iteration.executor.mask)
+        return self._recorders[history]
 
     def _recover(self) -> None:
-        self.trouble, self._finish, self._retries = None, None, 0
+        self.diagnosis, self._finish, self._retries = None, None, 0
 
-    def _diagnose(self, failure: Failure) -> Trouble:
-        return diagnose(failure, self._iteration.now(), self._preset.setting.env.get("TZ", ""))
+    def _diagnose(self, failure: Failure) -> Diagnosis:
+        return diagnose(failure, self._iteration.now(), self._preset.context.env.get("TZ", ""))
 
     def _fail(self, failure: Failure) -> None:
-        trouble = self._diagnose(failure)
+        diagnosis = self._diagnose(failure)
         if failure.retrying:
             self._retries, self._last_retry = self._retries + 1, time.monotonic()
-            self._iteration.log.warning("retrying", reason=trouble.message)
+            self._iteration.log.warning("retrying", reason=diagnosis.message)
         # A program's closing words on an error are often vaguer than its first.
-        if self.trouble and not self.trouble.retrying and (failure.retrying or trouble.kind is Kind.OTHER):
+        if self.diagnosis and not self.diagnosis.retrying and (failure.retrying or diagnosis.cause is Cause.OTHER):
             return
-        self.trouble = trouble
+        self.diagnosis = diagnosis
 
     def _store(self, message: Message | None = None, history: str = _MAIN) -> None:
         """Commit `message`, together with whatever has become known of the spend."""
@@ -174,11 +174,11 @@ class Launch:
         return {self._session_key: {"id": self._session, "usage": asdict(self._meter.session)}}
 
     def _settle(self, finished: Finished) -> None:
-        for history, transcript in self._transcripts.items():
-            for message in transcript.close():
+        for history, recorder in self._recorders.items():
+            for message in recorder.close():
                 self._store(message, history)
         rest = self._meter.provisional
-        if self._worked and not (finished.ok or self._finish or self.trouble):
+        if self._worked and not (finished.ok or self._finish or self.diagnosis):
             rest = replace(rest, estimated=True)  # A request may have been under way.
         self._iteration.provisional = NOTHING
         if rest != NOTHING:
@@ -194,18 +194,18 @@ class Launch:
         return self._needs_price and self._meter.unpriced is not None
 
     def _retries_in_vain(self) -> bool:
-        trouble, patience = self.trouble, self._preset.patience
-        if not (trouble and trouble.retrying):
+        diagnosis, retry_silence = self.diagnosis, self._preset.retry_silence
+        if not (diagnosis and diagnosis.retrying):
             return False
-        if trouble.retry_at:
-            return trouble.retry_at - self._iteration.now() > _SHORT_WAIT
-        if trouble.kind in (Kind.LOGIN, Kind.CREDIT, Kind.SETTINGS) and self._retries >= _HOPELESS_RETRIES:
+        if diagnosis.retry_at:
+            return diagnosis.retry_at - self._iteration.now() > _SHORT_WAIT
+        if diagnosis.cause in (Cause.LOGIN, Cause.CREDIT, Cause.SETTINGS) and self._retries >= _HOPELESS_RETRIES:
             return True
-        silent = patience is not None and time.monotonic() - self._last_retry > patience
-        return silent or trouble.kind is Kind.USAGE_LIMIT
+        silent = retry_silence is not None and time.monotonic() - self._last_retry > retry_silence
+        return silent or diagnosis.cause is Cause.USAGE_LIMIT
 
     def _judge(self, finished: Finished) -> Reply:
-        called = {call for transcript in self._transcripts.values() for call in transcript.called}
+        called = {call for recorder in self._recorders.values() for call in recorder.called}
         cut_short = finished.ending == "stopped" and not (self._finish or self._looping)
         if self._lacks_price():
             return Reply(
@@ -215,8 +215,8 @@ class Launch:
             return Reply(Ending.HALTED)
         # An error of no known kind may be one that the program got over, or its complaint at being stopped.
         excused = self._finish or finished.ending != "exited"
-        if self.trouble and not self._looping and not (self.trouble.kind is Kind.OTHER and excused):
-            return self.trouble.reply(self._preset)
+        if self.diagnosis and not self._looping and not (self.diagnosis.cause is Cause.OTHER and excused):
+            return self.diagnosis.reply(self._preset)
         if called and called <= self._refused:
             return Reply(Ending.ENVIRONMENT, reason=no_tools(self._preset))
         if self._looping:

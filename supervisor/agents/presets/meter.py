@@ -4,7 +4,7 @@ import re
 from dataclasses import astuple, dataclass, field
 from math import ceil
 
-from supervisor.agents.presets.events import Total, Usage, Used, Using
+from supervisor.agents.presets.events import FinalUsage, PartialUsage, Total, Usage
 from supervisor.agents.prices import cost_of
 from supervisor.goal.agents import Prices
 from supervisor.spend import Spend
@@ -62,15 +62,15 @@ class Meter:
         """What the run will have been charged for the session, should it end now."""
         return self._earlier + sum(self._exact.values(), self._closed + self._guess).usage
 
-    def count(self, event: Used | Using | Total) -> None:
+    def count(self, event: FinalUsage | PartialUsage | Total) -> None:
         if not sum(used.usage.tokens for used in (event.models if isinstance(event, Total) else [event])):
             return
         if not self._told:
             self._told, self._guess = True, _NONE
         match event:
-            case Used():
+            case FinalUsage():
                 self._exact[event.model] = self._exact.get(event.model, _NONE) + self._price(event)
-            case Using():
+            case PartialUsage():
                 request = self._estimate(event.usage, event.model)
                 self._guess += request - self._requests.get(event.id, _NONE)
                 self._requests[event.id] = request
@@ -80,7 +80,7 @@ class Meter:
                 self._closed = sum(map(self._reconcile, models), self._closed)
                 self._exact, self._requests, self._guess = {}, {}, _NONE
 
-    def overhear(self, size: int, *, from_model: bool, new_step: bool) -> None:
+    def estimate_from_text(self, size: int, *, from_model: bool, new_step: bool) -> None:
         """Guess from `size` more characters of transcript, while the program has told nothing.
 
         Each step sends all that came before. The program's own prompt is unknown, so the guess is a low one.
@@ -95,22 +95,24 @@ class Meter:
         self._context += tokens
         self._guess += self._estimate(usage, "")
 
-    def _own_share(self, used: Used) -> Used:
+    def _own_share(self, used: FinalUsage) -> FinalUsage:
         share = used.usage - self._earlier - self._closed.usage
         if share.tokens < 0:
             self._earlier = Usage() - self._closed.usage  # Its count has started again.
             return used
-        return Used(share, used.model)
+        return FinalUsage(share, used.model)
 
-    def _reconcile(self, used: Used) -> _Priced:
+    def _reconcile(self, used: FinalUsage) -> _Priced:
         """The price of one model's total. Requests that were priced one by one keep that price."""
         counted = self._exact.get(used.model, _NONE)
         if used.cost_usd is not None or counted.usage.tokens > used.usage.tokens:
             counted = _NONE
         rest = used.usage - counted.usage
-        return counted + self._price(Used(rest, used.model, used.cost_usd), pieces=max(1, ceil(rest.input / _PIECE)))
+        return counted + self._price(
+            FinalUsage(rest, used.model, used.cost_usd), pieces=max(1, ceil(rest.input / _PIECE))
+        )
 
-    def _price(self, used: Used, pieces: int = 1) -> _Priced:
+    def _price(self, used: FinalUsage, pieces: int = 1) -> _Priced:
         model, cost = used.model or self.model, used.cost_usd
         if cost is None or self._prices:
             cost = self._cost(used.usage, model, pieces)

@@ -5,7 +5,17 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 
-from supervisor.agents.presets.events import Event, Failure, Finish, Outcome, Progress, Refused, Session, Usage, Used
+from supervisor.agents.presets.events import (
+    Event,
+    Failure,
+    FinalUsage,
+    Finish,
+    Progress,
+    Refused,
+    Session,
+    ToolEnded,
+    Usage,
+)
 from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.preset import Preset
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
@@ -31,23 +41,23 @@ class OpenCode(Preset):
     login = "run `opencode auth login`, or set the provider's key"
     permissions = "the `permission` in opencode.json, and OPENCODE_PERMISSION"
     reports_cost = True
-    patience = 45
+    retry_silence = 45
 
     _cause = ""
 
     def arguments(self) -> list[str]:
-        setting = self.setting
+        context = self.context
         return [
             # Only the log tells of a request that will be retried, perhaps in hours.
             *["run", "--format", "json", "--print-logs"],
-            *setting.option("--log-level", "ERROR"),
+            *context.option("--log-level", "ERROR"),
             # It trusts an inherited $PWD over its real working directory.
-            *setting.option("--dir", str(setting.workspace)),
+            *context.option("--dir", str(context.workspace)),
             # Without a title it pays a model for one, and leaves that out of its figures.
-            *setting.option("--title", "supervisor"),
-            *setting.option("--model", setting.spec.model, "-m"),
-            *setting.option("--session", setting.session),
-            *setting.spec.args,
+            *context.option("--title", "supervisor"),
+            *context.option("--model", context.spec.model, "-m"),
+            *context.option("--session", context.session),
+            *context.spec.args,
         ]
 
     def environment(self) -> dict[str, str]:
@@ -66,7 +76,7 @@ class OpenCode(Preset):
                 yield from _tool(part)
             case "step_finish":
                 # A cost of 0 is what it says of a model whose price it does not know.
-                yield Used(_usage(part["tokens"]), cost_usd=part["cost"].number or None)
+                yield FinalUsage(_usage(part["tokens"]), cost_usd=part["cost"].number or None)
                 if part["reason"].text == "stop":
                     yield Finish()
             case "error":
@@ -85,7 +95,7 @@ class OpenCode(Preset):
     def _failure(self, error: Fields) -> Failure:
         data = error["data"]
         wait = data["responseHeaders"]["retry-after"].text
-        retry_at = self.setting.now() + timedelta(seconds=int(wait)) if re.fullmatch("[0-9]{1,7}", wait) else None
+        retry_at = self.context.now() + timedelta(seconds=int(wait)) if re.fullmatch("[0-9]{1,7}", wait) else None
         message = self._cause or f"{error['name'].text}: {data['message'].text}"
         return Failure(message, data["statusCode"].count, retry_at)
 
@@ -97,7 +107,7 @@ def _tool(part: Fields) -> Iterator[Event]:
     yield ToolCall(call_id, name, state["input"].value)
     if error.startswith(_REFUSALS):
         yield Refused(call_id)
-    yield Outcome(call_id, error or state["output"].text, bool(error or state["metadata"]["exit"]))
+    yield ToolEnded(call_id, error or state["output"].text, bool(error or state["metadata"]["exit"]))
 
 
 def _usage(tokens: Fields) -> Usage:

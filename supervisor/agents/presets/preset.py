@@ -13,7 +13,7 @@ from supervisor.goal.agents import PresetSpec
 
 
 @dataclass(frozen=True, slots=True)
-class Setting:
+class LaunchContext:
     """The circumstances of one launch."""
 
     spec: PresetSpec
@@ -50,11 +50,11 @@ class Preset(ABC):
     reports_cost: ClassVar[bool] = False
     aliases: ClassVar[tuple[str, ...]] = ()
     """Names that the program resolves to a model, and that so have no price of their own."""
-    patience: ClassVar[float | None] = None
+    retry_silence: ClassVar[float | None] = None
     """Seconds of silence after a retry is announced that mean a long wait, for a program that does not say so."""
 
-    def __init__(self, setting: Setting) -> None:
-        self.setting = setting
+    def __init__(self, context: LaunchContext) -> None:
+        self.context = context
 
     @abstractmethod
     def arguments(self) -> list[str]:

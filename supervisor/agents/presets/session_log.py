@@ -26,7 +26,7 @@ class SessionLog:
             with suppress(OSError, ValueError):
                 self._path = max(self._folder.glob(pattern), default=None)
 
-    def news(self) -> Iterator[Fields]:
+    def new_records(self) -> Iterator[Fields]:
         """The records written since the last call that hold one of the markers."""
         if self._path is None:
             return

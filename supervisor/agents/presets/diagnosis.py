@@ -16,7 +16,7 @@ _LONGEST_WAIT = timedelta(days=32)
 RELOAD = "If you edit the goal file, resume with --reload."
 
 
-class Kind(Enum):
+class Cause(Enum):
     LOST_SESSION = auto()
     OVERFLOW = auto()
     OWN_CAP = auto()
@@ -31,41 +31,41 @@ class Kind(Enum):
 
 # The first row that matches, by status or by words, decides; so telling words come before a status, and vague ones
 # after it. A usage limit's message offers credits, and an empty account's has status 429.
-_SIGNS: list[tuple[Kind, tuple[int, ...], str]] = [
-    (Kind.LOST_SESSION, (), r"no conversation found|no rollout found|error resuming session|session not found"),
+_SIGNS: list[tuple[Cause, tuple[int, ...], str]] = [
+    (Cause.LOST_SESSION, (), r"no conversation found|no rollout found|error resuming session|session not found"),
     (
-        Kind.OVERFLOW,
+        Cause.OVERFLOW,
         (413,),
         r"prompt is too long|context.?(window|length|overflow)|exceeds the maximum number of tokens",
     ),
-    (Kind.OWN_CAP, (), r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded"),
-    (Kind.LOGIN, (401,), r"not logged in|/login\b"),
+    (Cause.OWN_CAP, (), r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded"),
+    (Cause.LOGIN, (401,), r"not logged in|/login\b"),
     (
-        Kind.USAGE_LIMIT,
+        Cause.USAGE_LIMIT,
         (),
         r"usage.limit|hit your [\w -]{0,20}limit|(hour|daily|weekly|session) limit|exhausted your|exceeded for metric",
     ),
     (
-        Kind.CREDIT,
+        Cause.CREDIT,
         (402,),
         r"credit balance|insufficient.(quota|credit|funds|balance)|out of credits|billing.(details|error)",
     ),
-    (Kind.BUSY, (408, 429, *range(500, 600)), r"rate.?limit|too many requests"),
-    (Kind.SETTINGS, (), r"missing environment variable|(unknown|unexpected) (option|argument)|^positionals:"),
+    (Cause.BUSY, (408, 429, *range(500, 600)), r"rate.?limit|too many requests"),
+    (Cause.SETTINGS, (), r"missing environment variable|(unknown|unexpected) (option|argument)|^positionals:"),
     (
-        Kind.LOGIN,
+        Cause.LOGIN,
         (403,),
         r"unauthori[sz]ed|authenticat|an auth method|auth.?error|api.?key|(log|sign) ?in again|credentials"
         r"|(access|refresh|oauth) token",
     ),
     (
-        Kind.SETTINGS,
+        Cause.SETTINGS,
         (404,),
         r"model.?not.?found|selected model|model.{0,80}(does not exist|not supported)"
         r"|error loading config|trusted (directory|folder)",
     ),
     (
-        Kind.BUSY,
+        Cause.BUSY,
         (),
         r"quota|overloaded|high demand|at capacity|exhausted|unavailable|internal (server )?error|timed? ?out"
         r"|connection (error|refused|reset|failed)|(cannot|unable to) connect|fetch failed|stream disconnected"
@@ -76,53 +76,53 @@ _STATUS = re.compile(r'\b(?:status(?: code)?|API Error|code")[: ]+([45]\d\d)\b',
 
 
 @dataclass(frozen=True, slots=True)
-class Trouble:
-    kind: Kind
+class Diagnosis:
+    cause: Cause
     message: str
     retry_at: datetime | None = None
     retrying: bool = False
 
     def reply(self, preset: Preset) -> Reply:
         title, said = preset.title, self.message
-        match self.kind:
-            case Kind.USAGE_LIMIT:
+        match self.cause:
+            case Cause.USAGE_LIMIT:
                 return Reply(Ending.BUSY, reason=f"{title} has reached a usage limit: {said}", retry_at=self.retry_at)
-            case Kind.BUSY:
+            case Cause.BUSY:
                 return Reply(Ending.BUSY, reason=f"{title}'s provider is not available: {said}", retry_at=self.retry_at)
-            case Kind.LOGIN:
+            case Cause.LOGIN:
                 reason = f"{title}'s login is missing, expired or refused ({said}). To log in, {preset.login}."
-            case Kind.CREDIT:
+            case Cause.CREDIT:
                 reason = f"{title}'s account has no credit ({said}). Add credit with its provider."
-            case Kind.SETTINGS:
+            case Cause.SETTINGS:
                 reason = (
                     f"{title} cannot work as it is set up ({said}). Check the agent's `model`, `args` and `env` and "
                     f"the program's own settings, or update it with `npm install -g {preset.package}`. {RELOAD}"
                 )
-            case Kind.OWN_CAP:
+            case Cause.OWN_CAP:
                 return Reply(Ending.TIMED_OUT, reason=f"{title} stopped at its own cap: {said}")
             case _:
                 return Reply(Ending.CRASHED, reason=f"{title} failed: {said}")
         return Reply(Ending.ENVIRONMENT, reason=reason)
 
 
-def diagnose(failure: Failure, now: datetime, local_zone: str = "") -> Trouble:
+def diagnose(failure: Failure, now: datetime, local_zone: str = "") -> Diagnosis:
     message = plain(clip(failure.message, 8000))
     stated = _STATUS.search(message)
     status = failure.status or (int(stated[1]) if stated else 0)
-    kind, decisive = Kind.OTHER, message
+    cause, decisive = Cause.OTHER, message
     for candidate, statuses, words in _SIGNS:
         line = re.search(rf"^.*?(?:{words}).*", message, re.IGNORECASE | re.MULTILINE)
         if line or status in statuses:
-            kind, decisive = candidate, message[line.start() :] if line else message
+            cause, decisive = candidate, message[line.start() :] if line else message
             break
     reset = failure.retry_at or read_reset(message, now, local_zone)
-    if reset and kind in (Kind.CREDIT, Kind.OTHER):
-        kind = Kind.USAGE_LIMIT  # What ends by itself needs no person.
-    if failure.retrying and kind is Kind.OTHER:
-        kind = Kind.BUSY  # The program itself expects it to pass.
+    if reset and cause in (Cause.CREDIT, Cause.OTHER):
+        cause = Cause.USAGE_LIMIT  # What ends by itself needs no person.
+    if failure.retrying and cause is Cause.OTHER:
+        cause = Cause.BUSY  # The program itself expects it to pass.
     retry_at = reset if reset and now < reset < now + _LONGEST_WAIT else None
     said = one_line(decisive, 400) or (f"HTTP {status}" if status else "it gave no reason")
-    return Trouble(kind, said, retry_at, failure.retrying)
+    return Diagnosis(cause, said, retry_at, failure.retrying)
 
 
 def no_tools(preset: Preset) -> str:

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from supervisor.agents.presets.events import Activity, Outcome
+from supervisor.agents.presets.events import Activity, ToolEnded
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from supervisor.ledger.guard import LoopGuard, Verdict
 from supervisor.text import clip, one_line
@@ -14,8 +14,8 @@ LONGEST_PART = 64_000
 _DEEPEST_INPUT = 30
 
 
-class Transcript:
-    """One conversation: the program's own, or that of a subagent."""
+class Recorder:
+    """Records one conversation: the program's own, or that of a subagent."""
 
     def __init__(self, guard: LoopGuard | None, mask: Callable[[Any], Any]) -> None:
         self.last_words = ""
@@ -42,7 +42,7 @@ class Transcript:
                 return _said(Reasoning(self.bounded(activity.text)))
             case ToolCall():
                 return self._call(activity)
-            case Outcome():
+            case ToolEnded():
                 # Every result needs its call, or another agent could not take over this history.
                 return self._call(ToolCall(activity.id, "", {})) + self._answer(activity)
 
@@ -55,12 +55,12 @@ class Transcript:
 
     def bounded(self, text: str) -> str:
         # Masked first: a secret may have been escaped or split in the raw lines, and a cut must not split it again.
-        return _whole(clip(self._mask(text), LONGEST_PART))
+        return _valid_unicode(clip(self._mask(text), LONGEST_PART))
 
     def _call(self, call: ToolCall) -> list[Message]:
         if call.id in self._open:
             return []
-        call = ToolCall(call.id, one_line(call.name) or "unknown", _tamed(call.input or {}, _DEEPEST_INPUT))
+        call = ToolCall(call.id, one_line(call.name) or "unknown", _storable(call.input or {}, _DEEPEST_INPUT))
         self._open[call.id] = call
         self.called.add(call.id)
         self.last_words = ""
@@ -69,7 +69,7 @@ class Transcript:
             stored = {"cut": clip(json.dumps(self._mask(stored), ensure_ascii=False), LONGEST_PART)}
         return _said(ToolCall(_id(call.id), call.name, stored))
 
-    def _answer(self, outcome: Outcome) -> list[Message]:
+    def _answer(self, outcome: ToolEnded) -> list[Message]:
         call, content = self._open.pop(outcome.id), self.bounded(outcome.content)
         self._results += 1
         self._shown_results += outcome.hidden != "output"
@@ -93,19 +93,19 @@ def _id(call_id: str) -> str:
     return one_line(call_id) or "unknown"
 
 
-def _whole(text: str) -> str:
+def _valid_unicode(text: str) -> str:
     """JavaScript programs can cut a string in the middle of a surrogate pair."""
     return text.encode(errors="replace").decode()
 
 
-def _tamed(value: Any, depth: int) -> Any:
+def _storable(value: Any, depth: int) -> Any:
     """`value` without nesting that would exhaust a stack, or a number or character that a database would refuse."""
     if isinstance(value, str):
-        return _whole(value)
+        return _valid_unicode(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if isinstance(value, dict):
-        return {_whole(key): _tamed(item, depth - 1) for key, item in value.items()} if depth else "…"
+        return {_valid_unicode(key): _storable(item, depth - 1) for key, item in value.items()} if depth else "…"
     if isinstance(value, list):
-        return [_tamed(item, depth - 1) for item in value] if depth else "…"
+        return [_storable(item, depth - 1) for item in value] if depth else "…"
     return value

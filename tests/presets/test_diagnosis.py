@@ -1,13 +1,13 @@
-"""A provider's trouble is not the agent's failure, and the agent's words are not trouble."""
+"""A provider's diagnosis is not the agent's failure, and the agent's words are not diagnosis."""
 
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from supervisor.agents.presets.diagnosis import Cause, diagnose
 from supervisor.agents.presets.events import Failure
 from supervisor.agents.presets.opencode import OpenCode
-from supervisor.agents.presets.trouble import Kind, diagnose
 from supervisor.agents.protocol import Ending
 from tests.presets.bench import HANG, NAMES, NOON, Bench, recording
 from tests.presets.scripts import ending, fails, prints, runs, says
@@ -50,46 +50,46 @@ def at(*fields):
     ],
 )
 def test_resets(message, expected):
-    trouble = diagnose(Failure(message), NOON, "Europe/Berlin")
-    assert (trouble.kind, trouble.retry_at) == (Kind.USAGE_LIMIT, expected)
+    diagnosis = diagnose(Failure(message), NOON, "Europe/Berlin")
+    assert (diagnosis.cause, diagnosis.retry_at) == (Cause.USAGE_LIMIT, expected)
 
 
 def test_a_reset_without_a_zone_is_in_local_time_also_across_a_change_of_the_clocks(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", "America/New_York")
         time.tzset()
-        trouble = diagnose(Failure("Usage limit. Try again at 9:00 AM."), at(2027, 3, 14, 3))
+        diagnosis = diagnose(Failure("Usage limit. Try again at 9:00 AM."), at(2027, 3, 14, 3))
     time.tzset()
-    assert trouble.retry_at == at(2027, 3, 14, 13)
+    assert diagnosis.retry_at == at(2027, 3, 14, 13)
 
 
 @pytest.mark.parametrize(
     ("message", "status", "kind"),
     [
-        ("OAuth token has expired. Please obtain a new token or refresh your existing token.", 0, Kind.LOGIN),
-        ("Your access token could not be refreshed. Please log out and sign in again.", 0, Kind.LOGIN),
-        ("API key not valid. Please pass a valid API key.", 400, Kind.LOGIN),
-        ("Please set an Auth method in your settings.json", 0, Kind.LOGIN),
-        ("Rate limit reached for this API key", 429, Kind.BUSY),
-        ("You exceeded your current quota, please check your plan and billing details.", 429, Kind.CREDIT),
-        ("Rate limit reached for requests. Add a payment method at /account/billing to raise it.", 429, Kind.BUSY),
-        ("Check your plan and billing details. Quota exceeded for metric: requests per day", 429, Kind.USAGE_LIMIT),
-        ("API Error: 529 Overloaded", 0, Kind.BUSY),
-        ("The authentication service is down", 503, Kind.BUSY),
-        ("stream disconnected before completion: error sending request", 0, Kind.BUSY),
-        ("API Error: Connection error.", 0, Kind.BUSY),
-        ("There's an issue with the selected model (nope).", 404, Kind.SETTINGS),
-        ("Missing environment variable: `MY_API_KEY`.", 0, Kind.SETTINGS),
-        ("Prompt is too long", 400, Kind.OVERFLOW),
-        ("Cannot read properties of undefined, in chunk 401 at line 429", 0, Kind.OTHER),
+        ("OAuth token has expired. Please obtain a new token or refresh your existing token.", 0, Cause.LOGIN),
+        ("Your access token could not be refreshed. Please log out and sign in again.", 0, Cause.LOGIN),
+        ("API key not valid. Please pass a valid API key.", 400, Cause.LOGIN),
+        ("Please set an Auth method in your settings.json", 0, Cause.LOGIN),
+        ("Rate limit reached for this API key", 429, Cause.BUSY),
+        ("You exceeded your current quota, please check your plan and billing details.", 429, Cause.CREDIT),
+        ("Rate limit reached for requests. Add a payment method at /account/billing to raise it.", 429, Cause.BUSY),
+        ("Check your plan and billing details. Quota exceeded for metric: requests per day", 429, Cause.USAGE_LIMIT),
+        ("API Error: 529 Overloaded", 0, Cause.BUSY),
+        ("The authentication service is down", 503, Cause.BUSY),
+        ("stream disconnected before completion: error sending request", 0, Cause.BUSY),
+        ("API Error: Connection error.", 0, Cause.BUSY),
+        ("There's an issue with the selected model (nope).", 404, Cause.SETTINGS),
+        ("Missing environment variable: `MY_API_KEY`.", 0, Cause.SETTINGS),
+        ("Prompt is too long", 400, Cause.OVERFLOW),
+        ("Cannot read properties of undefined, in chunk 401 at line 429", 0, Cause.OTHER),
     ],
 )
 def test_kinds(message, status, kind):
-    assert diagnose(Failure(message, status), NOON).kind is kind
+    assert diagnose(Failure(message, status), NOON).cause is kind
 
 
 @each_program
-def test_the_words_of_its_work_are_never_trouble(name, tmp_path):
+def test_the_words_of_its_work_are_never_diagnosis(name, tmp_path):
     words = "API Error: 401 Unauthorized. Not logged in. You've hit your usage limit · resets 2pm (UTC)"
     bench = Bench(tmp_path, name)
     work = runs(name, "cat errors.txt", words) + says(name, words)
@@ -132,7 +132,7 @@ def test_a_short_outage_is_left_to_the_program_and_a_long_one_is_not(tmp_path):
     assert (reply.ending, reply.retry_at) == (Ending.BUSY, NOON + timedelta(minutes=10))
 
 
-def test_a_limit_that_extra_usage_covers_is_no_trouble(tmp_path):
+def test_a_limit_that_extra_usage_covers_is_no_diagnosis(tmp_path):
     bench = Bench(tmp_path, "claude")
     limit = next(event for event in recording("claude", "usage_limit") if event["type"] == "rate_limit_event")
     *events, result = recording("claude", "success")
@@ -141,15 +141,15 @@ def test_a_limit_that_extra_usage_covers_is_no_trouble(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("said", "patience", "retry_at"),
+    ("said", "retry_silence", "retry_at"),
     [
         ("Usage limit reached. It resets in 2 hours.", 600, NOON + timedelta(hours=2)),
         ("You have exhausted your daily quota", 600, None),
         ("Words that nobody foresaw", 0, None),
     ],
 )
-def test_opencodes_silent_wait_is_not_sat_through(said, patience, retry_at, tmp_path, monkeypatch):
-    monkeypatch.setattr(OpenCode, "patience", patience)
+def test_opencodes_silent_wait_is_not_sat_through(said, retry_silence, retry_at, tmp_path, monkeypatch):
+    monkeypatch.setattr(OpenCode, "retry_silence", retry_silence)
     bench = Bench(tmp_path, "opencode")
     bench.program.will([], stderr=STREAM_ERROR.format(said), then=HANG)
     reply = bench.work(timeout=None)
@@ -157,7 +157,7 @@ def test_opencodes_silent_wait_is_not_sat_through(said, patience, retry_at, tmp_
     assert said in reply.reason
 
 
-def test_one_refusal_among_tools_that_ran_is_no_trouble(tmp_path):
+def test_one_refusal_among_tools_that_ran_is_no_diagnosis(tmp_path):
     bench = Bench(tmp_path, "gemini")
     bench.program.will(runs("gemini", "ls", "a.py") + recording("gemini", "denied"))
     assert bench.work().ending is Ending.FINISHED

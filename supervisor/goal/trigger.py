@@ -1,0 +1,25 @@
+"""An APScheduler trigger for a cron line. Its own counts weekdays from Monday, and skips days as clocks change."""
+
+from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
+
+from apscheduler.triggers.base import BaseTrigger
+from cronsim import CronSim
+from dateutil.tz import datetime_exists, tzlocal
+
+from supervisor.goal.cron import read_cron
+
+
+class CronTrigger(BaseTrigger):  # type: ignore[misc]
+    def __init__(self, line: str, timezone: str | None) -> None:
+        """Without a `timezone`, the clocks are this machine's."""
+        self._expression = read_cron(line)
+        self._zone = ZoneInfo(timezone) if timezone else tzlocal()
+
+    def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
+        """The first tick strictly after `now`, in UTC."""
+        ticks = CronSim(self._expression, now.astimezone(self._zone))
+        tick = next(tick for tick in ticks if tick.astimezone(UTC) > now)  # in a repeated hour, the first has passed
+        if not datetime_exists(tick):  # cronsim has offered a midnight that the clocks skip
+            return self.get_next_fire_time(None, tick.astimezone(UTC) - timedelta(seconds=1))
+        return tick.astimezone(UTC)
