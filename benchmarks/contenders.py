@@ -13,28 +13,33 @@ from workload import WINDOW, Stopwatch, read
 def supervisor():
     """The real path: the loop, default manager, guard, masking, logging and a synced commit for each message."""
     from supervisor import Supervisor
-    from supervisor.agents.builtin.agent import BuiltinAgent
-    from supervisor.agents.builtin.model import Answer
+    from supervisor.agents.builtin.default_tools import default_tools
+    from supervisor.agents.builtin.request import Answer
     from supervisor.agents.builtin.tools import Tool, schema
     from supervisor.conversation import Message, ToolCall
     from supervisor.spend import Spend
 
     class Model:
+        """Takes the place of the HTTP client, as the peers' scripted models do."""
+
+        def __init__(self, *_):
+            pass
+
         def ask(self, request, check):
             n = watch.next_page()
             return Answer(Message("assistant", (ToolCall(f"c{n}", "read", {"n": n}),)), Spend(1000, 0.001))
 
-    def open_agent(spec, goal, env):
-        tool = Tool("read", read.__doc__, schema("n", n="integer"), lambda arguments, _: read(arguments["n"]))
-        return BuiltinAgent(spec, goal, model=Model(), tools=[tool])
+        close = __init__
 
-    os.environ |= {"A_PROVIDER_API_KEY": os.urandom(24).hex(), "A_SERVICE_TOKEN": os.urandom(24).hex()}
+    tool = Tool("read", read.__doc__, schema("n", n="integer"), lambda arguments, _: read(arguments["n"]))
+    patch("supervisor.agents.builtin.client.Client", Model).start()
+    patch("supervisor.agents.builtin.agent.default_tools", lambda *names: [*default_tools(*names), tool]).start()
+    os.environ |= {"OPENAI_API_KEY": os.urandom(24).hex(), "A_SERVICE_TOKEN": os.urandom(24).hex()}
     watch = Stopwatch()
     goal_file = watch.folder / "workspace" / "goal.yaml"
     goal_file.parent.mkdir(exist_ok=True)
     goal_file.write_text("goal: go\nagent: {model: 'openai:scripted', context_window: 200k}")
-    with patch("supervisor.agents.factory.open_agent", open_agent):
-        Supervisor(watch.folder / "home").start(goal_file)
+    Supervisor(watch.folder / "home").start(goal_file)
 
 
 def dbos():

@@ -1,4 +1,4 @@
-"""One daemon with many built-in runs, against a model on loopback that answers in a second."""
+"""One daemon with many built-in runs, against a model on loopback that answers in five seconds."""
 
 import asyncio
 import json
@@ -14,10 +14,11 @@ from workload import read
 
 from supervisor import Supervisor
 
+RUNS, MODEL_SECONDS = 100, 5
 PAGES = 100
 WARM_STEPS = 25
 """By then each view has filled its window."""
-LONGEST_WARM_UP, MEASURED_SECONDS = 75, 30
+LONGEST_WARM_UP, MEASURED_SECONDS = 150, 60
 
 
 class Model:
@@ -30,7 +31,7 @@ class Model:
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
-                await asyncio.sleep(1)
+                await asyncio.sleep(MODEL_SECONDS)
                 body = json.dumps(self.reply(head.split()[1])).encode()
                 writer.write(
                     b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
@@ -70,8 +71,8 @@ def queue(folder, runs, port):
             supervisor.start({"goal": "Read on", "agent": agent, "workspace": str(workspace)}, detach=True)
 
 
-def cpu_seconds(processes):
-    return [sum(each.cpu_times()[:2]) for each in processes]
+def cpu_seconds(process):
+    return sum(process.cpu_times()[:2])
 
 
 async def measure(runs, folder):
@@ -85,14 +86,13 @@ async def measure(runs, folder):
             if len(model.steps) == runs and min(model.steps.values()) >= WARM_STEPS:
                 break
             await asyncio.sleep(1)
-        processes = [daemon, *daemon.children(recursive=True)]
-        before, used, memory, began = model.steps.total(), cpu_seconds(processes), 0, time.monotonic()
+        before, used, memory, began = model.steps.total(), cpu_seconds(daemon), 0, time.monotonic()
         for _ in range(MEASURED_SECONDS):
             await asyncio.sleep(1)
-            memory = max(memory, sum(each.memory_info().rss for each in processes))
+            memory = max(memory, daemon.memory_info().rss)
+        assert not daemon.children(), "the daemon is meant to be one process"
         steps = model.steps.total() - before
-        cpu = [1000 * (end - start) / steps for start, end in zip(used, cpu_seconds(processes), strict=True)]
-        return steps / (time.monotonic() - began), memory / 1e6, cpu
+        return steps / (time.monotonic() - began), memory / 1e6, 1000 * (cpu_seconds(daemon) - used) / steps
     finally:
         daemon.terminate()
         await asyncio.to_thread(daemon.wait)
@@ -100,14 +100,13 @@ async def measure(runs, folder):
 
 
 def many_runs():
-    for runs in (100, 200):
-        with scratch() as folder:
-            rate, memory, cpu = asyncio.run(measure(runs, folder))
-        target = "at least 0.9, under 400 MB" if runs == 100 else "none"
-        yield Figure(
-            f"One daemon, {runs} runs, a model that takes 1 s",
-            f"{rate:.0f} steps/s, {memory:.0f} MB, {' + '.join(f'{ms:.1f}' for ms in cpu)} ms of CPU a step",
-            f"{runs} steps/s",
-            rate / runs,
-            target,
-        )
+    with scratch() as folder:
+        rate, memory, cpu = asyncio.run(measure(RUNS, folder))
+    ideal = RUNS / MODEL_SECONDS
+    yield Figure(
+        f"One daemon, {RUNS} runs, a model that takes {MODEL_SECONDS} s",
+        f"{rate:.1f} steps/s, {memory:.0f} MB, {cpu:.0f} ms of CPU a step",
+        f"{ideal:.0f} steps/s",
+        rate / ideal,
+        "at least 0.95, under 300 MB",
+    )

@@ -36,7 +36,8 @@ def beside_peers():
     ours, *others = medians(*(partial(cpu_ms, name) for name in ("supervisor", *PEERS)), rounds=3)
     peers = dict(zip(PEERS, others, strict=True))
     against = ", ".join(f"{name} {ms:.1f} ms" for name, ms in peers.items())
-    yield Figure("CPU for each step, 2,000 steps", f"{ours:.2f} ms", against, ours / min(peers.values()), "0.5")
+    target = "0.5, aiming at 0.25"
+    yield Figure("CPU for each step, 2,000 steps", f"{ours:.2f} ms", against, ours / min(peers.values()), target)
 
 
 def paced(folder, steps):

@@ -20,7 +20,7 @@ from supervisor.store.liveness import is_live, mark_orphans, require_host
 from supervisor.store.schedules import StoredSchedule, list_schedules
 
 if TYPE_CHECKING:
-    from supervisor.agents.builtin.view import StoredView
+    from supervisor.agents.builtin.stored_view import StoredView
     from supervisor.api.changes import Diff, Restored
     from supervisor.api.goals import GoalSource
     from supervisor.conversation.messages import Message

@@ -12,7 +12,7 @@ from supervisor.conversation.messages import Message, Part, Reasoning, ToolCall,
 from supervisor.text import plain
 
 if TYPE_CHECKING:
-    from supervisor.agents.builtin.view import StoredView
+    from supervisor.agents.builtin.stored_view import StoredView
 
 
 def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:

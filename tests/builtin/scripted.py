@@ -1,10 +1,13 @@
 """Runs of the built-in agent in this process, with a scripted model behind real HTTP."""
 
+from contextlib import ExitStack
 from itertools import count
 from types import SimpleNamespace
+from unittest.mock import patch
 
 from supervisor.agents.builtin.agent import BuiltinAgent
-from supervisor.agents.builtin.model import Answer
+from supervisor.agents.builtin.default_tools import default_tools
+from supervisor.agents.builtin.request import Answer
 from supervisor.agents.builtin.tools import Tool, schema
 from supervisor.api.view import load_view
 from supervisor.conversation import Message, ToolCall
@@ -22,8 +25,26 @@ def page_tool(page=lambda number: f"page {number}\n" + "x" * 2000):
     return Tool("page", "Read a page.", schema("number", number="integer"), lambda given, _: page(given["number"]))
 
 
+class Altered(BuiltinAgent):
+    """Works with some of its parts replaced, where real ones would take too long."""
+
+    def __init__(self, spec, goal, tools, client=None):
+        super().__init__(spec, goal)
+        self.tools, self.client = tools, client
+
+    def all_tools(self, *arguments):
+        return [*default_tools(*arguments), *self.tools]
+
+    def work(self, iteration):
+        with ExitStack() as stack:
+            stack.enter_context(patch("supervisor.agents.builtin.agent.default_tools", self.all_tools))
+            if self.client:
+                stack.enter_context(patch("supervisor.agents.builtin.client.Client", lambda *_: self.client))
+            return super().work(iteration)
+
+
 def having(*tools):
-    return lambda spec, goal: BuiltinAgent(spec, goal, tools=tools)
+    return lambda spec, goal: Altered(spec, goal, tools)
 
 
 def answered_by(reply, *tools):
@@ -35,7 +56,9 @@ def answered_by(reply, *tools):
         calls = () if isinstance(said, str) else tuple(ToolCall(f"call_{next(ids)}", *call) for call in said)
         return Answer(Message("assistant", calls) if calls else Message.assistant(said), NOTHING)
 
-    return lambda spec, goal: BuiltinAgent(spec, goal, model=SimpleNamespace(ask=ask), tools=tools)
+    client = SimpleNamespace(ask=ask, close=lambda: None)
+    named = {"model": "openai-chat:scripted", "api_key": "unused"}
+    return lambda spec, goal: Altered(spec.model_copy(update=named), goal, tools, client)
 
 
 def paging(steps, calls=lambda step: 1):

@@ -35,7 +35,7 @@ def test_a_long_run_keeps_the_goal_and_the_prompt_cache(project, wire):
     print(f"{wire}: {model.reuse:.1%} repeated, largest request {model.largest:,} bytes")
     assert run.status is Status.SUCCEEDED
     assert (model.answered, model.overflows) == (steps + 1, [])
-    assert model.reuse >= 0.85
+    assert model.reuse >= 0.88
     assert model.largest < 50_000
     assert (run.tokens_used, run.estimated) == (model.tokens, False)
 

@@ -44,23 +44,15 @@ def test_a_cost_budget_needs_published_or_given_prices(project):
     check(project, env, agent={"model": "default"}, breaker={"cost_budget": 5})
 
 
-def test_the_check_and_a_run_with_a_given_model_import_no_model_library(project):
-    project.goal(agent=LOCAL)
+def test_the_check_imports_no_model_library(project):
     program = f"""
-import pathlib, sys, types
-from supervisor.agents.builtin.agent import BuiltinAgent, check_setup
-from supervisor.agents.builtin.model import Answer
-from supervisor.conversation import Message
-from supervisor.spend import Spend
-from tests.harness import work
+import pathlib, sys
+from supervisor.agents.builtin.agent import check_setup
+from supervisor.goal.load import load_goal
 
-def make_agent(spec, goal):
-    check_setup(spec, goal, {{}})
-    model = types.SimpleNamespace(ask=lambda request, check: Answer(Message.assistant("DONE"), Spend(7)))
-    return BuiltinAgent(spec, goal, model=model)
-
-run = work(types.SimpleNamespace(workspace=pathlib.Path({str(project.workspace)!r})), make_agent=make_agent)
-print(run.status, run.tokens_used, sorted({{"pydantic_ai", "genai_prices", "mcp"}} & set(sys.modules)))
+goal = load_goal(pathlib.Path({str(project.goal(agent=LOCAL))!r}))
+check_setup(goal.agent, goal, {{}})
+print(sorted({{"pydantic_ai", "genai_prices", "mcp"}} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
-    assert done.stdout == "succeeded 7 []\n", done.stderr
+    assert done.stdout == "[]\n", done.stderr

@@ -1,19 +1,17 @@
 """Puts a built-in agent together from its goal: its tools, its MCP servers and its delegates."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from supervisor.agents.builtin.default_tools import default_tools
-from supervisor.agents.builtin.direct import DirectConnection
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.imports import importing
-from supervisor.agents.builtin.managers import make_manager
-from supervisor.agents.builtin.model import Connect, Model
 from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
+from supervisor.agents.builtin.view_setup import make_manager
 from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.builtin.worker import Worker
 from supervisor.agents.prices import cost_of
@@ -31,23 +29,10 @@ _TO_BE_CONTINUED = (Ending.HALTED, Ending.BUSY, Ending.ENVIRONMENT)
 
 
 class BuiltinAgent:
-    """`model` stands in for every model that the goal names, and `tools` join this agent's own."""
-
-    def __init__(
-        self,
-        spec: BuiltinSpec,
-        goal: Goal,
-        connect: Connect | None = None,
-        *,
-        model: Model | None = None,
-        tools: Sequence[Tool] = (),
-    ) -> None:
+    def __init__(self, spec: BuiltinSpec, goal: Goal) -> None:
         self._spec = spec
         self._goal = goal
-        self._given_model = model
-        self._given_tools = tools
-        self._connect = connect or DirectConnection
-        self._worker = Worker(spec, model, self._connect)
+        self._worker = Worker(spec)
         self._servers: Servers | None = None
 
     def work(self, iteration: Iteration) -> Reply:
@@ -63,7 +48,7 @@ class BuiltinAgent:
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
                     self._servers = stack.enter_context(Servers(specs, iteration.executor))
-                tools = [*self._tools_of(self._spec, watch), *self._given_tools]
+                tools = self._tools_of(self._spec, watch)
                 reply = self._worker.work(iteration, iteration.executor, watch, tools, self._goal.goal)
         except Stop as stop:
             reply = stop.reply
@@ -100,7 +85,7 @@ class BuiltinAgent:
         history = f"{name}-{caller.place}"
         executor = caller.executor.with_env(expand_all(spec.env, caller.executor.env))
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
-        with closing(Worker(spec, self._given_model, self._connect, history)) as worker:
+        with closing(Worker(spec, history)) as worker:
             try:
                 reply = worker.work(caller.iteration, executor, watch, self._tools_of_delegate(spec, watch), task)
             except Stop as stop:

@@ -7,7 +7,7 @@ from uuid import uuid4
 
 from supervisor.agents.builtin.faults import Cause, Fault, ProviderError
 from supervisor.agents.builtin.history import History
-from supervisor.agents.builtin.model import Answer, Model, Request
+from supervisor.agents.builtin.request import Answer, Ask, Request
 from supervisor.agents.builtin.summaries import summarize
 from supervisor.agents.builtin.tools import Tool
 from supervisor.agents.builtin.watch import Stop, Watch
@@ -28,10 +28,10 @@ _REMEDIES = {
 
 
 class Asking:
-    def __init__(self, history: History, model: Model, system: str, tools: Mapping[str, Tool], watch: Watch) -> None:
+    def __init__(self, history: History, send: Ask, system: str, tools: Mapping[str, Tool], watch: Watch) -> None:
         self._history = history
         self._view = history.view
-        self._model = model
+        self._send = send
         self._system = system
         self._tools = tools
         self._watch = watch
@@ -61,7 +61,7 @@ class Asking:
 
     def _ask(self, request: Request) -> Answer:
         self._watch.check()
-        return self._model.ask(request, self._watch.for_request())
+        return self._send(request, self._watch.for_request())
 
     def _shape(self, refusal: Fault | None) -> None:
         try:

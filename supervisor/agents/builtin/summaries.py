@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from supervisor.agents.builtin.faults import Cause, ProviderError
-from supervisor.agents.builtin.model import Request
+from supervisor.agents.builtin.request import Request
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.conversation.sizes import as_json, text_tokens
 from supervisor.conversation.structure import is_plain_user

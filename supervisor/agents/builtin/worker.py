@@ -9,9 +9,9 @@ from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import History
 from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.loop import take_steps
-from supervisor.agents.builtin.managers import UNKNOWN_WINDOW, make_manager, setting_of
-from supervisor.agents.builtin.model import Connect, Model, ModelSetup
+from supervisor.agents.builtin.request import Ask
 from supervisor.agents.builtin.tools import Tool
+from supervisor.agents.builtin.view_setup import UNKNOWN_WINDOW, make_manager, setting_of
 from supervisor.agents.builtin.watch import Watch
 from supervisor.agents.prices import context_window_of
 from supervisor.agents.protocol import Iteration, Reply
@@ -30,10 +30,9 @@ SYSTEM_PROMPT = (
 class Worker:
     """Keeps its connection and its view from one iteration to the next."""
 
-    def __init__(self, spec: BuiltinSpec, model: Model | None, connect: Connect, history: str = "") -> None:
+    def __init__(self, spec: BuiltinSpec, history: str = "") -> None:
         self._spec = spec
-        self._connect = connect
-        self._model = model
+        self._send: Ask | None = None
         self._history = history
         self._model_name = spec.model
         self._window = spec.context_window or UNKNOWN_WINDOW
@@ -41,7 +40,7 @@ class Worker:
         self._resources = ExitStack()
 
     def work(self, iteration: Iteration, executor: Executor, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
-        model = self._model = self._model or self._real_model(iteration, executor)
+        send = self._send = self._send or self._connect(iteration, executor)
         system = executor.mask(self._spec.system_prompt or SYSTEM_PROMPT)
         by_name = {tool.name: tool for tool in tools}
         overhead = estimate_tokens(system) + estimate_tokens(tools)
@@ -57,7 +56,7 @@ class Worker:
         elif not view.seen:
             history.append(Message.user(goal))
         start = 0 if self._history else iteration.briefing.seq or 0
-        asking = Asking(history, model, system, by_name, watch)
+        asking = Asking(history, send, system, by_name, watch)
         reply = take_steps(history, asking, Calls(history, by_name, executor, watch), start)
         self._view = view
         return reply
@@ -65,7 +64,7 @@ class Worker:
     def close(self) -> None:
         self._resources.close()
 
-    def _real_model(self, iteration: Iteration, executor: Executor) -> Model:
+    def _connect(self, iteration: Iteration, executor: Executor) -> Ask:
         endpoint = endpoint_of(self._spec, executor.env)
         with importing:
             known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
@@ -76,5 +75,8 @@ class Worker:
                 reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
                 "assumed. Set `context_window` to use more of it.",
             )
-        setup = ModelSetup(endpoint, self._window, self._spec.max_tokens, self._spec.prices, executor.env)
-        return self._resources.enter_context(closing(self._connect(setup)))
+        with importing:
+            from supervisor.agents.builtin.client import Client
+
+            client = Client(self._spec, endpoint, self._window, executor.env)
+        return self._resources.enter_context(closing(client)).ask

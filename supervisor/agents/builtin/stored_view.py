@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from supervisor.agents.builtin.default_tools import default_tools
-from supervisor.agents.builtin.managers import OUR_MANAGERS, UNKNOWN_WINDOW, identity_of, make_manager, setting_of
+from supervisor.agents.builtin.view_setup import OUR_MANAGERS, UNKNOWN_WINDOW, identity_of, make_manager, setting_of
 from supervisor.agents.builtin.worker import SYSTEM_PROMPT
 from supervisor.agents.prices import context_window_of
 from supervisor.conversation.managers import ConversationManager

@@ -1,0 +1,56 @@
+"""HTTP clients that follow a run's own variables, which may differ from this process's."""
+
+import socket
+import ssl
+from collections.abc import Mapping
+from functools import cache
+from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+import httpx2
+
+TIMEOUT = httpx2.Timeout(None, connect=15)
+"""The agent's own timeouts bound the rest."""
+
+# Routers forget a quiet connection after a few minutes, and a model may think for longer.
+_PROBES = {"TCP_KEEPIDLE": 60, "TCP_KEEPALIVE": 60, "TCP_KEEPINTVL": 20, "TCP_KEEPCNT": 6}
+_KEEP_ALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    *((socket.IPPROTO_TCP, getattr(socket, name), value) for name, value in _PROBES.items() if hasattr(socket, name)),
+]
+
+
+class Transport(httpx2.AsyncBaseTransport):
+    """Given no transport, httpx would take its proxies and certificates from `os.environ`."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        self._env = env
+        self._routes: dict[tuple[str, bytes], httpx2.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        origin = request.url.scheme, request.url.netloc
+        if origin not in self._routes:
+            self._routes[origin] = httpx2.AsyncHTTPTransport(
+                verify=_ssl_context(self._env.get("SSL_CERT_FILE"), self._env.get("SSL_CERT_DIR")),
+                proxy=proxy_for(request.url, self._env),
+                socket_options=_KEEP_ALIVE,
+            )
+        return await self._routes[origin].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        for route in self._routes.values():
+            await route.aclose()
+
+
+def proxy_for(url: httpx2.URL, env: Mapping[str, str]) -> str | None:
+    def variable(name: str) -> str:
+        return env.get(name) or env.get(name.upper(), "")
+
+    proxy = variable(f"{url.scheme}_proxy") or variable("all_proxy")
+    if not proxy or proxy_bypass_environment(f"{url.host}:{url.port or ''}", {"no": variable("no_proxy")}):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@cache
+def _ssl_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    return ssl.create_default_context(cafile=file, capath=folder) if file or folder else httpx2.create_ssl_context()
