@@ -1,0 +1,1 @@
+"""Plans and races: runs whose work is done by child runs."""

@@ -1,0 +1,146 @@
+"""Plans in JSON: Ralph's `prd.json` and Task Master's `tasks.json`."""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from supervisor.goal.mistakes import unknown
+from supervisor.plans.written import Edit, Entry, UnreadableError, Written
+from supervisor.task import Task, TaskStatus
+
+_LISTS = ("userStories", "tasks", "stories", "features")
+_AFTER = ("dependsOn", "dependencies", "depends_on", "after")
+_BOOKKEEPING = {"id", "title", "priority", "passes", "status", "branchName", "updatedAt", "metadata", *_AFTER}
+_PRIORITIES = {"critical": 0, "high": 1, "medium": 2, "low": 3}
+_STATUSES = {
+    **dict.fromkeys(("done", "completed", "complete"), TaskStatus.DONE),
+    **dict.fromkeys(("deferred", "cancelled", "canceled"), TaskStatus.DROPPED),
+}
+_BETWEEN = re.compile(r"[\s,:\ufeff]*")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+@dataclass(frozen=True)
+class _Node:
+    """A value with its place in the text, so that a tick changes no other byte."""
+
+    text: str
+    start: int
+    end: int
+    value: Any
+
+    @classmethod
+    def at(cls, text: str, index: int) -> "_Node":
+        start = next(_BETWEEN.finditer(text, index)).end()
+        value, end = _DECODER.raw_decode(text, start)
+        return cls(text, start, end, value)
+
+    def items(self) -> Iterator["_Node"]:
+        """Of an object, its keys and values in turn."""
+        index = self.start + 1
+        while next(_BETWEEN.finditer(self.text, index)).end() < self.end - 1:
+            yield (item := _Node.at(self.text, index))
+            index = item.end
+
+    def members(self) -> dict[str, "_Node"]:
+        items = self.items()
+        return {key.value: next(items) for key in items} if isinstance(self.value, dict) else {}
+
+
+def read_json(text: str, tag: str | None) -> Written:
+    try:
+        _DECODER.decode(text.replace("\ufeff", " ", 1))
+    except json.JSONDecodeError as error:
+        raise UnreadableError(error.lineno, f"this is not JSON ({error.msg}). Mend it") from None
+    except (RecursionError, ValueError):
+        raise UnreadableError(1, "this JSON is nested too deeply, or has too long a number. Simplify it") from None
+    holder = _tagged(_Node.at(text, 0), tag)
+    listed = _task_list(holder)
+    breaks = [found.start() for found in re.finditer(r"\r\n?|\n", text)]
+    nodes = list(listed.items()) if listed else []
+    entries = [_entry(node, number, bisect_right(breaks, node.start) + 1) for number, node in enumerate(nodes, 1)]
+    entries = _without_subtasks([entries[i] for i in sorted(range(len(nodes)), key=lambda i: _priority(nodes[i]))])
+    if not any(key in node.value for node in nodes for key in _AFTER):
+        entries = [replace(entry, task=replace(entry.task, stage=stage)) for stage, entry in enumerate(entries)]
+    return Written(entries, _in_words({key: node.value for key, node in holder.members().items() if key not in _LISTS}))
+
+
+def _task_list(holder: _Node) -> _Node | None:
+    members = holder.members()
+    return next((node for node in [holder, *map(members.get, _LISTS)] if node and isinstance(node.value, list)), None)
+
+
+def _tagged(root: _Node, tag: str | None) -> _Node:
+    """Task Master keeps several lists in one file, each under a tag."""
+    tags = {name: node for name, node in root.members().items() if isinstance(node.value, dict) and _task_list(node)}
+    if _task_list(root) or not tags:
+        return root
+    if tag and tag not in tags:
+        raise UnreadableError(1, unknown("tag", tag, tags))
+    filled = [name for name, node in tags.items() if (listed := _task_list(node)) and listed.value] or list(tags)
+    if not (tag or "master" in filled or len(filled) == 1):
+        example = f"plan: {{file: ..., tag: {filled[0]}}}"
+        raise UnreadableError(1, f"this has tasks under the tags {', '.join(filled)}. Choose one: {example}")
+    return tags[tag or ("master" if "master" in filled else filled[0])]
+
+
+def _entry(node: _Node, number: int, line: int) -> Entry:
+    fields = node.value
+    title = isinstance(fields, dict) and next(filter(None, map(fields.get, ("title", "name", "description"))), None)
+    if not title:
+        raise UnreadableError(line, "a task is an object with a `title` or a `description`. Give this one")
+    after = next(filter(None, map(fields.get, _AFTER)), [])
+    status = TaskStatus.DONE if fields.get("passes") is True else _STATUSES.get(str(fields.get("status")).lower())
+    task = Task(
+        id=str(number if fields.get("id") is None else fields["id"]),
+        numbered=fields.get("id") is None,
+        title=str(title),
+        text=f"{fields.get('title') or ''}\n\n{_in_words(fields)}".strip(),
+        after=tuple(map(str, after if isinstance(after, list) else [after])),
+        status=status or TaskStatus.TODO,
+    )
+    return Entry(task, line, () if status is TaskStatus.DONE else (_tick(node),))
+
+
+def _tick(node: _Node) -> Edit:
+    members = node.members()
+    for key, done in (("passes", "true"), ("status", '"done"')):
+        if key in members:
+            return Edit(members[key].start, members[key].end, done)
+    return Edit(node.start + 1, node.start + 1, '"passes": true, ')
+
+
+def _priority(node: _Node) -> float:
+    priority = str(node.value.get("priority")).lower()
+    number = re.fullmatch(r"p?(-?\d+(?:\.\d+)?)", priority)
+    return float(number[1]) if number else _PRIORITIES.get(priority, float("inf"))
+
+
+def _without_subtasks(entries: list[Entry]) -> list[Entry]:
+    """A task is worked whole, so to come after subtask 3.2 is to come after task 3."""
+    ids = {entry.task.id for entry in entries}
+
+    def resolved(task: Task) -> Task:
+        whole = {name: name.partition(".")[0] for name in task.after if name not in ids}
+        after = (whole[name] if whole.get(name) in ids else name for name in task.after if whole.get(name) != task.id)
+        return replace(task, after=tuple(dict.fromkeys(after)))
+
+    return [replace(entry, task=resolved(entry.task)) for entry in entries]
+
+
+def _in_words(fields: dict[str, Any]) -> str:
+    """Whatever the fields say of the work, under their own names."""
+    said = {key: value for key, value in fields.items() if value and key not in _BOOKKEEPING}
+    return "\n\n".join(
+        f"{key}:" + ("".join(f"\n- {_item(item)}" for item in value) if isinstance(value, list) else f" {value}")
+        for key, value in said.items()
+    )
+
+
+def _item(item: object) -> str:
+    if not isinstance(item, dict):
+        return str(item)
+    return "; ".join(f"{key}: {value}" for key, value in item.items() if value).replace("\n", "\n  ")
