@@ -46,7 +46,7 @@ _RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
     "waiting_until", "waiting_for", "result", "verified",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
-    "created_at", "updated_at",
+    "created_at", "updated_at", "parent_id",
 )  # fmt: skip
 _ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
 
@@ -70,6 +70,10 @@ class Run:
     workspace: str
     host: str
     agent: str
+    parent_id: str | None = None
+    """The plan or the race that this run works for. The parent's tokens and cost include this run's."""
+    task_key: str | None = None
+    """Which of its parent's tasks it works."""
     status: Status = Status.QUEUED
     trigger: str | None = None
     detached: bool = False

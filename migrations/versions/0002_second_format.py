@@ -1,4 +1,4 @@
-"""A run may have no goal file."""
+"""A run may have no goal file, and may have a parent."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,3 +10,15 @@ down_revision = "0001"
 def upgrade() -> None:
     with op.batch_alter_table("runs") as runs:
         runs.alter_column("goal_file", existing_type=sa.Text(), nullable=True)
+        runs.add_column(sa.Column("parent_id", sa.Text()))
+        runs.add_column(sa.Column("task_key", sa.Text()))
+    op.create_index("ix_runs_parent_id_status", "runs", ["parent_id", "status"])
+    is_child = sa.text("parent_id IS NOT NULL")
+    op.create_index(
+        "one_run_per_task",
+        "runs",
+        ["parent_id", "task_key"],
+        unique=True,
+        sqlite_where=is_child,
+        postgresql_where=is_child,
+    )

@@ -92,7 +92,7 @@ def _entry(node: _Node, number: int, line: int) -> Entry:
     title = isinstance(fields, dict) and next(filter(None, map(fields.get, ("title", "name", "description"))), None)
     if not title:
         raise UnreadableError(line, "a task is an object with a `title` or a `description`. Give this one")
-    after = next(filter(None, map(fields.get, _AFTER)), [])
+    after: Any = next(filter(None, map(fields.get, _AFTER)), [])
     status = TaskStatus.DONE if fields.get("passes") is True else _STATUSES.get(str(fields.get("status")).lower())
     task = Task(
         id=str(number if fields.get("id") is None else fields["id"]),

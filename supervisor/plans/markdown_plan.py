@@ -15,14 +15,15 @@ from supervisor.task import Task, TaskStatus
 
 _BOX = re.compile(r"\[(\s*|\s*[xX✓✔]\s*|[-~/])\](?:\s+|$|(?![(\[:]))")
 _TASK_HEADING = re.compile(
-    r"\W*(?:Task|Iteration)\s+#?(\d[\w.]*?)[*_]*(?:\s*[:：]|\.?\s+[-–—]|\.\s|\.?$)[*_]*\s*(.*)", re.IGNORECASE
+    r"\W*(?:Task|Iteration)\s+#?(\d[\w.]*?)[*_]*(?:\s*[:\uff1a]|\.?\s+[-\u2013\u2014]|\.\s|\.?$)[*_]*\s*(.*)",
+    re.IGNORECASE,
 )
 _PHASE_HEADING = re.compile(r"\W*Phase\s+\w", re.IGNORECASE)
 _ID = r"[A-Z]+-?\d+(?:[.-]\d+)*[a-z]?"
 _LEADING_ID = re.compile(rf"[*_`\[]*(T\d{{2,}}[\w.-]*?|{_ID}(?=[*_`]*[:\]]))[*_`\]:.]*(?:\s+|$)")
 _LEADING_TAGS = re.compile(r"(?:[*`]*\[\w+\][*`]*\s*)*")
-_DEPENDS = re.compile(r"\bdepends on:?((?:(?:[\s,&+/–-]|and|through|to)*T\d+[a-z]?\b)+)", re.IGNORECASE)  # noqa: RUF001
-_ID_OR_RANGE = re.compile(r"(T\d+[a-z]?)(?:\s*(?:[–-]|through|to)\s*(T\d+[a-z]?))?")  # noqa: RUF001
+_DEPENDS = re.compile(r"\bdepends on:?((?:(?:[\s,&+/\u2013-]|and|through|to)*T\d+[a-z]?\b)+)", re.IGNORECASE)
+_ID_OR_RANGE = re.compile(r"(T\d+[a-z]?)(?:\s*(?:[\u2013-]|through|to)\s*(T\d+[a-z]?))?")
 # In lower case only: "Check: that the page loads" is prose, and must not be run.
 _KEY = re.compile(r"\s*(?:[-*+]\s+)?(id|check|after|agent|race):\s+(\S.*)")
 

@@ -13,6 +13,7 @@ from supervisor.spend import NOTHING, Spend
 from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently
 from supervisor.store.escalations import close_escalation
+from supervisor.store.family import charge_ancestors
 from supervisor.store.notifications import Notification
 from supervisor.store.records import StoredMessage, add_outcome, write_state
 from supervisor.store.tables import messages, runs
@@ -23,9 +24,11 @@ TURN_SECONDS = 0.5
 # Built once: building a statement costs more than running it.
 _mine = (runs.c.id == bindparam("run")) & (runs.c.epoch == bindparam("owner"))
 _FENCED = runs.update().where(_mine, runs.c.commits == bindparam("previous"))
-_FENCED_UPDATE = _FENCED.returning(runs.c.requested, runs.c.last_guidance)
+# What others write while the run is ours: commands their requests, and children their spend.
+_THEIRS = (runs.c.requested, runs.c.last_guidance, runs.c.tokens_used, runs.c.cost_usd, runs.c.estimated)
+_FENCED_UPDATE = _FENCED.returning(*_THEIRS)
 _UPDATE = runs.update().where(_mine)
-_READ_REQUESTS = select(runs.c.requested, runs.c.last_guidance).where(_mine)
+_READ_REQUESTS = select(*_THEIRS).where(_mine)
 _ADD_MESSAGE = messages.insert()
 
 
@@ -57,9 +60,11 @@ class Owner:
     ) -> None:
         """Store all of these, and the run's new `columns`, or none of them."""
         run = self.run
+        spends = bool(spend.tokens or spend.cost_usd)
+        if spends:  # a parent spends only while its children rest
+            columns["tokens_used"] = run.tokens_used + spend.tokens
+            columns["cost_usd"] = round(run.cost_usd + spend.cost_usd, 10)
         columns |= {
-            "tokens_used": run.tokens_used + spend.tokens,
-            "cost_usd": round(run.cost_usd + spend.cost_usd, 10),
             "last_seq": message.message.seq if message else run.last_seq,
             "commits": run.commits + 1,
             "updated_at": self.clock.now(),
@@ -73,7 +78,9 @@ class Owner:
             if columns.get("status") in ENDED:
                 close_escalation(db, run.id)
             add_outcome(db, run.id, attempt, escalation, notifications)
-            if run.detached and (spend.tokens or spend.cost_usd):
+            if spends:
+                charge_ancestors(db, run.parent_id, spend)
+            if run.detached and spends:
                 self.spent_today = add_spend(self.store, db, self.clock.now().astimezone().date(), spend)
             write_state(db, run.id, state or {})
 
@@ -90,7 +97,7 @@ class Owner:
         """Learn what commands have asked of the run."""
         with self.store.reading() as db:
             requests = self._requests(db)
-        if (requests["requested"], requests["last_guidance"]) != (self.run.requested, self.run.last_guidance):
+        if any(getattr(self.run, name) != value for name, value in requests.items()):
             self.run = replace(self.run, **requests)
 
     def _fenced(self, columns: dict[str, Any], write_records: Callable[[Connection], None]) -> dict[str, Any]:

@@ -12,6 +12,9 @@ from supervisor.store.database import Store
 from supervisor.store.tables import runs
 from supervisor.text import one_line
 
+IS_TOP = runs.c.parent_id.is_(None)
+"""Lists and sums take only these: a plan stands for its tasks, and its totals include theirs."""
+
 
 def run_from(row: Row[Any]) -> Run:
     columns: dict[str, Any] = row._asdict() | {"status": Status(row.status)}
@@ -25,7 +28,7 @@ def get_run(store: Store, run_id: str) -> Run | None:
 def find_run(store: Store, name: str) -> Run:
     """The run that a person means by an id, a unique prefix or `last`."""
     if name == "last":
-        found = select_runs(store, runs.c.host == store.host, limit=1)
+        found = select_runs(store, runs.c.host == store.host, IS_TOP, limit=1)
         if not found:
             raise NotFoundError("There are no runs yet.")
         return found[0]
@@ -65,7 +68,7 @@ def runs_here(store: Store, statuses: Collection[Status], *conditions: ColumnEle
 def list_runs(
     store: Store, statuses: Collection[Status] = (), *, search: str = "", limit: int | None = None, offset: int = 0
 ) -> list[Run]:
-    conditions: list[ColumnElement[bool]] = [runs.c.status.in_(statuses)] if statuses else []
+    conditions: list[ColumnElement[bool]] = [IS_TOP, runs.c.status.in_(statuses)] if statuses else [IS_TOP]
     if search:
         columns = (runs.c.id, runs.c.goal, runs.c.workspace, runs.c.agent)
         conditions.append(or_(*(column.icontains(search, autoescape=True) for column in columns)))
@@ -74,7 +77,7 @@ def list_runs(
 
 def count_by_status(store: Store) -> dict[Status, int]:
     with store.reading() as db:
-        counts = dict(db.execute(select(runs.c.status, func.count()).group_by(runs.c.status)).all())
+        counts = dict(db.execute(select(runs.c.status, func.count()).where(IS_TOP).group_by(runs.c.status)).all())
     return {status: counts.get(status, 0) for status in Status}
 
 

@@ -7,7 +7,7 @@ from sqlalchemy import func, select
 from supervisor.run import ENDED, Run, Status
 from supervisor.spend import Spend
 from supervisor.store.database import Store
-from supervisor.store.runs import run_from, select_runs
+from supervisor.store.runs import IS_TOP, run_from, select_runs
 from supervisor.store.tables import daily_spend, escalations, runs
 
 _OPEN = escalations.c.closed_at.is_(None)
@@ -31,12 +31,12 @@ def escalations_by_trigger(store: Store) -> dict[str, int]:
 
 def stranded_runs(store: Store, limit: int) -> list[Run]:
     """Those that were interrupted in a terminal, which no daemon continues."""
-    return select_runs(store, runs.c.status == Status.INTERRUPTED, ~runs.c.detached, limit=limit)
+    return select_runs(store, runs.c.status == Status.INTERRUPTED, ~runs.c.detached, IS_TOP, limit=limit)
 
 
 def lately_ended(store: Store, limit: int) -> list[Run]:
     """By when they ended, since a run that was answered this morning may have begun long ago."""
-    query = select(runs).where(runs.c.status.in_(ENDED)).order_by(runs.c.updated_at.desc()).limit(limit)
+    query = select(runs).where(runs.c.status.in_(ENDED), IS_TOP).order_by(runs.c.updated_at.desc()).limit(limit)
     with store.reading() as db:
         return [run_from(row) for row in db.execute(query)]
 
@@ -44,7 +44,7 @@ def lately_ended(store: Store, limit: int) -> list[Run]:
 def spend_of_runs(store: Store) -> Spend:
     """Pruning a run takes its spend out of this."""
     with store.reading() as db:
-        tokens, cost = db.execute(select(func.sum(runs.c.tokens_used), func.sum(runs.c.cost_usd))).one()
+        tokens, cost = db.execute(select(func.sum(runs.c.tokens_used), func.sum(runs.c.cost_usd)).where(IS_TOP)).one()
     return Spend(int(tokens or 0), cost or 0.0)
 
 

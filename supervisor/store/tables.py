@@ -83,6 +83,8 @@ runs = Table(
     Column("workspace", Text, nullable=False),
     Column("host", Text, nullable=False),
     Column("agent", Text, nullable=False),
+    Column("parent_id", Text),
+    Column("task_key", Text),
     Column("status", Text, nullable=False),
     Column("trigger", Text),
     Column("detached", Boolean, nullable=False),
@@ -113,6 +115,8 @@ runs = Table(
     Column("created_at", Moment, nullable=False, index=True),
     Column("updated_at", Moment, nullable=False),
     Index(None, "status", "created_at"),
+    Index(None, "parent_id", "status"),
+    _partial_index("one_run_per_task", "parent_id", "task_key", where="parent_id IS NOT NULL"),
     _partial_index("one_holder_per_workspace", "host", "workspace", where="status IN ('running', 'waiting')"),
     _partial_index(
         "one_unfinished_run_per_goal", "host", "goal_file", where="status NOT IN ('succeeded', 'cancelled')"

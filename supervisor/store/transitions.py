@@ -17,9 +17,10 @@ from supervisor.run import ENDED, UNFINISHED, Escalation, Run, Status, StoredAtt
 from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.escalations import close_escalation
+from supervisor.store.family import descendants
 from supervisor.store.notifications import Notification
 from supervisor.store.records import add_outcome, write_state
-from supervisor.store.runs import run_from
+from supervisor.store.runs import IS_TOP, run_from
 from supervisor.store.tables import runs
 
 
@@ -71,9 +72,10 @@ def tell(store: Store, run: Run, words: str) -> Run:
 
 def delete_ended(store: Store, before: datetime) -> list[str]:
     """Remove this host's runs that ended before `before`: one to a transaction, so that others can write."""
-    old = (runs.c.host == store.host, runs.c.status.in_(ENDED), runs.c.updated_at < before)
+    old = (runs.c.host == store.host, runs.c.status.in_(ENDED), runs.c.updated_at < before, IS_TOP)
     with store.reading() as db:
-        ids = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
+        tops = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
+    ids = [run_id for top in tops for run_id in (*(run.id for run in descendants(store, top)), top)]
     for run_id in ids:
         with store.writing() as db:
             db.execute(tables.notifications.delete().where(tables.notifications.c.run_id == run_id))

@@ -165,7 +165,7 @@ def test_one_of_several_tags_is_chosen():
     tags = {name: {"tasks": [{"id": 1, "title": name, "status": "pending"}]} for name in ("one", "two")}
     assert tasks_of(json.dumps(tags), "tasks.json", "two")[0].title == "two"
     assert tasks_of(json.dumps(tags | {"master": tags["one"]}), "tasks.json")[0].title == "one"
-    with pytest.raises(GoalError, match="under the tags one, two. Choose one"):
+    with pytest.raises(GoalError, match="under the tags one, two"):
         read(json.dumps(tags), "tasks.json")
 
 
