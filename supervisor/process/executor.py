@@ -22,6 +22,8 @@ from supervisor.process.masking import Masker
 from supervisor.process.output import Output
 
 Ending = Literal["exited", "timeout", "idle", "stopped"]
+Input = str | Callable[[], str | None]
+"""All of a child's stdin, or a function that is asked for more several times a second, and gives None at the end."""
 
 # With these a child could speak to systemd in our name, answer its own escalation, or page a person.
 _PRIVATE_NAMES = ("NOTIFY_SOCKET", "SUPERVISOR_WEB_TOKEN", "SUPERVISOR_DATABASE_URL")
@@ -30,6 +32,7 @@ _PRIVATE_PREFIXES = ("WATCHDOG_", "SUPERVISOR_NOTIFY")
 _LOADER_NAMES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 _POLL_SECONDS = 0.1
+_SUSPENDED_SECONDS = 2.0  # a poll that returns so late has sat through a Ctrl-Z
 _KEEPER_PATIENCE_SECONDS = GRACE_SECONDS + 30
 _CHUNK = 4096  # small, because no timeout is noticed while the callbacks work through its lines
 _LARGEST_PIPE = 1 << 20
@@ -80,7 +83,7 @@ class Executor:
         self,
         command: str | Sequence[str],
         *,
-        stdin: str = "",
+        stdin: Input = "",
         timeout: float | None = None,
         idle_timeout: float | None = None,
         stop: Callable[[], bool] | None = None,
@@ -123,28 +126,33 @@ class _Child:
         assert self._keeper.stdin
         self._stdin = self._keeper.stdin
         self._unsent = memoryview(b"")
+        self._more_input: Callable[[], str | None] = lambda: None
         self._poller = select.poll()
         for fd in (*self._readers, self._lifeline.fileno()):
             self._poller.register(fd, select.POLLIN)
         self._gone = False
         self._exit_code: int | None = None  # known only once the whole tree is dead
-        self._last_heard = time.monotonic()
+        self._suspended = 0.0
+        self._last_heard = self._now()
 
-    def start(self, argv: Sequence[str], stdin: str) -> None:
+    def start(self, argv: Sequence[str], stdin: Input) -> None:
         env = {_encoded(name): _encoded(value) for name, value in self._executor.child_env.items()}
         request = marshal.dumps(([_encoded(word) for word in argv], env))
         with suppress(ConnectionError):
             self._lifeline.sendall(len(request).to_bytes(8) + request)
-        self._unsent = memoryview(stdin.encode(errors="replace"))
         os.set_blocking(self._stdin.fileno(), False)
-        self._poller.register(self._stdin, select.POLLOUT)
+        if callable(stdin):
+            self._more_input = stdin
+        else:
+            self._send(stdin)
 
     def watch(self, deadline: float, idle_timeout: float | None, stop: Callable[[], bool] | None) -> Ending:
         """Pass input and output until the child is gone, or has to go."""
         silence = math.inf if idle_timeout is None else idle_timeout
         while True:
-            self._pump(min(deadline, self._last_heard + silence) - time.monotonic())
-            now = time.monotonic()
+            self._ask_for_input()
+            self._pump(min(deadline, self._last_heard + silence) - self._now())
+            now = self._now()
             if self._gone:
                 return "exited"
             if now >= deadline:
@@ -185,13 +193,33 @@ class _Child:
                     stream.close()
         self._keeper.wait()
 
+    def _now(self) -> float:
+        """A clock that stands still while we are suspended, as the child then is."""
+        return time.monotonic() - self._suspended
+
+    def _ask_for_input(self) -> None:
+        if not (self._unsent or self._stdin.closed):
+            text = self._more_input()
+            if text is None:
+                self._stdin.close()
+            else:
+                self._send(text)
+
+    def _send(self, text: str) -> None:
+        if text:
+            self._unsent = memoryview(text.encode(errors="replace"))
+            self._poller.register(self._stdin, select.POLLOUT)
+
     def _signal_keeper(self, number: int) -> None:
         # Its id stays its own until `close` has waited for it.
         with suppress(ProcessLookupError):
             os.kill(self._keeper.pid, number)
 
     def _pump(self, seconds: float) -> None:
+        asked = time.monotonic()
         events = self._poller.poll(1000 * max(0, min(seconds, _POLL_SECONDS)))
+        if (waited := time.monotonic() - asked) > _SUSPENDED_SECONDS:
+            self._suspended += waited
         if not events:
             self._signal_keeper(signal.SIGCONT)  # in case the agent has stopped its parent
         for fd, _ in events:
@@ -208,7 +236,7 @@ class _Child:
     def _read(self, fd: int) -> None:
         if data := os.read(fd, _CHUNK):
             self._readers[fd].feed(data)
-            self._last_heard = time.monotonic()
+            self._last_heard = self._now()
         else:
             self._poller.unregister(fd)
             del self._readers[fd]
@@ -222,7 +250,6 @@ class _Child:
             self._unsent = memoryview(b"")
         if not self._unsent:
             self._poller.unregister(fd)
-            self._stdin.close()
 
 
 def _start_keeper(executor: Executor, *, merge: bool) -> tuple[subprocess.Popen[bytes], socket.socket]:

@@ -2,6 +2,7 @@
 
 It does so when the child exits, when the supervisor asks, and when its lifeline to the supervisor closes, as it does
 after kill -9. It holds the workspace's lock until then, so the next owner never meets the last one's processes.
+While the supervisor is suspended, as by Ctrl-Z, nobody holds the child to its limits, so the keeper suspends that too.
 
 Its start-up is part of every command, so it imports little, and nothing from outside the standard library.
 """
@@ -13,7 +14,7 @@ import signal
 import sys
 import time
 
-from supervisor.process.system import become_keeper, family, join_lock
+from supervisor.process.system import become_keeper, family, is_suspended, join_lock
 
 # From SIGTERM to SIGKILL: for a child that is asked to stop, and for what an exit or a dead supervisor leaves behind.
 GRACE_SECONDS = 2.0
@@ -22,6 +23,7 @@ _STRAY_GRACE_SECONDS = 0.2
 _MOST_SWEEPS = 50
 _PAUSE_SECONDS = 0.005
 _OWNER_POLL_SECONDS = 0.1
+_SUSPENSION_POLL_SECONDS = 0.5
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 
 
@@ -47,7 +49,7 @@ def serve(lifeline_fd: str, *lock_fds: str) -> None:
         argv, env = marshal.loads(request)
     except (EOFError, OSError):
         os._exit(1)  # the supervisor died first
-    exit_code = _keep(argv, env, lifeline)
+    exit_code = _keep(argv, env, lifeline, os.getppid())
     try:
         os.write(lifeline, bytes([exit_code]))
     finally:
@@ -70,7 +72,7 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
     if keeper == 0:
         os.close(held_end)
         os.setsid()
-        os._exit(_keep([os.fsencode(word) for word in argv], dict(os.environb), lifeline))
+        os._exit(_keep([os.fsencode(word) for word in argv], dict(os.environb), lifeline, int(owner_pid)))
     _let_go_of_streams()
     while os.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
         pass
@@ -78,7 +80,7 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
     os._exit(_exit_code_of(os.waitpid(keeper, 0)[1]))
 
 
-def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
+def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int, owner: int) -> int:
     """Run the child until nothing of it is left, and return its exit code."""
     # Nothing but its lifeline tells a keeper to stop, and least of all an agent's `kill $PPID`.
     signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
@@ -91,11 +93,15 @@ def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
 
     exit_code, others, grace = None, True, _STRAY_GRACE_SECONDS
     while exit_code is None:
-        if lifeline in _readable([lifeline, exits]):
+        ready = _readable([lifeline, exits], _SUSPENSION_POLL_SECONDS)
+        if lifeline in ready:
             grace = GRACE_SECONDS if os.read(lifeline, 1) else grace
             break
-        os.read(exits, 4096)
-        exit_code, others = _reap(child)
+        if ready:
+            os.read(exits, 4096)
+            exit_code, others = _reap(child)
+        if exit_code is None and is_suspended(owner):
+            _suspend_with(owner, lifeline)
     # A look at the list of processes can miss one that forks and exits meanwhile, but then we still have a child.
     others |= not adopts
     for _ in range(_MOST_SWEEPS):
@@ -105,6 +111,18 @@ def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int) -> int:
         reaped, others = _reap(child)
         exit_code, grace = exit_code if reaped is None else reaped, 0
     return 128 + signal.SIGKILL if exit_code is None else exit_code
+
+
+def _suspend_with(owner: int, lifeline: int) -> None:
+    """Keep our family stopped until `owner` goes on or dies."""
+    stopped: set[int] = set()
+    # One may have forked since it was listed, so look until none is new.
+    while new := {pid for pid in family(os.getpid()) - stopped if _send(pid, signal.SIGSTOP)}:
+        stopped |= new
+    while is_suspended(owner) and not _readable([lifeline], _OWNER_POLL_SECONDS):
+        pass
+    for pid in family(os.getpid()):
+        _send(pid, signal.SIGCONT)
 
 
 def end_family(leader: int, grace: float, pipes: tuple[int, ...] = ()) -> None:

@@ -39,15 +39,31 @@ def family(leader: int, pipes: tuple[int, ...] = ()) -> set[int]:
     return found - {leader}
 
 
+def is_suspended(pid: int) -> bool:
+    state = _stat(pid) if LINUX else _ps("-p", str(pid), "-o", "stat=").split()
+    return bool(state) and state[0].startswith(b"T")
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields of /proc/PID/stat from the state on, or none if the process has gone."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            return file.read().rpartition(b") ")[2].split()
+    except OSError:
+        return []
+
+
+def _ps(*arguments: str) -> bytes:
+    import subprocess
+
+    return subprocess.run(["/bin/ps", *arguments], capture_output=True, check=False).stdout
+
+
 def _processes_from_proc() -> dict[int, tuple[int, int]]:
     """The parent and the session of each live process."""
     processes = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        try:
-            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
-                fields = file.read().rpartition(b") ")[2].split()
-        except OSError:
-            continue
+        fields = _stat(int(name))
         # A process whose first thread has ended looks like a zombie, while its other threads work on.
         if fields and (fields[0] != b"Z" or int(fields[17]) > 1):
             processes[int(name)] = (int(fields[1]), int(fields[3]))
@@ -55,11 +71,8 @@ def _processes_from_proc() -> dict[int, tuple[int, int]]:
 
 
 def _processes_from_ps() -> dict[int, tuple[int, int]]:
-    import subprocess
-
-    listing = subprocess.run(["/bin/ps", "-A", "-o", "pid=,ppid=,stat="], capture_output=True, check=False)
     processes = {}
-    for pid, parent, state in map(bytes.split, listing.stdout.splitlines()):
+    for pid, parent, state in map(bytes.split, _ps("-A", "-o", "pid=,ppid=,stat=").splitlines()):
         try:
             if not state.startswith(b"Z"):
                 processes[int(pid)] = (int(parent), os.getsid(int(pid)))

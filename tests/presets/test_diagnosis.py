@@ -89,7 +89,7 @@ def test_kinds(message, status, kind):
 
 
 @each_program
-def test_the_words_of_its_work_are_never_diagnosis(name, tmp_path):
+def test_the_words_of_its_work_are_never_trouble(name, tmp_path):
     words = "API Error: 401 Unauthorized. Not logged in. You've hit your usage limit · resets 2pm (UTC)"
     bench = Bench(tmp_path, name)
     work = runs(name, "cat errors.txt", words) + says(name, words)
@@ -132,7 +132,7 @@ def test_a_short_outage_is_left_to_the_program_and_a_long_one_is_not(tmp_path):
     assert (reply.ending, reply.retry_at) == (Ending.BUSY, NOON + timedelta(minutes=10))
 
 
-def test_a_limit_that_extra_usage_covers_is_no_diagnosis(tmp_path):
+def test_a_limit_that_extra_usage_covers_is_no_trouble(tmp_path):
     bench = Bench(tmp_path, "claude")
     limit = next(event for event in recording("claude", "usage_limit") if event["type"] == "rate_limit_event")
     *events, result = recording("claude", "success")
@@ -157,7 +157,7 @@ def test_opencodes_silent_wait_is_not_sat_through(said, retry_silence, retry_at,
     assert said in reply.reason
 
 
-def test_one_refusal_among_tools_that_ran_is_no_diagnosis(tmp_path):
+def test_one_refusal_among_tools_that_ran_is_no_trouble(tmp_path):
     bench = Bench(tmp_path, "gemini")
     bench.program.will(runs("gemini", "ls", "a.py") + recording("gemini", "denied"))
     assert bench.work().ending is Ending.FINISHED

@@ -2,10 +2,12 @@ import os
 import signal
 import subprocess
 import sys
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+import psutil
 import pytest
 
 from supervisor.errors import SetupError
@@ -67,6 +69,17 @@ def test_any_bytes_become_text_that_can_be_stored(shell):
 def test_input_of_any_size_whether_or_not_it_is_read(shell, command, size):
     finished = shell.run(command, stdin="é\n" * 1_000_000)
     assert (finished.ok, finished.size) == (True, size)
+
+
+def test_input_may_answer_output(shell):
+    replies, lines = ["one\n"], []
+
+    def hear(line):
+        lines.append(line)
+        replies.append("two\n" if line == "one" else None)
+
+    assert shell.run("cat", stdin=lambda: replies.pop() if replies else "", on_line=hear).ok
+    assert lines == ["one", "two"]
 
 
 def test_the_environment_is_what_was_given(shell):
@@ -167,6 +180,23 @@ def test_after_kill_9_the_lock_is_free_only_when_the_tree_is_dead(supervisor, fo
     with Lock.acquire(tmp_path / "lock", wait=PATIENCE):
         assert not alive(stray)
     assert not is_held(tmp_path / "lock")
+
+
+@linux_only
+@pytest.mark.parametrize("then", [signal.SIGCONT, signal.SIGKILL])
+def test_a_suspended_supervisor_suspends_the_tree_and_its_clock(supervisor, folder, then):
+    command = f"{STRAY}; until [ -e go ]; do sleep 0.01; done; sleep 0.2"
+    process = supervisor(f"print(shell.run({command!r}, timeout=3, idle_timeout=3).ending)")
+    stray = psutil.Process(pid_in(folder.path / "stray"))
+    process.send_signal(signal.SIGSTOP)
+    past_the_timeout = time.monotonic() + 3
+    wait_for(lambda: stray.status() == psutil.STATUS_STOPPED)
+    if then == signal.SIGCONT:
+        wait_for(lambda: time.monotonic() > past_the_timeout)
+        (folder.path / "go").touch()
+    process.send_signal(then)
+    assert process.stdout.read() == ("exited\n" if then == signal.SIGCONT else "")
+    wait_for(lambda: not alive(stray.pid))
 
 
 def test_a_child_has_neither_our_terminal_nor_our_input(supervisor):

@@ -134,7 +134,8 @@ def _responses(answer, _model):
     items = [{"type": "message", "role": "assistant", "id": f"msg_{next(_ids)}", "content": content}]
     if answer.tool:
         name, arguments = answer.tool
-        call = {"call_id": f"call_{next(_ids)}", "name": name}
+        namespace, _, name = name.rpartition(".")
+        call = {"call_id": f"call_{next(_ids)}", "name": name} | ({"namespace": namespace} if namespace else {})
         if isinstance(arguments, str):
             items.append(call | {"type": "custom_tool_call", "input": arguments})
         else:
