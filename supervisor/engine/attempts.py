@@ -17,7 +17,7 @@ PASSING_OUTPUT = 4000
 def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None) -> bool:
     if verdict.tampering or (goal.check and not verdict.passed):
         return False
-    return goal.until == "check" or (reply is not None and says_done(reply))
+    return goal.until == "check" or (reply is not None and says_done(reply, goal.done_marker))
 
 
 def first_check(state: RunState, verdict: Verdict) -> Attempt:
@@ -35,7 +35,7 @@ def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str]
     unchecked = state.goal.check and verdict.passed is None
     return Attempt(
         iteration=run.iterations + 1,
-        action=_action(reply),
+        action=_action(reply, state.goal.done_marker),
         outcome="failure" if failure else "success" if met or (changed and not unchecked) else "noop",
         error=failure or None,
         tokens_used=max(0, run.tokens_used - in_ledger.tokens),
@@ -60,8 +60,8 @@ def _failure(reply: Reply, verdict: Verdict, changed: bool) -> str:
     return "\n\n".join(cause for cause in causes if cause)
 
 
-def _action(reply: Reply) -> str:
-    said = one_line(reply.action or last_words(reply), 300)
+def _action(reply: Reply, done_marker: str | None) -> str:
+    said = one_line(reply.action or last_words(reply, done_marker), 300)
     if reply.ending is Ending.FINISHED:
         return said or "(the agent said nothing)"
     how = one_line(reply.reason.partition("\n")[0], 300).rstrip(".") or reply.ending

@@ -168,7 +168,7 @@ def _conclude(state: RunState, reply: Reply, verdict: Verdict) -> Transition:
         return _escalate(state, Trigger.TAMPERING, verdict.tampering)
     if is_met(state.goal, verdict, reply):
         return _succeed(state, verified=bool(verdict.passed))
-    if question := question_in(reply):
+    if question := question_in(reply, state.goal.done_marker):
         return _escalate(state, Trigger.BLOCKED, f"The agent asks: {question}")
     decision = decide(state.tally, state.totals, state.breaker)
     if decision.trigger in STALLS and _has_fallback(state):

@@ -1,5 +1,6 @@
 """The effects that the machine asks for. Each does one thing in the world, and reports it as an event."""
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from functools import partial
@@ -81,6 +82,9 @@ def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = ()) -
         guidance=mask(list(guidance)),
         handover=state.handover,
         notes=mask(state_file.notes(goal.state_file)),
+        notes_file=os.path.relpath(goal.state_file, goal.workspace) if goal.state_file else "",
+        last_reply=state.run.result or "",
+        done_marker=goal.done_marker,
         window=goal.briefing.window,
         max_trace_lines=goal.briefing.max_trace_lines,
     )

@@ -139,6 +139,12 @@ def _target(value: object) -> str | NotifyCommand:
     return url
 
 
+def _one_line(text: str) -> str:
+    if len(text.strip().splitlines()) != 1 or not text.strip("*_` \n"):
+        raise ValueError("should be one line of text, such as ALL TASKS COMPLETE")
+    return text.strip()
+
+
 def _glob(glob: str, info: ValidationInfo) -> str:
     """Refuse a glob that cannot match in the workspace, since it would protect nothing and say nothing."""
     if not (source := source_of(info)):
@@ -206,6 +212,9 @@ class Goal(Section):
     )
     until: Annotated[Literal["check", "agent"], one_of("value", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
+    )
+    done_marker: Annotated[Text, AfterValidator(_one_line)] | None = Field(
+        None, description="A line that counts as DONE when the agent says it, for a prompt with a signal of its own."
     )
     setup: Annotated[Command | None, BeforeValidator(no_command)] = Field(
         None, description="A shell command, run once before the first check."

@@ -16,9 +16,10 @@ FAILURE_CHARS = 6_000
 GUIDANCE_CHARS = 20_000
 HANDOVER_CHARS = 4_000
 NOTES_CHARS = 4_000
+REPLY_CHARS = 3_000
+REMARKS_CHARS = 2_000
+NAMES_SHOWN = 10
 PATTERNS_SHOWN = 5
-
-_SIGNAL = re.compile(r"^(?=[^\w\n]*(?:DONE[^\w\n]*$|BLOCKED\b))", re.MULTILINE)
 
 
 def build_context_injection(
@@ -51,24 +52,39 @@ def build_briefing(
     guidance: Sequence[str] = (),
     handover: str = "",
     notes: str = "",
+    notes_file: str = "",
+    last_reply: str = "",
+    broke: Sequence[str] = (),
+    mended: Sequence[str] = (),
+    output_file: str = "",
+    remarks: Sequence[str] = (),
+    done_marker: str | None = None,
     window: int = 5,
     max_trace_lines: int = 8,
 ) -> str:
-    """The prompt of a live run's next iteration. Its excerpt of `failure` has room for ten traces."""
+    """The prompt of a live run's next iteration. Its excerpt of `failure` has room for ten traces.
+
+    `broke` and `mended` name the tests that the last iteration changed, `output_file` holds the check's whole
+    output, and `remarks` are what supervisor itself has to say, such as what it undid.
+    """
     briefing = _sections(
         ("Goal", goal.strip()),
         ("Guidance from a person", _guidance(guidance)),
+        ("From supervisor", clip("\n".join(f"- {inline(remark, 1_000)}" for remark in remarks), REMARKS_CHARS)),
         ("Why the run stopped last time", defused(clip(handover.strip(), HANDOVER_CHARS))),
         ("Notes", defused(clip(notes.strip(), NOTES_CHARS))),
         ("Progress", _progress(tally, totals) if tally.attempts else ""),
         ("Already tried", what_was_tried(tally, window)),
+        ("The last agent's reply", _last_reply(last_reply, tally)),
+        ("Since the check before", "\n".join(_named("Newly failing", broke) + _named("Mended", mended))),
         ("Failure patterns", _patterns(tally)),
-        ("Current failure", failure.strip() and fenced(_current(failure, max_trace_lines))),
+        ("Current failure", _current(failure, max_trace_lines, output_file)),
         ("Breaker", _breaker_state(decide(tally, totals, config), totals, config)),
-        ("How to finish", _instructions(check, until, protect)),
+        ("How to finish", _instructions(check, until, protect, notes_file, done_marker)),
     )
     # Some agents echo their prompt, and a quoted line must not pass for their own signal.
-    return _SIGNAL.sub("(quoted) ", briefing)
+    done = "|".join(map(re.escape, filter(None, ["DONE", done_marker and done_marker.strip("*_`")])))
+    return re.sub(rf"(?m)^(?=[^\w\n]*(?:(?:{done})[^\w\n]*$|BLOCKED\b))", "(quoted) ", briefing)
 
 
 def what_was_tried(tally: Tally, window: int) -> str:
@@ -97,8 +113,24 @@ def _sections(*sections: tuple[str, str]) -> str:
     return "\n".join(f"## {title}\n\n{body}\n" for title, body in sections if body)
 
 
-def _current(failure: str, max_trace_lines: int) -> str:
-    return excerpt(failure, min(max(FAILURE_CHARS, max_trace_lines * 200), 4 * FAILURE_CHARS))
+def _current(failure: str, max_trace_lines: int, output_file: str) -> str:
+    if not failure.strip():
+        return ""
+    shown = fenced(excerpt(failure, min(max(FAILURE_CHARS, max_trace_lines * 200), 4 * FAILURE_CHARS)))
+    return f"{shown}\n\nThe check's whole output is in {inline(output_file, 1_000)}" if output_file else shown
+
+
+def _last_reply(reply: str, tally: Tally) -> str:
+    """Its cause, what it ruled out and its next step are in there, in words that no rule could pick out."""
+    reply = reply.strip()
+    listed_already = tally.tried and reply == tally.tried[-1].action
+    return fenced(clip(reply, REPLY_CHARS)) if reply and not listed_already else ""
+
+
+def _named(title: str, tests: Sequence[str]) -> list[str]:
+    more = f", and {len(tests) - NAMES_SHOWN:,} more" if len(tests) > NAMES_SHOWN else ""
+    shown = ", ".join(inline(test, 150) for test in tests[:NAMES_SHOWN])
+    return [f"- {title} ({len(tests):,}): {shown}{more}"] if tests else []
 
 
 def _item(tried: Tried) -> str:
@@ -161,7 +193,9 @@ def _guidance(guidance: Sequence[str]) -> str:
     return "\n\n".join(reversed(kept))
 
 
-def _instructions(check: str | None, until: str, protect: Sequence[str]) -> str:
+def _instructions(
+    check: str | None, until: str, protect: Sequence[str], notes_file: str, done_marker: str | None
+) -> str:
     parts = ["You are one iteration of an unattended loop. Your changes to the workspace are kept for the next."]
     if check:
         role = "The goal is met when it passes" if until == "check" else "It must pass"
@@ -169,9 +203,16 @@ def _instructions(check: str | None, until: str, protect: Sequence[str]) -> str:
         parts.append(fenced(clip(check, 1_000)))
     if protect:
         parts.append(f"Leave these protected files alone, or the run stops: {inline(', '.join(protect), 1_000)}")
+    if notes_file:
+        parts.append(
+            f"The notes in {inline(notes_file, 1_000)} are there to be used: whatever stands outside supervisor's "
+            'two markers is shown to every iteration, under "Notes". Keep there what must be remembered for long.'
+        )
+    done = f"that says only: {done_marker} (just as it is written here)" if done_marker else "with the single word DONE"
     parts.append(
-        "End your reply with one line that says what you did. "
-        "If the whole goal is met, add a last line with the single word DONE. "
+        "The next iteration is shown your reply. If work is left, say what causes the failure, what you ruled out, "
+        "and what to try next. End your reply with one line that says what you did. "
+        f"If the whole goal is met, add a last line {done}. "
         'If you cannot go on without a person, add a last line that starts with "BLOCKED: " and asks your question.'
     )
     return "\n\n".join(parts)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from supervisor.ledger.breaker import Trigger
-from supervisor.ledger.briefing import progress_line, what_was_tried
+from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
 from supervisor.reports.progress import Progress
@@ -66,7 +66,8 @@ def escalation_page(progress: Progress, trigger: Trigger, reason: str) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
     heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}\n\n## Goal\n\n{goal_text(progress)}"
-    return "\n\n".join([heading, summary(progress, trigger, reason), sections({"To go on": "\n\n".join(go_on)})])
+    ending = sections({"The agent's last reply": last_reply(run, reason), "To go on": "\n\n".join(go_on)})
+    return "\n\n".join([heading, summary(progress, trigger, reason), ending])
 
 
 def damaged_page(run: Run, reason: str) -> str:
@@ -106,6 +107,13 @@ def goal_text(progress: Progress) -> str:
 def tried(progress: Progress) -> str:
     attempts = what_was_tried(progress.tally, progress.goal.briefing.window) if progress.run.iterations else ""
     return "\n\n".join(filter(None, [attempts or "Nothing yet.", progress_line(progress.tally)]))
+
+
+def last_reply(run: Run, reason: str = "") -> str:
+    """Nothing if it is only the question that `reason` quotes."""
+    reply = (run.result or "").strip()
+    asked = reply.startswith("BLOCKED:") and reply.removeprefix("BLOCKED:").strip() in reason
+    return fenced(clip(reply, REPLY_CHARS)) if reply and not asked else ""
 
 
 def current_failure(progress: Progress) -> str:
