@@ -15,3 +15,7 @@ def home() -> Path:
 def run_folder(home: Path, run_id: str) -> Path:
     """A run's log, checkpoints and scratch files."""
     return home / "runs" / run_id
+
+
+def worktrees_folder(home: Path) -> Path:
+    return home / "worktrees"

@@ -47,6 +47,7 @@ _RUN_JSON = (
     "waiting_until", "waiting_for", "result", "verified",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
     "created_at", "updated_at", "parent_id",
+    "project", "branch", "commit", "change", "pull_request",
 )  # fmt: skip
 _ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
 
@@ -68,6 +69,13 @@ class Run:
     goal_file: str | None
     """None for a goal that was given as a value."""
     workspace: str
+    project: str = ""
+    """The folder that it was started for. With no branch, that is its workspace."""
+    branch: str | None = None
+    commit: str | None = None
+    change: str | None = None
+    """The size of what was committed, in words."""
+    pull_request: str | None = None
     host: str
     agent: str
     parent_id: str | None = None

@@ -1,4 +1,4 @@
-"""A run may have no goal file, and may have a parent."""
+"""A run may have no goal file, and may have a parent and a branch."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -8,7 +8,11 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    for name in ("project", "branch", "commit", "change", "pull_request"):
+        op.add_column("runs", sa.Column(name, sa.Text()))
+    op.execute("UPDATE runs SET project = workspace")
     with op.batch_alter_table("runs") as runs:
+        runs.alter_column("project", existing_type=sa.Text(), nullable=False)
         runs.alter_column("goal_file", existing_type=sa.Text(), nullable=True)
         runs.add_column(sa.Column("parent_id", sa.Text()))
         runs.add_column(sa.Column("task_key", sa.Text()))

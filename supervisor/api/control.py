@@ -3,6 +3,7 @@
 import shutil
 from datetime import datetime
 
+from supervisor.api.branching import remove_worktree
 from supervisor.engine import events, outside, storage
 from supervisor.engine.steps import wrap_up
 from supervisor.environment import masker_for
@@ -65,7 +66,8 @@ def _stop_at_rest(store: Store, run: Run, status: Status) -> Run:
         event = wrap_up(storage.workspace_of(store, state), masker_for(state.goal), state)
     elif status is Status.CANCELLED:
         event = events.WrappedUp([], state.checkpoints.latest)
-    return outside.apply(store, state, event).run
+    state = outside.apply(store, state, event)
+    return remove_worktree(store, state) if status is Status.CANCELLED else state.run
 
 
 def prune(store: Store, before: datetime) -> list[str]:

@@ -9,6 +9,7 @@ from supervisor.environment import masker_for
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import goal_from, load_goal
 from supervisor.goal.model import Goal
+from supervisor.goal.overrides import Overrides, overridden
 from supervisor.text import plain
 
 GoalSource = Goal | Mapping[str, Any] | str | PathLike[str]
@@ -25,13 +26,13 @@ def file_of(source: GoalSource) -> Path | None:
     return None if isinstance(source, Goal | Mapping) else located(source)
 
 
-def read_goal(source: GoalSource) -> Goal:
+def read_goal(source: GoalSource, overrides: Overrides | None = None) -> Goal:
     """The goal as a run stores it, with no secret in its text."""
     if isinstance(source, Goal | Mapping):
         keys = {key: getattr(source, key) for key in source.model_fields_set} if isinstance(source, Goal) else source
-        goal = goal_from(keys, Path.cwd())
+        goal = goal_from(overridden(keys, overrides or {}), Path.cwd())
     else:
-        goal = load_goal(located(source))
+        goal = load_goal(located(source), overrides)
     for path in (file_of(source), goal.workspace):
         if plain(str(path)) != str(path):
             raise SupervisorError(f"The path {str(path)!r} has characters that cannot be stored. Rename it.")

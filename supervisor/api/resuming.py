@@ -81,9 +81,11 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
     if not run.goal_file:
         raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
     require_host(store, run, "reload its goal")
-    new = read_goal(run.goal_file)
+    new = read_goal(run.goal_file, state.overrides)
     if new.workspace != state.goal.workspace:
         raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)
+    if bool(new.branch) != bool(state.branch):
+        raise WorkspaceChangedError("A run stays in its workspace, so a change of `branch` takes a new run.", run)
     # New globs need a new record, which must not take in what the agent did to the files of the old one.
     held_to = None if baseline.trusted or answer.accept_changes else baseline.protected
     if (

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from supervisor.api import control, resuming
+from supervisor.api.branching import on_branch
 from supervisor.api.doctor import require_workable
 from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
@@ -15,6 +17,7 @@ from supervisor.environment import current_path, environment, masker_for
 from supervisor.errors import GoalChangedError, StorageError, StorageLostError
 from supervisor.goal.load import included_file
 from supervisor.goal.model import Goal
+from supervisor.goal.overrides import Overrides
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.run import CAPS, FOR_THE_DAEMON, Run, Status
@@ -26,8 +29,18 @@ from supervisor.store.runs import unfinished_run
 from supervisor.text import plain
 
 
-def start(store: Store, goal: Goal, goal_file: Path | None, worker: Worker, *, detach: bool, new: bool) -> Run:
+def start(
+    store: Store,
+    goal: Goal,
+    goal_file: Path | None,
+    worker: Worker,
+    *,
+    detach: bool,
+    new: bool,
+    overrides: Overrides | None = None,
+) -> Run:
     first = first_state(goal, goal_file, current_path(), store.host, detached=detach)
+    first = replace(first, overrides=masker_for(goal)(dict(overrides or {})))
     require_workable(goal, environment(first.path))
     log = make_logger(Masker(), worker.listener)
     if last := _unfinished(store, goal_file):
@@ -35,6 +48,7 @@ def start(store: Store, goal: Goal, goal_file: Path | None, worker: Worker, *, d
             return _continue(store, last, goal, worker, detach=detach)
         control.cancel(store, last)
         log.info("run_replaced", run_id=last.id, was=last.status)
+    first = on_branch(store, first)
     return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
 
 
@@ -44,6 +58,7 @@ def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, det
         goal=plain(goal.goal),
         goal_file=str(goal_file) if goal_file else None,
         workspace=str(goal.workspace),
+        project=str(goal.workspace),
         host=host,
         agent=masker_for(goal)(goal.agent.label),
         detached=detached,
@@ -57,6 +72,7 @@ def first_briefing(goal: Goal) -> str:
 
 
 def submit(store: Store, state: RunState) -> Run:
+    state = on_branch(store, state)
     return transitions.create(store, state.run, storage.changed_rows(state))
 
 

@@ -64,18 +64,22 @@ class Supervisor:
         *,
         detach: bool = False,
         new: bool = False,
+        overrides: Mapping[str, str | bool] | None = None,
         on_event: Listener | None = None,
         stop: StopSignal | None = None,
     ) -> Run:
         """Work a goal here until its run comes to rest, or with `detach` queue it for the daemon.
 
         A goal file that has an unfinished run goes on with it, unless `new` cancels that. `on_event` gets each line of
-        the log. `stop` is polled, and ends the work by returning `paused` or `interrupted`.
+        the log. `stop` is polled, and ends the work by returning `paused` or `interrupted`. `overrides` has keys
+        that replace the goal's own, as the command's options do.
         """
         from supervisor.api import goals, starting
 
-        read, worker = goals.read_goal(goal), self._worker(on_event, stop)
-        run = starting.start(self._fresh(), read, goals.file_of(goal), worker, detach=detach, new=new)
+        read, worker = goals.read_goal(goal, overrides), self._worker(on_event, stop)
+        run = starting.start(
+            self._fresh(), read, goals.file_of(goal), worker, detach=detach, new=new, overrides=overrides
+        )
         return self._notified(run, on_event)
 
     def resume(

@@ -6,12 +6,20 @@ from typing import Annotated
 
 import typer
 
+from supervisor.cli.init import GOAL_FILE
 from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, say, warn
 
 
 def start(
-    goal_file: Annotated[Path, typer.Argument(help="The goal.")] = Path("goal.yaml"),
+    goal_file: Annotated[
+        Path | None, typer.Argument(help="The goal. Default: goal.yaml, unless --goal and --agent are both given.")
+    ] = None,
+    text: Annotated[str | None, typer.Option("--goal", help="What the agent is to achieve.")] = None,
+    agent: Annotated[str | None, typer.Option(help="A preset, a key of `agents:`, a model or a command.")] = None,
+    check: Annotated[str | None, typer.Option(help="A shell command that passes when the goal is met.")] = None,
+    branch: Annotated[bool, typer.Option("--branch", help="Work on a branch of its own, and end as commits.")] = False,
+    workspace: Annotated[Path | None, typer.Option(help="The folder to work in.")] = None,
     detach: Detach = False,
     new: Annotated[bool, typer.Option("--new", help="Cancel this goal's unfinished run, and start afresh.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate, and print the first briefing.")] = False,
@@ -23,18 +31,29 @@ def start(
     Exits 0 on success, 2 on escalation, 3 when paused, interrupted or cancelled, and 1 on any error.
     """
     from supervisor.api.doctor import start_findings
-    from supervisor.api.goals import read_goal
+    from supervisor.api.goals import GoalSource, read_goal
     from supervisor.api.starting import first_briefing
     from supervisor.cli.foreground import Terminal
 
-    goal = read_goal(goal_file)
+    given = {
+        "goal": text,
+        "agent": agent,
+        "check": check,
+        "workspace": str(workspace.absolute()) if workspace else None,
+    }
+    overrides: dict[str, str | bool] = {key: value for key, value in given.items() if value is not None}
+    overrides |= {"branch": True} if branch else {}
+    with_no_file = text is not None and (agent is not None or not GOAL_FILE.exists())
+    source: GoalSource = goal_file or ({} if with_no_file else GOAL_FILE)
+    goal = read_goal(source, overrides)
     for finding in start_findings(goal, detach=detach):
         warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
     if dry_run:
         print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
         return
     with open_supervisor() as supervisor:
-        Terminal(supervisor, as_json, log_format).work(partial(supervisor.start, goal_file, detach=detach, new=new))
+        starting = partial(supervisor.start, source, detach=detach, new=new, overrides=overrides)
+        Terminal(supervisor, as_json, log_format).work(starting)
 
 
 def _total(what: str) -> typer.models.OptionInfo:

@@ -14,10 +14,10 @@ from supervisor.text import clip, one_line
 PASSING_OUTPUT = 4000
 
 
-def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None) -> bool:
+def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None, *, signed_off: bool = False) -> bool:
     if verdict.tampering or (goal.check and not verdict.passed):
         return False
-    return goal.until == "check" or (reply is not None and says_done(reply, goal.done_marker))
+    return goal.until == "check" or signed_off or (reply is not None and says_done(reply, goal.done_marker))
 
 
 def first_check(state: RunState, verdict: Verdict) -> Attempt:

@@ -23,6 +23,10 @@ class Step(Enum):
     INSPECT = auto()
     CHECK = auto()
     WRAP_UP = auto()
+    MAKE_WORKTREE = auto()
+    COMMIT = auto()
+    DELIVER = auto()
+    REMOVE_WORKTREE = auto()
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,43 @@ class Checked:
     files: list[str]
     """What the iteration changed."""
     checkpoint: str | None
+    tree: str | None = None
+    """On a branch, the files that the check was given."""
+
+
+@dataclass(frozen=True)
+class WorktreeMade:
+    pass
+
+
+@dataclass(frozen=True)
+class Committed:
+    commit: str
+    change: str
+
+
+@dataclass(frozen=True)
+class CommitRefused:
+    reason: str
+
+
+@dataclass(frozen=True)
+class FilesRewritten:
+    """Since they passed: by a hook, by the check itself or by a person."""
+
+
+@dataclass(frozen=True)
+class Delivered:
+    pull_request: str | None
+
+
+@dataclass(frozen=True)
+class WorktreeRemoved:
+    """Or left where it is, if its work could not be put on a branch."""
+
+    empty: bool = False
+    """The branch had no commit of its own, and has gone too."""
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -92,6 +133,7 @@ class WrappedUp:
 
     files: list[str]
     checkpoint: str | None
+    worktree: WorktreeRemoved | None = None
 
 
 @dataclass(frozen=True)
@@ -144,6 +186,7 @@ class Revisited:
 
 Event = (
     Claimed | Continued | SetUp | Briefed | AgentReplied | Inspected | Checked | WrappedUp | Stopped | Failed
+    | WorktreeMade | Committed | CommitRefused | FilesRewritten | Delivered | WorktreeRemoved
     | Resumed | Paused | Restored | Revisited
 )  # fmt: skip
 

@@ -4,6 +4,8 @@ setup → first check → briefing → agent → check ─┬→ succeeded
              ↑            ↑                     ├→ escalated ─┐
              │            └─────────────────────┘             │
              └───────────────── resumed ──────────────────────┘
+
+On a branch, a worktree is made before the setup, and a success goes through: commit → deliver → close.
 """
 
 from collections.abc import Callable
@@ -22,6 +24,7 @@ from supervisor.engine.state import (
     Phase,
     RunState,
     with_baseline,
+    with_branch,
     with_checkpoints,
     with_iteration,
     with_phase,
@@ -31,7 +34,7 @@ from supervisor.engine.state import (
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import STALLS, Decision, Trigger, check_caps, decide
 from supervisor.reports.page import summary
-from supervisor.run import CAPS, Status, StoredAttempt, WaitingFor
+from supervisor.run import CAPS, ENDED, Status, StoredAttempt, WaitingFor
 from supervisor.text import one_line, plain
 
 MOST_CRASHES = 5
@@ -40,6 +43,9 @@ FIRST_BACKOFF, LONGEST_BACKOFF = 2, 300
 LONG_WAIT = 900
 """Seconds. People are told of a wait this long, and no single wait counts for more toward `LONGEST_OUTAGE`."""
 LONGEST_OUTAGE = 3600
+MOST_SETBACKS = 3
+"""How often a commit may be refused, or its files rewritten, before a person is asked."""
+_FINISHING = {Phase.COMMIT: Step.COMMIT, Phase.DELIVER: Step.DELIVER, Phase.CLOSE: Step.REMOVE_WORKTREE}
 
 
 def transition(state: RunState, event: Event, conditions: Conditions) -> Transition:
@@ -59,6 +65,10 @@ def _go_on(state: RunState, conditions: Conditions) -> Transition:
     state = _count_crashed_launch(state)
     if status := stop_wanted(state, conditions):
         return _stop(state, status)
+    if state.branch and not state.branch.made:
+        return Transition(state, next=Step.MAKE_WORKTREE)
+    if state.phase in _FINISHING:
+        return Transition(state, next=_FINISHING[state.phase])
     if state.phase is Phase.SETUP:
         return Transition(state, next=Step.SET_UP)
     if state.phase in (Phase.FIRST_CHECK, Phase.CHECK):
@@ -88,7 +98,7 @@ def _spend(state: RunState, conditions: Conditions) -> Transition:
 
 
 def _claimed(state: RunState, _: events.Claimed, __: Conditions) -> Transition:
-    state = with_checkpoints(state, left=None)
+    state = with_branch(with_checkpoints(state, left=None), rechecks=0)
     if state.run.detached and state.run.crashes >= MOST_CRASHES:
         reason = f"The daemon crashed {state.run.crashes} times in a row while it worked this run. Its log may say why."
         return _escalate(_count_crashed_launch(state), Trigger.ENVIRONMENT, reason)
@@ -110,7 +120,7 @@ def _briefed(state: RunState, event: events.Briefed, _: Conditions) -> Transitio
         state = with_checkpoints(state, start=state.checkpoints.start or before, before=before, latest=before)
         state = with_baseline(state, untampered=before)
     state = with_iteration(with_checkpoints(state, left=None), briefing_seq=state.run.last_seq + 1)
-    state = with_position(state, phase=Phase.AGENT, guidance_given=event.guidance_given)
+    state = with_position(state, phase=Phase.AGENT, signed_off=False, guidance_given=event.guidance_given)
     return Transition(state, (events.Briefing(event.text),), Step.RUN_AGENT)
 
 
@@ -142,6 +152,7 @@ def _inspected(state: RunState, event: events.Inspected, _: Conditions) -> Trans
 
 def _checked(state: RunState, event: events.Checked, conditions: Conditions) -> Transition:
     state = with_checkpoints(replace(state, baseline=event.baseline), left=event.checkpoint)
+    state = with_branch(state, tree=event.tree)
     if state.run.status is Status.ESCALATED:  # a schedule is only looking
         met = is_met(state.goal, event.verdict)
         return _succeed(_observe(state, event.verdict), verified=True) if met else Transition(state)
@@ -153,7 +164,7 @@ def _checked(state: RunState, event: events.Checked, conditions: Conditions) -> 
 
 
 def _first_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
-    met = is_met(state.goal, verdict)
+    met = is_met(state.goal, verdict, signed_off=state.position.signed_off)
     if state.has_unrecorded_work and (met or verdict.tampering):  # that work gets its attempt first
         return _go_on(_to_check(state, Reply(Ending.HALTED, reason="Cut short when the run stopped.")), conditions)
     if verdict.tampering:
@@ -214,11 +225,62 @@ def _wait(state: RunState, until: datetime, cause: WaitingFor, reason: str, *, n
     return Transition(state, (events.Waiting(reason, notify),))
 
 
+# On a branch
+
+
+def _worktree_made(state: RunState, _: events.WorktreeMade, conditions: Conditions) -> Transition:
+    return _go_on(with_branch(state, made=True), conditions)
+
+
+def _files_rewritten(state: RunState, _: events.FilesRewritten, conditions: Conditions) -> Transition:
+    """Only what has passed is committed, so the check has its say again."""
+    assert state.branch
+    rechecks = state.branch.rechecks + 1
+    state = with_run(with_branch(_expect_edits(state), rechecks=rechecks), verified=False)
+    if rechecks > MOST_SETBACKS:
+        reason = "A hook of the repository changes the files at every commit, so what has passed cannot be committed."
+        return _escalate(state, Trigger.ENVIRONMENT, reason)
+    return _go_on(state, conditions)
+
+
+def _commit_refused(state: RunState, event: events.CommitRefused, conditions: Conditions) -> Transition:
+    assert state.branch
+    refusals = state.branch.refusals + 1
+    state = replace(with_branch(with_phase(state, Phase.BRIEFING), refusals=refusals), failure=event.reason)
+    state = with_run(state, verified=False)
+    if refusals % MOST_SETBACKS == 0:
+        return _escalate(state, Trigger.STAGNATION, f"The commit was refused {refusals} times.\n{event.reason}")
+    return _go_on(state, conditions)
+
+
+def _committed(state: RunState, event: events.Committed, conditions: Conditions) -> Transition:
+    assert state.branch
+    to_deliver = state.goal.deliver and (event.commit != state.branch.base or state.branch.inherited)
+    state = with_run(state, commit=event.commit, change=event.change)
+    return _go_on(with_phase(state, Phase.DELIVER if to_deliver else Phase.CLOSE), conditions)
+
+
+def _delivered(state: RunState, event: events.Delivered, conditions: Conditions) -> Transition:
+    return _go_on(with_phase(with_run(state, pull_request=event.pull_request), Phase.CLOSE), conditions)
+
+
+def _worktree_removed(state: RunState, event: events.WorktreeRemoved, _: Conditions) -> Transition:
+    state = _without_worktree(state, event)
+    return Transition(state) if state.run.status in ENDED else _rest(state, Status.SUCCEEDED)
+
+
+def _without_worktree(state: RunState, event: events.WorktreeRemoved | None) -> RunState:
+    return with_run(state, branch=None, commit=None, change=None) if event and event.empty else state
+
+
 # Coming to rest
 
 
 def _succeed(state: RunState, *, verified: bool) -> Transition:
-    return _rest(with_run(state, verified=verified), Status.SUCCEEDED)
+    state = with_run(state, verified=verified)
+    if state.branch:
+        return Transition(with_position(state, phase=Phase.COMMIT, signed_off=True), next=Step.COMMIT)
+    return _rest(state, Status.SUCCEEDED)
 
 
 def _trip(state: RunState, decision: Decision) -> Transition:
@@ -238,6 +300,7 @@ def _stop(state: RunState, status: Status) -> Transition:
 
 def _wrapped_up(state: RunState, event: events.WrappedUp, conditions: Conditions) -> Transition:
     """Work that was cut short gets its attempt, so that the ledger accounts for all that the run spent."""
+    state = _without_worktree(state, event.worktree)
     if not state.has_unrecorded_work:
         return _rest(state, Status.CANCELLED)
     reply = replace(state.iteration.reply or Reply(Ending.HALTED), ending=Ending.HALTED)
@@ -288,6 +351,7 @@ def _reload(state: RunState, new: Goal) -> RunState:
     if new.protect != old.protect:
         state = with_baseline(state, protected=None, checking=False, violated=False)
     if new.goal != old.goal:
+        state = with_position(state, signed_off=False)
         state = _void_reply(state, "The goal was changed before its work was checked.")
     if new.setup != old.setup:
         state = with_phase(state, Phase.SETUP)
@@ -317,6 +381,12 @@ _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
     events.AgentReplied: _agent_replied,
     events.Inspected: _inspected,
     events.Checked: _checked,
+    events.WorktreeMade: _worktree_made,
+    events.FilesRewritten: _files_rewritten,
+    events.CommitRefused: _commit_refused,
+    events.Committed: _committed,
+    events.Delivered: _delivered,
+    events.WorktreeRemoved: _worktree_removed,
     events.WrappedUp: _wrapped_up,
     events.Stopped: _stopped,
     events.Failed: _failed,
@@ -399,7 +469,7 @@ def _void_reply(state: RunState, reason: str) -> RunState:
 
 def _expect_edits(state: RunState) -> RunState:
     """A person has had the run, so the workspace is checked again before any agent is paid."""
-    if state.phase in (Phase.BRIEFING, Phase.AGENT):
+    if state.phase in (Phase.BRIEFING, Phase.AGENT, Phase.COMMIT):
         state = with_phase(state, Phase.FIRST_CHECK)
     return with_iteration(with_checkpoints(state, after=None), relaunches=0)
 

@@ -16,7 +16,7 @@ from supervisor.engine.budget import DailyBudget
 from supervisor.engine.events import Conditions, Event, Step, Transition
 from supervisor.engine.outcome import log_transition, outcome_of
 from supervisor.engine.state import RunState, with_run
-from supervisor.environment import environment, masker_for, require_variables
+from supervisor.environment import masker_for, require_variables
 from supervisor.errors import UnavailableError
 from supervisor.goal.agents import AgentSpec
 from supervisor.ledger.breaker import Totals, check_caps
@@ -59,7 +59,7 @@ class OpenRun:
         with suppress(OSError):  # the first checkpoint meets it again, and escalates
             self.workspace.records.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.mask = masker_for(self.goal)
-        self.executor = Executor(self.workspace.path, environment(state.path), self.mask, lock)
+        self.executor = Executor(self.workspace.path, storage.environment_of(state), self.mask, lock)
         self._log_file = LogFile(self.workspace.records)
         self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id)
         self.mutex = threading.RLock()

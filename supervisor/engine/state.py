@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
+from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
 
 from supervisor.agents.protocol import Reply
+from supervisor.branch import Branch
 from supervisor.checks.verdict import Baseline
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
@@ -24,6 +26,11 @@ class Phase(StrEnum):
     BRIEFING = "briefing"
     AGENT = "agent"
     CHECK = "check"
+    COMMIT = "commit"
+    """The goal is met, and the work is to go on the run's branch."""
+    DELIVER = "deliver"
+    CLOSE = "close"
+    """All that is left is to remove the worktree."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Position:
     phase: Phase = Phase.SETUP
     fallbacks_used: int = 0
     guidance_given: int = 0
+    signed_off: bool = False
+    """The goal was met, so a passing check meets it again with no new word from the agent."""
     in_ledger: Spend = NOTHING
     """The spend that attempts account for. The rest goes to the next one."""
 
@@ -85,6 +94,9 @@ class RunState:
     """The summary that the next briefing carries, after an escalation or a change of agent."""
     seen_results: tuple[int, ...] = ()
     """Digests of the latest tool results, by which a new one is known."""
+    branch: Branch | None = None
+    overrides: dict[str, str | bool] = field(default_factory=dict)
+    """Keys that were given beside the goal file, and that still override it when it is read again."""
 
     @property
     def phase(self) -> Phase:
@@ -104,9 +116,11 @@ class RunState:
 
     @property
     def goal_in_force(self) -> Goal:
-        """With the agent that has the run now, and the caps as `resume` has left them."""
+        """With the run's own workspace, the agent that has it now, and the caps as `resume` has left them."""
         breaker = self.goal.breaker.model_copy(update={cap: getattr(self.run, cap) for cap in CAPS})
-        return self.goal.model_copy(update={"agent": self.agent, "breaker": breaker})
+        return self.goal.model_copy(
+            update={"workspace": Path(self.run.workspace), "agent": self.agent, "breaker": breaker}
+        )
 
     @property
     def breaker(self) -> BreakerConfig:
@@ -135,6 +149,10 @@ with_checkpoints = _with_part("checkpoints", CheckpointIds)
 with_baseline = _with_part("baseline", Baseline)
 
 
+def with_branch(state: RunState, **changes: Any) -> RunState:
+    return replace(state, branch=replace(state.branch, **changes)) if state.branch else state
+
+
 def with_phase(state: RunState, phase: Phase) -> RunState:
     return with_position(state, phase=phase)
 
@@ -151,6 +169,10 @@ class _RunChanges(TypedDict, total=False):
     iterations: int
     trend: list[float]
     seconds_used: float
+    branch: str | None
+    commit: str | None
+    change: str | None
+    pull_request: str | None
 
 
 def with_run(state: RunState, **changes: Unpack[_RunChanges]) -> RunState:

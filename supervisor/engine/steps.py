@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 
 from supervisor.agents.protocol import Ending, Reply
@@ -10,7 +11,7 @@ from supervisor.checks.commands import StoppedError, run_setup
 from supervisor.checks.verification import Subject, inspect_protected, verify
 from supervisor.conversation.messages import Message, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN
-from supervisor.engine import events
+from supervisor.engine import branch_steps, events
 from supervisor.engine.attempts import is_met
 from supervisor.engine.events import Event, Step
 from supervisor.engine.iteration import LiveIteration
@@ -143,13 +144,22 @@ def wrap_up(workspace: Workspace, mask: Masker, state: RunState) -> events.Wrapp
     return events.WrappedUp([], after)
 
 
+def _wrap_up(opened: OpenRun) -> events.WrappedUp:
+    wrapped = wrap_up(opened.workspace, opened.mask, opened.state)
+    return replace(wrapped, worktree=branch_steps.remove_worktree(opened)) if opened.state.branch else wrapped
+
+
 STEPS: dict[Step, Callable[[OpenRun], Event]] = {
-    Step.SET_UP: _set_up,
+    Step.SET_UP: branch_steps.with_byproducts(_set_up),
     Step.BRIEF: _brief,
     Step.RUN_AGENT: _run_agent,
     Step.INSPECT: _inspect,
-    Step.CHECK: _check,
-    Step.WRAP_UP: lambda opened: wrap_up(opened.workspace, opened.mask, opened.state),
+    Step.CHECK: branch_steps.with_byproducts(_check),
+    Step.WRAP_UP: _wrap_up,
+    Step.MAKE_WORKTREE: branch_steps.make_worktree,
+    Step.COMMIT: branch_steps.commit,
+    Step.DELIVER: branch_steps.deliver,
+    Step.REMOVE_WORKTREE: branch_steps.remove_worktree,
 }
 
 

@@ -1,22 +1,28 @@
 """A run's state as JSON in the `state` table, and where its files are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from supervisor.branch import Branch
 from supervisor.checks.verdict import Baseline
 from supervisor.engine.state import CheckpointIds, IterationState, Position, RunState
+from supervisor.environment import environment
 from supervisor.errors import DamagedStateError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
 from supervisor.ledger.tally import Tally
+from supervisor.process.executor import Executor
 from supervisor.run import Run
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.text import one_line
 from supervisor.workspace.folder import Workspace
+from supervisor.workspace.git import Git
+from supervisor.workspace.worktree import Worktree, worktree_environment
 
 # Each of these has a row of its own, so that a commit writes only what has changed.
 _LARGE: dict[str, TypeAdapter[Any]] = {
@@ -27,6 +33,8 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "failure": TypeAdapter(str),
     "handover": TypeAdapter(str),
     "seen_results": TypeAdapter(tuple[int, ...]),
+    "overrides": TypeAdapter(dict[str, str | bool]),
+    "branch": TypeAdapter(Branch | None),
 }
 # These change together, and their fields share the one row `position`.
 _SMALL: dict[str, TypeAdapter[Any]] = {
@@ -35,12 +43,13 @@ _SMALL: dict[str, TypeAdapter[Any]] = {
     "checkpoints": TypeAdapter(CheckpointIds),
     "baseline": TypeAdapter(Baseline),
 }
+_ABSENT_IN_FORMAT_0001: dict[str, Any] = {"branch": None, "overrides": {}}
 _NAMES_IN_FORMAT_0001 = {"learnt": "new_results"}
 
 
 def load(store: Store, run: Run) -> RunState:
     try:
-        rows = load_states(store, run.id, [*_LARGE, "position"])
+        rows = _ABSENT_IN_FORMAT_0001 | load_states(store, run.id, [*_LARGE, "position"])
         small = {_NAMES_IN_FORMAT_0001.get(name, name): value for name, value in dict(rows["position"]).items()}
         values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items()}
         return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
@@ -70,7 +79,21 @@ def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str
 def workspace_of(store: Store, state: RunState) -> Workspace:
     goal = state.goal
     own_files = [goal.state_file] if goal.state_file else []
-    return Workspace(goal.workspace, run_folder(store.home, state.run.id), own_files, goal.protect)
+    return Workspace(Path(state.run.workspace), run_folder(store.home, state.run.id), own_files, goal.protect)
+
+
+def environment_of(state: RunState) -> dict[str, str]:
+    """For the commands that are run in its workspace."""
+    env = environment(state.path)
+    return worktree_environment(env, state.branch, state.run.workspace) if state.branch else env
+
+
+def worktree_of(
+    store: Store, state: RunState, executor: Executor, stop: Callable[[], object] = lambda: None
+) -> Worktree:
+    assert state.branch
+    outside = Git.at(state.branch.repository, environment(state.path), stop, executor.lock)
+    return Worktree(state.branch, run_folder(store.home, state.run.id), outside, Git(executor, stop))
 
 
 def agent_key(key: str) -> str:

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from supervisor.goal.document import MAX_SIZE, parse
 from supervisor.goal.mistakes import REPORTED_ELSEWHERE, GoalError, Mistake, mistakes_in
 from supervisor.goal.model import Goal
+from supervisor.goal.overrides import Overrides, overridden
 from supervisor.goal.section import Source, squashed, value_of
 from supervisor.goal.values import filled
 from supervisor.text import count, one_line
@@ -24,13 +25,13 @@ class NoGoalFileError(GoalError):
     """The file is missing, or holds nothing like a goal."""
 
 
-def load_goal(path: Path) -> Goal:
+def load_goal(path: Path, overrides: Overrides | None = None) -> Goal:
     if not os.path.lexists(path):
         raise NoGoalFileError(f"There is no goal file {path}. Check the path.")
-    return parse_goal(_read_text(path), path)
+    return parse_goal(_read_text(path), path, overrides)
 
 
-def parse_goal(text: str, path: Path) -> Goal:
+def parse_goal(text: str, path: Path, overrides: Overrides | None = None) -> Goal:
     """The goal that the file at `path` would describe if it held `text`."""
     document = parse(text, str(path))
     if not isinstance(document.value, dict):
@@ -38,7 +39,7 @@ def parse_goal(text: str, path: Path) -> Goal:
             f"{path}:1: expected lines such as `goal: ...`, `agent: ...` and `check: ...`, "
             "each with a space after its colon."
         )
-    goal, mistakes = _validated(dict(document.value), path.parent, [path])
+    goal, mistakes = _validated(overridden(document.value, overrides or {}), path.parent, [path])
     if document.mistakes or mistakes or not goal:
         # What the reader has flagged is the cause of anything else at that key.
         flagged = {mistake.keys for _, mistake in document.mistakes}

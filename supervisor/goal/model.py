@@ -18,6 +18,7 @@ from supervisor.goal.agents import (
     delegation_mistakes,
     read_agent,
 )
+from supervisor.goal.branch import BranchSpec, Delivery
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.schedule import Schedule
@@ -222,6 +223,8 @@ class Goal(Section):
     protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
         (), description="Globs, relative to the workspace, that the agent must leave alone."
     )
+    branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
+    deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
     breaker: OrEmpty[Breaker] = Field(default_factory=Breaker, description="When to stop and ask a person.")
     briefing: OrEmpty[Briefing] = Field(default_factory=Briefing, description="How much of the past the agent is told.")
     state_file: OrOff[_Path] = Field(
@@ -260,6 +263,8 @@ class Goal(Section):
             del data["state_file"]
         if data.get("agent") is None and isinstance(data.get("agents"), dict) and len(data["agents"]) == 1:
             data["agent"] = next(iter(data["agents"]))
+        if data.get("branch") is None and data.get("deliver") and not is_word(data["deliver"], NOTHING):
+            data["branch"] = True
         if data.get("until") is None:
             data["until"] = "agent" if no_command(data.get("check")) is None else "check"
         return data
@@ -272,6 +277,8 @@ class Goal(Section):
         if data.get("agent") is None and len(agents) != 1:
             choices = f"one of {', '.join(agents)}" if agents else "a preset such as claude, or {command: ...}"
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
+        if is_word(data.get("branch"), NOTHING) and data.get("deliver") and not is_word(data["deliver"], NOTHING):
+            yield Mistake(("deliver",), "this needs a branch to deliver. Remove it, or write `branch: true`")
         if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) is None:
             yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")
 

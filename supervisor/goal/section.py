@@ -56,7 +56,11 @@ class Section(BaseModel):
     @classmethod
     def keys_to_type(cls) -> list[str]:
         """The keys that a person may write."""
-        return list(cls.model_fields)
+        return cls.stored_keys()
+
+    @classmethod
+    def stored_keys(cls) -> list[str]:
+        return [field.alias or name for name, field in cls.model_fields.items()]
 
     @classmethod
     def spelt_out(cls, value: object) -> object:
@@ -79,7 +83,7 @@ class Section(BaseModel):
         if isinstance(value, cls):
             return value
         source = source_of(info)
-        keys = cls.keys_to_type() if source else list(cls.model_fields)
+        keys = cls.keys_to_type() if source else cls.stored_keys()
         value = cls.spelt_out(value)
         if not isinstance(value, dict):
             raise ValueError(f"expected `key: value` pairs, but found {described(value)}. The keys: {', '.join(keys)}")

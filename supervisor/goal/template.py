@@ -43,7 +43,7 @@ breaker:
 def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str], *, priced: bool = True) -> str:
     return _TEMPLATE.format(
         goal=_scalar(goal),
-        agent=_agent(agent.strip()),
+        agent=agent_yaml(agent.strip()),
         check=f"check: {_scalar(check)}" if check else "# check: make test",
         cost="cost_budget: 25     # US dollars"
         if priced
@@ -53,7 +53,7 @@ def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str]
     )
 
 
-def _agent(agent: str) -> str:
+def agent_yaml(agent: str) -> str:
     """The value of `agent:` for a preset, a model's name, an inline mapping or a command."""
     if agent.lower() in PRESETS or re.fullmatch(r"\{\s*\"?\w+\"?:.*\}", agent):
         return f" {agent}"

@@ -48,7 +48,7 @@ class Audience:
 
     def _of_run(self, run: Run, event: str, title: str, summary: str, **details: str) -> list[Notification]:
         about = {"run_id": run.id, "status": run.status, "trigger": run.trigger, "goal": run.goal, "run": run.to_dict()}
-        folder = Path(run.goal_file).parent if run.goal_file else Path(run.workspace)
+        folder = Path(run.goal_file).parent if run.goal_file else Path(run.project)
         targets = (_of_goal(self.goal, folder, self.path) if self.goal else []) + _for_all(self.store)
         return _addressed(self.store, targets, {"event": event, "title": title, "summary": summary} | about | details)
 

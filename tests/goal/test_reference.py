@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from supervisor.cli.init import schema
-from supervisor.goal import agents, document, managers, model, schedule
+from supervisor.goal import agents, branch, document, managers, model, schedule
 from supervisor.goal.load import GoalError, parse_goal
 from supervisor.goal.section import Section, Source
 from supervisor.goal.template import goal_template
@@ -24,6 +24,8 @@ HEADINGS = {
     model.Breaker: ["`breaker`"],
     model.Guard: ["`breaker.guard`"],
     model.Briefing: ["`briefing`"],
+    branch.BranchSpec: ["`branch`"],
+    branch.DeliverCommand: ["`deliver`"],
     model.NotifyCommand: ["`notify`"],
     schedule.Schedule: ["Schedules"],
     agents.CommandSpec: ["A command"],

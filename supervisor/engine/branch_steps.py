@@ -1,0 +1,139 @@
+"""The effects of a run on a branch: making its worktree, committing, delivering, and putting the worktree away."""
+
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from functools import wraps
+from typing import TypeVar
+
+from supervisor.checks.commands import StoppedError
+from supervisor.engine import events, storage
+from supervisor.engine.open_run import OpenRun
+from supervisor.engine.state import Phase, RunState
+from supervisor.errors import SetupError, SupervisorError
+from supervisor.goal.branch import DeliverCommand
+from supervisor.process.executor import Executor
+from supervisor.reports.delivery import check_commands, commit_message, pull_request_text, title
+from supervisor.workspace import delivery
+from supervisor.workspace.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
+from supervisor.workspace.editable import require_worktree_tested
+from supervisor.workspace.forges import Request
+from supervisor.workspace.worktree import Worktree
+
+E = TypeVar("E")
+StepFunction = Callable[[OpenRun], E]
+
+
+def worktree_of(opened: OpenRun) -> Worktree:
+    return storage.worktree_of(opened.store, opened.state, opened.executor, opened.stop_wanted)
+
+
+def stoppable(step: StepFunction[E]) -> StepFunction[E]:
+    """A command that was ended by a pause or a signal has not failed."""
+
+    @wraps(step)
+    def perform(opened: OpenRun) -> E:
+        try:
+            return step(opened)
+        except SetupError:
+            if opened.stop_wanted():
+                raise StoppedError from None
+            raise
+
+    return perform
+
+
+def with_byproducts(step: StepFunction[E]) -> StepFunction[E]:
+    """For the setup and the check: the files that they leave behind are no part of the work."""
+
+    @stoppable
+    def perform(opened: OpenRun) -> E:
+        if not opened.state.branch or (opened.state.phase is Phase.SETUP and not opened.goal.setup):
+            return step(opened)
+        worktree = worktree_of(opened)
+        tree = worktree.snapshot()
+        event = step(opened)
+        worktree.note_byproducts()
+        if not isinstance(event, events.Checked):
+            return event
+        # After the check, since a runner such as uv makes the worktree's virtualenv only then.
+        if event.verdict.passed or not opened.state.checkpoints.start:
+            require_worktree_tested(opened.executor, worktree.outside, check_commands(opened.state.progress))
+        return replace(event, tree=tree)
+
+    return perform
+
+
+@stoppable
+def make_worktree(opened: OpenRun) -> events.WorktreeMade:
+    goal, worktree = opened.state.goal, worktree_of(opened)
+    worktree.make(goal.workspace, goal.branch.copied if goal.branch else ())
+    opened.log.info("worktree_made", branch=worktree.branch.name, base=worktree.branch.base[:12])
+    return events.WorktreeMade()
+
+
+@stoppable
+def commit(opened: OpenRun) -> events.Committed | events.CommitRefused | events.FilesRewritten:
+    state, worktree = opened.state, worktree_of(opened)
+    branch, present = worktree.branch, worktree.snapshot()
+    # A check that formats the files gets to pass on the result. One that always changes them has its changes undone.
+    if branch.tree and present != branch.tree and not branch.rechecks:
+        return events.FilesRewritten()
+    message = opened.mask(commit_message(state.progress, own_subject=bool(branch.refusals)))
+    match commit_tree(worktree, branch.tree or present, message, state.run.id, state.run.commit):
+        case Refused(reason):
+            opened.log.info("commit_refused", reason=reason)
+            return events.CommitRefused(opened.mask(reason))
+        case Rewritten():
+            opened.log.info("checking_again", reason="a hook changed the files")
+            return events.FilesRewritten()
+        case made:
+            size = size_of_change(worktree.git, branch.base, made)
+            opened.log.info("committed", branch=branch.name, commit=made[:12], change=size)
+            return events.Committed(made, size)
+
+
+@stoppable
+def deliver(opened: OpenRun) -> events.Delivered:
+    """With the user's logins, and so outside any sandbox."""
+    state, worktree = opened.state, worktree_of(opened)
+    run, how, git = state.run, state.goal.deliver, worktree.outside
+    address = run.pull_request
+    if isinstance(how, DeliverCommand):
+        executor = Executor(opened.workspace.path, storage.environment_of(state), opened.mask, git.executor.lock)
+        delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
+    elif how and run.commit:
+        delivery.push(git, worktree.branch, run.commit)
+    if how == "pull-request":
+        request = Request(title(run), opened.mask(pull_request_text(state.progress)))
+        address = delivery.open_pull_request(git, worktree.branch, request)
+    opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
+    return events.Delivered(address)
+
+
+def remove_worktree(opened: OpenRun) -> events.WorktreeRemoved:
+    removed = put_away(opened.state, storage.worktree_of(opened.store, opened.state, opened.executor))
+    if removed.note:
+        opened.log.warning("worktree_closed", reason=removed.note)
+    return removed
+
+
+def put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
+    """It cannot fail: a worktree whose work cannot be put on a branch stays where it is."""
+    run, branch = state.run, worktree.branch
+    # The tip of a branch that has had a success stays that success.
+    succeeded = run.commit or branch.inherited
+    aside = f"{branch.name}-unfinished-{run.id}" if succeeded else None
+    try:
+        message = f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n"
+        saved = worktree.save(message, aside) if branch.made else None
+        worktree.remove()
+        # A run that never got its branch has no right to one of that name.
+        empty = branch.made and not branch.inherited and worktree.outside.tip(branch.name) == branch.base
+        if empty:
+            worktree.outside("branch", "--delete", "--force", branch.name)
+    except (SupervisorError, OSError) as error:
+        return events.WorktreeRemoved(note=f"The worktree stays. {error}")
+    if not branch.made and not branch.inherited:
+        return events.WorktreeRemoved(empty=True)
+    return events.WorktreeRemoved(empty=empty, note=f"What was left in the worktree is on {saved}." if saved else "")

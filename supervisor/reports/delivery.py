@@ -1,0 +1,60 @@
+"""A run's work in words for a reviewer: the message of its commit, and the text of its pull request."""
+
+import re
+import textwrap
+
+from supervisor.ledger.markdown import fenced
+from supervisor.reports import page
+from supervisor.reports.progress import Progress
+from supervisor.reports.totals import spend_line
+from supervisor.run import Run
+from supervisor.text import clip, one_line
+
+SUBJECT_LIMIT = 72
+_SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)
+_SIGN_OFF = re.compile(r"^\W*DONE\W*$", re.MULTILINE)
+_MENTION = re.compile(r"(?<![\w`])@[\w/-]+")
+
+
+def title(run: Run) -> str:
+    """The goal's first sentence."""
+    first = next((line for line in run.goal.splitlines() if re.search(r"\w", line)), "Work on the goal")
+    sentence = re.split(r"(?<=\w\w)\.(?:\s|$)", re.sub(r"^#+ ", "", one_line(first, 500)))[0]
+    return textwrap.shorten(sentence, SUBJECT_LIMIT, placeholder="…").removeprefix("…") or sentence[:SUBJECT_LIMIT]
+
+
+def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
+    """With `own_subject`, the agent may give the subject, since a hook may have refused ours."""
+    run = progress.run
+    given = _SUBJECT.findall(run.result or "") if own_subject else []
+    summary = _MENTION.sub(r"`\g<0>`", _summary(run))
+    wrapped = "\n".join(textwrap.fill(line, SUBJECT_LIMIT, break_long_words=False) for line in summary.splitlines())
+    parts = [one_line(given[-1]) if given else title(run), wrapped, _verification(progress)]
+    return "\n\n".join(filter(None, parts))
+
+
+def pull_request_text(progress: Progress) -> str:
+    """All that an agent or a check could have written is in code blocks, where it mentions and closes nothing."""
+    run = progress.run
+    return page.sections(
+        {
+            "Goal": page.goal_text(progress),
+            "The agent's summary": _summary(run) and fenced(_summary(run)),
+            "Checks": fenced(_verification(progress)),
+            "Spend": f"{spend_line(run)}, in run {run.id}.",
+        }
+    )
+
+
+def _summary(run: Run) -> str:
+    return clip(_SIGN_OFF.sub("", _SUBJECT.sub("", run.result or "")).strip(), 3000)
+
+
+def _verification(progress: Progress) -> str:
+    if not progress.run.verified:
+        return "Not verified: no check vouches for this."
+    return "\n".join(["Verified by:", *(f"- {one_line(command)}" for command in check_commands(progress))])
+
+
+def check_commands(progress: Progress) -> list[str]:
+    return [progress.goal.check.run] if progress.goal.check else []

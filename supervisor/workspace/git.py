@@ -1,0 +1,101 @@
+"""Running git. Hooks, filters, signing and credentials are its job, so it runs as any child of a run does."""
+
+import ast
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from supervisor.errors import SetupError
+from supervisor.process.executor import Executor, Finished
+from supervisor.process.lock import Lock
+from supervisor.process.masking import Masker
+from supervisor.text import clip, duration
+
+TIMEOUT = 3600
+"""Seconds. A hook may run a whole test suite."""
+_OUTPUT_LIMIT = 100_000_000
+# Set when we are started from a hook or an alias, and they would point every command at the user's own index.
+_LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# Nobody is there to answer a prompt, and looking at a checkout must not write to its index.
+_UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
+
+
+class GitError(SetupError):
+    """Git could not do what was asked, and says why."""
+
+
+@dataclass(frozen=True)
+class Git:
+    executor: Executor
+    stop: Callable[[], object] = lambda: None
+    options: tuple[str, ...] = ()
+    """What goes before each command's name."""
+
+    @classmethod
+    def at(
+        cls,
+        folder: Path | str,
+        env: Mapping[str, str],
+        stop: Callable[[], object] = lambda: None,
+        lock: Lock | None = None,
+    ) -> Self:
+        """For a folder of the user's own, with their logins, and outside any sandbox."""
+        return cls(Executor(Path(folder), without_git_location(env), Masker(), lock), stop)
+
+    def with_env(self, **variables: str) -> Self:
+        return replace(self, executor=self.executor.with_env(variables))
+
+    def __call__(self, *arguments: str, stdin: str = "") -> str:
+        """What the command prints. Raises `GitError` if it fails."""
+        finished = self.attempt(*arguments, stdin=stdin)
+        if not finished.ok:
+            raise self.error(arguments[0], finished)
+        return finished.output.rstrip("\n")
+
+    def ask(self, *arguments: str) -> str | None:
+        """What the command prints, or None where its answer is no."""
+        finished = self.attempt(*arguments)
+        return finished.output.rstrip("\n") if finished.ok else None
+
+    def attempt(self, *arguments: str, stdin: str = "") -> Finished:
+        """The output is not masked, since it holds ids and paths. What reaches a log or a page is masked there."""
+        executor = replace(self.executor.with_env(_UNATTENDED), mask=Masker())
+        argv = ["git", "-c", "core.quotePath=true", *self.options, *arguments]
+        finished = executor.run(
+            argv, stdin=stdin, merge=False, limit=_OUTPUT_LIMIT, timeout=TIMEOUT, stop=lambda: bool(self.stop())
+        )
+        if finished.ending != "exited":
+            raise GitError(f"`git {arguments[0]}` was stopped after {duration(finished.seconds)}.")
+        if finished.exit_code == 127:
+            raise GitError("A run on a branch needs git. Install it, or add its folder to the PATH.")
+        return finished
+
+    def error(self, command: str, finished: Finished) -> GitError:
+        return GitError(f"`git {command}` failed in {self.executor.cwd}.\n{all_output(finished)}".strip())
+
+    def commit_of(self, name: str) -> str | None:
+        return self.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
+
+    def tip(self, branch: str) -> str | None:
+        return self.commit_of(f"refs/heads/{branch}")
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", f"{commit}^{{tree}}")
+
+    def is_ancestor(self, older: str, newer: str) -> bool:
+        return older == newer or self.ask("merge-base", "--is-ancestor", older, newer) is not None
+
+
+def without_git_location(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _LOCATING}
+
+
+def all_output(finished: Finished) -> str:
+    return clip(f"{finished.output}\n{finished.errors}".strip(), 8000)
+
+
+def unquoted(path: str) -> str:
+    """A path as git prints it: in the quotes of C, if it has any unusual character."""
+    return os.fsdecode(ast.literal_eval(f"b{path}")) if path.startswith('"') else path

@@ -1,0 +1,193 @@
+"""A run's worktree: making it, reading its files as a tree, and removing it with nothing lost."""
+
+import json
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from supervisor.branch import Branch
+from supervisor.errors import SetupError
+from supervisor.workspace.branches import require_free
+from supervisor.workspace.durable import write_durably
+from supervisor.workspace.git import Git, unquoted, without_git_location
+
+_SUBMODULE_MODE = "160000 "
+
+
+@dataclass(frozen=True)
+class Worktree:
+    branch: Branch
+    records: Path
+    """The run's own folder."""
+    outside: Git
+    """In the user's repository, with their logins. It never runs in a folder that an agent has worked in."""
+    inside: Git
+    """With the run's executor, since a hook or a filter may be the agent's code."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.branch.worktree)
+
+    @property
+    def git_dir(self) -> Path:
+        """Where git keeps this worktree's HEAD and index."""
+        return Path(self.branch.git_dir, "worktrees", self.path.name)
+
+    @cached_property
+    def git(self) -> Git:
+        """Told where the repository is, because the agent may have replaced the worktree's `.git`."""
+        return replace(self.inside, options=("-C", str(self.path), f"--git-dir={self.git_dir}", "--work-tree=."))
+
+    def make(self, project: Path, copied: Sequence[str] = ()) -> None:
+        """Safe to repeat after a crash. `copied` has globs, relative to the `project` folder of the user's checkout."""
+        name, base = self.branch.name, self.branch.base
+        self._delete()
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if self.outside.tip(name) != base:
+            require_free(self.outside, name)
+            self.outside("branch", "--no-track", name, base)
+        self.outside("worktree", "add", "--quiet", str(self.path), name)
+        if (self.path / ".gitmodules").exists():
+            self.outside("-C", str(self.path), "submodule", "update", "--init", "--recursive")
+        shutil.copy2(self.git_dir / "index", self._index)  # it knows that the files are unchanged
+        self._copy([*_matches(project, copied), *self._hooks()])
+
+    def snapshot(self) -> str:
+        """The id of a tree with the work: all the files, but for ignored ones and byproducts."""
+        git = self._with_own_index
+        Path(f"{self._index}.lock").unlink(missing_ok=True)
+        git("read-tree", "--reset", "HEAD" if git.commit_of("HEAD") else self.branch.base)
+        git("add", "--update")
+        byproducts = self._byproducts()
+        new = [path for path in self._untracked() if byproducts.get(path) != self._signature(path)]
+        if files := [path for path in new if not unquoted(path).endswith("/")]:
+            git("update-index", "--add", "--replace", "--stdin", stdin="\n".join(files) + "\n")
+        return git("write-tree")
+
+    def stage(self, tree: str) -> None:
+        """Make the files and git's index hold `tree`, whatever the agent had staged. Take a snapshot first."""
+        self._with_own_index("read-tree", "--reset", "-u", tree)
+        (self.git_dir / "index.lock").unlink(missing_ok=True)
+        (self.git_dir / "index").unlink(missing_ok=True)
+        shutil.copy2(self._index, self.git_dir / "index")
+
+    def note_byproducts(self) -> None:
+        """What has appeared since the last snapshot is a setup's or a check's, and no work until someone edits it."""
+        noted = {path: self._signature(path) for path in self._untracked()}
+        if noted != self._byproducts():
+            write_durably(self.records / "byproducts.json", json.dumps(noted).encode())
+
+    def nested_work(self, tree: str) -> list[str]:
+        """Repositories inside this one with work that `tree` cannot hold, and that would go with the worktree."""
+        byproducts = self._byproducts()
+        nested = [unquoted(path) for path in self._untracked() if path not in byproducts]
+        found = [path.rstrip("/") for path in nested if path.endswith("/")]
+        for line in self.git("ls-tree", "-r", tree).splitlines():
+            path = unquoted(line.partition("\t")[2])
+            if line.startswith(_SUBMODULE_MODE) and (self.path / path / ".git").exists():
+                git = replace(self.inside, options=("-C", str(self.path / path)))
+                edited = git("status", "--porcelain", "--untracked-files=no")
+                moved = line != self.git("ls-tree", self.branch.base, "--", path)
+                if edited or (moved and git("rev-list", "-1", "HEAD", "--not", "--remotes")):
+                    found.append(path)
+        return found
+
+    def save(self, message: str, aside: str | None = None) -> str | None:
+        """Commit all that the branch lacks, with no hook to refuse it: there, or on the branch `aside`.
+
+        Returns the name of the branch that got it, if there was anything.
+        """
+        if not self.path.exists():
+            return None
+        tree, tip, head = self.snapshot(), self.git.tip(self.branch.name), self.git.commit_of("HEAD")
+        if nested := self.nested_work(tree):
+            raise SetupError(f"{self.path / nested[0]} is a repository of its own, with work that is nowhere else.")
+        parents = [tip or self.branch.base]
+        if head and not self.git.is_ancestor(head, parents[0]):
+            parents.append(head)
+        elif tree == self.git.tree_of(parents[0]):
+            return None
+        commit = self.git("commit-tree", "--no-gpg-sign", *(f"-p{parent}" for parent in parents), tree, stdin=message)
+        self.outside("update-ref", f"refs/heads/{aside or self.branch.name}", commit)
+        return aside or self.branch.name
+
+    def remove(self) -> None:
+        """Call `save` first."""
+        if self.path.exists():
+            self.path.rename(self._removed)  # half a worktree must never be taken for work that deleted files
+        self._delete()
+
+    def _delete(self) -> None:
+        for folder in (self.git_dir, self.path, self._removed):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    @property
+    def _removed(self) -> Path:
+        return self.path.with_name(f"{self.path.name}.removed")
+
+    @property
+    def _index(self) -> Path:
+        return self.git_dir / "supervisor-index"
+
+    @property
+    def _with_own_index(self) -> Git:
+        """The agent's staging stays as it is, and the flags with which an index hides a change have no say."""
+        return self.git.with_env(GIT_INDEX_FILE=str(self._index))
+
+    def _untracked(self) -> list[str]:
+        """Quoted, as git prints and reads them. A repository inside this one ends in a slash."""
+        return self._with_own_index("ls-files", "--others", "--exclude-standard").splitlines()
+
+    def _byproducts(self) -> dict[str, str]:
+        with suppress(FileNotFoundError):
+            return dict(json.loads((self.records / "byproducts.json").read_bytes()))
+        return {}
+
+    def _signature(self, path: str) -> str:
+        status = (self.path / unquoted(path)).lstat()
+        return f"{status.st_size} {status.st_mtime_ns}"
+
+    def _hooks(self) -> list[Path]:
+        """Hooks in an ignored folder of the checkout, as husky's are, would be skipped without a word."""
+        folder = Path(self.outside.ask("config", "--type=path", "core.hooksPath") or "/")
+        source = self.branch.repository / folder
+        return [source] if not folder.is_absolute() and ".." not in folder.parts and source.is_dir() else []
+
+    def _copy(self, sources: Sequence[Path]) -> None:
+        """A file that the commit has stays as the commit has it."""
+        for source in sources:
+            inside = source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]
+            for file in (path for path in inside if path.is_symlink() or path.is_file()):
+                if not os.path.lexists(target := self.path / file.relative_to(self.branch.repository)):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(file, target, follow_symlinks=False)
+        if sources:
+            self.note_byproducts()
+
+
+def _matches(project: Path, globs: Sequence[str]) -> list[Path]:
+    found = {glob: list(project.glob(glob)) for glob in globs}
+    if missing := [glob for glob, paths in found.items() if not paths]:
+        raise SetupError(
+            f"`copy` names {missing[0]}, which is not in {project}. Put it there, or take it off the list."
+        )
+    return [path for paths in found.values() for path in paths]
+
+
+def worktree_environment(env: Mapping[str, str], branch: Branch, workspace: str) -> dict[str, str]:
+    """`env` for commands in the worktree, whose own tools and modules come before those of the user's checkout."""
+
+    def twin(folder: str) -> str:
+        inside = Path(folder).is_relative_to(branch.repository)
+        return str(branch.worktree / Path(folder).relative_to(branch.repository)) if inside else folder
+
+    path = env.get("PATH", os.defpath).split(os.pathsep)
+    twins = [twin(folder) for folder in path if twin(folder) != folder]
+    moved = {"PATH": os.pathsep.join([f"{workspace}/.venv/bin", *twins, *path])}
+    for name in {"PYTHONPATH", "NODE_PATH", "VIRTUAL_ENV"} & env.keys():
+        moved[name] = os.pathsep.join(map(twin, env[name].split(os.pathsep)))
+    return without_git_location(env) | moved

@@ -1,0 +1,205 @@
+"""A run on a branch leaves the user's checkout alone, and ends as a commit of the files that passed."""
+
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from supervisor import Supervisor
+from supervisor.errors import SupervisorError
+from tests.branches.repository import CHECK, FIXES, git
+from tests.harness import escalation_of, messages_of, work
+
+
+def test_a_success_is_a_commit_and_the_checkout_is_untouched(repo):
+    repo.write(".env", "KEY=1\n")
+    repo.write("answer.txt", "my own edit\n")
+    repo.git("add", "answer.txt")
+    agent = "git checkout -- . && git stash -q; test -f .env && echo 42 > answer.txt; echo 'Wrote it, @team.'"
+    repo.on_branch(agent, branch={"copy": ".env"}, setup="touch built", check=f"date +%N > check.log; {CHECK}")
+    index = (repo.workspace / ".git/index").read_bytes()
+
+    run = work(repo)
+
+    assert (run.status, run.verified, run.project) == ("succeeded", True, str(repo.workspace))
+    assert run.branch == f"supervisor/make-the-check-pass-{run.id}"
+    assert (run.commit, run.change) == (repo.git("rev-parse", run.branch), "1 file, +1 -1")
+    assert repo.files(run.commit) == [".gitignore", "answer.txt"]
+    message = repo.git("log", "-1", "--format=%B", run.commit)
+    assert message.startswith("Make the check pass\n\nWrote it, `@team`.\n\nVerified by:")
+    assert message.endswith(f"\n\nSupervisor-Run: {run.id}")
+    assert (repo.workspace / ".git/index").read_bytes() == index
+    assert (repo.workspace / "answer.txt").read_text() == "my own edit\n"
+    assert not Path(run.workspace).exists()
+    assert len(repo.git("worktree", "list").splitlines()) == 1
+    with Supervisor() as supervisor:
+        assert supervisor.diff(run.id).files == ["answer.txt"]
+
+
+@pytest.mark.parametrize(
+    ("agent", "kept"),
+    [
+        (f"{FIXES}; git commit -qam Mine", ["Mine"]),
+        (f"git switch -qc other; {FIXES}; git commit -qam Mine", ["Mine"]),
+        (f"git commit -q --allow-empty -m Mine; git switch -q --detach HEAD^; {FIXES}", ["Mine"]),
+        (f"git reset -q --hard HEAD^; {FIXES}", []),
+        (f"git switch -q --orphan new; git checkout main -- .; {FIXES}", []),
+        (f"git update-index --assume-unchanged answer.txt; {FIXES}", []),
+        (f"rm .git; {FIXES}", []),
+    ],
+)
+def test_whatever_the_agent_does_with_git(repo, agent, kept):
+    base = repo.commit({"second.txt": "2\n"})
+    repo.on_branch(agent)
+    run = work(repo)
+    assert repo.subjects(run.branch) == ["Make the check pass", *kept]
+    assert repo.git("show", f"{run.branch}:answer.txt") == "42"
+    assert repo.git("merge-base", "main", run.branch) == repo.git("rev-parse", "main") == base
+
+
+def test_large_and_oddly_named_files_and_an_edited_byproduct_are_committed(repo):
+    agent = f"{FIXES}; head -c 11000000 /dev/zero > big; touch \"$(printf 'a \\377\\n*')\"; echo more >> made"
+    repo.on_branch(agent, setup="echo first > made")
+    assert repo.files(work(repo).commit) == [".gitignore", '"a \\377\\n*"', "answer.txt", "big", "made"]
+
+
+@pytest.mark.parametrize(
+    ("rewrite", "committed"), [("sed -i s/42$/42./ answer.txt", "42."), ("echo x >> answer.txt", "0\nx\n42\nx")]
+)
+def test_a_check_that_changes_files(repo, rewrite, committed):
+    repo.on_branch("echo 42 >> answer.txt" if "x" in committed else FIXES, check=f"{rewrite}; {CHECK}")
+    run = work(repo)
+    assert repo.git("show", f"{run.commit}:answer.txt") == committed
+    assert repo.branches() == ["main", run.branch]
+
+
+def test_a_hook_that_refuses_goes_to_the_agent(repo):
+    repo.hook("commit-msg", "grep -q '^fix: ' $1 || { echo 'Start with fix:'; exit 1; }")
+    repo.on_branch(f"{FIXES}; grep -q 'Start with fix:' && echo 'Subject: fix: the answer'; true")
+    run = work(repo)
+    assert (run.iterations, repo.subjects(run.branch)) == (2, ["fix: the answer"])
+
+
+def test_a_hook_that_always_refuses_reaches_a_person(repo):
+    repo.write(".husky/_/pre-commit", "#!/bin/sh\necho Never; exit 1\n")
+    repo.git("config", "core.hooksPath", ".husky/_")
+    repo.on_branch()
+    run = work(repo)
+    assert (run.trigger, run.iterations, run.verified, run.commit) == ("stagnation", 3, False, None)
+    assert "Never" in escalation_of(run).reason
+
+
+@pytest.mark.parametrize(("rewritten", "iterations"), [("42 tidy", 1), ("broken", 2)])
+def test_what_a_hook_rewrites_is_checked_again(repo, rewritten, iterations):
+    repo.hook("pre-commit", f"mkdir $ROOT/once && echo {rewritten} > answer.txt && git add answer.txt; true")
+    repo.on_branch(f"{FIXES}; echo DONE", until="agent", check=f"cat answer.txt >> $ROOT/checked; {CHECK}")
+    run = work(repo)
+    assert (run.iterations, len(repo.subjects(run.branch))) == (iterations, 1)
+    assert repo.git("show", f"{run.commit}:answer.txt") == repo.lines("checked")[-1]
+    assert rewritten in repo.lines("checked")
+
+
+def test_a_commit_that_cannot_be_signed_costs_no_iteration(repo):
+    repo.git("config", "commit.gpgSign", "true")
+    repo.git("config", "gpg.program", "false")
+    repo.on_branch(f"{FIXES}; echo DONE", until="agent")
+    assert work(repo).trigger == "environment"
+    repo.git("config", "commit.gpgSign", "false")
+    run = work(repo)
+    assert (run.status, run.iterations) == ("succeeded", 1)
+
+
+def test_a_check_that_passes_at_once_leaves_no_branch(repo):
+    repo.on_branch(check="true")
+    run = work(repo)
+    assert (run.status, run.branch, run.commit, repo.branches()) == ("succeeded", None, None, ["main"])
+
+
+def test_a_cancelled_runs_work_is_on_its_branch(repo):
+    repo.on_branch("echo half > new.txt; echo 'BLOCKED: which?'")
+    run = work(repo)
+    with Supervisor() as supervisor:
+        supervisor.cancel(run.id)
+    assert repo.git("show", f"{run.branch}:new.txt") == "half"
+    assert repo.subjects(run.branch) == ["Unfinished: Make the check pass"]
+    assert not Path(run.workspace).exists()
+
+
+def test_runs_work_side_by_side_and_a_live_one_is_cancelled(repo):
+    flags = ("--goal", "Wait", "--check", "false", "--branch", "--agent")
+    slow = repo.spawn("start", *flags, "echo half > new.txt; echo up >> $ROOT/up; sleep 600")
+    repo.wait_for_lines("up")
+    [waiting] = repo.look("runs")
+    repo.on_branch()
+    assert work(repo).status == "succeeded"
+    repo.run("runs", "cancel", waiting["id"])
+    assert slow.wait() == 3
+    assert repo.git("show", f"{waiting['branch']}:new.txt") == "half"
+
+
+def test_a_subfolder_and_a_submodule(repo, tmp_path):
+    git(tmp_path, "clone", "-q", repo.workspace, "library")
+    repo.git("config", "--global", "protocol.file.allow", "always")
+    repo.git("submodule", "add", "-q", tmp_path / "library", "library")
+    repo.commit({"app/answer.txt": "0\n"})
+    agent = f"{FIXES}; if grep -q 'repository of its own'; then git -C ../library checkout .; "
+    agent += "else echo 1 > ../library/answer.txt; fi"
+    repo.on_branch(agent, workspace="app", check=f"test -f ../library/answer.txt && {CHECK}")
+    run = work(repo)
+    assert run.iterations == 2
+    assert repo.git("diff", "--name-only", "main", run.branch) == "app/answer.txt"
+    assert not Path(run.workspace).parent.exists()
+
+
+def test_filters_such_as_lfs_apply(repo):
+    repo.git("config", "filter.upper.clean", "tr a-z A-Z")
+    repo.git("config", "filter.upper.smudge", "tr A-Z a-z")
+    repo.commit({".gitattributes": "*.bin filter=upper\n", "old.bin": "old\n"})
+    repo.on_branch(f"{FIXES}; cp old.bin new.bin", check="grep old new.bin")
+    assert repo.git("show", f"{work(repo).commit}:new.bin") == "OLD"
+
+
+@pytest.mark.parametrize(
+    ("prepare", "keys", "remedy"),
+    [
+        (["update-ref", "-d", "HEAD"], {}, "no commit"),
+        (["config", "user.name", ""], {}, "git config --global user.name"),
+        (["branch", "fix"], {"branch": "fix"}, "`fix` exists"),
+        (["branch", "supervisor"], {}, "`supervisor` exists"),
+        (["status"], {"branch": "a..b"}, "no branch called"),
+        (["status"], {"branch": {"from": "nowhere"}}, "`from: nowhere`"),
+        (["status"], {"deliver": "push"}, "git remote add"),
+        (["status"], {"deliver": "push", "branch": False}, "needs a branch"),
+        (["status"], {"branch": {"copy": "../x"}}, "not inside the workspace"),
+        (["status"], {"workspace": "new"}, "Commit it first"),
+    ],
+)
+def test_what_cannot_work_is_refused_before_there_is_a_run(repo, prepare, keys, remedy):
+    repo.write("new/file", "")
+    repo.git(*prepare)
+    repo.on_branch(**keys)
+    with pytest.raises(SupervisorError, match=remedy):
+        work(repo)
+    assert repo.look("runs") == []
+
+
+@pytest.mark.parametrize("check", ["python -c 'import app'", "sh check.sh"])
+def test_an_editable_install_of_the_checkout_is_never_verified(repo, monkeypatch, check):
+    repo.commit({"src/app.py": "", "check.sh": "python -c 'import app'\n"})
+    environment = repo.workspace / ".venv"
+    venv.create(environment, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", vars={"base": environment}))
+    (site / "app.pth").write_text(f"{repo.workspace}/src\n")
+    monkeypatch.setenv("PATH", f"{environment}/bin:/usr/bin:/bin")
+    repo.on_branch("echo '(' > src/app.py; echo DONE", until="agent", check=check)
+    run = work(repo)
+    assert (run.trigger, run.iterations) == ("environment", 0)
+    assert "setup: python3 -m venv .venv" in escalation_of(run).reason
+
+    setup = f"{sys.executable} -m venv --without-pip .venv; echo $PWD/src > {site.relative_to(repo.workspace)}/app.pth"
+    repo.on_branch("echo '(' > src/app.py; echo DONE", until="agent", check=check, setup=setup)
+    run = work(repo, reload=True, caps={"max_iterations": 2})
+    assert run.status == "escalated"
+    assert "SyntaxError" in messages_of(run)[2].text
