@@ -92,20 +92,33 @@ class CommandSpec(_Agent):
         return self.name or one_line(self.command, 60)
 
 
+_Session = Annotated[
+    Literal["fresh", "resume"],
+    one_of("value", ("fresh", "resume")),
+    Field(description="`resume` continues the agent's own conversation from one iteration to the next."),
+]
+
+
 class PresetSpec(_Agent):
     can = Capabilities(module="presets.agent")
 
     preset: Annotated[Preset, one_of("preset", PRESETS)] = Field(description="The coding agent to run.")
     model: Text | None = Field(None, description="A model's name, as that agent knows it.")
     args: Arguments = Field((), description="More arguments for its command line.")
-    session: Annotated[Literal["fresh", "resume"], one_of("value", ("fresh", "resume"))] = Field(
-        "fresh", description="`resume` continues the agent's own conversation from one iteration to the next."
-    )
+    session: _Session = "fresh"
     prices: Prices | None = Field(None, description="The model's prices, where they are not the published ones.")
 
     @property
     def label(self) -> str:
         return self.name or self.preset
+
+    @property
+    def session_key(self) -> str | None:
+        """Under which a run keeps the session to continue."""
+        return f"session:{self.preset}:{self.label}" if self.session == "resume" else None
+
+
+ProgramSpec = PresetSpec
 
 
 def _mcp_server(name: str, info: ValidationInfo) -> str:

@@ -86,6 +86,7 @@ class Bench:
         env = {"PATH": self.program.search_path, "HOME": str(self.home), "TZ": "UTC"} | env
         self.executor = Executor(folder, env, Masker.for_environment(env))
         self.briefing = Message.user("# Goal\nCreate hello.txt containing hello.")
+        self.scratch = folder / "scratch"
         self.logged = LogCapture()
         self.log = wrap_logger(None, processors=[self.logged])
         self.clock = NOON

@@ -164,12 +164,71 @@ def test_one_refusal_among_tools_that_ran_is_no_trouble(tmp_path):
 
 
 @each_program
-def test_an_error_of_no_known_kind_is_a_crash(name, tmp_path):
+def test_an_error_of_no_known_cause_is_a_crash_only_after_some_work(name, tmp_path):
     bench = Bench(tmp_path, name)
-    bench.program.will(fails(name, "Something odd"))
+    bench.program.will(fails(name, "Something odd")).will(runs(name, "ls", "a.py") + fails(name, "Something odd"))
+    for expected in (Ending.ENVIRONMENT, Ending.CRASHED):
+        reply = bench.work()
+        assert reply.ending is expected
+        assert "Something odd" in reply.reason
+
+
+def test_a_result_that_no_model_gave_is_the_environments_fault(tmp_path):
+    bench = Bench(tmp_path, "claude")
+    bench.program.will([{"type": "result", "result": "A hook has blocked the prompt"}])
     reply = bench.work()
-    assert reply.ending is Ending.CRASHED
-    assert "Something odd" in reply.reason
+    assert reply.ending is Ending.ENVIRONMENT
+    assert "A hook has blocked" in reply.reason
+
+
+def test_a_program_that_hangs_before_it_begins_is_the_environments_fault(tmp_path):
+    bench = Bench(tmp_path, "gemini")
+    bench.program.will(["Open a browser? [Y/n]"], then=HANG)
+    reply = bench.work(idle_timeout=0.5)
+    assert reply.ending is Ending.ENVIRONMENT
+    assert "Open a browser?" in reply.reason
+
+
+@pytest.mark.parametrize(
+    ("failures", "expected"),
+    [
+        ({"pwd": "bwrap: No permissions to create new namespace"}, Ending.ENVIRONMENT),
+        ({"pwd": "jail is broken", "ls": "jail is broken"}, Ending.ENVIRONMENT),
+        ({"pytest": "1 failed"}, Ending.FINISHED),
+        ({"pytest": "1 failed", "cat a": "No such file"}, Ending.FINISHED),
+        ({"grep a x": "", "grep b x": ""}, Ending.FINISHED),
+    ],
+)
+def test_tools_that_fail_alike_whatever_is_asked_are_dead(failures, expected, tmp_path):
+    failed = {"type": "command_execution", "status": "failed", "exit_code": 1}
+    items = [
+        failed | {"id": command, "command": command, "aggregated_output": out} for command, out in failures.items()
+    ]
+    lines = [{"type": "item.completed", "item": item} for item in items]
+    bench = Bench(tmp_path, "codex")
+    bench.program.will(lines + ending("codex")).will(runs("codex", "date", "Monday") + lines + ending("codex"))
+    reply = bench.work()
+    assert reply.ending is expected
+    assert expected is Ending.FINISHED or failures["pwd"] in reply.reason
+    assert bench.work().ending is Ending.FINISHED
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "You hit your spend cap set by the owner of your workspace.",
+        "To use Codex with your ChatGPT plan, upgrade to Plus.",
+        "API Error: 400 You have reached your specified API usage limits. Access resets in 2 days.",
+        "status 429: project_spend_limit_exceeded",
+        "Quota exceeded for metric: requests, limit: 0. Please retry in 57s.",
+    ],
+)
+def test_a_spend_cap_is_not_waited_for(said, tmp_path):
+    bench = Bench(tmp_path, "codex")
+    bench.program.will(runs("codex", "ls", "a.py") + fails("codex", said))
+    reply = bench.work()
+    assert reply.ending is Ending.ENVIRONMENT
+    assert said in reply.reason
 
 
 @pytest.mark.parametrize(
@@ -177,8 +236,9 @@ def test_an_error_of_no_known_kind_is_a_crash(name, tmp_path):
     [
         ("Warning: few colours\nerror: unknown option '--nope'\n", 1, Ending.ENVIRONMENT, "(error: unknown option"),
         ("env: node: No such file or directory\n", 127, Ending.ENVIRONMENT, "node: No such file"),
-        ("Segmentation fault\n", 139, Ending.CRASHED, "code 139\nSegmentation fault"),
-        ("", 0, Ending.CRASHED, "without a reply"),
+        ("That flag cannot be used with root privileges\n", 1, Ending.ENVIRONMENT, "with root privileges"),
+        ("Segmentation fault\n", 139, Ending.ENVIRONMENT, "Segmentation fault"),
+        ("", 0, Ending.ENVIRONMENT, "without a reply"),
     ],
 )
 def test_a_program_that_never_begins(stderr, code, expected, reason, tmp_path):

@@ -1,16 +1,18 @@
 """Command lines, sessions and a missing program."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from supervisor.agents.presets.agent import PRESETS, check_setup
 from supervisor.agents.protocol import Ending
+from supervisor.conversation.messages import Message
 from supervisor.errors import SetupError
 from supervisor.goal import agents
 from supervisor.goal.model import Goal
-from tests.presets.bench import NAMES, RECORDINGS, Bench
-from tests.presets.scripts import fails, opening
+from tests.presets.bench import HANG, NAMES, RECORDINGS, Bench
+from tests.presets.scripts import ending, fails, opening, prints, runs, says
 
 each_program = pytest.mark.parametrize("name", NAMES)
 
@@ -88,6 +90,57 @@ def test_a_session_that_has_outgrown_the_model_starts_a_fresh_one(tmp_path):
     bench.program.will_replay("success").will(fails("claude", "Prompt is too long")).will_replay("success")
     assert [bench.work(session="resume").ending for _ in range(2)] == [Ending.FINISHED] * 2
     assert "--resume" not in bench.program.arguments(3)
+
+
+@pytest.mark.parametrize(
+    ("error", "launches"),
+    [("API Error: 400 Its blocks cannot be modified", 3), ("Not logged in", 2), ("Overloaded", 2)],
+)
+def test_a_session_in_which_nothing_can_be_done_is_dropped_unless_the_cause_is_elsewhere(error, launches, tmp_path):
+    bench = Bench(tmp_path, "claude")
+    bench.program.will_replay("success").will(fails("claude", error)).will_replay("success")
+    bench.work(session="resume")
+    assert (bench.work(session="resume").ending is Ending.FINISHED) == (launches == 3)
+    assert bench.program.launches == launches
+    assert ("--resume" in bench.program.arguments(launches)) == (launches == 2)
+
+
+@each_program
+def test_a_program_that_lingers_after_its_result_is_ended(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(PRESETS[name], "exit_grace", 0.1)
+    bench = Bench(tmp_path, name)
+    bench.program.will_replay("success", then=HANG)
+    assert bench.work(timeout=None).ending is Ending.FINISHED
+    if name != "opencode":  # which may go on after an error
+        bench.program.will(says(name, "Hm.") + fails(name, "Something odd"), then=HANG)
+        assert bench.work(timeout=None).ending is Ending.CRASHED
+
+
+def test_a_program_that_goes_on_after_a_result_is_not_lingering(tmp_path, monkeypatch):
+    monkeypatch.setattr(PRESETS["claude"], "exit_grace", 0.3)
+    bench = Bench(tmp_path, "claude")
+    later = prints(runs("claude", "ls", "late.py") + ending("claude"))
+    bench.program.will(ending("claude") + says("claude", "One more thing."), then=f"sleep 0.6\n{later}")
+    assert bench.work().ending is Ending.FINISHED
+    assert bench.parts()[-1].content == "late.py"
+
+
+def test_gemini_is_given_no_word_that_it_would_take_for_a_path(tmp_path):
+    bench = Bench(tmp_path, "gemini")
+    bench.program.will_replay("success").will_replay("success")
+    for text in ("Mend @cache.", "Mend @cache." + "!" * 2000):
+        bench.briefing = Message.user(text)
+        bench.work()
+    assert Path(bench.program.prompt(1).partition("@")[2].replace("\\", "")).read_text() == "Mend @cache."
+    assert bench.program.prompt(2).startswith("Mend \\@cache.")
+
+
+def test_opencode_keeps_the_users_own_config_when_told_to_go_on_after_a_refusal(tmp_path):
+    bench = Bench(tmp_path, "opencode", OPENCODE_CONFIG_CONTENT='{"model": "m", "experimental": {"a": 1}}')
+    bench.program.will_replay("success", then="printenv OPENCODE_CONFIG_CONTENT >seen")
+    bench.work()
+    experimental = {"a": 1, "continue_loop_on_deny": True}
+    assert json.loads((tmp_path / "seen").read_text()) == {"model": "m", "experimental": experimental}
 
 
 def test_a_missing_program_names_the_path_and_the_remedy(tmp_path):

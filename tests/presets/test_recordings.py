@@ -33,7 +33,7 @@ COMMON = {
     "http500": (Ending.BUSY, "not available", "", 0),
     "http500_midrun": (Ending.BUSY, "not available", "SCR", 1120),
     "usage_limit": (Ending.BUSY, "usage limit", "", 0),
-    "resume_unknown": (Ending.CRASHED, "failed: ", "", 0),
+    "resume_unknown": (Ending.ENVIRONMENT, "cannot work", "", 0),
 }
 OWN = {
     "claude/success": (Ending.FINISHED, "", "SCRS", 3450),

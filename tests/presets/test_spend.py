@@ -116,7 +116,7 @@ def test_an_older_claude_resumed_is_not_charged_its_session_totals(tmp_path):
 
 
 def test_a_total_of_many_requests_is_not_priced_as_one_long_request():
-    meter = Meter("gemini-2.5-pro", None, briefing="", earlier=Usage())
+    meter = Meter("gemini-2.5-pro", None, briefing="", saved={})
     meter.count(Total((FinalUsage(Usage(5_000_000, output=50_000)),)))
     assert meter.exact.cost_usd == price("gemini", *[(50_000, 0, 500)] * 100)
 
@@ -158,3 +158,17 @@ def test_setup_refuses_a_cost_budget_only_where_no_price_can_be_known(tmp_path):
     check("gemini", model="auto")
     with pytest.raises(SupervisorError, match=r"home-made.*`prices"):
         check("codex", model="home-made")
+
+
+@pytest.mark.parametrize(
+    ("name", "event"),
+    [
+        ("codex", {"type": "item.completed", "item": {"type": "collab_tool_call", "tool": "spawn_agent"}}),
+        ("opencode", {"type": "tool_use", "part": {"callID": "1", "tool": "task", "state": {"output": "Looked."}}}),
+    ],
+)
+def test_subagents_that_the_user_has_allowed_make_the_figure_an_estimate(name, event, tmp_path):
+    bench = Bench(tmp_path, name)
+    bench.program.will([event, *recording(name, "success")])
+    bench.work()
+    assert bench.spend.estimated

@@ -123,7 +123,7 @@ def test_no_field_of_the_wrong_type_can_break_a_preset(name, tmp_path):
     for file in sorted((RECORDINGS / name).glob("*.jsonl")):
         events |= {shape(event): event for event in recording(name, file.stem)}
     spec = PresetSpec.model_validate({"preset": name})
-    preset = PRESETS[name](LaunchContext(spec, tmp_path, {"HOME": str(tmp_path)}, None, lambda: NOON))
+    preset = PRESETS[name](LaunchContext(spec, tmp_path, {"HOME": str(tmp_path)}, None, lambda: NOON, "Go", tmp_path))
     read = [news for event in events.values() for spoilt in spoilings(event) for news in preset.read(Fields(spoilt))]
     assert any(isinstance(news, ToolCall) for news in read)
 
@@ -179,7 +179,7 @@ def test_a_briefing_is_never_a_command_to_the_program(briefing, tmp_path):
 )
 def test_timeouts(keys, reason, tmp_path):
     bench = Bench(tmp_path, "codex")
-    bench.program.will([], then=HANG)
+    bench.program.will(opening("codex"), then=HANG)
     reply = bench.work(**keys)
     assert reply.ending is Ending.TIMED_OUT
     assert reason in reply.reason

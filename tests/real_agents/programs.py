@@ -43,6 +43,17 @@ def run_command(name, command):
     }[name]
 
 
+def delegate(name):
+    """A call that hands work to a subagent."""
+    task = {"description": "Look", "prompt": "Look around."}
+    return {
+        "claude": ("Task", task | {"subagent_type": "general-purpose", "run_in_background": False}),
+        "codex": ("collaboration.spawn_agent", {"task_name": "look", "message": "Look around."}),
+        "gemini": ("invoke_agent", {"agent_name": "generalist", "prompt": "Look around."}),
+        "opencode": ("task", task | {"subagent_type": "general"}),
+    }[name]
+
+
 def usage_limit(name):
     """An imitation of the provider's answer to a subscription that is used up for the next two hours."""
     reset = int(time.time()) + 7200

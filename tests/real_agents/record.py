@@ -95,7 +95,7 @@ def record(name, case, workspace, home):
     spec = PresetSpec.model_validate({"preset": name, "model": programs.MODELS[name]} | case.spec)
     with Server(*case.script) as server:
         env = programs.environment(name, home, server.url, retries=False)
-        preset = PRESETS[name](LaunchContext(spec, workspace, env, case.session, lambda: datetime.now(UTC)))
+        preset = PRESETS[name](LaunchContext(spec, workspace, env, case.session, lambda: datetime.now(UTC), "", home))
         env = {key: value for key, value in (preset.environment() | env | case.env).items() if value}
         (home / "prompt").write_text("Create hello.txt containing hello.")
         with (home / "prompt").open() as prompt:

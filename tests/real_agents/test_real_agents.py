@@ -17,9 +17,9 @@ each_program = pytest.mark.parametrize("name", programs.NAMES)
 CHECK = "ls first.txt second.txt"
 
 
-def prepare(project, name, server, session="fresh", **keys):
+def prepare(project, name, server, session="fresh", agent=None, **keys):
     """Write the goal, and return the environment to start it in."""
-    agent = {"preset": name, "model": programs.MODELS[name], "session": session}
+    agent = {"preset": name, "model": programs.MODELS[name], "session": session} | (agent or {})
     project.goal(agent=agent, check=CHECK, **keys)
     return programs.environment(name, Path(os.environ["HOME"]), server.url)
 
@@ -99,15 +99,86 @@ def test_the_guard_acts_in_mid_iteration(name, project):
     assert len(server.requests) < 30
 
 
-@pytest.mark.parametrize("name", ["claude", "opencode"])
-def test_no_subagent_spends_unseen(name, project):
-    tool, kind = ("Task", "general-purpose") if name == "claude" else ("task", "general")
-    task = {"description": "Look", "prompt": "Look around.", "subagent_type": kind, "run_in_background": False}
-    with Server(Answer("Delegating.", (tool, task)), Answer("Nothing here.")) as server:
+@each_program
+def test_what_the_server_served_is_charged_subagents_included(name, project):
+    wait = Answer("Waiting.", programs.run_command(name, "sleep 1"))
+    with Server(Answer("Delegating.", programs.delegate(name)), wait, Answer("Nothing here.")) as server:
         env = prepare(project, name, server, breaker={"max_iterations": 1})
         run = project.json("start", "goal.yaml", env=env, exits=2)
 
-    assert run["tokens_used"] == tokens(name, [Answer("")] * len(server.requests))
+    assert (run["tokens_used"], run["estimated"]) == (tokens(name, [Answer("")] * len(server.requests)), False)
+    assert (len(server.requests) > 3) == (name in ("claude", "gemini"))  # the others are denied subagents
+
+
+@pytest.mark.parametrize("name", ["codex", "opencode"])
+def test_subagents_that_the_user_allows_make_the_figure_an_estimate(name, project):
+    keys = {"codex": {"args": ["-c", "agents.enabled=true"]}, "opencode": {"env": {"OPENCODE_PERMISSION": "{}"}}}[name]
+    with Server(Answer("Delegating.", programs.delegate(name)), Answer("Nothing here.")) as server:
+        env = prepare(project, name, server, agent=keys, breaker={"max_iterations": 1})
+        assert project.json("start", "goal.yaml", env=env, exits=2)["estimated"]
+
+
+@pytest.mark.parametrize("name", ["claude", "gemini"])
+def test_a_budget_acts_while_a_subagent_works(name, project):
+    steps = [Answer("Next.", programs.run_command(name, f"sleep 0.1; echo {n}"), 20_000, 0, 10) for n in range(60)]
+    with Server(Answer("Delegating.", programs.delegate(name)), *steps, SILENCE) as server:
+        env = prepare(project, name, server, breaker={"token_budget": 50_000})
+        assert project.json("start", "goal.yaml", env=env, exits=2)["trigger"] == "token-budget"
+
+    assert len(server.requests) < 10
+
+
+@each_program
+def test_the_model_gets_the_briefing_unchanged(name, project):
+    goal = "Mend @cache in lodash@4, and tell me@example.org."
+    (project.workspace / "cache.py").write_text("words_of_the_file")
+    with Server(Answer("Read it.")) as server:
+        project.run(
+            "start", "goal.yaml", env=prepare(project, name, server, goal=goal, breaker={"max_iterations": 1}), exits=2
+        )
+
+    sent = json.dumps(server.requests[0])
+    assert goal in sent
+    assert "words_of_the_file" not in sent
+
+
+def test_opencode_goes_on_after_a_read_that_it_would_ask_about(project):
+    (project.workspace / ".env.test").write_text("COLOUR=blue")
+    read = Answer("Reading.", ("read", {"filePath": ".env.test"}))
+    with Server(read, first_file(project, "opencode"), second_file("opencode"), Answer("Done.")) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, "opencode", server))
+
+    assert (run["status"], run["iterations"]) == ("succeeded", 1)
+
+
+def test_claude_code_that_refuses_to_start_as_root_escalates_at_once(project):
+    with Server(Answer("Never asked.")) as server:
+        env = prepare(project, "claude", server, agent={"args": ["--dangerously-skip-permissions"]})
+        run = project.json("start", "goal.yaml", env=env, exits=2)
+
+    assert (run["trigger"], run["iterations"]) == ("environment", 0)
+    assert "root" in project.json("inbox")[0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("name", "refusal"),
+    [
+        ("codex", Refusal(429, "No", "usage_not_included")),
+        (
+            "codex",
+            Refusal(
+                429, "Over its spend limit", "insufficient_quota", details={"code": "project_spend_limit_exceeded"}
+            ),
+        ),
+        ("claude", Refusal(400, "You have reached your specified API usage limits.", "invalid_request_error")),
+    ],
+)
+def test_a_spend_cap_escalates_at_once(name, refusal, project):
+    with Server(refusal) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, name, server), exits=2)
+
+    assert (run["trigger"], run["iterations"]) == ("environment", 0)
+    assert "with its provider" in project.json("inbox")[0]["reason"]
 
 
 @each_program

@@ -3,11 +3,11 @@
 import shutil
 from collections.abc import Mapping
 
+from supervisor.agents.presets import launch
 from supervisor.agents.presets.claude import Claude
 from supervisor.agents.presets.codex import Codex
-from supervisor.agents.presets.diagnosis import Cause, no_price
+from supervisor.agents.presets.diagnosis import no_price
 from supervisor.agents.presets.gemini import Gemini
-from supervisor.agents.presets.launch import Launch
 from supervisor.agents.presets.opencode import OpenCode
 from supervisor.agents.presets.preset import LaunchContext, Preset
 from supervisor.agents.prices import cost_of
@@ -24,27 +24,22 @@ class PresetAgent:
     def __init__(self, spec: PresetSpec, goal: Goal | None = None) -> None:
         self._spec = spec
         self._needs_price = goal is not None and goal.breaker.cost_budget is not None
-        self._session_key = f"session:{spec.preset}:{spec.label}" if spec.session == "resume" else None
 
     def work(self, iteration: Iteration) -> Reply:
-        if missing := _missing_program(self._spec, iteration.executor.env):
+        spec, executor = self._spec, iteration.executor
+        if missing := _missing_program(spec, executor.env):
             return Reply(Ending.ENVIRONMENT, reason=missing)
-        saved = iteration.load(self._session_key) if self._session_key else None
-        launch = self._launch(iteration, saved["id"] if saved else None)
-        reply = launch.run()
-        if saved and launch.diagnosis and launch.diagnosis.cause in (Cause.LOST_SESSION, Cause.OVERFLOW):
-            iteration.log.warning("fresh session", reason=launch.diagnosis.message)
-            iteration.save({str(self._session_key): None})
-            return Reply(Ending.HALTED) if iteration.halted() else self._launch(iteration, None).run()
-        return reply
+
+        def preset_for(session: str | None) -> Preset:
+            briefing, scratch = iteration.briefing.text, iteration.scratch
+            return PRESETS[spec.preset](
+                LaunchContext(spec, executor.cwd, executor.env, session, iteration.now, briefing, scratch)
+            )
+
+        return launch.work(preset_for, spec, iteration, needs_price=self._needs_price)
 
     def close(self) -> None:
         """Nothing lives between iterations."""
-
-    def _launch(self, iteration: Iteration, session: str | None) -> Launch:
-        context = LaunchContext(self._spec, iteration.executor.cwd, iteration.executor.env, session, iteration.now)
-        preset = PRESETS[self._spec.preset](context)
-        return Launch(preset, iteration, session_key=self._session_key, needs_price=self._needs_price)
 
 
 def make_agent(spec: PresetSpec, goal: Goal) -> PresetAgent:

@@ -31,7 +31,7 @@ class Claude(Preset):
     title = "Claude Code"
     package = "@anthropic-ai/claude-code"
     login = "run `claude auth login`, or set ANTHROPIC_API_KEY"
-    permissions = "the `permissions` in Claude Code's settings files"
+    permissions = "the agent's `args`, and the `permissions` in Claude Code's settings files"
     reports_cost = True
 
     _request: PartialUsage | None = None
@@ -105,7 +105,7 @@ class Claude(Preset):
         yield Total(tuple(_used(*entry) for entry in models.entries) or (FinalUsage(_usage(event["usage"]), "", cost),))
         if event["is_error"]:
             errors = "\n".join(error.text for error in event["errors"].items)
-            yield self._failure(event, event["result"].text or errors or event["subtype"].text)
+            yield replace(self._failure(event, event["result"].text or errors or event["subtype"].text), final=True)
         else:
             yield Finish(event["result"].text)
 

@@ -14,6 +14,7 @@ from supervisor.agents.presets.events import (
     Session,
     ToolEnded,
     Total,
+    Unreported,
     Usage,
 )
 from supervisor.agents.presets.fields import Fields
@@ -22,13 +23,17 @@ from supervisor.agents.presets.session_log import SessionLog
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
 _SANDBOX_FLAGS = ("-s", "--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox")
+_SANDBOXES = ("bwrap: ", "sandbox-exec: ")  # how their complaints begin
 
 
 class Codex(Preset):
     title = "Codex"
     package = "@openai/codex"
     login = "run `codex login`, or set CODEX_API_KEY"
-    permissions = "Codex's config.toml, and whether its sandbox can start on this machine"
+    permissions = (
+        "the agent's `args` and Codex's config.toml. Where its sandbox cannot start, as in many containers, "
+        "`args: [--sandbox, danger-full-access]` turns it off"
+    )
 
     def __init__(self, context: LaunchContext) -> None:
         super().__init__(context)
@@ -47,6 +52,8 @@ class Codex(Preset):
         return [
             *["exec", "--json"],
             *context.switch("--skip-git-repo-check"),
+            # What its subagents do and spend is not in its output, so no budget could hold them.
+            *["--config", "agents.enabled=false"],
             *context.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
             *context.option("--model", context.spec.model, "-m"),
             *context.spec.args,
@@ -61,6 +68,8 @@ class Codex(Preset):
             case "thread.started":
                 self._session = event["thread_id"].text
                 yield Session(self._session)
+            case "item.started" | "item.completed" if event["item"]["type"].text == "collab_tool_call":
+                yield Unreported()
             case "item.started":
                 if call := self._call(event["item"]):
                     yield call
@@ -74,7 +83,7 @@ class Codex(Preset):
                 message = event["message"].text
                 yield Failure(message, retrying=message.startswith("Reconnecting"))
             case "turn.failed":
-                yield Failure(event["error"]["message"].text)
+                yield Failure(event["error"]["message"].text, final=True)
 
     def poll(self) -> Iterator[Event]:
         for record in self._log.new_records():
@@ -111,10 +120,12 @@ class Codex(Preset):
             yield Reasoning(item["text"].text)
         elif call := self._call(item):
             yield call
-            # A patch that does not apply never becomes an item, so a failed one was not allowed to write.
-            if status == "declined" or (kind, status) == ("file_change", "failed"):
-                yield Refused(call.id)
             content = item["aggregated_output"].text or item["result"]["content"].prose or item["error"]["message"].text
+            # A patch that does not apply never becomes an item, so a failed one was not allowed to write.
+            if status == "declined" or (
+                status == "failed" and (kind == "file_change" or content.startswith(_SANDBOXES))
+            ):
+                yield Refused(call.id)
             if code := item["exit_code"].count:
                 content = f"Exit code {code}\n{content}"
             failed = status in ("failed", "declined")

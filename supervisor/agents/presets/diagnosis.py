@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import Enum, auto
 
 from supervisor.agents.presets.events import Failure
-from supervisor.agents.presets.preset import Preset
+from supervisor.agents.presets.program import Program
 from supervisor.agents.presets.resets import read_reset
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.text import clip, one_line, plain
@@ -21,6 +21,8 @@ class Cause(Enum):
     OVERFLOW = auto()
     OWN_CAP = auto()
     """A cap that the goal's `args` or the program's settings put on one launch."""
+    SPEND_CAP = auto()
+    """The account's cap or plan allows no more, and only a person can change that."""
     USAGE_LIMIT = auto()
     CREDIT = auto()
     LOGIN = auto()
@@ -40,6 +42,12 @@ _SIGNS: list[tuple[Cause, tuple[int, ...], str]] = [
     ),
     (Cause.OWN_CAP, (), r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded"),
     (Cause.LOGIN, (401,), r"not logged in|/login\b"),
+    (
+        Cause.SPEND_CAP,
+        (),
+        r"spend(ing)?.(cap|limit)|specified (\w+ )?API usage limit|usage.not.included"
+        r"|with your [\w ]{1,20} plan, upgrade|\blimit: 0\b",
+    ),
     (
         Cause.USAGE_LIMIT,
         (),
@@ -81,23 +89,23 @@ class Diagnosis:
     message: str
     retry_at: datetime | None = None
     retrying: bool = False
+    final: bool = False
 
-    def reply(self, preset: Preset) -> Reply:
-        title, said = preset.title, self.message
+    def reply(self, program: Program) -> Reply:
+        title, said = program.title, self.message
         match self.cause:
             case Cause.USAGE_LIMIT:
                 return Reply(Ending.BUSY, reason=f"{title} has reached a usage limit: {said}", retry_at=self.retry_at)
             case Cause.BUSY:
                 return Reply(Ending.BUSY, reason=f"{title}'s provider is not available: {said}", retry_at=self.retry_at)
             case Cause.LOGIN:
-                reason = f"{title}'s login is missing, expired or refused ({said}). To log in, {preset.login}."
+                reason = f"{title}'s login is missing, expired or refused ({said}). To log in, {program.login}."
             case Cause.CREDIT:
                 reason = f"{title}'s account has no credit ({said}). Add credit with its provider."
+            case Cause.SPEND_CAP:
+                reason = f"{title}'s account may spend no more ({said}). Raise its cap or its plan with its provider."
             case Cause.SETTINGS:
-                reason = (
-                    f"{title} cannot work as it is set up ({said}). Check the agent's `model`, `args` and `env` and "
-                    f"the program's own settings, or update it with `npm install -g {preset.package}`. {RELOAD}"
-                )
+                reason = cannot_work(program, said)
             case Cause.OWN_CAP:
                 return Reply(Ending.TIMED_OUT, reason=f"{title} stopped at its own cap: {said}")
             case _:
@@ -122,13 +130,17 @@ def diagnose(failure: Failure, now: datetime, local_zone: str = "") -> Diagnosis
         cause = Cause.BUSY  # The program itself expects it to pass.
     retry_at = reset if reset and now < reset < now + _LONGEST_WAIT else None
     said = one_line(decisive, 400) or (f"HTTP {status}" if status else "it gave no reason")
-    return Diagnosis(cause, said, retry_at, failure.retrying)
+    return Diagnosis(cause, said, retry_at, failure.retrying, failure.final)
 
 
-def no_tools(preset: Preset) -> str:
+def cannot_work(program: Program, said: str) -> str:
+    return f"{program.title} cannot work as it is set up ({said}). {program.remedy} {RELOAD}"
+
+
+def no_tools(program: Program, said: str) -> str:
     return (
-        f"{preset.title} was refused every tool that it called, so it can do no work. "
-        f"Check the agent's `args` and {preset.permissions}. {RELOAD}"
+        f"{program.title} was refused every tool that it called, or none of them can run here "
+        f"({one_line(said, 400)}). Check {program.permissions}. {RELOAD}"
     )
 
 

@@ -26,7 +26,7 @@ class ToolEnded:
 
 @dataclass(frozen=True, slots=True)
 class Refused:
-    """The program's permissions did not let this tool call run."""
+    """The program's permissions or its sandbox did not let this tool call run."""
 
     id: str
 
@@ -98,6 +98,11 @@ class Total:
 
 
 @dataclass(frozen=True, slots=True)
+class Unreported:
+    """Something is spending that the program leaves out of its figures, so they are only an estimate."""
+
+
+@dataclass(frozen=True, slots=True)
 class Failure:
     """An error that the program itself reports. Never the words of its model or of a tool."""
 
@@ -106,6 +111,8 @@ class Failure:
     """The provider's HTTP status, where it is known."""
     retry_at: datetime | None = None
     retrying: bool = False
+    final: bool = False
+    """It is the program's result: nothing is to follow."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,4 +126,5 @@ class Finish:
     """The last words, where the program repeats them."""
 
 
-Event = Session | Activity | Refused | Delegated | FinalUsage | PartialUsage | Total | Failure | Progress | Finish
+Spending = FinalUsage | PartialUsage | Total | Unreported
+Event = Session | Activity | Refused | Delegated | Spending | Failure | Progress | Finish

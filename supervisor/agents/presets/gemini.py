@@ -1,5 +1,6 @@
 """Google's Gemini CLI."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from glob import escape
@@ -27,13 +28,15 @@ _REFUSALS = ("tool_not_registered", "policy_violation")
 # For these, no output means that there was none. What the other tools read is shown to the model alone.
 _FULLY_SHOWN = ("run_shell_command", "write_file", "replace")
 _LONGEST_TEXT = 1_000_000
+# It cuts a pasted file at these.
+_MOST_LINES = _LONGEST_LINE = 2000
 
 
 class Gemini(Preset):
     title = "Gemini CLI"
     package = "@google/gemini-cli"
     login = "run `gemini` and sign in, or set GEMINI_API_KEY"
-    permissions = "Gemini CLI's policies and the `tools` in its settings.json"
+    permissions = "the agent's `args`, Gemini CLI's policies and the `tools` in its settings.json"
     aliases = ("auto", "pro", "flash", "flash-lite")
 
     def __init__(self, context: LaunchContext) -> None:
@@ -46,6 +49,7 @@ class Gemini(Preset):
         self._tools: dict[str, str] = {}
         self._text = ""
         self._failure: Failure | None = None
+        self._attachment = context.scratch / "gemini/briefing.md" if _needs_attaching(context.briefing) else None
         self._find_log()
         list(self.poll())  # What is there already belongs to earlier launches.
 
@@ -57,8 +61,19 @@ class Gemini(Preset):
             *context.option("--allowed-tools", "run_shell_command"),
             *context.option("--model", context.spec.model, "-m"),
             *context.option("--resume", context.session),
+            *(["--include-directories", str(self._attachment.parent)] if self._attachment else []),
             *context.spec.args,
         ]
+
+    def stdin(self) -> str:
+        """It takes each @word of a prompt for a path to paste in, but leaves the words of what it pastes alone."""
+        if self._attachment is None:
+            return re.sub(r"(?<!\\)@", r"\\@", super().stdin())
+        self._attachment.parent.mkdir(parents=True, exist_ok=True)
+        self._attachment.write_text(self.context.briefing, encoding="utf-8", errors="replace")
+        return "Your briefing follows. Act on it.\n@" + re.sub(
+            r"[^\w/]", r"\\\g<0>", str(self._attachment), flags=re.ASCII
+        )
 
     def read(self, event: Fields) -> Iterator[Event]:
         self._find_log()
@@ -102,7 +117,7 @@ class Gemini(Preset):
 
     def _find_log(self) -> None:
         if self._session:
-            self._log.find(f"*/chats/session-*-{escape(self._session[:8])}.jsonl")
+            self._log.find(f"*/chats/session-*-{escape(self._session[:8])}.jsonl", f"{escape(self._session)}/*.jsonl")
 
     def _flush(self) -> Iterator[Event]:
         text, self._text = self._text, ""
@@ -122,8 +137,13 @@ class Gemini(Preset):
         if event["status"].text != "error":
             yield Finish()
         elif event["error"]["type"].text != "FatalCancellationError":
-            self._failure = Failure(event["error"]["message"].text)
+            self._failure = Failure(event["error"]["message"].text, final=True)
             yield self._failure
+
+
+def _needs_attaching(briefing: str) -> bool:
+    lines = briefing.split("\n")
+    return "@" in briefing and len(lines) <= _MOST_LINES and max(map(len, lines)) <= _LONGEST_LINE
 
 
 def _usage(prompt: Fields, cached: Fields, output: Fields, total: Fields) -> Usage:

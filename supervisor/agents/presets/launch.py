@@ -2,20 +2,21 @@
 
 import re
 import time
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
 from supervisor.agents.presets import events
-from supervisor.agents.presets.diagnosis import RELOAD, Cause, Diagnosis, diagnose, no_price, no_tools
-from supervisor.agents.presets.events import Activity, Event, Failure, Usage
+from supervisor.agents.presets.diagnosis import RELOAD, Cause, Diagnosis, cannot_work, diagnose, no_price, no_tools
+from supervisor.agents.presets.events import Activity, Event, Failure
 from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.meter import Meter
-from supervisor.agents.presets.preset import Preset
+from supervisor.agents.presets.program import Program
 from supervisor.agents.presets.recorder import Recorder
+from supervisor.agents.presets.tool_health import ToolHealth
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.conversation.messages import Message
+from supervisor.goal.agents import ProgramSpec
 from supervisor.process.executor import Finished
 from supervisor.spend import NOTHING, Spend
 from supervisor.text import duration, one_line
@@ -28,35 +29,57 @@ _HOPELESS_RETRIES = 3
 _SHORT_WAIT = timedelta(minutes=1)
 _SESSION_ID = re.compile(r"\w[\w.-]{0,127}")
 _MAIN = ""
+_ACCOUNT_CAUSES = (Cause.LOGIN, Cause.CREDIT, Cause.SPEND_CAP)
+
+
+def work(
+    program_for: Callable[[str | None], Program], spec: ProgramSpec, iteration: Iteration, *, needs_price: bool
+) -> Reply:
+    """Launch the program in its saved session, if it has one, and again in a fresh one if that is of no use."""
+    saved = iteration.load(spec.session_key) if spec.session_key else None
+    if saved:
+        launch = Launch(program_for(saved["id"]), spec, iteration, saved, needs_price=needs_price)
+        reply = launch.run()
+        if not launch.blames_session(reply):
+            return reply
+        iteration.log.warning("fresh session", reason=reply.reason)
+        iteration.save({str(spec.session_key): None})
+        if iteration.halted():
+            return Reply(Ending.HALTED)
+    return Launch(program_for(None), spec, iteration, None, needs_price=needs_price).run()
 
 
 class Launch:
-    def __init__(self, preset: Preset, iteration: Iteration, *, session_key: str | None, needs_price: bool) -> None:
-        """With a `session_key`, the session is saved under it for the next launch."""
-        self.diagnosis: Diagnosis | None = None
-        """The program's latest error, unless its provider has answered since."""
-        self._preset, self._spec, self._iteration = preset, preset.context.spec, iteration
+    def __init__(
+        self,
+        program: Program,
+        spec: ProgramSpec,
+        iteration: Iteration,
+        saved: dict[str, Any] | None,
+        *,
+        needs_price: bool,
+    ) -> None:
+        """`saved` is the session to continue, as an earlier launch stored it."""
+        self._diagnosis: Diagnosis | None = None  # of the latest error, unless the provider has answered since
+        self._program, self._spec, self._iteration = program, spec, iteration
         self._needs_price = needs_price
-        self._session_key, self._session = session_key, preset.context.session
-        earlier = Usage(**iteration.load(session_key)["usage"]) if session_key and self._session else Usage()
-        self._meter = Meter(
-            self._spec.model or "", self._spec.prices, briefing=iteration.briefing.text, earlier=earlier
-        )
+        self._session = saved["id"] if saved else None
+        self._meter = program.meter(program.model, spec.prices, briefing=iteration.briefing.text, saved=saved or {})
         self._charged = NOTHING
         self._recorders: dict[str, Recorder] = {}
-        self._refused: set[str] = set()
+        self._tools = ToolHealth()
         self._finish: events.Finish | None = None
         self._looping = ""
-        self._worked = self._mid_step = False
+        self._began = self._worked = self._mid_step = self._stopping = False
+        self._last_event = time.monotonic()
         self._retries, self._last_retry = 0, 0.0
         self._logged_lines = 0
 
     def run(self) -> Reply:
         executor = self._iteration.executor
-        defaults = {name: value for name, value in self._preset.environment().items() if name not in executor.env}
-        finished = executor.with_env(defaults).run(
-            [self._spec.preset, *self._preset.arguments()],
-            stdin=_as_prompt(self._iteration.briefing.text),
+        finished = executor.with_env(self._program.environment()).run(
+            self._program.command(),
+            stdin=self._program.stdin(),
             timeout=self._spec.timeout,
             idle_timeout=self._spec.idle_timeout,
             stop=self._must_stop,
@@ -65,27 +88,35 @@ class Launch:
             merge=False,
             max_line=_LONGEST_LINE,
         )
-        self._take(self._preset.close(finished.exit_code))
-        explained = self.diagnosis and self.diagnosis.cause is not Cause.OTHER
+        self._take(self._program.close(finished.exit_code))
+        explained = self._diagnosis and self._diagnosis.cause is not Cause.OTHER
         if finished.ending == "exited" and not (explained or self._worked or self._finish):
             # It never began, so nothing on stderr can be the words of its work.
             diagnosis = self._diagnose(Failure(finished.errors))
-            self.diagnosis = self.diagnosis if diagnosis.cause is Cause.OTHER else diagnosis
+            self._diagnosis = self._diagnosis if diagnosis.cause is Cause.OTHER else diagnosis
         self._settle(finished)
         reply = self._judge(finished)
         main = self._recorder(_MAIN)
         repeated = main.bounded(self._finish.text) if self._finish else ""
         return replace(reply, text=repeated or main.last_words, reason=executor.mask(reply.reason))
 
+    def blames_session(self, reply: Reply) -> bool:
+        """Whether a fresh session might do better: this one is lost or too long, or nothing could be done in it."""
+        cause = self._diagnosis.cause if self._diagnosis else Cause.OTHER
+        if cause in (Cause.LOST_SESSION, Cause.OVERFLOW):
+            return True
+        return reply.ending is Ending.ENVIRONMENT and not self._worked and cause not in _ACCOUNT_CAUSES
+
     def _on_line(self, line: str) -> None:
         if event := Fields.parse(line):
-            self._take(self._preset.read(event))
+            self._began = True
+            self._take(self._program.read(event))
         else:
             self._show(line)
 
     def _on_error_line(self, line: str) -> None:
         self._show(line)
-        self._take(self._preset.read_error(line))
+        self._take(self._program.read_error(line))
 
     def _show(self, line: str) -> None:
         if line.strip() and self._logged_lines < _LOGGED_LINES:
@@ -94,22 +125,23 @@ class Launch:
 
     def _take(self, happened: Iterable[Event]) -> None:
         for event in happened:
+            self._last_event = time.monotonic()
             match event:
                 case events.Session():
                     self._begin(event)
-                case events.FinalUsage() | events.PartialUsage() | events.Total():
+                case events.FinalUsage() | events.PartialUsage() | events.Total() | events.Unreported():
                     self._meter.count(event)
                     self._store()
                 case events.Refused():
-                    self._refused.add(event.id)
+                    self._tools.refused.add(event.id)
                 case Failure():
                     self._fail(event)
                 case events.Progress():
                     self._recover()
                 case events.Finish():
                     self._finish = event
-                    if self.diagnosis and self.diagnosis.retrying:
-                        self.diagnosis = None
+                    if self._diagnosis and self._diagnosis.retrying:
+                        self._diagnosis = None
                 case events.Delegated():
                     self._record(event.name, event.activity)
                 case _:
@@ -138,14 +170,14 @@ class Launch:
 
     def _recorder(self, history: str) -> Recorder:
         if history not in self._recorders:
-            self._recorders[history] = Recorder(self._iteration.new_guard(), self._iteration.executor.mask)
+            self._recorders[history] = Recorder(self._iteration.new_guard(), self._iteration.executor.mask, self._tools)
         return self._recorders[history]
 
     def _recover(self) -> None:
-        self.diagnosis, self._finish, self._retries = None, None, 0
+        self._diagnosis, self._finish, self._retries = None, None, 0
 
     def _diagnose(self, failure: Failure) -> Diagnosis:
-        return diagnose(failure, self._iteration.now(), self._preset.context.env.get("TZ", ""))
+        return diagnose(failure, self._iteration.now(), self._iteration.executor.env.get("TZ", ""))
 
     def _fail(self, failure: Failure) -> None:
         diagnosis = self._diagnose(failure)
@@ -153,9 +185,9 @@ class Launch:
             self._retries, self._last_retry = self._retries + 1, time.monotonic()
             self._iteration.log.warning("retrying", reason=diagnosis.message)
         # A program's closing words on an error are often vaguer than its first.
-        if self.diagnosis and not self.diagnosis.retrying and (failure.retrying or diagnosis.cause is Cause.OTHER):
-            return
-        self.diagnosis = diagnosis
+        if self._diagnosis and not self._diagnosis.retrying and (failure.retrying or diagnosis.cause is Cause.OTHER):
+            diagnosis = replace(self._diagnosis, final=self._diagnosis.final or failure.final)
+        self._diagnosis = diagnosis
 
     def _store(self, message: Message | None = None, history: str = _MAIN) -> None:
         """Commit `message`, together with whatever has become known of the spend."""
@@ -169,64 +201,96 @@ class Launch:
             self._iteration.save(self._state(), due)
 
     def _state(self) -> dict[str, Any] | None:
-        if not (self._session_key and self._session):
+        if not (self._spec.session_key and self._session):
             return None
-        return {self._session_key: {"id": self._session, "usage": asdict(self._meter.session)}}
+        return {self._spec.session_key: {"id": self._session, **self._meter.to_save()}}
 
     def _settle(self, finished: Finished) -> None:
         for history, recorder in self._recorders.items():
             for message in recorder.close():
                 self._store(message, history)
         rest = self._meter.provisional
-        if self._worked and not (finished.ok or self._finish or self.diagnosis):
+        if self._worked and not (finished.ok or self._finish or self._diagnosis):
             rest = replace(rest, estimated=True)  # A request may have been under way.
+        if not self._meter.is_complete:
+            rest = replace(rest, estimated=True)
         self._iteration.provisional = NOTHING
         if rest != NOTHING:
             self._iteration.save(self._state(), rest)
         if self._meter.unpriced is not None:
-            self._iteration.log.warning("unpriced", reason=no_price(self._preset.title, self._meter.unpriced))
+            self._iteration.log.warning("unpriced", reason=no_price(self._program.title, self._meter.unpriced))
 
     def _must_stop(self) -> bool:
-        self._take(self._preset.poll())
-        return bool(self._looping) or self._lacks_price() or self._retries_in_vain() or self._iteration.halted()
+        self._take(self._program.poll())
+        if self._has_result() and not self._looping:
+            return time.monotonic() - self._last_event > self._program.exit_grace or self._iteration.halted()
+        self._stopping = (
+            self._stopping
+            or bool(self._looping)
+            or self._lacks_price()
+            or self._retries_in_vain()
+            or self._iteration.halted()
+        )
+        return self._stopping and self._program.cancel()
+
+    def _has_result(self) -> bool:
+        return bool(self._finish or (self._diagnosis and self._diagnosis.final))
 
     def _lacks_price(self) -> bool:
         return self._needs_price and self._meter.unpriced is not None
 
     def _retries_in_vain(self) -> bool:
-        diagnosis, retry_silence = self.diagnosis, self._preset.retry_silence
+        diagnosis, retry_silence = self._diagnosis, self._program.retry_silence
         if not (diagnosis and diagnosis.retrying):
             return False
         if diagnosis.retry_at:
             return diagnosis.retry_at - self._iteration.now() > _SHORT_WAIT
-        if diagnosis.cause in (Cause.LOGIN, Cause.CREDIT, Cause.SETTINGS) and self._retries >= _HOPELESS_RETRIES:
+        if diagnosis.cause in (*_ACCOUNT_CAUSES, Cause.SETTINGS) and self._retries >= _HOPELESS_RETRIES:
             return True
         silent = retry_silence is not None and time.monotonic() - self._last_retry > retry_silence
         return silent or diagnosis.cause is Cause.USAGE_LIMIT
 
     def _judge(self, finished: Finished) -> Reply:
-        called = {call for recorder in self._recorders.values() for call in recorder.called}
-        cut_short = finished.ending == "stopped" and not (self._finish or self._looping)
         if self._lacks_price():
-            return Reply(
-                Ending.ENVIRONMENT, reason=f"{no_price(self._preset.title, self._meter.unpriced or '')} {RELOAD}"
-            )
-        if cut_short and self._iteration.halted():
+            reason = no_price(self._program.title, self._meter.unpriced or "")
+            return Reply(Ending.ENVIRONMENT, reason=f"{reason} {RELOAD}")
+        if self._stopping and not (self._finish or self._looping) and self._iteration.halted():
             return Reply(Ending.HALTED)
-        # An error of no known kind may be one that the program got over, or its complaint at being stopped.
-        excused = self._finish or finished.ending != "exited"
-        if self.diagnosis and not self._looping and not (self.diagnosis.cause is Cause.OTHER and excused):
-            return self.diagnosis.reply(self._preset)
-        if called and called <= self._refused:
-            return Reply(Ending.ENVIRONMENT, reason=no_tools(self._preset))
+        diagnosis = None if self._looping else self._diagnosis
+        # An error of no known cause may be one that the program got over, or its complaint at being stopped.
+        if (
+            diagnosis
+            and diagnosis.cause is Cause.OTHER
+            and (self._finish or not (diagnosis.final or finished.ending == "exited"))
+        ):
+            diagnosis = None
+        reply = diagnosis.reply(self._program) if diagnosis else self._judge_work(finished)
+        if self._could_not_work(reply.ending):
+            said = (
+                diagnosis.message if diagnosis else (self._finish and self._finish.text) or self._last_lines(finished)
+            )
+            said = one_line(said[-400:], 400) or reply.reason or "its model was asked nothing"
+            return Reply(Ending.ENVIRONMENT, reason=cannot_work(self._program, said))
+        return reply
+
+    def _could_not_work(self, ending: Ending) -> bool:
+        """Whatever it printed, a program that ended before its model said a word has not failed at the goal."""
+        if self._worked:
+            return False
+        if ending is Ending.TIMED_OUT:
+            return not self._began
+        return ending is Ending.CRASHED or (ending is Ending.FINISHED and not self._charged.tokens)
+
+    def _judge_work(self, finished: Finished) -> Reply:
+        title, code = self._program.title, finished.exit_code
+        if complaint := self._tools.complaint:
+            return Reply(Ending.ENVIRONMENT, reason=no_tools(self._program, complaint))
         if self._looping:
             return Reply(Ending.LOOPING, reason=self._looping)
-        return self._judge_exit(finished)
-
-    def _judge_exit(self, finished: Finished) -> Reply:
-        title, code = self._preset.title, finished.exit_code
-        # A program that has had its last word and then lingers has still finished.
-        if (self._finish and finished.ending != "exited") or (finished.ok and (self._finish or self._worked)):
+        # A program that has given its result and then lingers has still finished.
+        if self._finish and (finished.ok or finished.ending != "exited" or not self._program.exit_code_counts):
+            return Reply(Ending.FINISHED)
+        if finished.ok and self._worked and self._program.exit_code_counts:
             return Reply(Ending.FINISHED)
         if finished.ending == "timeout":
             return Reply(Ending.TIMED_OUT, reason=f"{title} reached its timeout of {duration(self._spec.timeout or 0)}")
@@ -234,16 +298,9 @@ class Launch:
             return Reply(Ending.TIMED_OUT, reason=f"{title} was silent for {duration(self._spec.idle_timeout or 0)}")
         if finished.ending == "stopped":
             return Reply(Ending.HALTED)
-        last_lines = "\n".join(
-            (finished.errors.strip() or ("" if self._worked else finished.output)).splitlines()[-12:]
-        )
-        if code in (126, 127) and not self._worked:
-            reason = f"{title} could not be started ({one_line(last_lines)}). To install it: npm install -g "
-            return Reply(Ending.ENVIRONMENT, reason=reason + self._preset.package)
         what = f"exited with code {code}" if code else "ended without a reply"
-        return Reply(Ending.CRASHED, reason=f"{title} {what}\n{last_lines[-2000:]}".strip())
+        return Reply(Ending.CRASHED, reason=f"{title} {what}\n{self._last_lines(finished)}".strip())
 
-
-def _as_prompt(briefing: str) -> str:
-    """A prompt that begins with a sign, such as `/usage`, can be taken for a command to the program itself."""
-    return briefing if re.match(r"\s*[\w#]", briefing) else f"Your briefing:\n\n{briefing}"
+    def _last_lines(self, finished: Finished) -> str:
+        printed = finished.errors.strip() or ("" if self._began else finished.output)
+        return "\n".join(printed.splitlines()[-12:])[-2000:]

@@ -1,10 +1,12 @@
 """The spend of one launch: exact where the program tells it, and a guess until then."""
 
 import re
-from dataclasses import astuple, dataclass, field
+from collections.abc import Mapping
+from dataclasses import asdict, astuple, dataclass, field
 from math import ceil
+from typing import Any
 
-from supervisor.agents.presets.events import FinalUsage, PartialUsage, Total, Usage
+from supervisor.agents.presets.events import FinalUsage, PartialUsage, Spending, Total, Unreported, Usage
 from supervisor.agents.prices import cost_of
 from supervisor.goal.agents import Prices
 from supervisor.spend import Spend
@@ -30,14 +32,16 @@ _NONE = _Priced()
 
 
 class Meter:
-    def __init__(self, model: str, prices: Prices | None, *, briefing: str, earlier: Usage) -> None:
-        """`earlier` is what the run has been charged for this session's earlier launches."""
+    def __init__(self, model: str, prices: Prices | None, *, briefing: str, saved: Mapping[str, Any]) -> None:
+        """`saved` is what `to_save` gave in this session's last launch."""
         self.model = model
         """For the figures that name none."""
         self.unpriced: str | None = None
         """A model that has been used and has no known price; "" if even its name is unknown."""
+        self.is_complete = True
+        """False once something has spent that the program does not report."""
         self._prices = prices
-        self._earlier = earlier
+        self._earlier = Usage(**saved.get("usage", {}))
         self._closed = _NONE
         """All up to the program's last total."""
         self._exact: dict[str, _Priced] = {}
@@ -57,12 +61,14 @@ class Meter:
     def provisional(self) -> Spend:
         return Spend(self._guess.usage.tokens, self._guess.cost, estimated=self._guess.usage.tokens > 0)
 
-    @property
-    def session(self) -> Usage:
+    def to_save(self) -> dict[str, Any]:
         """What the run will have been charged for the session, should it end now."""
-        return self._earlier + sum(self._exact.values(), self._closed + self._guess).usage
+        return {"usage": asdict(self._earlier + sum(self._exact.values(), self._closed + self._guess).usage)}
 
-    def count(self, event: FinalUsage | PartialUsage | Total) -> None:
+    def count(self, event: Spending) -> None:
+        if isinstance(event, Unreported):
+            self.is_complete = False
+            return
         if not sum(used.usage.tokens for used in (event.models if isinstance(event, Total) else [event])):
             return
         if not self._told:

@@ -14,6 +14,7 @@ from supervisor.agents.presets.events import (
     Refused,
     Session,
     ToolEnded,
+    Unreported,
     Usage,
 )
 from supervisor.agents.presets.fields import Fields
@@ -24,7 +25,7 @@ from supervisor.conversation.messages import Reasoning, Text, ToolCall
 _PERMISSIONS = {
     "webfetch": "deny",
     "websearch": "deny",
-    "external_directory": "deny",  # By default it asks, and a question that nobody answers ends the whole turn.
+    "external_directory": "deny",
     "task": "deny",  # What its subagents do and spend is not in its output, so no budget could hold them.
     "doom_loop": "allow",  # Its loop check ignores results, and so stops polling.
 }
@@ -44,6 +45,7 @@ class OpenCode(Preset):
     retry_silence = 45
 
     _cause = ""
+    _step_has_tools = False
 
     def arguments(self) -> list[str]:
         context = self.context
@@ -61,7 +63,16 @@ class OpenCode(Preset):
         ]
 
     def environment(self) -> dict[str, str]:
-        return {"OPENCODE_PERMISSION": json.dumps(_PERMISSIONS)}
+        env = self.context.env
+        added = {"OPENCODE_PERMISSION": env.get("OPENCODE_PERMISSION", json.dumps(_PERMISSIONS))}
+        # Nobody is there to allow what it asks for, such as reading .env.test, and by default that ends its turn.
+        config = Fields.parse(env.get("OPENCODE_CONFIG_CONTENT") or "{}")
+        if config.value is not None:
+            experimental = {"continue_loop_on_deny": True} | {
+                key: it.value for key, it in config["experimental"].entries
+            }
+            added["OPENCODE_CONFIG_CONTENT"] = json.dumps(config.value | {"experimental": experimental})
+        return added
 
     def read(self, event: Fields) -> Iterator[Event]:
         part = event["part"]
@@ -73,12 +84,14 @@ class OpenCode(Preset):
             case "reasoning":
                 yield Reasoning(part["text"].text)
             case "tool_use":
+                self._step_has_tools = True
                 yield from _tool(part)
             case "step_finish":
                 # A cost of 0 is what it says of a model whose price it does not know.
                 yield FinalUsage(_usage(part["tokens"]), cost_usd=part["cost"].number or None)
-                if part["reason"].text == "stop":
+                if part["reason"].text == "stop" and not self._step_has_tools:  # some providers always say "stop"
                     yield Finish()
+                self._step_has_tools = False
             case "error":
                 yield self._failure(event["error"])
 
@@ -107,6 +120,8 @@ def _tool(part: Fields) -> Iterator[Event]:
     yield ToolCall(call_id, name, state["input"].value)
     if error.startswith(_REFUSALS):
         yield Refused(call_id)
+    elif name == "task":
+        yield Unreported()
     yield ToolEnded(call_id, error or state["output"].text, bool(error or state["metadata"]["exit"]))
 
 

@@ -1,14 +1,13 @@
-"""What the driver needs to know about one program."""
+"""A program that we know by name: it takes its briefing on stdin, and prints JSON lines."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import ClassVar
 
-from supervisor.agents.presets.events import Event
-from supervisor.agents.presets.fields import Fields
+from supervisor.agents.presets.program import Program, as_prompt
 from supervisor.goal.agents import PresetSpec
 
 
@@ -22,6 +21,8 @@ class LaunchContext:
     session: str | None
     """The session to continue."""
     now: Callable[[], datetime]
+    briefing: str
+    scratch: Path
 
     def option(self, flag: str, value: str | None, *synonyms: str) -> list[str]:
         """The flag and its value, unless there is none or the goal's `args` already settle the matter."""
@@ -37,45 +38,30 @@ class LaunchContext:
         return Path(self.env.get("HOME") or Path.home())
 
 
-class Preset(ABC):
-    """Gives a program's command line and turns its output into events. An instance serves one launch."""
-
-    title: ClassVar[str]
+class Preset(Program):
     package: ClassVar[str]
     """On npm."""
-    login: ClassVar[str]
-    """How a person logs in."""
-    permissions: ClassVar[str]
-    """Where a person looks when tools are refused."""
     reports_cost: ClassVar[bool] = False
     aliases: ClassVar[tuple[str, ...]] = ()
     """Names that the program resolves to a model, and that so have no price of their own."""
-    retry_silence: ClassVar[float | None] = None
-    """Seconds of silence after a retry is announced that mean a long wait, for a program that does not say so."""
 
     def __init__(self, context: LaunchContext) -> None:
         self.context = context
+        self.model = context.spec.model or ""
+
+    @property
+    def remedy(self) -> str:
+        return (
+            "Check the agent's `model`, `args` and `env` and the program's own settings, "
+            f"or update it with `npm install -g {self.package}`."
+        )
+
+    def command(self) -> list[str]:
+        return [self.context.spec.preset, *self.arguments()]
+
+    def stdin(self) -> str:
+        return as_prompt(self.context.briefing)
 
     @abstractmethod
     def arguments(self) -> list[str]:
-        """What follows the program's name. The briefing comes on stdin."""
-
-    def environment(self) -> dict[str, str]:
-        """Defaults, for variables that are not set."""
-        return {}
-
-    @abstractmethod
-    def read(self, event: Fields) -> Iterable[Event]:
-        """One line of stdout."""
-
-    def read_error(self, line: str) -> Iterable[Event]:
-        """One line of stderr."""
-        return ()
-
-    def poll(self) -> Iterable[Event]:
-        """News from anywhere else. Asked several times a second."""
-        return ()
-
-    def close(self, exit_code: int) -> Iterable[Event]:
-        """What is left to say once the program has ended."""
-        return self.poll()
+        """What follows the program's name."""

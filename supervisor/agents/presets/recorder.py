@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from supervisor.agents.presets.events import Activity, ToolEnded
+from supervisor.agents.presets.tool_health import ToolHealth
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from supervisor.ledger.guard import LoopGuard, Verdict
 from supervisor.text import clip, one_line
@@ -17,14 +18,14 @@ _DEEPEST_INPUT = 30
 class Recorder:
     """Records one conversation: the program's own, or that of a subagent."""
 
-    def __init__(self, guard: LoopGuard | None, mask: Callable[[Any], Any]) -> None:
+    def __init__(self, guard: LoopGuard | None, mask: Callable[[Any], Any], tools: ToolHealth) -> None:
         self.last_words = ""
         """What it has said since its last tool call."""
-        self.called: set[str] = set()
         self.verdict: Verdict | None = None
         """The guard's, on the latest activity."""
         self._guard = guard
         self._mask = mask
+        self._tools = tools
         self._open: dict[str, ToolCall] = {}
         self._results = 0
         self._shown_results = 0
@@ -50,6 +51,8 @@ class Recorder:
         """Results for the calls that the program never answered."""
         unknown = "The program ended before it reported this call's result, so the outcome is unknown."
         results = tuple(ToolResult(_id(call_id), unknown, is_error=True) for call_id in self._open)
+        for call in self._open.values():
+            self._tools.note(call, "", is_error=False)
         self._open.clear()
         return [Message("user", results)] if results else []
 
@@ -62,7 +65,6 @@ class Recorder:
             return []
         call = ToolCall(call.id, one_line(call.name) or "unknown", _storable(call.input or {}, _DEEPEST_INPUT))
         self._open[call.id] = call
-        self.called.add(call.id)
         self.last_words = ""
         stored = call.input
         if len(json.dumps(stored)) > LONGEST_PART:
@@ -71,6 +73,7 @@ class Recorder:
 
     def _answer(self, outcome: ToolEnded) -> list[Message]:
         call, content = self._open.pop(outcome.id), self.bounded(outcome.content)
+        self._tools.note(call, content, is_error=outcome.is_error)
         self._results += 1
         self._shown_results += outcome.hidden != "output"
         if self._guard:
