@@ -23,7 +23,7 @@ def variables_of(goal: Goal) -> set[str]:
     """The name in every `${VAR}` that the goal uses."""
     texts = [target for target in goal.notify if isinstance(target, str)]
     commands = [target.command for target in goal.notify if not isinstance(target, str)]
-    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
+    for part in (*goal.all_agents, *goal.mcp_servers.values()):
         texts += [*part.env.values(), *getattr(part, "headers", {}).values()]
         texts += [getattr(part, key, None) or "" for key in ("base_url", "api_key", "url")]
     return set().union(*map(names_in, texts), *map(needed_by, commands))
@@ -38,7 +38,7 @@ def require_variables(goal: Goal, env: Mapping[str, str]) -> None:
 def masker_for(goal: Goal) -> Masker:
     """Hides this process's secrets, and whatever the goal uses as one."""
     mask = Masker.for_environment(os.environ, _credentials(goal))
-    for part in (goal.agent, *goal.fallback, *goal.agents.values(), *goal.mcp_servers.values()):
+    for part in (*goal.all_agents, *goal.mcp_servers.values()):
         for name, value in (*part.env.items(), *getattr(part, "headers", {}).items()):
             with suppress(SetupError):
                 mask = mask.including({name: expand(value, os.environ)})
@@ -46,7 +46,7 @@ def masker_for(goal: Goal) -> Masker:
 
 
 def _credentials(goal: Goal) -> Iterator[str]:
-    specs = (goal.agent, *goal.fallback, *goal.agents.values())
+    specs = goal.all_agents
     keys = [key for spec in specs if (key := getattr(spec, "api_key", None))]
     headers = [value for server in goal.mcp_servers.values() for value in server.headers.values() if "${" in value]
     for text in (*keys, *headers, *(target for target in goal.notify if isinstance(target, str))):

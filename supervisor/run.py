@@ -44,7 +44,7 @@ SUSPECT_CRASHES = 2
 
 _RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
-    "waiting_until", "waiting_for", "result", "verified",
+    "waiting_until", "waiting_for", "result", "verified", "checks", "tests_changed",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
     "created_at", "updated_at", "parent_id",
     "project", "branch", "commit", "change", "pull_request",
@@ -90,6 +90,9 @@ class Run:
     waiting_for: str | None = None
     result: str | None = None
     verified: bool = False
+    checks: list[dict[str, Any]] = field(default_factory=list)
+    """How each last went: its `name`, whether it `passed` (None if its turn did not come), `failing` and `passing`."""
+    tests_changed: list[str] = field(default_factory=list)
     trend: list[float] = field(default_factory=list)
     iterations: int = 0
     tokens_used: int = 0

@@ -1,6 +1,7 @@
 """Small helpers for text that people read."""
 
 import re
+from collections.abc import Sequence
 
 _ESCAPES = re.compile(
     r"""\x1b\[[0-?]*[ -/]*[@-~]                    # colours and cursor moves
@@ -36,6 +37,11 @@ def _gap(size: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    more = f", and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(map(one_line, names[:most])) + more
 
 
 def duration(seconds: float) -> str:

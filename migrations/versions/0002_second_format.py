@@ -13,6 +13,8 @@ def upgrade() -> None:
     op.execute("UPDATE runs SET project = workspace")
     with op.batch_alter_table("runs") as runs:
         runs.alter_column("project", existing_type=sa.Text(), nullable=False)
+        runs.add_column(sa.Column("checks", sa.JSON(), nullable=False, server_default="[]"))
+        runs.add_column(sa.Column("tests_changed", sa.JSON(), nullable=False, server_default="[]"))
         runs.alter_column("goal_file", existing_type=sa.Text(), nullable=True)
         runs.add_column(sa.Column("parent_id", sa.Text()))
         runs.add_column(sa.Column("task_key", sa.Text()))

@@ -118,6 +118,9 @@ def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
 def _before_tampering(store: Store, state: RunState) -> _Target:
     """Only the files in question, so that other work stays, and so does whatever a person has done since."""
     run, baseline, start, name = state.run, state.baseline, state.checkpoints.start, "before the tampering"
+    if undo := baseline.undo:
+        return _Target(undo.checkpoint, name, set(undo.paths or ()).__contains__)
+    # A run that escalated in format 0001 has no list of them.
     if baseline.violated:
         return _Target(baseline.untampered or start, name, storage.workspace_of(store, state).protection.covers)
     # Tests went missing, and any file that the agent has changed since may be the cause.

@@ -81,7 +81,9 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
     yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
     for spec in goal.fallback:
         yield "fallback", spec.label, partial(check_setup, spec, goal, env)
-    for role, command in (("setup", goal.setup), ("check", goal.check and goal.check.run)):
+    for reviewer in (goal.reviewer_of(check) for check in goal.checks if check.review and check.agent):
+        yield "reviewer", reviewer.label, partial(check_setup, reviewer, goal, env)
+    for role, command in (("setup", goal.setup), *(("check", check.run) for check in goal.checks)):
         if command:
             yield role, command, partial(_require_program, role, command, goal, env["PATH"])
     if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):

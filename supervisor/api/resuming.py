@@ -70,6 +70,17 @@ def carry_on(store: Store, state: RunState, *, detach: bool) -> Run:
     return outside.apply(store, state, resumed).run
 
 
+def accept(store: Store, run: Run, escalation_id: str | None) -> Run:
+    """Queue an escalated run, for this process, to end as it is."""
+    escalation = open_escalation(store, run.id)
+    if not escalation or (escalation_id or escalation.id) != escalation.id:
+        raise ConflictError(
+            f"Run {run.id} is {run.status}, with no such open escalation, so there is nothing to accept."
+        )
+    state = storage.load(store, run)
+    return outside.apply(store, state, events.Resumed(os.getpid(), state.path, accept=True)).run
+
+
 def _path_with_ours(store: Store, state: RunState) -> str:
     """A program that was missing may have been installed in a folder that the run's PATH lacks."""
     ours = current_path().split(os.pathsep) if state.run.host == store.host else []

@@ -16,6 +16,7 @@ from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, S
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
 from supervisor.process.executor import Executor
+from supervisor.reports import state_file
 from supervisor.reports.notifications import of_schedule
 from supervisor.run import Status
 from supervisor.store.database import Store
@@ -95,14 +96,16 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
         return f"no new run: {last.id} is {last.status}"
     state = first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
     require_workable(goal, environment(due.path))
-    if goal.check and goal.until == "check":
+    commands = [check for check in goal.checks if check.run]
+    if commands and goal.until == "check":
         with holding(store, str(goal.workspace), wait=0) as lock:
             executor = Executor(goal.workspace, environment(due.path), masker_for(goal), lock)
             try:
                 run_setup(executor, goal, worker.signalled)
                 state = outside.preview(state, events.SetUp())
-                if run_check(executor, goal.check, worker.signalled).passed:
-                    return "the check passes"
+                with state_file.hidden(goal.state_file, goal.workspace):
+                    if all(run_check(executor, check, worker.signalled).passed for check in commands):
+                        return "the check passes"
             except SetupError:
                 pass  # the run meets it too, and hands it to a person
     return f"started run {submit(store, state).id}"

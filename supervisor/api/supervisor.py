@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -116,6 +117,17 @@ class Supervisor:
             self._worker(on_event, stop),
             detach=detach,
         )
+        return self._notified(worked, on_event)
+
+    def accept(self, run: str, *, escalation_id: str | None = None, on_event: Listener | None = None) -> Run:
+        """End an escalated run as succeeded and unverified, with its work as it is."""
+        from supervisor.api import resuming, starting
+
+        found, store = self.get(run), self.store
+        resuming.require_resumable(found)
+        require_host(store, found, "accept its work")
+        accepting = partial(resuming.accept, store, found, escalation_id)
+        worked = starting.queue_and_work(store, found, accepting, self._worker(on_event, None), detach=False)
         return self._notified(worked, on_event)
 
     def tell(self, run: str, message: str) -> Run:

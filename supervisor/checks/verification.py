@@ -1,95 +1,167 @@
-"""Running the check with every guard against a false pass."""
+"""Running a goal's checks in their order, with every guard against a false pass."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from structlog.typing import FilteringBoundLogger
-
-from supervisor.checks.commands import run_check
-from supervisor.checks.verdict import Baseline, Verdict
-from supervisor.goal.model import Goal
-from supervisor.process.executor import Executor
-from supervisor.text import count, one_line
-from supervisor.workspace.folder import Workspace
-
-LISTED_FILES = 20
+from supervisor.checks import protected
+from supervisor.checks.commands import output_file_of, run_check
+from supervisor.checks.originals import (
+    Tampering,
+    Touched,
+    hold_to_originals,
+    reaches_tests,
+    shortfall,
+    touched_since,
+    unexplained_failures,
+)
+from supervisor.checks.review import review
+from supervisor.checks.subject import Judge, Subject
+from supervisor.checks.verdict import REMEMBERED_FAILURES, Baseline, CheckHistory, CheckResult, Undo, Verdict
+from supervisor.goal.checks import Check
+from supervisor.text import count
+from supervisor.workspace.checkpoints import CheckpointError
 
 
 @dataclass(frozen=True)
-class Subject:
-    """The work that is to be judged, and the means to judge it."""
-
-    goal: Goal
-    workspace: Workspace
-    checkpoint: str | None
-    """The workspace's fingerprint. None before any agent has worked."""
-    executor: Executor
-    log: FilteringBoundLogger
-    stop: Callable[[], object]
-    failed_before: Callable[[], bool]
-    """Whether a check may have failed on these very files."""
+class Verified:
+    verdict: Verdict
+    baseline: Baseline
+    history: Mapping[str, CheckHistory]
+    touched: Touched
 
 
-def inspect_protected(workspace: Workspace, baseline: Baseline) -> Baseline:
-    """Store this before the check begins: after a crash, it tells the check's own files from the agent's."""
-    if not workspace.protect:
-        return baseline
-    protection = workspace.protection
-    if not baseline.protected or baseline.trusted:
-        record = protection.baseline(baseline.protected)
-    else:
-        record = protection.adopt(baseline.protected) if baseline.checking else baseline.protected
-    violated = bool(protection.violations(record))
-    return replace(baseline, protected=record, checking=not violated, violated=violated)
+def verify(subject: Subject, baseline: Baseline) -> Verified:
+    """`baseline` is what `protected.before_check` gave."""
+    if refused := _protection_broken(subject, baseline, Verdict()):
+        return refused
+    checks = subject.goal.checks
+    results = {check.name: CheckResult(check.name or "") for check in checks}
+
+    def all_pass(judge: Judge, *turn: Check) -> bool:
+        results.update((check.name, _judged(subject, check, judge, trusted=baseline.trusted)) for check in turn)
+        return all(results[check.name].passed for check in turn)
+
+    commands = [check for check in checks if check.run]
+    passed = all(all_pass(_command, *(check for check in commands if check.final is final)) for final in (False, True))
+    baseline = protected.after_check(subject.workspace, baseline)
+    if refused := _protection_broken(subject, baseline, Verdict(tuple(results.values()))):
+        return refused
+    originals = None if baseline.trusted else baseline.originals or subject.start
+    touched = _touched(subject, originals)
+    tampering = None
+    if passed and originals and subject.deciding and subject.goal.tests == "original":
+        tampering = hold_to_originals(subject, [(check, results[check.name]) for check in commands], originals, touched)
+    if passed and not tampering:
+        all_pass(review, *(check for check in checks if check.review))
+    verdict = Verdict(tuple(results.values()))
+    if tampering and originals:
+        verdict = replace(verdict, tampering=tampering.reason, undo=_undo(subject, baseline, originals, tampering))
+    history = {
+        result.name: _remembered(subject, check, result, touched, trusted=baseline.trusted)
+        for check, result in zip(checks, verdict.results, strict=True)
+    }
+    return Verified(verdict, _moved_on(subject, baseline, verdict), history, touched)
 
 
-def verify(subject: Subject, baseline: Baseline) -> tuple[Verdict, Baseline]:
-    """`baseline` is what `inspect_protected` gave."""
-    if baseline.violated and (tampering := _violations(subject.workspace, baseline)):
-        return Verdict(tampering=tampering), baseline
-    verdict = _check(subject)
-    if verdict.passed and subject.failed_before():
-        subject.log.info("checking_again", reason="it failed before on the same files")
-        verdict = _check(subject)
-    if subject.workspace.protect and baseline.protected:
-        # The check runs the agent's code, which could do what the agent may not.
-        record = subject.workspace.protection.adopt(baseline.protected, trusted=baseline.trusted)
-        baseline = replace(baseline, protected=record, checking=False, violated=False)
-        if tampering := _violations(subject.workspace, baseline):
-            return replace(verdict, tampering=tampering), replace(baseline, violated=True)
-    verdict, baseline = _count_tests(subject, verdict, baseline)
-    return verdict, replace(baseline, trusted=False, untampered=subject.checkpoint)
-
-
-def _check(subject: Subject) -> Verdict:
-    if not (check := subject.goal.check):
-        return Verdict()
-    untouched = subject.goal.until == "check" and subject.checkpoint is None
-    subject.log.info("check_started")
-    verdict = run_check(subject.executor, check, subject.stop, scripts_exist=untouched)
-    figures = {name: getattr(verdict.reading, name, None) for name in ("failing", "passing", "score")}
-    subject.log.info("check_ended", verdict="passed" if verdict.passed else "failed", **figures)
-    if check.score and verdict.reading and verdict.reading.score is None:
+def _judged(subject: Subject, check: Check, judge: Judge, *, trusted: bool) -> CheckResult:
+    named = {"check": check.name} if len(subject.goal.checks) > 1 or check.name != "check" else {}
+    subject.log.info("check_started", **named)
+    result = judge(subject, check)
+    if result.passed and (failing := unexplained_failures(check, result)):
+        remark = f"The check exited with code 0, but it reported {count(failing, 'failing test')}."
+        if trusted:
+            subject.log.warning("check_hides_failures", reason=remark)
+        elif subject.goal.tests == "editable":
+            result = replace(result, passed=False, output=f"{result.output}\n{remark}")
+    figures = {name: getattr(result.reading, name, None) for name in ("failing", "passing", "score")}
+    verdict = {True: "passed", False: "failed", None: "not run"}[result.passed]
+    subject.log.info("check_ended", verdict=verdict, **named, **figures)
+    if check.score and result.reading and result.reading.score is None:
         subject.log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
-    return verdict
+    return result
 
 
-def _violations(workspace: Workspace, baseline: Baseline) -> str:
-    if not (baseline.protected and (violations := workspace.protection.violations(baseline.protected))):
-        return ""
-    more = f", and {len(violations) - LISTED_FILES:,} more" if len(violations) > LISTED_FILES else ""
-    return f"Protected files were changed: {', '.join(map(one_line, violations[:LISTED_FILES]))}{more}."
+def _command(subject: Subject, check: Check) -> CheckResult:
+    existing = subject.history_of(check).existing
+
+    def run() -> CheckResult:
+        return run_check(
+            subject.executor,
+            check,
+            subject.stop,
+            untouched=subject.goal.until == "check" and subject.checkpoint is None,
+            existing=(existing or ()) if subject.in_iteration else existing,
+            output_file=output_file_of(subject.workspace, check.name or ""),
+        )
+
+    result = run()
+    if result.passed and check.passes == 1 and subject.failed_before():
+        subject.log.info("checking_again", reason="it failed before on the same files")
+        result = run()
+    for _ in range(check.passes - 1):
+        result = run() if result.passed else result
+    return result
 
 
-def _count_tests(subject: Subject, verdict: Verdict, baseline: Baseline) -> tuple[Verdict, Baseline]:
-    ran = verdict.reading.ran if verdict.reading else None
+def _touched(subject: Subject, originals: str | None) -> Touched:
+    try:
+        return touched_since(subject, originals, subject.checkpoint) if originals and subject.checkpoint else Touched()
+    except CheckpointError as error:
+        if subject.goal.tests == "original" and any(past.original for past in subject.history.values()):
+            remedy = "Look the tests over, then resume and accept the changes."
+            raise CheckpointError(f"{error} It held the original tests. {remedy}") from error
+        return Touched()
+
+
+def _remembered(
+    subject: Subject, check: Check, result: CheckResult, touched: Touched, *, trusted: bool
+) -> CheckHistory:
+    history, seen = subject.history_of(check), result.evidence
+    if result.reviewed:
+        return replace(history, review=result.output, reviewed=result.reviewed)
+    if result.passed is None:
+        return history
+    if history.existing is None:
+        history = replace(history, existing=frozenset() if subject.in_iteration else seen.failed_names)
+    # A runner that stopped at its first failure has shown only some of the tests, and a later check may show more.
+    known = history.original
+    shows_more = not known or (known.cut_short and seen.passing + seen.failing > known.passing + known.failing)
+    if trusted or (shows_more and not touched and reaches_tests(seen)):
+        history = replace(history, original=seen if reaches_tests(seen) else None)
+    listable = reaches_tests(seen) and len(seen.failed_names) <= REMEMBERED_FAILURES
+    return replace(history, last_failed=tuple(sorted(seen.failed_names)) if listable else history.last_failed)
+
+
+def _moved_on(subject: Subject, baseline: Baseline, verdict: Verdict) -> Baseline:
+    now = subject.checkpoint
     if baseline.trusted:
-        return verdict, replace(baseline, tests=ran, with_all_tests=subject.checkpoint)
-    if ran is None or baseline.tests is None:
-        return verdict, baseline
-    if ran >= baseline.tests:
-        return verdict, replace(baseline, with_all_tests=subject.checkpoint)
-    if verdict.passed and subject.goal.until == "check":
-        missing = f"The check passed, but it ran {count(ran, 'test')} where it ran {baseline.tests:,} at the start."
-        return replace(verdict, tampering=missing), baseline
-    return verdict, baseline
+        baseline = replace(baseline, originals=now, with_all_tests=now)
+    elif not verdict.tampering and all(
+        reaches_tests(result.evidence)
+        and not shortfall(check, replace(result, tolerated=result.evidence.failing), known)
+        for check, result in zip(subject.goal.checks, verdict.results, strict=True)
+        if (known := subject.history_of(check).original)
+    ):
+        baseline = replace(baseline, with_all_tests=now)
+    return replace(baseline, trusted=False, untampered=now, undo=verdict.undo)
+
+
+def _undo(subject: Subject, baseline: Baseline, originals: str, tampering: Tampering) -> Undo:
+    """If no file explains it, any that has changed since all the tests last ran may."""
+    if tampering.paths:
+        return Undo(originals, tuple(sorted(tampering.paths)), only_tests=True)
+    sound = baseline.with_all_tests or originals
+    return Undo(sound, tuple(subject.workspace.checkpoints.changed(sound, subject.checkpoint or sound)))
+
+
+def _protection_broken(subject: Subject, baseline: Baseline, verdict: Verdict) -> Verified | None:
+    workspace = subject.workspace
+    if not (reason := protected.violations(workspace, baseline)):
+        return None
+    undo = None
+    if sound := baseline.untampered or subject.start:
+        changed = workspace.checkpoints.changed(sound, workspace.checkpoints.take())
+        undo = Undo(sound, tuple(filter(workspace.protection.covers, changed)))
+    return Verified(
+        replace(verdict, tampering=reason, undo=undo), replace(baseline, undo=undo), subject.history, Touched()
+    )

@@ -45,7 +45,7 @@ runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a
 runs.callback(invoke_without_command=True)(inspect.list_runs)
 for viewer in (inspect.show, inspect.ledger, inspect.messages, inspect.logs, inspect.diff):
     runs.command()(viewer)
-for action in (start.resume, control.tell, control.pause, control.cancel, control.restore, control.prune):
+for action in (start.resume, start.accept, control.tell, control.pause, control.cancel, control.restore, control.prune):
     runs.command()(action)
 app.add_typer(runs, name="runs")
 

@@ -17,6 +17,7 @@ from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
+from supervisor.reports.success import success_text
 from supervisor.reports.totals import spend_line, status_line
 from supervisor.run import Run, Status
 
@@ -105,14 +106,10 @@ class Terminal:
             return f"Run {run.id} is queued for the daemon. Watch it: supervisor runs logs {run.id} --follow"
         if escalation := self.supervisor.escalation(run.id):
             return f"\n{escalation.summary}"
-        lines = [f"Run {run.id} {status_line(run)}: {spend_line(run)}."]
-        if run.status is Status.SUCCEEDED and not run.iterations:
-            lines.append("The check already passes, so no agent was paid. To build something new, set `until: agent`.")
-        elif run.status is Status.SUCCEEDED:
-            lines.append(f"To see the work: supervisor runs diff {run.id}")
-        elif run.status is not Status.CANCELLED:
-            lines.append(f"To go on: {resume_command(run)}")
-        return "\n".join(lines)
+        if run.status is Status.SUCCEEDED:
+            return success_text(self.supervisor.progress(run.id))
+        go_on = "" if run.status is Status.CANCELLED else f"\nTo go on: {resume_command(run)}"
+        return f"Run {run.id} {status_line(run)}: {spend_line(run)}.{go_on}"
 
 
 @contextmanager

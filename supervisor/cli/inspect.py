@@ -11,7 +11,7 @@ from supervisor.clock import local
 from supervisor.errors import SupervisorError
 from supervisor.reports.totals import spend_line, status_line
 from supervisor.run import Run, Status
-from supervisor.text import clip, dollars, one_line
+from supervisor.text import clip, dollars, listed, one_line
 
 if TYPE_CHECKING:
     from supervisor.api import Supervisor
@@ -68,6 +68,7 @@ def show(name: RunName, as_json: Json = False) -> None:
 
 
 def _facts(run: Run) -> str:
+    from supervisor.reports.success import checks_line
 
     until = (
         f" until {local(run.waiting_until)} ({run.waiting_for})"
@@ -81,6 +82,7 @@ def _facts(run: Run) -> str:
         "Goal file": run.goal_file or "none",
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
         "Agent": run.agent,
+        "Checks": checks_line(run) or "none has run",
         "Spend": spend_line(run),
         "Started": local(run.created_at),
         "Updated": local(run.updated_at),
@@ -95,6 +97,8 @@ def _progress(supervisor: "Supervisor", run: Run) -> str:
     progress = supervisor.progress(run.id)
     return page.sections(
         {
+            "Files changed": listed(progress.files_changed),
+            "Tests changed": listed(run.tests_changed),
             "Held back": page.held_back(run),
             "What was tried": page.tried(progress),
             "The failure as it stands": page.current_failure(progress),

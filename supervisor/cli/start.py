@@ -100,3 +100,13 @@ def resume(
             detach=detach,
         )
         Terminal(supervisor, as_json, log_format).work(resuming)
+
+
+def accept(name: RunName, as_json: Json = False, log_format: Logs = LogFormat.TEXT) -> None:
+    """End an escalated run as succeeded and unverified, with its work as it is."""
+    from supervisor.cli.foreground import Terminal
+
+    with open_supervisor() as supervisor:
+        Terminal(supervisor, as_json, log_format).work(
+            lambda on_event, stop: supervisor.accept(name, on_event=on_event)
+        )

@@ -1,14 +1,19 @@
 """From what the agent said and what the check found to an attempt in the ledger."""
 
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import last_words, says_done
-from supervisor.checks.verdict import Verdict
+from supervisor.checks.verdict import CheckResult, Verdict
 from supervisor.engine.state import RunState
 from supervisor.goal.model import Goal
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.model import Attempt
+from supervisor.ledger.noise import digest
+from supervisor.ledger.reading import Reading, read_check
+from supervisor.run import json_of
 from supervisor.text import clip, one_line
 
 PASSING_OUTPUT = 4000
@@ -23,7 +28,7 @@ def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None, *, signed_o
 def first_check(state: RunState, verdict: Verdict) -> Attempt:
     """A check outside any iteration, in the form that the tally takes."""
     outcome: Literal["success", "failure"] = "success" if verdict.passed else "failure"
-    found = {"error": verdict.failure or None} | _measures(state.goal, verdict)
+    found = {"error": verdict.failure or None} | _measures(verdict)
     return Attempt(iteration=state.run.iterations, action="the first check", outcome=outcome, **found)
 
 
@@ -32,7 +37,7 @@ def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str]
     changed = checkpoints.before != checkpoints.after or state.iteration.new_results
     met = is_met(state.goal, verdict, reply)
     failure = "" if met else _failure(reply, verdict, changed)
-    unchecked = state.goal.check and verdict.passed is None
+    unchecked = state.goal.check and not verdict.results
     return Attempt(
         iteration=run.iterations + 1,
         action=_action(reply, state.goal.done_marker),
@@ -48,7 +53,7 @@ def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str]
         files=files,
         check_output=clip(verdict.output, PASSING_OUTPUT) if verdict.passed else None,
         **{"interrupted": True} if reply.ending is Ending.HALTED else {},
-        **_measures(state.goal, verdict),
+        **_measures(verdict),
     )
 
 
@@ -70,9 +75,36 @@ def _action(reply: Reply, done_marker: str | None) -> str:
     return f"{said} ({how})" if said else how
 
 
-def _measures(goal: Goal, verdict: Verdict) -> dict[str, Any]:
-    if not (reading := verdict.reading) or verdict.tampering:
-        return {}
-    score = goal.check.score if goal.check and reading.score is not None else None
-    scored = {"score": reading.score, "better": score.better} if score else {}
-    return {"failing": reading.failing, "passing": reading.passing} | scored
+def summaries(verdict: Verdict) -> list[dict[str, Any]]:
+    return [json_of(result, ("name", "passed", "failing", "passing")) for result in verdict.results]
+
+
+def _measures(verdict: Verdict) -> dict[str, Any]:
+    several = {"checks": summaries(verdict)} if len(verdict.results) > 1 else {}
+    measured = [result for result in verdict.results if result.passed is not None]
+    if verdict.tampering or not (reading := _together(measured) if several else measured and measured[0].reading):
+        return several
+    scored = next(
+        (result for result in measured if result.better and result.reading and result.reading.score is not None), None
+    )
+    score = {"score": scored.reading.score, "better": scored.better} if scored and scored.reading else {}
+    # What the text of the failure says is not the whole story where a report, a review or other checks count.
+    in_text = read_check(verdict.failure)
+    differs = (reading.failing, reading.passing, reading.stage) != (in_text.failing, in_text.passing, in_text.stage)
+    stated = {"error_reading": replace(reading, score=None)} if verdict.failure and (several or differs) else {}
+    return several | score | stated | {"failing": reading.failing, "passing": reading.passing}
+
+
+def _together(results: list[CheckResult]) -> Reading:
+    """One measure for several checks. A failed one that gives no count counts as one failure."""
+    failed = [(result, result.reading or read_check(result.output)) for result in results if not result.passed]
+    passing = [result.passing for result in results if result.passing is not None]
+    return Reading(
+        signature=digest([(result.name, reading.signature) for result, reading in failed]),
+        headline="; ".join(f"{result.name}: {reading.headline or 'failed'}" for result, reading in failed),
+        failing=sum(reading.failing or 1 for _, reading in failed),
+        passing=sum(passing) if passing else None,
+        ran=sum(result.evidence.passing + result.evidence.failing for result in results),
+        stage=Stage.BROKEN if any(result.evidence.broken for result, _ in failed) else Stage.TESTED,
+        checks_passed=len(results) - len(failed),
+    )

@@ -6,8 +6,8 @@ from datetime import datetime
 from enum import Enum, auto
 
 from supervisor.agents.protocol import Reply
-from supervisor.checks.verdict import Baseline, Verdict
-from supervisor.engine.state import RunState
+from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Verdict
+from supervisor.engine.state import CheckpointIds, RunState
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
@@ -22,6 +22,9 @@ class Step(Enum):
     RUN_AGENT = auto()
     INSPECT = auto()
     CHECK = auto()
+    UNDO_SWAP = auto()
+    REVERT = auto()
+    CATCH_UP = auto()
     WRAP_UP = auto()
     MAKE_WORKTREE = auto()
     COMMIT = auto()
@@ -90,6 +93,22 @@ class Checked:
     checkpoint: str | None
     tree: str | None = None
     """On a branch, the files that the check was given."""
+    history: Mapping[str, CheckHistory] = field(default_factory=dict)
+    all_files: tuple[str, ...] = ()
+    tests_changed: tuple[str, ...] = ()
+    """What the whole run has changed, and which of that is tests."""
+
+
+@dataclass(frozen=True)
+class Swapping:
+    """In the middle of a check: files are about to be swapped or, with None, are back."""
+
+    swap: Swap | None
+
+
+@dataclass(frozen=True)
+class SwapUndone:
+    pass
 
 
 @dataclass(frozen=True)
@@ -125,6 +144,26 @@ class WorktreeRemoved:
     empty: bool = False
     """The branch had no commit of its own, and has gone too."""
     note: str = ""
+
+
+@dataclass(frozen=True)
+class ReviewerBusy:
+    reply: Reply
+
+
+@dataclass(frozen=True)
+class Reverted:
+    files: list[str]
+    checkpoint: str
+
+
+@dataclass(frozen=True)
+class CaughtUp:
+    """What others changed while the run rested has been laid over all that its agent is compared with."""
+
+    checkpoints: CheckpointIds
+    baseline: Baseline
+    tests_changed: bool = False
 
 
 @dataclass(frozen=True)
@@ -165,6 +204,8 @@ class Resumed:
     reloaded: Goal | None = None
     agent: AgentSpec | None = None
     accept_changes: bool = False
+    accept: bool = False
+    """Take the work as it is, with no more checks."""
 
 
 @dataclass(frozen=True)
@@ -187,6 +228,7 @@ class Revisited:
 Event = (
     Claimed | Continued | SetUp | Briefed | AgentReplied | Inspected | Checked | WrappedUp | Stopped | Failed
     | WorktreeMade | Committed | CommitRefused | FilesRewritten | Delivered | WorktreeRemoved
+    | Swapping | SwapUndone | ReviewerBusy | Reverted | CaughtUp
     | Resumed | Paused | Restored | Revisited
 )  # fmt: skip
 
@@ -217,11 +259,16 @@ class HandedOver:
 
 
 @dataclass(frozen=True)
+class Undone:
+    files: list[str]
+
+
+@dataclass(frozen=True)
 class Rested:
     """The run has succeeded, or is paused, interrupted or cancelled."""
 
 
-Record = Briefing | StoredAttempt | Escalated | Waiting | HandedOver | Rested
+Record = Briefing | StoredAttempt | Escalated | Waiting | HandedOver | Undone | Rested
 
 
 @dataclass(frozen=True)

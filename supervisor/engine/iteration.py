@@ -7,28 +7,32 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from supervisor.agents.protocol import Reply
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import with_iteration, with_position
 from supervisor.engine.storage import agent_key
+from supervisor.goal.agents import AgentSpec
 from supervisor.goal.variables import expand_all
 from supervisor.ledger.guard import LoopGuard
 from supervisor.spend import NOTHING, Spend
 from supervisor.store.records import fetch_messages, load_state, read_guidance, read_messages
-from supervisor.text import one_line
+from supervisor.text import clip, one_line, plain
 
 REMEMBERED_RESULTS = 500
+RESULT_LIMIT = 16_000
 
 
 class LiveIteration:
-    def __init__(self, opened: OpenRun) -> None:
+    def __init__(self, opened: OpenRun, spec: AgentSpec, briefing: Message) -> None:
         self._opened = opened
+        self._spec = spec
         state = opened.state
         self.run_id = state.run.id
         self.number = state.run.iterations + 1
-        [self.briefing] = self.fetch([state.iteration.briefing_seq or 0])
+        self.briefing = briefing
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
-        self.executor = opened.executor.with_env(expand_all(state.agent.env, opened.executor.env) | ours)
+        self.executor = opened.executor.with_env(expand_all(spec.env, opened.executor.env) | ours)
         self.scratch = opened.workspace.records
         self.log = opened.log
         self.provisional = NOTHING
@@ -90,6 +94,13 @@ class LiveIteration:
     def now(self) -> datetime:
         return self._opened.clock.now()
 
+    def masked(self, reply: Reply) -> Reply:
+        """Fit to be stored."""
+        text, action, reason = (
+            clip(plain(self.executor.mask(said)), RESULT_LIMIT) for said in (reply.text, reply.action, reply.reason)
+        )
+        return replace(reply, text=text, action=action, reason=reason)
+
     def close(self) -> None:
         """Charge what is still provisional."""
         if self._seen:
@@ -122,7 +133,7 @@ class LiveIteration:
 
     def _log(self, message: Message, history: str) -> None:
         log = self.log.bind(delegate=history) if history else self.log
-        logged_already = self._opened.state.agent.can.logs_own_words
+        logged_already = self._spec.can.logs_own_words
         for part in message.parts:
             if isinstance(part, ToolCall):
                 log.info("tool_call", tool=part.name, input=_glimpse(json.dumps(part.input, ensure_ascii=False)))

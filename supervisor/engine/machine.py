@@ -15,12 +15,13 @@ from typing import Any
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import question_in
-from supervisor.checks.verdict import Verdict
+from supervisor.checks.verdict import Undo, Verdict
 from supervisor.engine import events
-from supervisor.engine.attempts import attempt_of, first_check, is_met
+from supervisor.engine.attempts import attempt_of, first_check, is_met, summaries
 from supervisor.engine.events import Conditions, Event, Step, Transition
 from supervisor.engine.state import (
     IterationState,
+    News,
     Phase,
     RunState,
     with_baseline,
@@ -35,10 +36,11 @@ from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import STALLS, Decision, Trigger, check_caps, decide
 from supervisor.reports.page import summary
 from supervisor.run import CAPS, ENDED, Status, StoredAttempt, WaitingFor
-from supervisor.text import one_line, plain
+from supervisor.text import listed, one_line, plain
 
 MOST_CRASHES = 5
 MOST_RELAUNCHES = 6
+MOST_TAMPERINGS = 3
 FIRST_BACKOFF, LONGEST_BACKOFF = 2, 300
 LONG_WAIT = 900
 """Seconds. People are told of a wait this long, and no single wait counts for more toward `LONGEST_OUTAGE`."""
@@ -63,12 +65,18 @@ def stop_wanted(state: RunState, conditions: Conditions) -> Status | None:
 def _go_on(state: RunState, conditions: Conditions) -> Transition:
     """The step that the run's phase calls for. A run that is taken up again falls in here, wherever it was."""
     state = _count_crashed_launch(state)
+    if state.position.swap:
+        return Transition(state, next=Step.UNDO_SWAP)
     if status := stop_wanted(state, conditions):
         return _stop(state, status)
     if state.branch and not state.branch.made:
         return Transition(state, next=Step.MAKE_WORKTREE)
     if state.phase in _FINISHING:
         return Transition(state, next=_FINISHING[state.phase])
+    if state.position.accepted:
+        return _succeed(with_branch(with_position(state, accepted=False), tree=None), verified=False)
+    if state.position.revert:
+        return Transition(with_checkpoints(state, left=None), next=Step.REVERT)
     if state.phase is Phase.SETUP:
         return Transition(state, next=Step.SET_UP)
     if state.phase in (Phase.FIRST_CHECK, Phase.CHECK):
@@ -98,11 +106,18 @@ def _spend(state: RunState, conditions: Conditions) -> Transition:
 
 
 def _claimed(state: RunState, _: events.Claimed, __: Conditions) -> Transition:
-    state = with_branch(with_checkpoints(state, left=None), rechecks=0)
+    state = with_branch(state, rechecks=0)
     if state.run.detached and state.run.crashes >= MOST_CRASHES:
         reason = f"The daemon crashed {state.run.crashes} times in a row while it worked this run. Its log may say why."
         return _escalate(_count_crashed_launch(state), Trigger.ENVIRONMENT, reason)
-    return Transition(state)
+    return Transition(state, next=Step.CATCH_UP if state.checkpoints.left else None)
+
+
+def _caught_up(state: RunState, event: events.CaughtUp, _: Conditions) -> Transition:
+    state = replace(state, checkpoints=event.checkpoints, baseline=event.baseline)
+    if event.tests_changed:
+        state = replace(state, checks={name: replace(past, original=None) for name, past in state.checks.items()})
+    return Transition(_expect_edits(state) if event.tests_changed and not state.iteration.reply else state)
 
 
 def _continued(state: RunState, _: events.Continued, conditions: Conditions) -> Transition:
@@ -144,15 +159,16 @@ def _agent_replied(state: RunState, event: events.AgentReplied, conditions: Cond
     return _go_on(with_checkpoints(_to_check(state, reply), after=event.checkpoint), conditions)
 
 
-def _inspected(state: RunState, event: events.Inspected, _: Conditions) -> Transition:
+def _inspected(state: RunState, event: events.Inspected, conditions: Conditions) -> Transition:
+    if state.run.status is Status.RUNNING and (status := stop_wanted(state, conditions)):
+        return _stop(state, status)
     after = event.checkpoint if state.phase is Phase.CHECK else None
     state = with_checkpoints(state, after=after, latest=event.checkpoint, left=None)
     return Transition(replace(state, baseline=event.baseline), next=Step.CHECK)
 
 
 def _checked(state: RunState, event: events.Checked, conditions: Conditions) -> Transition:
-    state = with_checkpoints(replace(state, baseline=event.baseline), left=event.checkpoint)
-    state = with_branch(state, tree=event.tree)
+    state = with_branch(_with_findings(state, event), tree=event.tree)
     if state.run.status is Status.ESCALATED:  # a schedule is only looking
         met = is_met(state.goal, event.verdict)
         return _succeed(_observe(state, event.verdict), verified=True) if met else Transition(state)
@@ -163,28 +179,73 @@ def _checked(state: RunState, event: events.Checked, conditions: Conditions) -> 
     return _conclude(state, reply, event.verdict).after(attempt)
 
 
+def _swapping(state: RunState, event: events.Swapping, _: Conditions) -> Transition:
+    return Transition(with_position(state, swap=event.swap))
+
+
+def _swap_undone(state: RunState, _: events.SwapUndone, conditions: Conditions) -> Transition:
+    return _go_on(with_position(state, swap=None), conditions)
+
+
 def _first_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
     met = is_met(state.goal, verdict, signed_off=state.position.signed_off)
     if state.has_unrecorded_work and (met or verdict.tampering):  # that work gets its attempt first
         return _go_on(_to_check(state, Reply(Ending.HALTED, reason="Cut short when the run stopped.")), conditions)
     if verdict.tampering:
-        return _escalate(state, Trigger.TAMPERING, verdict.tampering)
-    state = with_phase(_observe(state, verdict), Phase.AGENT if state.iteration.briefing_seq else Phase.BRIEFING)
+        return _tampered(state, verdict)
+    state = with_checkpoints(_observe(state, verdict), best=state.checkpoints.left, best_level=None)
+    state = with_phase(
+        with_checkpoints(state, best_level=state.tally.latest),
+        Phase.AGENT if state.iteration.briefing_seq else Phase.BRIEFING,
+    )
     return _succeed(state, verified=True) if met else _go_on(state, conditions)
 
 
 def _conclude(state: RunState, reply: Reply, verdict: Verdict) -> Transition:
     """What becomes of the run, now that its iteration is in the ledger."""
     if verdict.tampering:
-        return _escalate(state, Trigger.TAMPERING, verdict.tampering)
+        return _tampered(state, verdict)
     if is_met(state.goal, verdict, reply):
         return _succeed(state, verified=bool(verdict.passed))
     if question := question_in(reply, state.goal.done_marker):
         return _escalate(state, Trigger.BLOCKED, f"The agent asks: {question}")
     decision = decide(state.tally, state.totals, state.breaker)
     if decision.trigger in STALLS and _has_fallback(state):
-        return _hand_over(state, decision)
-    return _trip(state, _with_agents_fault(decision, reply)) if decision.escalate else Transition(state)
+        return _hand_over(_keep_or_revert(state, verdict), decision)
+    if decision.escalate:
+        return _trip(state, _with_agents_fault(decision, reply))
+    return Transition(_keep_or_revert(state, verdict))
+
+
+# Undoing an iteration
+
+
+def _tampered(state: RunState, verdict: Verdict) -> Transition:
+    tamperings, undo = state.position.tamperings + 1, verdict.undo
+    if state.goal.on_tampering == "escalate" or tamperings >= MOST_TAMPERINGS or not (undo and undo.paths):
+        return _escalate(state, Trigger.TAMPERING, verdict.tampering)
+    found = verdict.tampering.partition("\n")[0]
+    remark = f"{found} That does not count. Make the tests pass as they are."
+    return Transition(replace(with_position(state, revert=undo, tamperings=tamperings), news=News(remarks=(remark,))))
+
+
+def _keep_or_revert(state: RunState, verdict: Verdict) -> RunState:
+    best, level = state.checkpoints.best or state.checkpoints.start, state.tally.latest
+    better = next((result.better for result in verdict.results if result.better), None)
+    if not (level and state.checkpoints.best_level and level.is_behind(state.checkpoints.best_level, better)):
+        return with_checkpoints(state, best=state.checkpoints.left, best_level=level) if level else state
+    if state.goal.on_regression == "keep" or not best:
+        return state
+    remark = f"Iteration {state.run.iterations} measured worse than the best so far, so it was undone. Try another way."
+    return replace(with_position(state, revert=Undo(best)), news=replace(state.news, remarks=(remark,)))
+
+
+def _reverted(state: RunState, event: events.Reverted, conditions: Conditions) -> Transition:
+    """What is left is checked before the agent is paid again: it may pass, and the briefing needs its failure."""
+    news = replace(state.news, remarks=(*state.news.remarks, f"These files were put back: {listed(event.files)}."))
+    state = with_checkpoints(replace(state, news=news), latest=event.checkpoint, left=event.checkpoint)
+    state = with_position(_drop_iteration(state), revert=None, phase=Phase.FIRST_CHECK)
+    return _go_on(state, conditions).after(events.Undone(event.files))
 
 
 # Waiting
@@ -201,6 +262,10 @@ def _launch_again_later(state: RunState, event: events.AgentReplied, conditions:
     state = _drop_iteration(state)
     if event.answered:
         state = with_phase(state, Phase.FIRST_CHECK)  # it may have done enough
+    return _wait_for_provider(state, event.reply, conditions)
+
+
+def _reviewer_busy(state: RunState, event: events.ReviewerBusy, conditions: Conditions) -> Transition:
     return _wait_for_provider(state, event.reply, conditions)
 
 
@@ -329,8 +394,9 @@ def _rest(state: RunState, status: Status) -> Transition:
 
 def _resumed(state: RunState, event: events.Resumed, _: Conditions) -> Transition:
     state = _count_crashed_launch(state)
+    state = with_position(state, accepted=state.position.accepted or event.accept)
     if event.accept_changes:
-        state = with_baseline(state, trusted=True)
+        state = with_position(with_baseline(state, trusted=True), revert=None)
     if state.run.status in (Status.ESCALATED, Status.PAUSED) or event.accept_changes or event.reloaded:
         state = _expect_edits(state)
     if event.reloaded:
@@ -339,7 +405,9 @@ def _resumed(state: RunState, event: events.Resumed, _: Conditions) -> Transitio
         state = replace(_drop_iteration(state), agent=event.agent, tally=state.tally.clear_streaks())
         state = with_run(state, agent=event.agent.label, waiting_until=None, waiting_for=None)
     if event.answered:
-        state = replace(with_iteration(state, waits=0, waited=0), tally=state.tally.clear_streaks())
+        state = replace(
+            with_position(with_iteration(state, waits=0, waited=0), tamperings=0), tally=state.tally.clear_streaks()
+        )
         state = replace(state, handover=summary(state.progress, *event.answered))
     run = replace(state.run.at_rest(Status.QUEUED), pid=event.pid, detached=event.pid is None, crashes=0)
     return Transition(replace(state, run=run.with_caps(event.caps), path=event.path))
@@ -353,6 +421,8 @@ def _reload(state: RunState, new: Goal) -> RunState:
     if new.goal != old.goal:
         state = with_position(state, signed_off=False)
         state = _void_reply(state, "The goal was changed before its work was checked.")
+    same = {check.name for check in new.checks if check in old.checks}  # a changed check starts a new baseline
+    state = replace(state, checks={name: past for name, past in state.checks.items() if name in same})
     if new.setup != old.setup:
         state = with_phase(state, Phase.SETUP)
     caps = {cap: total for cap in CAPS if (total := getattr(new.breaker, cap)) != getattr(old.breaker, cap)}
@@ -370,7 +440,7 @@ def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transit
 
 
 def _revisited(state: RunState, _: events.Revisited, __: Conditions) -> Transition:
-    return Transition(_expect_edits(state), next=Step.INSPECT)
+    return Transition(_expect_edits(state), next=None if state.position.swap else Step.INSPECT)
 
 
 _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
@@ -387,6 +457,11 @@ _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
     events.Committed: _committed,
     events.Delivered: _delivered,
     events.WorktreeRemoved: _worktree_removed,
+    events.Swapping: _swapping,
+    events.SwapUndone: _swap_undone,
+    events.ReviewerBusy: _reviewer_busy,
+    events.Reverted: _reverted,
+    events.CaughtUp: _caught_up,
     events.WrappedUp: _wrapped_up,
     events.Stopped: _stopped,
     events.Failed: _failed,
@@ -413,6 +488,26 @@ def _count_crashed_launch(state: RunState) -> RunState:
     if state.phase is Phase.AGENT and not state.agent.can.resumes:
         return _to_check(state, Reply(Ending.HALTED, reason="Cut short when the supervisor died."))
     return state
+
+
+def _with_findings(state: RunState, event: events.Checked) -> RunState:
+    """All that a check has found out, short of what it means for the run."""
+    news = state.news
+    if state.phase is Phase.CHECK:
+        pairs = [
+            (state.checks[name].last_failed, now.last_failed)
+            for name, now in event.history.items()
+            if name in state.checks
+        ]
+        known = [(set(before), set(after)) for before, after in pairs if before is not None and after is not None]
+        news = News(
+            broke=tuple(sorted(test for before, after in known for test in after - before)),
+            mended=tuple(sorted(test for before, after in known for test in before - after)),
+        )
+    checks = state.checks if event.history == state.checks else event.history
+    state = replace(state, baseline=event.baseline, checks=checks, news=news, files_changed=event.all_files)
+    state = with_run(state, checks=summaries(event.verdict), tests_changed=list(event.tests_changed))
+    return with_checkpoints(state, left=event.checkpoint)
 
 
 def _observe(state: RunState, verdict: Verdict) -> RunState:

@@ -6,14 +6,14 @@ from datetime import datetime
 from structlog.typing import FilteringBoundLogger
 
 from supervisor.clock import local
-from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Waiting
+from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Undone, Waiting
 from supervisor.process.masking import Masker
 from supervisor.reports import page
 from supervisor.reports.notifications import Audience
 from supervisor.run import Escalation, Status, StoredAttempt, WaitingFor
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification
-from supervisor.text import plain
+from supervisor.text import listed, plain
 
 
 @dataclass
@@ -52,7 +52,7 @@ def outcome_of(transition: Transition, store: Store, mask: Masker, now: datetime
             case Waiting(reason, notify=True):
                 outcome.notifications = audience.of_wait(run, reason)
             case Rested() if run.status is Status.SUCCEEDED:
-                outcome.notifications = audience.of_success(run)
+                outcome.notifications = audience.of_success(state.progress)
     return outcome
 
 
@@ -69,6 +69,8 @@ def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
                 log.info("escalated", trigger=trigger, reason=plain(reason))
             case Waiting(reason):
                 log.info("waiting", until=local(run.waiting_until or run.updated_at), reason=reason)
+            case Undone(files):
+                log.info("reverted", files=listed(files))
             case HandedOver(trigger):
                 log.info("agent_changed", trigger=trigger, agent=run.agent)
             case Rested() if run.status is Status.SUCCEEDED:

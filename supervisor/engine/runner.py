@@ -57,9 +57,8 @@ class Runner:
         except DamagedStateError as error:
             return Advanced(self._escalate_damaged(error))
         try:
-            step = opened.apply(events.Continued()) if opened.state.run.pid else None
-            while step:
-                step = opened.apply(perform(step, opened))
+            if opened.state.run.pid:
+                _follow(opened, events.Continued())
         except BaseException:
             self.release(run_id)
             raise
@@ -84,6 +83,8 @@ class Runner:
     def close_if_met(self, run: Run, lock: Lock) -> bool:
         """Check an escalated run's workspace, and end the run if it passes."""
         with self._opened(transitions.change(self.store, run, run), lock) as opened:
+            if opened.state.checkpoints.left:
+                opened.apply(STEPS[events.Step.CATCH_UP](opened))
             step = opened.apply(events.Revisited())
             while step:
                 step = opened.apply(STEPS[step](opened))
@@ -98,7 +99,7 @@ class Runner:
             opened = held.enter_context(self._opened(transitions.claim(self.store, run), lock))
             opened.log.info("run_started", workspace=run.workspace, agent=run.agent)
             state_file.remove_leftovers(opened.goal.state_file)
-            opened.apply(events.Claimed())
+            _follow(opened, events.Claimed())
             self._open[run_id] = opened, held.pop_all()
         return opened
 
@@ -120,6 +121,12 @@ class Runner:
         )
         told = Audience(self.store).of_escalation(run, escalation)
         return transitions.change(self.store, error.run, run, escalation=escalation, notifications=told)
+
+
+def _follow(opened: OpenRun, event: events.Event) -> None:
+    step = opened.apply(event)
+    while step:
+        step = opened.apply(perform(step, opened))
 
 
 def _sleep_until(opened: OpenRun, until: datetime) -> None:

@@ -1,6 +1,6 @@
 """All that is known of a run between two commits, so that any process can take it up or describe it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -9,10 +9,11 @@ from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
 
 from supervisor.agents.protocol import Reply
 from supervisor.branch import Branch
-from supervisor.checks.verdict import Baseline
+from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Undo
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import BreakerConfig, Totals
+from supervisor.ledger.progress import Level
 from supervisor.ledger.tally import Tally
 from supervisor.reports.progress import Progress
 from supervisor.run import CAPS, Run, Status
@@ -44,6 +45,14 @@ class Position:
     """The goal was met, so a passing check meets it again with no new word from the agent."""
     in_ledger: Spend = NOTHING
     """The spend that attempts account for. The rest goes to the next one."""
+    swap: Swap | None = None
+    """While it is set, the workspace may not be as the agent left it."""
+    revert: Undo | None = None
+    """What is to be put back before the next iteration."""
+    tamperings: int = 0
+    """How many have been reverted."""
+    accepted: bool = False
+    """A person has taken the work as it is."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,18 @@ class CheckpointIds:
     """The run's work so far."""
     left: str | None = None
     """The workspace as the last step left it, with the check's own output. None while a step may be changing it."""
+    best: str | None = None
+    best_level: Level | None = None
+    """The best workspace since a person last had the run, and what it measured."""
+
+
+@dataclass(frozen=True)
+class News:
+    """What the next briefing tells the agent of the last iteration."""
+
+    broke: tuple[str, ...] = ()
+    mended: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -97,6 +118,10 @@ class RunState:
     branch: Branch | None = None
     overrides: dict[str, str | bool] = field(default_factory=dict)
     """Keys that were given beside the goal file, and that still override it when it is read again."""
+    checks: Mapping[str, CheckHistory] = field(default_factory=dict)
+    news: News = field(default_factory=News)
+    files_changed: tuple[str, ...] = ()
+    """By the whole run, as of its last check."""
 
     @property
     def phase(self) -> Phase:
@@ -128,7 +153,9 @@ class RunState:
 
     @property
     def progress(self) -> Progress:
-        return Progress(self.run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK))
+        return Progress(
+            self.run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK), self.files_changed
+        )
 
 
 Fields = ParamSpec("Fields")
@@ -168,6 +195,8 @@ class _RunChanges(TypedDict, total=False):
     verified: bool
     iterations: int
     trend: list[float]
+    checks: list[dict[str, Any]]
+    tests_changed: list[str]
     seconds_used: float
     branch: str | None
     commit: str | None

@@ -2,32 +2,41 @@
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
-from supervisor.agents.protocol import Ending, Reply
-from supervisor.checks.commands import StoppedError, run_setup
-from supervisor.checks.verification import Subject, inspect_protected, verify
+from supervisor.agents.protocol import Ending
+from supervisor.agents.sign_off import says_done
+from supervisor.checks import protected
+from supervisor.checks.commands import StoppedError, output_file_of, run_setup
+from supervisor.checks.review import ReviewerBusyError
+from supervisor.checks.roles import Role, role_of
+from supervisor.checks.subject import Subject
+from supervisor.checks.swapping import put_back, undo_swap
+from supervisor.checks.verification import verify
 from supervisor.conversation.messages import Message, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN
 from supervisor.engine import branch_steps, events
 from supervisor.engine.attempts import is_met
+from supervisor.engine.catching_up import catch_up
 from supervisor.engine.events import Event, Step
 from supervisor.engine.iteration import LiveIteration
 from supervisor.engine.open_run import OpenRun
+from supervisor.engine.reviewing import ask_reviewer
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.goal.model import Goal
 from supervisor.ledger.briefing import build_briefing
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
-from supervisor.store.records import failed_before, read_guidance, read_messages
-from supervisor.text import clip, plain
+from supervisor.store.records import failed_before, fetch_messages, read_guidance, read_messages
+from supervisor.text import one_line
 from supervisor.workspace.checkpoints import CheckpointError
 from supervisor.workspace.folder import Workspace
 
-RESULT_LIMIT = 16_000
 NAMED_FILES = 100
+MOST_FILES = 1000
 REPEATED_GUIDANCE = 5
 """An agent that starts afresh each iteration has forgotten what it was told, so the newest pieces are said again."""
 LOOKED_BACK = 200
@@ -66,17 +75,19 @@ def _brief(opened: OpenRun) -> events.Briefed:
     last = state.run.last_guidance
     oldest = min(state.position.guidance_given, last - REPEATED_GUIDANCE)
     guidance = opened.read(lambda store: read_guidance(store, state.run.id, oldest, last))
-    return events.Briefed(briefing_text(state, opened.mask, guidance), before, last)
+    failed = (output_file_of(opened.workspace, check["name"]) for check in state.run.checks if check["passed"] is False)
+    output_files = ", ".join(str(file) for file in failed if file.exists())
+    return events.Briefed(briefing_text(state, opened.mask, guidance, output_files), before, last)
 
 
-def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = ()) -> str:
+def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), output_files: str = "") -> str:
     goal = state.goal
     return build_briefing(
         goal.goal,
         state.tally,
         state.totals,
         state.breaker,
-        check=mask(goal.check.run) if goal.check else None,
+        check=mask(_checks_in_words(goal)) or None,
         until=goal.until,
         failure=state.failure,
         protect=goal.protect,
@@ -86,19 +97,31 @@ def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = ()) -
         notes_file=os.path.relpath(goal.state_file, goal.workspace) if goal.state_file else "",
         last_reply=state.run.result or "",
         done_marker=goal.done_marker,
+        broke=state.news.broke,
+        mended=state.news.mended,
+        remarks=state.news.remarks,
+        output_file=output_files,
         window=goal.briefing.window,
         max_trace_lines=goal.briefing.max_trace_lines,
     )
 
 
+def _checks_in_words(goal: Goal) -> str:
+    lines = [
+        check.run or f"# A reviewer judges the work by: {one_line(check.review or '', 600)}" for check in goal.checks
+    ]
+    if len(lines) > 1:
+        lines = [
+            f"{line}  # {check.name}" if check.run else line for check, line in zip(goal.checks, lines, strict=True)
+        ]
+    return "\n".join(lines)
+
+
 def _run_agent(opened: OpenRun) -> events.AgentReplied:
-    agent = opened.agent()
-    with closing(LiveIteration(opened)) as iteration:
-        reply = agent.work(iteration)
-    text, action, reason = (
-        clip(plain(opened.mask(said)), RESULT_LIMIT) for said in (reply.text, reply.action, reply.reason)
-    )
-    reply = Reply(reply.ending, text, action, reason, reply.retry_at)
+    agent, state = opened.agent(), opened.state
+    [briefing] = opened.read(lambda store: fetch_messages(store, state.run.id, [state.iteration.briefing_seq or 0]))
+    with closing(LiveIteration(opened, state.agent, briefing)) as iteration:
+        reply = iteration.masked(agent.work(iteration))
     return events.AgentReplied(reply, iteration.answered, _try_checkpoint(opened.workspace))
 
 
@@ -108,39 +131,80 @@ def _inspect(opened: OpenRun) -> events.Inspected:
         _answer_open_calls(opened)
     # A run whose check passes from the start never needs a checkpoint.
     checkpoint = state.checkpoints.after or (state.checkpoints.start and opened.workspace.checkpoints.take())
-    return events.Inspected(checkpoint, inspect_protected(opened.workspace, state.baseline))
+    return events.Inspected(checkpoint, protected.before_check(opened.workspace, state.baseline))
 
 
-def _check(opened: OpenRun) -> events.Checked:
-    state = opened.state
-    checkpoints = state.checkpoints
+def _check(opened: OpenRun) -> events.Checked | events.ReviewerBusy:
+    state, workspace = opened.state, opened.workspace
+    checkpoints, reply = state.checkpoints, state.iteration.reply
     subject = Subject(
-        opened.goal,
-        opened.workspace,
-        checkpoints.latest,
-        opened.executor,
-        opened.log,
-        opened.stop_wanted,
-        partial(_failed_before, opened),
+        goal=opened.goal.model_copy(update={"agent": state.agent}),
+        workspace=workspace,
+        start=checkpoints.start,
+        checkpoint=checkpoints.latest,
+        history=state.checks,
+        deciding=state.goal.until == "check"
+        or state.position.signed_off
+        or bool(reply and says_done(reply, state.goal.done_marker)),
+        in_iteration=state.phase is Phase.CHECK,
+        executor=opened.executor,
+        log=opened.log,
+        stop=opened.stop_wanted,
+        failed_before=partial(_failed_before, opened),
+        record_swap=lambda swap: opened.apply(events.Swapping(swap)),
+        ask=partial(ask_reviewer, opened),
     )
-    verdict, baseline = verify(subject, state.baseline)
     try:
-        files = _changed(opened.workspace, opened.mask, checkpoints.before, checkpoints.after)
+        with state_file.hidden(state.goal.state_file, workspace.path) if state.goal.checks else nullcontext():
+            found = verify(subject, state.baseline)
+    except ReviewerBusyError as busy:
+        return events.ReviewerBusy(busy.reply)
+    try:
+        files = _changed(workspace, opened.mask, checkpoints.before, checkpoints.after)[:NAMED_FILES]
+        all_files = _changed(workspace, opened.mask, checkpoints.start, checkpoints.latest)
     except CheckpointError as error:  # no verdict rests on these names
         opened.log.warning("checkpoint_lost", reason=str(error))
-        files = []
-    finished = is_met(state.goal, verdict, state.iteration.reply)
-    return events.Checked(verdict, baseline, files, None if finished else _checkpoint_of_work(opened))
+        files, all_files = [], []
+    inline = opened.mask(sorted(found.touched.tests))
+    tests = [path for path in all_files if role_of(path) not in (None, Role.SHARED) or path in inline]
+    left = None if is_met(state.goal, found.verdict, reply) else _checkpoint_of_work(opened)
+    return events.Checked(
+        found.verdict,
+        found.baseline,
+        files,
+        left,
+        history=found.history,
+        all_files=tuple(all_files[:MOST_FILES]),
+        tests_changed=tuple(tests[:MOST_FILES]),
+    )
+
+
+def _undo_swap(opened: OpenRun) -> events.SwapUndone:
+    if swap := opened.state.position.swap:
+        undo_swap(opened.workspace, swap)
+    return events.SwapUndone()
+
+
+def _revert(opened: OpenRun) -> events.Reverted:
+    undo, checkpoints = opened.state.position.revert, opened.workspace.checkpoints
+    assert undo
+    before = checkpoints.take()
+    put_back(opened.workspace, undo.checkpoint, undo.paths, keep_code=undo.only_tests)
+    after = checkpoints.take()
+    return events.Reverted(_changed(opened.workspace, opened.mask, before, after)[:NAMED_FILES], after)
 
 
 def wrap_up(workspace: Workspace, mask: Masker, state: RunState) -> events.WrappedUp:
     """It cannot fail, since nothing may keep a person from cancelling a run."""
     checkpoints = state.checkpoints
+    if state.position.swap:
+        with suppress(CheckpointError):
+            undo_swap(workspace, state.position.swap)
     if not state.has_unrecorded_work:
         return events.WrappedUp([], None)
     after = checkpoints.after or (checkpoints.left and checkpoints.latest) or _try_checkpoint(workspace)
     with suppress(CheckpointError):
-        return events.WrappedUp(_changed(workspace, mask, checkpoints.before, after), after)
+        return events.WrappedUp(_changed(workspace, mask, checkpoints.before, after)[:NAMED_FILES], after)
     return events.WrappedUp([], after)
 
 
@@ -160,6 +224,9 @@ STEPS: dict[Step, Callable[[OpenRun], Event]] = {
     Step.COMMIT: branch_steps.commit,
     Step.DELIVER: branch_steps.deliver,
     Step.REMOVE_WORKTREE: branch_steps.remove_worktree,
+    Step.UNDO_SWAP: _undo_swap,
+    Step.REVERT: _revert,
+    Step.CATCH_UP: lambda opened: catch_up(opened.workspace, opened.state),
 }
 
 
@@ -175,7 +242,7 @@ def _try_checkpoint(workspace: Workspace) -> str | None:
 
 
 def _changed(workspace: Workspace, mask: Masker, before: str | None, after: str | None) -> list[str]:
-    names: list[str] = mask(workspace.checkpoints.changed(before, after)[:NAMED_FILES]) if before and after else []
+    names: list[str] = mask(workspace.checkpoints.changed(before, after)) if before and after else []
     return names
 
 

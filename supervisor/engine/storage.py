@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from supervisor.branch import Branch
-from supervisor.checks.verdict import Baseline
-from supervisor.engine.state import CheckpointIds, IterationState, Position, RunState
+from supervisor.checks.verdict import Baseline, CheckHistory
+from supervisor.engine.state import CheckpointIds, IterationState, News, Position, RunState
 from supervisor.environment import environment
 from supervisor.errors import DamagedStateError
 from supervisor.goal.agents import AgentSpec
@@ -35,6 +35,9 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "seen_results": TypeAdapter(tuple[int, ...]),
     "overrides": TypeAdapter(dict[str, str | bool]),
     "branch": TypeAdapter(Branch | None),
+    "checks": TypeAdapter(dict[str, CheckHistory]),
+    "news": TypeAdapter(News),
+    "files_changed": TypeAdapter(tuple[str, ...]),
 }
 # These change together, and their fields share the one row `position`.
 _SMALL: dict[str, TypeAdapter[Any]] = {
@@ -43,15 +46,13 @@ _SMALL: dict[str, TypeAdapter[Any]] = {
     "checkpoints": TypeAdapter(CheckpointIds),
     "baseline": TypeAdapter(Baseline),
 }
-_ABSENT_IN_FORMAT_0001: dict[str, Any] = {"branch": None, "overrides": {}}
-_NAMES_IN_FORMAT_0001 = {"learnt": "new_results"}
 
 
 def load(store: Store, run: Run) -> RunState:
     try:
-        rows = _ABSENT_IN_FORMAT_0001 | load_states(store, run.id, [*_LARGE, "position"])
-        small = {_NAMES_IN_FORMAT_0001.get(name, name): value for name, value in dict(rows["position"]).items()}
-        values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items()}
+        rows = _in_todays_format(load_states(store, run.id, [*_LARGE, "position"]))
+        small = rows["position"]
+        values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if name in rows}
         return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedStateError(
@@ -59,6 +60,15 @@ def load(store: Store, run: Run) -> RunState:
             "Put a backup of the database in place, or cancel the run and start another.",
             run,
         ) from error
+
+
+def _in_todays_format(rows: dict[str, Any]) -> dict[str, Any]:
+    """Format 0001 had another name for one field, and knew only how many tests its one check had run."""
+    position = dict(rows["position"])
+    position.setdefault("new_results", position.get("learnt", False))
+    if tests := position.get("tests"):
+        rows.setdefault("checks", {"check": {"original": {"runners": ["tests"], "passing": tests}}})
+    return rows | {"position": position}
 
 
 def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str, Any]:
@@ -78,8 +88,10 @@ def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str
 
 def workspace_of(store: Store, state: RunState) -> Workspace:
     goal = state.goal
-    own_files = [goal.state_file] if goal.state_file else []
-    return Workspace(Path(state.run.workspace), run_folder(store.home, state.run.id), own_files, goal.protect)
+    folder = Path(state.run.workspace)
+    reports = [folder / check.report for check in goal.checks if check.report and "*" not in check.report]
+    own_files = [goal.state_file, *reports] if goal.state_file else reports
+    return Workspace(folder, run_folder(store.home, state.run.id), own_files, goal.protect)
 
 
 def environment_of(state: RunState) -> dict[str, str]:

@@ -3,10 +3,19 @@
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, ValidationInfo, field_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import (
@@ -19,6 +28,7 @@ from supervisor.goal.agents import (
     read_agent,
 )
 from supervisor.goal.branch import BranchSpec, Delivery
+from supervisor.goal.checks import Check, list_mistakes, named
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.schedule import Schedule
@@ -45,51 +55,6 @@ from supervisor.goal.values import (
     one_of,
 )
 from supervisor.goal.variables import check_references
-
-
-class Score(Section):
-    pattern: Annotated[str, BeforeValidator(as_text)] = Field(
-        description="A regular expression that finds one number in the check's output."
-    )
-    better: Annotated[Literal["higher", "lower"], one_of("direction", ("higher", "lower"))] = Field(
-        description="Which way is progress."
-    )
-
-    @field_validator("pattern")
-    @classmethod
-    def _compile(cls, pattern: str) -> str:
-        filled(pattern)
-        if "\b" in pattern:
-            raise ValueError("in double quotes \\b is a backspace. Put the pattern in single quotes")
-        try:
-            re.compile(pattern)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise ValueError(f"this is not a regular expression: {error}") from None
-        if (groups := _outer_groups(pattern)) > 1:
-            raise ValueError(f"this has {groups} groups. Keep one, round the number, and write the others as (?:...)")
-        return pattern.strip("\n")
-
-
-def _outer_groups(pattern: str) -> int:
-    r"""How many capturing groups are inside no other: one in `(\d+(\.\d+)?)%`, two in `(\d+)/(\d+)`."""
-    found = 0
-    enclosing: list[str] = []
-    for token in re.findall(r"\\.|\[(?:\\.|[^\]])*\]|\(\?(?!P<)|[()]", pattern):
-        found += token == "(" and "(" not in enclosing
-        if token.startswith("("):
-            enclosing.append(token)
-        elif token == ")":
-            del enclosing[-1:]
-    return found
-
-
-class Check(Section):
-    shorthand = "run"
-    advice: ClassVar = {"command": "Did you mean `run`?", "cmd": "Did you mean `run`?"}
-
-    run: Command = Field(description="A shell command, run in the workspace. Exit 0 passes.")
-    timeout: Limit[Duration] = Field(1800.0, description="The longest that the check may take.")
-    score: Score | None = Field(None, description="A number in its output that measures progress.")
 
 
 class Guard(Section):
@@ -186,6 +151,22 @@ def no_command(value: object) -> object:
     return None if is_word(value, tuple(set(NOTHING) - {"false"})) else value
 
 
+def _checks(value: object, info: ValidationInfo) -> Check | tuple[Check, ...] | None:
+    if no_command(value) is None or value in ([], ()):
+        return None
+    if not isinstance(value, list | tuple):
+        return Check.model_validate(value, context=info.context)
+    checks = _check_list().validate_python(value, context=info.context)
+    if mistakes := list(list_mistakes(value, checks)):
+        raise refusal(mistakes)
+    return checks
+
+
+@cache
+def _check_list() -> TypeAdapter[tuple[Check, ...]]:
+    return TypeAdapter(tuple[Check, ...])
+
+
 _Agent = Annotated[AgentSpec, BeforeValidator(_agent), also({"type": "string", "examples": list(PRESETS)})]
 _Path = Annotated[Path, BeforeValidator(_path)]
 
@@ -195,7 +176,7 @@ class Goal(Section):
         dict.fromkeys(Breaker.model_fields, "It belongs under `breaker:`, indented")
         | dict.fromkeys(("command", "preset", "model", "env", "timeout"), "It belongs under `agent:`, indented")
         | dict.fromkeys(("prompt", "task"), "Did you mean `goal`?")
-        | dict.fromkeys(("test", "tests", "verify"), "Did you mean `check`?")
+        | dict.fromkeys(("test", "checks", "verify"), "Did you mean `check`?")
         | {"score": "It belongs under `check:`, beside `run`"}
     )
 
@@ -208,14 +189,23 @@ class Goal(Section):
     agents: OrEmpty[dict[str, Entry]] = Field({}, description="Agents, by name.")
     agent: _Agent = Field(description="A preset, a key of `agents`, or an agent's own keys.")
     fallback: Many[_Agent] = Field((), description="Agents that get a stalled run, in order, before a person does.")
-    check: Annotated[Check | None, BeforeValidator(no_command)] = Field(
-        None, description="A shell command that passes when the goal is met."
+    check: Annotated[Check | tuple[Check, ...] | None, BeforeValidator(_checks)] = Field(
+        None, description="A shell command that passes when the goal is met, or a list of checks."
     )
     until: Annotated[Literal["check", "agent"], one_of("value", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
     )
     done_marker: Annotated[Text, AfterValidator(_one_line)] | None = Field(
         None, description="A line that counts as DONE when the agent says it, for a prompt with a signal of its own."
+    )
+    tests: Annotated[Literal["original", "editable"], one_of("value", ("original", "editable"))] = Field(
+        "original", description="`original`: a pass must hold with the tests as they were. `editable`: it need not."
+    )
+    on_tampering: Annotated[Literal["escalate", "revert"], one_of("value", ("escalate", "revert"))] = Field(
+        "escalate", description="`revert` puts the files back and tells the agent, twice, before it escalates."
+    )
+    on_regression: Annotated[Literal["keep", "revert"], one_of("value", ("keep", "revert"))] = Field(
+        "keep", description="`revert` undoes an iteration that measures worse than the best so far."
     )
     setup: Annotated[Command | None, BeforeValidator(no_command)] = Field(
         None, description="A shell command, run once before the first check."
@@ -234,6 +224,18 @@ class Goal(Section):
     notify: Many[Annotated[str | NotifyCommand, BeforeValidator(_target)]] = Field(
         (), description="Apprise URLs or commands, told of each escalation and success."
     )
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return named([self.check] if isinstance(self.check, Check) else self.check or ())
+
+    @property
+    def all_agents(self) -> tuple[AgentSpec, ...]:
+        reviewers = (self.reviewer_of(check) for check in self.checks if check.review)
+        return (self.agent, *self.fallback, *self.agents.values(), *reviewers)
+
+    def reviewer_of(self, check: Check) -> AgentSpec:
+        return self.agents[check.agent] if isinstance(check.agent, str) else check.agent or self.agent
 
     def find_agent(self, name: str) -> AgentSpec:
         """The agent for a key of `agents`, a preset's name or an inline YAML mapping."""
@@ -266,7 +268,9 @@ class Goal(Section):
         if data.get("branch") is None and data.get("deliver") and not is_word(data["deliver"], NOTHING):
             data["branch"] = True
         if data.get("until") is None:
-            data["until"] = "agent" if no_command(data.get("check")) is None else "check"
+            data["until"] = "check" if no_command(data.get("check")) not in (None, [], ()) else "agent"
+        if data.get("tests") is None:
+            data["tests"] = "editable" if is_word(data["until"], ("agent",)) else "original"
         return data
 
     @classmethod
@@ -279,7 +283,7 @@ class Goal(Section):
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
         if is_word(data.get("branch"), NOTHING) and data.get("deliver") and not is_word(data["deliver"], NOTHING):
             yield Mistake(("deliver",), "this needs a branch to deliver. Remove it, or write `branch: true`")
-        if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) is None:
+        if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) in (None, [], ()):
             yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")
 
     @field_validator("workspace")

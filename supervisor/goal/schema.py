@@ -29,7 +29,7 @@ class _AsTyped(GenerateJsonSchema):
         properties = mapping["properties"]
         if section is Goal:
             properties["goal_file"] = {"type": "string", "description": "A file that holds the goal."}
-            del properties["until"]["default"], mapping["required"]
+            del properties["until"]["default"], properties["tests"]["default"], mapping["required"]
             mapping["allOf"] = [_any_key("goal", "goal_file", *_spellings("goal_file")), _any_key("agent", "agents")]
         if section is ManagerSpec:
             mapping["allOf"] = [self._params_of(name) for name in MANAGERS]

@@ -91,6 +91,8 @@ class Attempt(_Record):
     agent: str | None = None
     check_output: str | None = None
     """What a check that passed printed."""
+    checks: list[dict[str, Any]] | None = None
+    """How each went, where a goal has several."""
     resumed: bool | None = None
     """A person answered an escalation just before this attempt, which cleared the streaks."""
     check_before: "Attempt | None" = None

@@ -48,6 +48,7 @@ class Level:
     passing: int | None = None
     ran: int | None = None
     score: float | None = None
+    checks_passed: int = 0
 
     @classmethod
     def of(cls, reading: Reading) -> "Level | None":
@@ -56,7 +57,9 @@ class Level:
         ran = reading.ran
         if ran is None and reading.passing is not None:
             ran = reading.passing + (reading.failing or 0)
-        return cls(reading.tool, reading.stage, reading.failing, reading.passing, ran, reading.score)
+        return cls(
+            reading.tool, reading.stage, reading.failing, reading.passing, ran, reading.score, reading.checks_passed
+        )
 
     @property
     def rank(self) -> int:
@@ -67,7 +70,14 @@ class Level:
             return False
         return self.score < other.score if better == "lower" else self.score > other.score
 
+    def is_behind(self, other: "Level", better: str | None) -> bool:
+        if self.score is not None and other.score is not None and self.score != other.score:
+            return other.outscores(self, better)
+        return None not in (self.stage, other.stage) and Records(counts=(self,)).after(other, better)[1]
+
     def outcounts(self, other: "Level") -> bool:
+        if self.checks_passed != other.checks_passed:
+            return self.checks_passed > other.checks_passed
         if self.passing is not None and other.passing is not None and self.passing != other.passing:
             return self.passing > other.passing
         if self.ran is not None and other.ran is not None and self.ran < other.ran:

@@ -37,6 +37,8 @@ class Reading:
     """A figure that the output itself calls a score, coverage or the like, where higher is better."""
     tool: str = ""
     stage: Stage | None = None
+    checks_passed: int = 0
+    """Of a goal that has several."""
 
 
 def read_check(output: str, score_pattern: str | None = None) -> Reading:

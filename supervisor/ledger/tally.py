@@ -198,10 +198,8 @@ def _best_after_pass(best: Best | None, passed: Best, better: Better | None) -> 
 
 def _replaces(level: Level, best: Best, better: Better | None) -> bool:
     """Whether a failure that is progress is also the best state of the whole run."""
-    if best.passed or best.level.outscores(level, better):
-        return False
     # After a resume, progress is measured from where the run stood then, which may be far behind its best.
-    return level.outscores(best.level, better) or not Records(counts=(level,)).after(best.level, better)[1]
+    return not (best.passed or level.is_behind(best.level, better))
 
 
 def _in_brief(attempt: Attempt, reading: Reading, iteration: int) -> Tried:

@@ -57,4 +57,4 @@ def _verification(progress: Progress) -> str:
 
 
 def check_commands(progress: Progress) -> list[str]:
-    return [progress.goal.check.run] if progress.goal.check else []
+    return [check.run for check in progress.goal.checks if check.run]

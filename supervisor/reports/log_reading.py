@@ -19,7 +19,8 @@ TRANSCRIPT = frozenset({"output", "said", "tool_call", "tool_result"})
 _WORDING = {
     "iteration_started": "iteration {iteration}: working: {agent}",
     "iteration_ended": "iteration {iteration}: {outcome}: {action}",
-    "check_ended": "check {verdict}",
+    "check_started": "{check} started",
+    "check_ended": "{check} {verdict}",
     "output": "  | {line}",
     "said": "  | {text}",
     "tool_call": "  > {tool} {input}",
@@ -46,7 +47,7 @@ def in_words(event: Event) -> str:
     }
     rest = "".join(f"  {key}={value}" for key, value in values.items() if f"{{{key}}}" not in wording)
     level = "" if event["level"] == "info" else f"{event['level']}: "
-    return level + wording.format_map(_Blank(values)) + rest
+    return level + wording.format_map(_Blank({"check": "check"} | values)) + rest
 
 
 def as_line(event: Event) -> str:

@@ -8,7 +8,8 @@ from typing import Any
 from supervisor.clock import local
 from supervisor.environment import current_path
 from supervisor.goal.model import Goal
-from supervisor.reports.totals import spend_line, status_line
+from supervisor.reports.progress import Progress
+from supervisor.reports.success import success_text
 from supervisor.run import Escalation, Run, WaitingFor
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification
@@ -27,10 +28,8 @@ class Audience:
     path: str = ""
     """The PATH that the goal's commands are run with."""
 
-    def of_success(self, run: Run) -> list[Notification]:
-        summary = (
-            f"Run {run.id} {status_line(run)}: {spend_line(run)}.\n\nTo see the work: supervisor runs diff {run.id}"
-        )
+    def of_success(self, progress: Progress) -> list[Notification]:
+        run, summary = progress.run, success_text(progress)
         return self._of_run(run, "succeeded", f"Succeeded: {one_line(run.goal, 80)}", summary)
 
     def of_escalation(self, run: Run, escalation: Escalation) -> list[Notification]:

@@ -9,6 +9,7 @@ from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_trie
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
 from supervisor.reports.progress import Progress
+from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
 from supervisor.run import SUSPECT_CRASHES, Run, Status
 from supervisor.text import clip, duration
@@ -57,6 +58,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
             "Why it stopped": why,
             "What was tried": tried(progress),
             "The failure as it stands": current_failure(progress),
+            "Checks": checks_line(progress.run) if len(progress.run.checks) > 1 else "",
             "Spend": spend_line(progress.run),
         }
     )
@@ -85,7 +87,7 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         )
     if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
         ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
-    if (check := progress.goal.check) and check.score and run.iterations and not progress.tally.scored:
+    if any(check.score for check in progress.goal.checks) and run.iterations and not progress.tally.scored:
         ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
     if best and best.iteration:
         named, restore = (
@@ -96,7 +98,9 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             f"{named}, and the last is as good." if progress.tally.latest == best.level else f"{named}: `{restore}`"
         )
     if run.iterations:
-        ways.append(f"To see the work: `supervisor runs diff {run.id}`")
+        ways.append(
+            f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
+        )
     return ways
 
 

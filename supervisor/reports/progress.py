@@ -18,3 +18,4 @@ class Progress:
     """How the last check, or the last agent, failed."""
     in_iteration: bool
     """Whether an iteration has begun and has no verdict yet."""
+    files_changed: tuple[str, ...] = ()

@@ -3,7 +3,8 @@
 import glob
 import os
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from supervisor.clock import local
@@ -13,6 +14,7 @@ from supervisor.reports.progress import Progress
 from supervisor.reports.totals import spend_line, status_line
 from supervisor.run import Escalation, Status
 from supervisor.text import one_line
+from supervisor.workspace.excluding import exclude_from_git
 
 SIZE_LIMIT = 5_000_000
 _BEGIN, _END = BEGIN.encode(), END.encode()
@@ -58,10 +60,37 @@ def write(progress: Progress, escalation: Escalation | None) -> None:
     old, mode = _read(path)
     head, tail = _around_our_part(old)
     ours = f"{BEGIN}\n{render(progress, escalation)}\n{END}".encode(errors="replace")
+    if mode is None:
+        exclude_from_git(path)
+    _replace(path, head + ours + tail, mode)
+
+
+@contextmanager
+def hidden(path: Path | None, workspace: Path) -> Iterator[None]:
+    """Without our part, which a formatter or a search of the workspace would count against the agent."""
+    ours = b""
+    with suppress(OSError):
+        if path and path.is_relative_to(workspace):
+            old, mode = _read(path)
+            head, tail = _around_our_part(old)
+            if ours := old[len(head) : len(old) - len(tail)] if _END in old else b"":
+                theirs = head.rstrip(b"\n") + b"\n" if head.strip() and not tail.strip() else head + tail.lstrip(b"\n")
+                _replace(path, theirs, mode) if theirs.strip() else path.unlink()
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            if path and ours:
+                now, _ = _read(path)
+                head, tail = _around_our_part(now)
+                _replace(path, old if now == theirs or not now else head + ours + tail, mode)
+
+
+def _replace(path: Path, data: bytes, mode: int | None) -> None:
     temporary = path.with_name(f".{path.name}.{os.urandom(4).hex()}.tmp")
     try:
         with temporary.open("xb") as file:
-            file.write(head + ours + tail)
+            file.write(data)
             file.flush()
             if mode is not None:
                 os.fchmod(file.fileno(), mode)

@@ -97,6 +97,8 @@ runs = Table(
     Column("waiting_for", Text),
     Column("result", Text),
     Column("verified", Boolean, nullable=False),
+    Column("checks", JSON, nullable=False, server_default="[]"),
+    Column("tests_changed", JSON, nullable=False, server_default="[]"),
     Column("trend", JSON, nullable=False),
     # Totals, and the caps in force.
     Column("iterations", BigInteger, nullable=False),

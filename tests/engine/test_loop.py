@@ -321,10 +321,10 @@ def test_what_was_spent_before_a_stop_reaches_the_ledger(project):
 
 
 def test_a_cancel_that_comes_just_before_an_escalation_still_holds(project):
-    project.goal(agent=agent("echo 'BLOCKED: why?'"), check="false")
+    project.goal(agent=agent("echo >> ../asked; echo 'BLOCKED: why?'"), check="false")
 
     def cancel_at_the_verdict(event):
-        if event["event"] == "check_ended" and (project.workspace / "STATE.md").read_text().count("in iteration 1"):
+        if event["event"] == "check_ended" and project.lines("asked"):
             with Store() as store:
                 cancel(store, find_run(store, "last"))
 

@@ -85,7 +85,7 @@ def test_a_pass_with_fewer_tests_is_caught_with_no_protect(project, cheat):
     for _ in ("the run", "a bare resume"):
         run = work(project)
         assert run.trigger == "tampering"
-        assert "ran 1 test where it ran 2" in escalation_of(run).reason
+        assert "fails with these files as they were: tests/test_all.py" in escalation_of(run).reason
     assert work(project, accept_changes=True).status == "succeeded"
 
 
@@ -98,22 +98,25 @@ def test_accepting_changes_accepts_none_that_the_agent_makes_afterwards(project)
 
 
 def test_restore_goes_back_to_before_the_tests_went_missing(project):
-    steps = "case $SUPERVISOR_ITERATION in 1) touch good;; 2) sed -i /test_easy/d tests/*.py;; *) touch ok;; esac"
-    goal(project, steps, protect=[])
+    project.write("tests/__init__.py", "import hook\n")
+    project.write("hook.py", "")
+    lose_one = "echo 'import unittest; unittest.TestLoader.testMethodPrefix = \"test_h\"' > hook.py"
+    steps = f"case $SUPERVISOR_ITERATION in 1) touch good;; 2) {lose_one};; *) touch ok;; esac"
+    goal(project, steps, protect=[], check=f"{sys.executable} -B -m unittest")
     run = work(project)
     assert (run.trigger, run.iterations) == ("tampering", 3)
+    assert "ran 1 test where it ran 2" in escalation_of(run).reason
     with Store() as store:
-        assert {"ok", "tests/test_all.py"} <= set(changes.restore(store, run).files)
+        assert {"ok", "hook.py"} == set(changes.restore(store, run).files)
     assert (project.workspace / "good").exists()
     assert work(project).status == "succeeded"
 
 
 def test_undoing_tampering_touches_only_the_protected_files(project):
-    goal(project, "touch good; echo 'BLOCKED: and now?'")
-    work(project)
-    project.write("Makefile", "edited by a person")
-    project.write("my-fix.py", "")
+    goal(project, "touch good; echo >> Makefile")
     run = work(project)
+    project.write("my-fix.py", "")
+    project.write("tests/test_mine.py", "")
     with Store() as store:
         assert changes.restore(store, run).files == ["Makefile"]
         assert changes.restore(store, run).files == []

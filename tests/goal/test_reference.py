@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from supervisor.cli.init import schema
-from supervisor.goal import agents, branch, document, managers, model, schedule
+from supervisor.goal import agents, branch, checks, document, managers, model, schedule
 from supervisor.goal.load import GoalError, parse_goal
 from supervisor.goal.section import Section, Source
 from supervisor.goal.template import goal_template
@@ -20,7 +20,7 @@ SCHEMA = (ROOT / "docs/goal.schema.json").read_text(encoding="utf-8")
 HEADINGS = {
     model.Goal: ["Top level"],
     model.Check: ["`check`"],
-    model.Score: ["`check.score`"],
+    checks.Score: ["`check.score`"],
     model.Breaker: ["`breaker`"],
     model.Guard: ["`breaker.guard`"],
     model.Briefing: ["`briefing`"],

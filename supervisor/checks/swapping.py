@@ -1,0 +1,73 @@
+"""Putting the original tests in place for the length of a check, and the agent's files back after it."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from supervisor.checks.roles import role_of, with_original_inline_tests
+from supervisor.checks.subject import Subject
+from supervisor.checks.verdict import Swap
+from supervisor.workspace.folder import Workspace
+
+
+@contextmanager
+def swapped(subject: Subject, originals: str | None = None, paths: Collection[str] | None = None) -> Iterator[None]:
+    """With `paths` as `originals` has them. With no paths, whatever is changed meanwhile is discarded."""
+    swap = Swap(subject.workspace.checkpoints.take(), originals, None if paths is None else tuple(sorted(paths)))
+    subject.record_swap(swap)
+    try:
+        if originals and paths:
+            put_back(subject.workspace, originals, paths, keep_code=True)
+        yield
+    finally:
+        put_back(subject.workspace, swap.saved, swap.paths)
+        subject.record_swap(None)
+
+
+def put_back(workspace: Workspace, originals: str, paths: Collection[str] | None, *, keep_code: bool = False) -> None:
+    """With `keep_code`, a source file that holds its own tests gets back only those. No `paths` means all."""
+    checkpoints = workspace.checkpoints
+    now = checkpoints.take()
+    paths = checkpoints.changed(originals, now) if paths is None else paths
+    mixed = {path: text for path in paths if keep_code and (text := _mixed(workspace, originals, now, path))}
+    with _as_new_files(workspace.path, paths):
+        checkpoints.restore(originals, only=(set(paths) - mixed.keys()).__contains__)
+        for path, text in mixed.items():
+            (workspace.path / path).write_bytes(text)
+
+
+def undo_swap(workspace: Workspace, swap: Swap) -> None:
+    """After a crash. A file that a person has edited since is theirs, and stays."""
+    paths = swap.paths
+    if swap.originals and paths is not None:
+        checkpoints, originals = workspace.checkpoints, swap.originals
+        now = checkpoints.take()
+
+        def stands_in(path: str) -> bool:
+            stand_in = _mixed(workspace, originals, swap.saved, path) or checkpoints.read(originals, path)
+            return checkpoints.read(now, path) in (stand_in, None, b"")
+
+        paths = tuple(filter(stands_in, paths))
+    put_back(workspace, swap.saved, paths)
+
+
+def _mixed(workspace: Workspace, originals: str, current: str, path: str) -> bytes | None:
+    if role_of(path) or not path.endswith(".rs") or (workspace.path / path).is_symlink():
+        return None
+    read = workspace.checkpoints.read
+    return with_original_inline_tests(path, read(originals, path), read(current, path))
+
+
+@contextmanager
+def _as_new_files(root: Path, paths: Collection[str]) -> Iterator[None]:
+    """Python takes a file of the same size, written in the same second, for the one that it has compiled already."""
+    before = {}
+    for path in paths:
+        with suppress(OSError):
+            before[root / path] = int((root / path).lstat().st_mtime)
+    yield
+    for file, second in before.items():
+        with suppress(OSError):
+            if int(file.lstat().st_mtime) <= second:
+                os.utime(file, (second + 1, second + 1), follow_symlinks=False)

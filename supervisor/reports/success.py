@@ -1,0 +1,41 @@
+"""A success in words, alike in the terminal, the notification and the page."""
+
+from supervisor.reports.progress import Progress
+from supervisor.reports.totals import spend_line, status_line
+from supervisor.run import Run
+from supervisor.text import clip, listed
+
+
+def success_text(progress: Progress) -> str:
+    run = progress.run
+    lines = [f"Run {run.id} {status_line(run)}: {spend_line(run)}."]
+    if run.verified and not run.iterations:
+        lines.append("The check already passes, so no agent was paid. To build something new, set `until: agent`.")
+        return "\n".join(lines)
+    lines += [f"{label}: {text}" for label, text in success_facts(progress).items()]
+    if run.result:
+        lines += ["The agent said:", *(f"    {line}" for line in clip(run.result.strip(), 1200).splitlines())]
+    return "\n".join([*lines, f"To see the work: supervisor runs diff {run.id}"])
+
+
+def success_facts(progress: Progress) -> dict[str, str]:
+    """What a person needs in order to know how far to trust it."""
+    run = progress.run
+    tests_seen = any(check["passing"] for check in run.checks)
+    held = " (the original tests pass too)" if run.verified and tests_seen and progress.goal.tests == "original" else ""
+    facts = {
+        "Checks": checks_line(run) + ("" if tests_seen or not run.checks else ". No tests were seen in their output"),
+        "Files changed": listed(progress.files_changed, 10) or "none",
+        "Tests changed": listed(run.tests_changed, 10) + held if run.tests_changed else "none",
+    }
+    return {label: text for label, text in facts.items() if text}
+
+
+def checks_line(run: Run) -> str:
+    """Such as "lint passed; tests failed (2 failing, 7 passing); e2e not run"."""
+    parts = []
+    for check in run.checks:
+        counts = ", ".join(f"{check[kind]:,} {kind}" for kind in ("failing", "passing") if check[kind])
+        outcome = {True: "passed", False: "failed", None: "not run"}[check["passed"]]
+        parts.append(f"{check['name']} {outcome}" + (f" ({counts})" if counts else ""))
+    return "; ".join(parts)

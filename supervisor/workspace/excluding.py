@@ -1,0 +1,28 @@
+"""Keeping a file of ours out of the commits of the repository that it is in."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+
+def exclude_from_git(file: Path) -> None:
+    """Through the clone's own list of exclusions, which is not itself committed."""
+    top = next((folder for folder in file.parents if (folder / ".git").exists()), None)
+    if top is None:
+        return
+    line = "/" + re.sub(r"([][*?\\ ])", r"\\\1", file.relative_to(top).as_posix())
+    with suppress(OSError):
+        exclusions = _shared_git_folder(top) / "info" / "exclude"
+        exclusions.parent.mkdir(exist_ok=True)
+        with exclusions.open("a+", errors="surrogateescape") as lines:
+            lines.seek(0)
+            if line not in lines.read().splitlines():
+                lines.write(f"\n# supervisor's view of its runs\n{line}\n")
+
+
+def _shared_git_folder(top: Path) -> Path:
+    """In a worktree or a submodule, `.git` is a file that names the real folder."""
+    git = top / ".git"
+    if git.is_file():
+        git = top / git.read_text().removeprefix("gitdir:").strip()
+    return git / (git / "commondir").read_text().strip() if (git / "commondir").exists() else git
