@@ -93,7 +93,7 @@ class Run:
     checks: list[dict[str, Any]] = field(default_factory=list)
     """How each last went: its `name`, whether it `passed` (None if its turn did not come), `failing` and `passing`."""
     tests_changed: list[str] = field(default_factory=list)
-    trend: list[float] = field(default_factory=list)
+    trend: list[float | None] = field(default_factory=list)
     iterations: int = 0
     tokens_used: int = 0
     cost_usd: float = 0.0

@@ -14,7 +14,7 @@ from supervisor.goal.checks import EXISTING, Check
 from supervisor.goal.model import Goal
 from supervisor.ledger.count_words import Stage
 from supervisor.ledger.evidence import Evidence, EvidenceReader
-from supervisor.ledger.reading import Reading, excerpt, read_check
+from supervisor.ledger.reading import Reading, excerpt, read_check, with_exit_code
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.programs import not_found
 from supervisor.text import count, duration, one_line, plain
@@ -64,8 +64,6 @@ def run_check(
             name, False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip()
         )
     reading = read_check(output, check.score.pattern if check.score else None)
-    if not finished.ok:
-        output = output or f"The check exited with code {finished.exit_code} and printed nothing."
     result = CheckResult(
         name, finished.ok, output, reading, reader.result(), better=check.score.better if check.score else None
     )
@@ -73,7 +71,9 @@ def run_check(
         result = _with_report(result, executor, check.report, began, untouched=untouched)
     if check.report or check.tolerate or finished.size > KEPT_OUTPUT:
         result = _counted(_tolerating(result, check.tolerate, existing))
-    return result
+    if finished.ok or result.passed:
+        return result
+    return replace(result, output=with_exit_code(result.output, finished.exit_code))
 
 
 def output_file_of(workspace: Workspace, name: str) -> Path:

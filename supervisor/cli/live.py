@@ -15,6 +15,7 @@ from rich.text import Text
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
+from supervisor.ledger.briefing import trend_in_words
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import TRANSCRIPT, Event, in_words
 from supervisor.reports.totals import spend_line
@@ -43,7 +44,7 @@ class _Panel:
             Text(one_line(run.goal), "bold"),
             Text.assemble(("Now    ", "dim"), self.activity),
             Text.assemble(("Spend  ", "dim"), spend_line(run)),
-            Text.assemble(("Trend  ", "dim"), " → ".join(f"{value:g}" for value in run.trend[-12:]) or "no count yet"),
+            Text.assemble(("Trend  ", "dim"), trend_in_words(run.trend) or "no count yet"),
             *(Text(line, "dim") for line in tuple(self.latest)),
         ]
         for line in lines:

@@ -107,4 +107,5 @@ def _together(results: list[CheckResult]) -> Reading:
         ran=sum(result.evidence.passing + result.evidence.failing for result in results),
         stage=Stage.BROKEN if any(result.evidence.broken for result, _ in failed) else Stage.TESTED,
         checks_passed=len(results) - len(failed),
+        listing=failed[0][1].listing if len(failed) == 1 else None,
     )

@@ -194,7 +194,7 @@ class _RunChanges(TypedDict, total=False):
     result: str | None
     verified: bool
     iterations: int
-    trend: list[float]
+    trend: list[float | None]
     checks: list[dict[str, Any]]
     tests_changed: list[str]
     seconds_used: float

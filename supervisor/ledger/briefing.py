@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from supervisor.ledger.breaker import BreakerConfig, Decision, Totals, decide
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.model import Ledger
 from supervisor.ledger.reading import cut_trace, excerpt
@@ -101,12 +102,16 @@ def progress_line(tally: Tally) -> str:
     """Such as "Failing: 8 → 5 → 3 (best 3, at iteration 2)". Empty if nothing was measured."""
     if not tally.trend:
         return ""
-    line = f"{'Score' if tally.scored else 'Failing'}: {' → '.join(f'{value:.10g}' for value in tally.trend)}"
-    if tally.best is None or len(tally.trend) == 1:
+    line = f"{'Score' if tally.scored else 'Failing'}: {trend_in_words(tally.trend)}"
+    if tally.best is None or tally.best.level.stage is Stage.BROKEN or len(tally.trend) == 1:
         return line
     best = tally.best.level.score if tally.scored else tally.best.level.failing
     when = f"at iteration {tally.best.iteration}" if tally.best.iteration else "at the start"
     return line if best is None else f"{line} (best {best:.10g}, {when})"
+
+
+def trend_in_words(trend: Sequence[float | None]) -> str:
+    return " → ".join("broken" if value is None else f"{value:.10g}" for value in trend)
 
 
 def _sections(*sections: tuple[str, str]) -> str:

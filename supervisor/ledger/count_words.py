@@ -1,4 +1,4 @@
-"""How many things failed and passed, and the words in which all tools say so."""
+"""The words in which all tools say how many things failed and passed, such as `3 failed, 7 passed`."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ _WORDS = {
     "errors": "error errors errored",
     "problems": "problem problems issue issues offense offenses violation violations",
     "warnings": "warning warnings",
-    "passed": "pass passes passed passing ok succeeded successful",
+    "passed": "pass passes passed passing ok succeeded successful success successes",
     "skipped": "skip skips skipped ignored pending todo",
     "total": "test tests total run runs example examples spec specs check checks case cases of",
 }

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import reduce
 
 from supervisor.ledger.cycles import State, Trail
-from supervisor.ledger.noise import digest, without_clocks
+from supervisor.ledger.noise import digest, lines_of, without_clocks
 from supervisor.ledger.reading import read_check
+from supervisor.ledger.salience import says_all_clear
 from supervisor.text import one_line
 
 WINDOW = 60
@@ -54,7 +55,7 @@ class LoopGuard:
         self._ignored = frozenset(ignore_tools)
         self._steps: deque[_Step] = deque(maxlen=WINDOW)
         self._keys: deque[str] = deque(maxlen=WINDOW)
-        # Steps that are worth doing again after anything new, like `git add` or a run of passing tests.
+        # Steps that are worth doing again after anything new, like `git add` or a clean lint.
         self._routine: deque[_Step] = deque(maxlen=WINDOW)
 
     def observe(self, tool: str, input: object, output: object, is_error: bool = False) -> Verdict:  # noqa: A002
@@ -66,7 +67,7 @@ class LoopGuard:
             self._forgive_before(step)
         self._steps.append(step)
         self._keys.append(step.key)
-        if not is_error and (step.silent or (not step.new and _all_passed(result))):
+        if not is_error and (step.silent or (not step.new and _is_all_clear(result))):
             self._routine.append(step)
 
         finding = self._repetition(step) or (self._same_error(step, tool) if is_error else None)
@@ -133,6 +134,6 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, sort_keys=True, ensure_ascii=False, default=str)
 
 
-def _all_passed(output: str) -> bool:
+def _is_all_clear(output: str) -> bool:
     reading = read_check(output)
-    return bool(reading.passing) and not reading.failing
+    return not (reading.failing or reading.broken) and bool(reading.passing or says_all_clear(lines_of(output)))

@@ -80,6 +80,8 @@ class Attempt(_Record):
 
     failing: Count | None = None
     passing: Count | None = None
+    broken: bool | None = None
+    """The check gave up early, as at a syntax error, so it has no counts."""
     score: float | None = None
     better: Better | None = None
     fingerprint: str | None = None

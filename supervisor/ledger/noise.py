@@ -45,8 +45,10 @@ _NOISE = rf"""(?x)
         ["']?[-=:\ \#]+(?>\d+(?:\.\d+)?)\b(?!\ ?{_UNIT}\b)
     | (?<=\w)\[\d+\](?=:) | (?<='\ )\(\d+\) | \(node:\d+\) | ==\d+== | \[gw\d+\]
     # a place in a file, or a port after a host's name
-    | (?P<kept>\.[A-Za-z]\w*+)(?::\d+){{1,2}}\b | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
-    | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|col|column)[:\ ]+\d+
+    | (?P<kept>\.[A-Za-z]\w*+|(?<![a-z])[A-Z][a-z]+file)(?:(?::\d+){{1,2}}\b|\ ?@\ ?\d+\b|\(\d+\)(?=[:\ ]|$))
+    | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
+    | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|ln|col|column|position)[:.\ ]+\d+
+    | \b[LPC]:\ ?\d+ | ^\ ?\d+\ (?=[|│]) | \#L\d+\b
     # how many warnings a test run gave, which depends on what was cached
     | ,\ \d+\ warnings?(?=\ in\ )
     # a position in a list, which follows the order

@@ -1,8 +1,9 @@
 """Whether an attempt did better than any before it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from supervisor.ledger.count_words import Stage
+from supervisor.ledger.lists import Countdown
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.noise import digest
 from supervisor.ledger.reading import HEADLINE_CHARS, Reading, read_check
@@ -20,12 +21,12 @@ def reading_of(attempt: Attempt) -> Reading:
     reading = reading_of_error(attempt)
     failing = reading.failing if attempt.failing is None else attempt.failing
     passing = reading.passing if attempt.passing is None else attempt.passing
-    stage = reading.stage
+    stage = Stage.BROKEN if attempt.broken else reading.stage
     if stage is None and (failing, passing) != (None, None):
         stage = Stage.TESTED
     score = reading.rating if attempt.score is None and attempt.better is None else attempt.score
     # With no error to compare, only the same action failing again is known to be the same failure.
-    signature = digest(reading.signature or attempt.action, failing, passing, score)
+    signature = digest(reading.signature or attempt.action, reading.errors or failing, passing, score)
     headline = one_line(reading.headline, HEADLINE_CHARS) or "no output"
     return replace(
         reading,
@@ -57,9 +58,8 @@ class Level:
         ran = reading.ran
         if ran is None and reading.passing is not None:
             ran = reading.passing + (reading.failing or 0)
-        return cls(
-            reading.tool, reading.stage, reading.failing, reading.passing, ran, reading.score, reading.checks_passed
-        )
+        failing = reading.errors if reading.failing is None else reading.failing
+        return cls(reading.tool, reading.stage, failing, reading.passing, ran, reading.score, reading.checks_passed)
 
     @property
     def rank(self) -> int:
@@ -94,6 +94,9 @@ class Records:
 
     counts: tuple[Level, ...] = ()
     score: Level | None = None
+    before_drop: Level | None = None
+    """The record before a checker's count fell at once to one or two, which may mean only that it gave up early."""
+    countdown: Countdown = field(default_factory=Countdown)
 
     def after(self, level: Level, better: str | None) -> "tuple[Records, bool]":
         """The records once `level` is known, and whether it is progress. A first measurement is not."""
@@ -106,11 +109,17 @@ class Records:
 
     def _after_counts(self, level: Level) -> "tuple[Records, bool]":
         if not self.counts or level.rank > self.counts[0].rank:
-            return replace(self, counts=(level,)), bool(self.counts)
+            return replace(self, counts=(level,), before_drop=None), bool(self.counts)
         if level.rank < self.counts[0].rank:
             return self, False
         rival = next((old for old in self.counts if level.stage is Stage.TESTED or old.tool == level.tool), None)
-        if rival and not level.outcounts(rival):
+        if rival and not level.outcounts(rival) and not self._goes_on_from_before_drop(level, rival):
             return self, False
-        others = [old for old in self.counts if old is not rival]
-        return replace(self, counts=(level, *others)[:MAX_RECORDS]), rival is not None
+        counts = (level, *(old for old in self.counts if old is not rival))[:MAX_RECORDS]
+        dropped = rival and level.stage is Stage.CHECKED and (level.failing or 0) <= min(2, (rival.failing or 0) - 2)
+        return replace(self, counts=counts, before_drop=rival if dropped else None), rival is not None
+
+    def _goes_on_from_before_drop(self, level: Level, record: Level) -> bool:
+        """As the 6 in 8, 7, 1, 6 does."""
+        before = self.before_drop
+        return bool(before and before.tool == level.tool and level.outcounts(before) and record.outcounts(level))

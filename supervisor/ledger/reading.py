@@ -2,14 +2,17 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from supervisor.ledger.count_words import Counts, Stage, matches
-from supervisor.ledger.counting import count_results
+from supervisor.ledger.known_tools import count_results
+from supervisor.ledger.lists import Listing
 from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
-from supervisor.ledger.salience import Weight, naming_line, weigh
+from supervisor.ledger.prefixes import unwrap
+from supervisor.ledger.salience import Weight, naming_line, says_all_clear, weigh
 from supervisor.text import clip, count, one_line, plain
 
 HEADLINE_CHARS = 160
@@ -17,9 +20,10 @@ _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+
 _KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
 _SUMMARY = r"(?i)\b\d+ (?:fail|error|problem)|\bfail\w*[:= ] ?\d"
 _WARNING = r"""\wWarning: |\bWARN(?:ING)?\b|level"?[=:] ?"?warn"""
-_POINTER = r" ?\|?[ ~-]*[\^~]"
-_GUTTER = r"^ ?\d+ \|?"
+_POINTER = r" ?[|│]?[ ~-]*[\^~]"
+_GUTTER = r"^ ?(?:> )?\d+ [|│]?"
 _FILE = r"(?: ?--> )?(?:\S*/)?([^\s/]+\.[A-Za-z]\w*)(?::\d+:\d+)?$"
+_EXIT = r"The check exited with code -?\d+(?: and printed nothing|, but its output names no failure)\."
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
 
 
@@ -39,28 +43,72 @@ class Reading:
     stage: Stage | None = None
     checks_passed: int = 0
     """Of a goal that has several."""
+    errors: int | None = None
+    """How many a broken check reported. They are not `failing`: one syntax error may stop every test."""
+    listing: Listing | None = None
+    """For an output with no score, whose counts are missing or only guessed."""
+
+    @property
+    def broken(self) -> bool:
+        """The check gave up early, as at a syntax error."""
+        return self.stage is Stage.BROKEN
 
 
 def read_check(output: str, score_pattern: str | None = None) -> Reading:
-    shown = lines_of(output)
+    unwrapped = unwrap(lines_of(output))
+    exit_line = unwrapped.pop()[1] if len(unwrapped) > 1 and re.fullmatch(_EXIT, unwrapped[-1][1]) else ""
+    shown = [line for _, line in unwrapped]
     if not any(shown):
         return Reading()
     lines = [squeeze(line) for line in shown]
     weights = [weigh(line) for line in lines]
-    counts = count_results(lines)
+    projects = defaultdict(list)
+    for (project, _), line in zip(unwrapped, lines, strict=True):
+        projects[project].append(line)
+    counts = count_results(projects)
     if counts and re.match(_KILLED, next(filter(None, reversed(lines)))):
         counts = counts._replace(stage=Stage.BROKEN, ran=None)  # half a run has fewer failures
     signature = _signature(lines, weights, counts)
-    headline = _headline(lines[naming_line(shown, weights)], counts)
+    headline = _headline(lines[: naming_line(shown, weights) + 1], counts)
+    if exit_line and ((counts and counts.passing) or says_all_clear(lines)):
+        headline = exit_line
     score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
     rating = None if counts and counts.tool and counts.failing else _last_number(_RATING, lines)
     if rating == 0 and max(weights) >= Weight.FAILURE:
         rating = None  # a zero beside an error says only that there was nothing to rate
-    if counts is None:
-        return Reading(signature, headline, score=score, rating=rating)
+    reading = Reading(signature, headline, score=score, rating=rating)
+    if score is None and rating is None and (counts is None or _is_guess(counts)):
+        telling = [line for line, weight in zip(lines, weights, strict=True) if weight > Weight.CHATTER]
+        reading = replace(reading, listing=Listing.of(telling))
+    return _with_counts(reading, counts, lines) if counts else reading
+
+
+def _with_counts(reading: Reading, counts: Counts, lines: list[str]) -> Reading:
+    reading = replace(reading, tool=counts.tool, stage=counts.stage)
+    if reading.broken:
+        return replace(reading, errors=counts.failing)
     # The part that was cut from a passing output may have held a whole suite.
     ran = None if not counts.failing and any(map(_CUT.search, lines)) else counts.ran
-    return Reading(signature, headline, counts.failing, counts.passing, ran, score, rating, counts.tool, counts.stage)
+    return replace(reading, failing=counts.failing, passing=counts.passing, ran=ran)
+
+
+def with_exit_code(output: str, exit_code: int | None) -> str:
+    """The output of a check that failed. If it does not show why, the exit code is all there is to go by."""
+    if not output:
+        return f"The check exited with code {exit_code} and printed nothing."
+    reading = read_check(output)
+    if reading.failing or reading.broken or (not reading.passing and _names_a_failure(reading.headline)):
+        return output
+    return f"{output}\nThe check exited with code {exit_code}, but its output names no failure."
+
+
+def _names_a_failure(line: str) -> bool:
+    return weigh(line) >= Weight.FAILURE and not says_all_clear([line])
+
+
+def _is_guess(counts: Counts) -> bool:
+    """Whether these are the findings of a checker that we do not know."""
+    return counts.stage is Stage.CHECKED and not counts.tool
 
 
 def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -> str:
@@ -72,7 +120,7 @@ def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -
     if known or Weight.ERROR in weights:  # warnings come and go, and are not what failed
         telling = {line for line in telling if weigh(line) is Weight.ERROR or not re.search(_WARNING, line)}
     telling.update(known)
-    if counts and counts.reports:
+    if counts and (counts.reports or _is_guess(counts)):
         telling.update(_places(lines))
     return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
 
@@ -83,16 +131,24 @@ def _places(lines: list[str]) -> list[str]:
     return pointed_at + [match[1] for match in matches(_FILE, lines)]
 
 
-def _headline(error: str, counts: Counts | None) -> str:
-    error = error.strip().removeprefix("E ")
+def _headline(up_to_error: list[str], counts: Counts | None) -> str:
+    error = up_to_error[-1].strip().removeprefix("E ")
     if counts and counts.names and counts.stage is Stage.TESTED:
-        names = sorted(counts.names[: counts.failing])  # some runners go on to name the suites
-        shown = [re.sub(r"^\S*::| \([\w.]+\)$", "", name) for name in names[:3]]
-        more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-        error = f"{', '.join(shown)}{more} failed: {error}"
+        names = counts.names[: counts.failing]  # some runners go on to name the suites
+        error = f"{_failed_tests(names, up_to_error)} failed: {error}"
     elif counts and counts.failing and counts.failing > 1 and error in map(str.strip, counts.reports):
         error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"
     return one_line(error, HEADLINE_CHARS)
+
+
+def _failed_tests(names: tuple[str, ...], up_to_error: list[str]) -> str:
+    """Each name once, beginning with the test whose error is quoted: the last to be mentioned before it."""
+    short = dict.fromkeys(re.sub(r"^\S*::| \([\w.]+\)$", "", name) for name in names)
+    before = "\n".join(up_to_error[-200:])
+    first = max(list(short)[:200], key=lambda name: (before.rfind(name), len(name)))
+    shown = [first, *sorted(short.keys() - {first})[:2]]
+    more = len(names) - len(shown)
+    return ", ".join(shown) + (f" and {more:,} more" if more else "")
 
 
 def _in_pieces(output: str) -> list[str]:
@@ -140,6 +196,7 @@ def _trimmed(lines: list[str]) -> list[str]:
 
 def _ranked(lines: list[str]) -> list[int]:
     """Indexes, best first: the line that names the error, the summary, other failures, then whatever is near them."""
+    lines = [line for _, line in unwrap(lines)]
     squeezed = [squeeze(line) for line in lines]
     weights = [weigh(line) for line in squeezed]
     named, last = naming_line(lines, weights), len(lines) - 1

@@ -18,6 +18,8 @@ _CHATTER = re.compile(
     r"""
     # blank, or a rule
       [\W_]*$
+    # pytest's heading for a file that it cannot import; the error follows
+    | _+\ ERROR\ collecting\ .*_$
     # a log's small talk; a bare "DEBUG: " is rather a print that someone added to learn something
     | (?!E\ )(?:(?!FAIL|ERROR|Error|assert).){0,60}?
         (?:\b(?:INFO|DEBUG|TRACE|NOTICE)\b(?<!^DEBUG(?=:\ ))
@@ -48,6 +50,13 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
+_ECHO = r"[>$] |make(?:\[\d+\])?: (?:Entering|Leaving) |yarn run v"
+"""A task runner's word of what it is about to run."""
+_NO_FINDINGS = r"(?i)\b(?:no|0) (?:\w+ ){0,3}(?:error|issue|problem|offen[sc]e|violation|failure|fixe)s?\b"
+_ALL_CLEAR = (
+    r"(?im)\b(?:clean|all (?:\w+ ){0,3}(?:passed|good|done|use)|success(?:ful(?:ly)?)?|succeeded|already formatted"
+    r"|unchanged|(?:built|done|finished|compiled) .*\d ?m?s|rated at 10)\b|\bpassed$|^ ?(?:[✓✔✅]|ok\b)"
+)
 
 
 @lru_cache(CACHED_LINES)
@@ -58,6 +67,12 @@ def weigh(line: str) -> Weight:
     if _ERROR.match(line):
         return Weight.ERROR
     return Weight.FAILURE if _FAILURE.search(line) else Weight.CONTEXT
+
+
+def says_all_clear(lines: list[str]) -> bool:
+    """Whether an output ends as a lint or a build does that has found nothing wrong."""
+    last = [re.sub(_NO_FINDINGS, "clean", line) for line in lines if line and not re.match(_ECHO, line)][-5:]
+    return not last or (max(map(weigh, last)) < Weight.FAILURE and bool(re.search(_ALL_CLEAR, "\n".join(last))))
 
 
 def naming_line(lines: list[str], weights: list[Weight]) -> int:
@@ -73,7 +88,7 @@ def naming_line(lines: list[str], weights: list[Weight]) -> int:
     if heaviest <= Weight.CONTEXT:
         return candidates[-1]
     # An exception says more than the build tool's report that there was one.
-    return next((n for n in candidates if re.match(r"\s*[\w.$]+(?:Error|Exception): ", lines[n])), candidates[0])
+    return next((n for n in candidates if re.match(r"E?\s*[\w.$]+(?:Error|Exception): ", lines[n])), candidates[0])
 
 
 def _indent(line: str) -> int:

@@ -67,8 +67,8 @@ class Tally(BaseModel):
     best: Best | None = None
     latest: Level | None = None
     """What the last check measured, if anything."""
-    trend: tuple[float, ...] = ()
-    """Recent scores or, in a run that has none, failing counts. Oldest first."""
+    trend: tuple[float | None, ...] = ()
+    """Recent scores or, in a run that has none, failing counts. Oldest first. None stands for a broken check."""
     scored: bool = False
     tried: tuple[Tried, ...] = ()
     patterns: tuple[Pattern, ...] = ()
@@ -93,7 +93,7 @@ class Tally(BaseModel):
     def observe(self, attempt: Attempt) -> "Tally":
         """Take in a check outside any iteration. It sets the level to beat, and counts toward nothing."""
         reading = reading_of(attempt)
-        brief = attempt.model_copy(update={"error": None, "error_reading": reading_of_error(attempt)})
+        brief = _marked(attempt).model_copy(update={"error": None, "error_reading": reading_of_error(attempt)})
         # A person may have changed what there is to pass, so the old records no longer apply.
         tally = self._with(checked=brief, fingerprint=attempt.fingerprint or self.fingerprint, records=Records())
         tally, _ = tally._measured(attempt, reading, 0)
@@ -104,7 +104,7 @@ class Tally(BaseModel):
 
     def annotate(self, attempt: Attempt) -> Attempt:
         """`attempt` with what happened since the last one, so that the ledger alone gives the same verdicts."""
-        return attempt.model_copy(update={"resumed": self.cleared or None, "check_before": self.checked})
+        return _marked(attempt).model_copy(update={"resumed": self.cleared or None, "check_before": self.checked})
 
     def add(self, attempt: Attempt) -> "Tally":
         tally = self.observe(attempt.check_before) if attempt.check_before and not self.checked else self
@@ -140,24 +140,31 @@ class Tally(BaseModel):
     def _measured(self, attempt: Attempt, reading: Reading, iteration: int) -> "tuple[Tally, bool]":
         """The tally with the attempt's counts and score, and whether they are progress."""
         level = Level.of(reading)
-        if level and level.failing and attempt.outcome != "failure":
-            level = replace(level, failing=0)  # a check that passed had only warnings
+        if level and attempt.outcome != "failure" and (level.failing or reading.broken):
+            # A check that passed had only warnings.
+            level = replace(level, failing=0, stage=Stage.CHECKED if reading.broken else level.stage)
         tally = (self._with_trend(level) if level else self)._with(latest=level)
         if attempt.outcome == "success":
             best = _best_after_pass(self.best, Best(iteration, level or Level(), passed=True), attempt.better)
             return tally._with(records=Records(), best=best), False
-        if level is None or attempt.outcome == "noop":
+        if attempt.outcome == "noop":
             return tally, False
-        records, progress = self.records.after(level, attempt.better)
+        countdown, shrank = self.records.countdown.after(reading.listing)
+        records = replace(self.records, countdown=countdown)
+        if level is None:
+            return tally._with(records=records), shrank
+        records, progress = records.after(level, attempt.better)
         # Tests that run at last, or a first score, after failures that never got as far, are a mended build.
         first_tests = level.stage is Stage.TESTED and not self.records.counts
         first_score = records.score is not None and self.records.score is None
         progress |= bool(self.streaks.same) and (first_tests or first_score)
         if self.best is None or (progress and _replaces(level, self.best, attempt.better)):
             tally = tally._with(best=Best(iteration, level, passed=False))
-        return tally._with(records=records), progress
+        return tally._with(records=records), progress or (shrank and level == self.latest)
 
     def _with_trend(self, level: Level) -> "Tally":
+        if level.stage is Stage.BROKEN and level.score is None:
+            return self._with(trend=(*self.trend, None)[-MAX_TREND:])
         if level.score is not None:
             return self._with(scored=True, trend=(*(self.trend if self.scored else ()), level.score)[-MAX_TREND:])
         reached = self.records.counts[0].rank if self.records.counts else Stage.BROKEN
@@ -190,6 +197,12 @@ class Tally(BaseModel):
         if attempt.changed is not None:
             return not attempt.changed
         return attempt.fingerprint is not None and attempt.fingerprint == self.fingerprint
+
+
+def _marked(attempt: Attempt) -> Attempt:
+    """`attempt`, saying so if its check was broken, for those who show a ledger without reading its errors."""
+    broken = attempt.outcome == "failure" and reading_of(attempt).broken
+    return attempt.model_copy(update={"broken": True}) if broken else attempt
 
 
 def _best_after_pass(best: Best | None, passed: Best, better: Better | None) -> Best:

@@ -6,8 +6,10 @@ from typing import Any
 
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
+from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
+from supervisor.ledger.tally import Tally
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
@@ -89,6 +91,11 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
     if any(check.score for check in progress.goal.checks) and run.iterations and not progress.tally.scored:
         ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
+    elif trigger in (Trigger.STAGNATION, Trigger.NO_PROGRESS) and _works_unmeasured(progress.tally):
+        ways.append(
+            "The agent is changing files, but the check shows no figure by which that could count as progress. "
+            "Have it print one and name it in `check.score`, or split the goal into the tasks of a `plan`."
+        )
     if best and best.iteration:
         named, restore = (
             f"The best so far was iteration {best.iteration}",
@@ -102,6 +109,11 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
         )
     return ways
+
+
+def _works_unmeasured(tally: Tally) -> bool:
+    measured = tally.scored or (tally.latest and (tally.latest.failing or tally.latest.stage is Stage.BROKEN))
+    return not measured and bool(tally.tried and tally.tried[-1].files)
 
 
 def goal_text(progress: Progress) -> str:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from supervisor.api import Supervisor
@@ -25,6 +25,7 @@ class Point:
     failing: int | None
     score: float | None
     failed: bool
+    broken: bool
     tokens: int
     cost_usd: float
     agent: str
@@ -33,7 +34,9 @@ class Point:
     def of(cls, iteration: int, body: dict[str, Any]) -> "Point":
         spend = body.get("tokensUsed", 0), body.get("costUsd", 0)
         failed = body["outcome"] == "failure"
-        return cls(iteration, body.get("failing"), body.get("score"), failed, *spend, body.get("agent", ""))
+        return cls(
+            iteration, body.get("failing"), body.get("score"), failed, "broken" in body, *spend, body.get("agent", "")
+        )
 
 
 @dataclass(frozen=True)
@@ -101,10 +104,16 @@ def _points(supervisor: Supervisor, run_id: str, first: int, last: int) -> tuple
     return (*([Point.of(0, start)] if start else []), *(Point.of(one.iteration, one.body) for one in attempts))
 
 
-def _events(points: Sequence[Point], escalations: Sequence[Escalation]) -> Iterator[tuple[int, str, str]]:
+def _events(points: Sequence[Point], escalations: Sequence[Escalation]) -> Iterator[tuple[float, str, str]]:
     for escalation in escalations:
         when = f"after iteration {escalation.iteration:,}" if escalation.iteration else "at the start"
         yield escalation.iteration, "escalation", f"Escalated {when}: {escalation.trigger}"
+    for broken, in_a_row in groupby(points, key=lambda point: point.broken):
+        first, *others = (point.iteration for point in in_a_row)
+        if broken:
+            when = f"at iteration {first:,}" if first else "at the start"
+            until = f", through iteration {others[-1]:,}" if others else ""
+            yield first - 0.5, "broken", f"Broken {when}{until}: the check gave up early, so nothing was counted"
     for before, after in pairwise(points):
         if before.agent and after.agent != before.agent:
             yield before.iteration, "handover", f"{after.agent} took over at iteration {after.iteration:,}"
@@ -115,7 +124,7 @@ def _measure(points: Sequence[Point], x_of: Callable[[float], float]) -> Plot:
     if scores := {point.iteration: point.score for point in points if point.score is not None}:
         return _plot("Score", scores, x_of, "{:.6g}".format, low=min(scores.values()))
     if any(point.failing for point in points):
-        counts = {point.iteration: point.failing if point.failed else 0 for point in points}
+        counts = {point.iteration: point.failing if point.failed else 0 for point in points if not point.broken}
         known = {iteration: failing for iteration, failing in counts.items() if failing is not None}
         return _plot("Failing", known, x_of, compact, least_step=1)
     outcomes = {point.iteration: float(point.failed) for point in points}

@@ -135,3 +135,12 @@ def test_the_summary_groups_errors_by_what_failed():
     )
     assert (summary.total_attempts, summary.failures, summary.noops) == (5, 4, 1)
     assert [error.count for error in summary.distinct_errors] == [3, 1]
+
+
+def test_a_briefing_says_what_changed_and_stays_bounded():
+    many = [f"test_{n}_{'x' * 500}" for n in range(5000)]
+    told = {"broke": ["test_tax"], "mended": many, "remarks": ["Iteration 3 was undone.", *many]}
+    text = briefing("A", failure="A", output_file="/runs/check.log", last_reply="word " * 9000, **told)
+    for part in ("Newly failing (1): test_tax", "Mended (5,000): test_0_", "4,990 more", "was undone", "check.log"):
+        assert part in text
+    assert len(text) < 10_000

@@ -78,3 +78,21 @@ def test_ignored_tools_may_repeat():
 
 def test_the_order_of_a_calls_keys_does_not_matter():
     assert verdicts([({"a": 1, "b": 2}, "same"), ({"b": 2, "a": 1}, "same")] * 3) == "..wwS"
+
+
+@pytest.mark.parametrize(
+    "clean",
+    [
+        "All checks passed!",
+        "\n> shop@1.0.0 typecheck\n> tsc --noEmit\n",
+        "Success: no issues found in 12 source files",
+        "0 errors, 0 warnings, 0 informations",
+        "    Finished `dev` profile [unoptimized] target(s) in 0.31s",
+        "Checked 4 files in 3ms. No fixes applied.",
+        "ok  \texample.com/shop\t0.003s",
+        "12 examples, 0 failures",
+    ],
+)
+def test_a_clean_lint_is_a_loop_only_with_no_work_between(clean):
+    assert set(verdicts(between_edits(("lint", clean), 12))) == {"."}
+    assert verdicts([("lint", clean)] * 9) == "..wwS"

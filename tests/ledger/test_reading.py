@@ -1,11 +1,13 @@
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.ledger.count_words import Stage
-from supervisor.ledger.reading import cut_trace, excerpt, read_check
+from supervisor.ledger.reading import cut_trace, excerpt, read_check, with_exit_code
 from supervisor.text import clip
-from tests.ledger.outputs import COUNTING_RUNNERS, RECORDINGS, first_stop, pytest_output
+from tests.ledger.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, first_stop, prefixed, pytest_output
 
 UNKNOWN_TOOLS = [
     *("ava", "doctest", "googletest", "jasmine", "minitest", "oxlint"),
@@ -224,3 +226,80 @@ def test_a_cut_test_report_keeps_the_error_and_the_counts(tool, parts):
 def test_a_linters_rule_names_the_error_rather_than_the_source_that_it_quotes():
     finding = "UP024 [*] Replace aliased errors\n --> a.py:3:1\n  |\n  -     except socket.error:  # cannot fail\n\n"
     assert read_check(f"{finding * 3}Found 3 errors.").headline == "UP024 [*] Replace aliased errors (and 2 more)"
+
+
+@pytest.mark.parametrize("tool", [*COUNTING_RUNNERS, "eslint", "jasmine", "mypy", "ruff"])
+def test_a_wrappers_prefix_changes_nothing(tool):
+    for prefix in PREFIXES[: 2 if tool in ("go-test-v", "tap", "jasmine") else None]:
+        for output in (RECORDINGS[tool][state] for state in ("three", "two skipped") if state in RECORDINGS[tool]):
+            if output.count("\n") > 1:
+                assert read_check(prefixed(prefix, output)) == read_check(output), prefix
+
+
+def test_projects_that_print_at_once_are_added_up():
+    web, api = prefixed("web:test: ", pytest_output("a", "b")), prefixed("api:test: ", pytest_output("a"))
+    lines = sorted((web + api).splitlines(), key=lambda line: "passed" in line)
+    reading = read_check("\n".join([*lines, " Tasks: 0 successful, 2 total", " ERROR run failed: exited (1)"]))
+    assert (reading.failing, reading.passing, reading.tool) == (3, 17, "pytest")
+
+
+PAGES = ["login", "search", "basket", "error", "import", "profile", "help", "about"]
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        lambda left: "\n".join(f"- [ ] Build the {page} page" for page in left),
+        lambda left: "\n".join(f"* [{' ' if page in left else 'x'}] {page}" for page in PAGES),
+        lambda left: "\n".join(f"{n}. {page}" for n, page in enumerate(left, 1)),
+        lambda left: "\n".join(f"src/{page}.py:3: # TODO port this" for page in left),
+        lambda left: "\n".join(["Not ported:", *left, "make: *** [Makefile:2: check] Error 1"]),
+        lambda left: f"Not ported: {', '.join(left)}",
+        json.dumps,
+        " ".join,
+        lambda left: f"Tasks remaining: {len(left)}",
+        lambda left: f"{len(left)} of 8 pages to go",
+        lambda left: f"{8 - len(left)}/8 done",
+        lambda left: f"{len(left)}",
+    ],
+)
+def test_a_countdown_is_progress_however_it_is_printed(printed):
+    outputs = [with_exit_code(printed(PAGES[done:]), 1) for done in range(8)]
+    assert first_stop(*outputs) is None
+    assert first_stop(*reversed(outputs)) == (5, "no-progress")
+    assert first_stop(*outputs[:2] * 4)[1] == "oscillation"
+
+
+def test_retries_that_run_out_are_no_countdown():
+    assert first_stop(*(f"connection refused, {n} retries left" for n in range(9, 0, -1)))
+
+
+def test_a_checker_that_gives_up_in_unknown_words_sets_no_record():
+    assert first_stop(*(f"Found {n} problems" for n in (9, 8, 1, 7, 6, 5, 4, 3))) is None
+    assert first_stop(*(f"Found {n} problems" for n in (9, 8, 1, 8, 9, 10, 11, 12))) == (8, "no-progress")
+
+
+@pytest.mark.parametrize(
+    "template", ["Failure -> a_spec.lua @ §\nno", "L:  § | P: 7 | XY01 | Too wide", "a.pas(§) bad"]
+)
+def test_a_line_number_is_noise_however_it_is_written(template):
+    assert read_check(template.replace("§", "3")).signature == read_check(template.replace("§", "14")).signature
+
+
+@pytest.mark.parametrize("tool", ["pytest-q", "pytest-xdist", "unittest-v", "node-spec", "mocha", "jest"])
+def test_a_syntax_error_is_broken_and_is_the_headline(tool):
+    reading = read_check(RECORDINGS[tool]["broken"])
+    assert (reading.broken, reading.failing) == (True, None)
+    assert reading.headline.startswith("SyntaxError: ")
+
+
+def test_a_headline_names_each_test_once_and_first_the_one_whose_error_it_quotes():
+    failures = "FAILED a.py::test_add - assert 0\nFAILED b.py::test_add - assert 0\nERROR z.py\n"
+    output = f"___ ERROR collecting z.py ___\nE   ImportError: no shop\n{failures}2 failed, 1 passed, 1 error in 1s"
+    assert read_check(output).headline == "z.py, test_add and 1 more failed: ImportError: no shop"
+
+
+@pytest.mark.parametrize("output", ["...\n3 passed in 0.1s", "Ran 3 tests in 0.1s\n\nOK", "3 examples, 0 failures"])
+def test_passes_are_not_quoted_as_the_failure(output):
+    assert read_check(with_exit_code(output, 4)).headline.startswith("The check exited with code 4")
+    assert with_exit_code(pytest_output("a"), 1) == pytest_output("a")

@@ -17,19 +17,48 @@ _SHARE = (
 _FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.+[ .:]\[?FAIL(?:ED)?\]?$"
 _PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.+[ .:]\[?(?:PASS(?:ED)?|OK|ok)\]?$"
 _LOCATED = r" ?(?:\S+\.[A-Za-z]\w*(?::\d+|\(\d+,\d+\))\S*|(?<= )\d+:\d+) (?!note|info|help|in |\w+Warning)"
+# With the file in a heading, a finding begins with its line, and then has a severity or the code of a rule.
+_NUMBERED = r" ?(?:(?i:l|ln|line)[:. ]*\d+\b.{0,20}?|\d+ [|│] )\b(?:ERROR|WARNING|error:|warning:|[A-Z]{1,5}\d{2,5}\b)"
+_UNTICKED = r"(?:\S*:)? ?(?:[-*+]|\d+[.)])? ?(?:\[ \]|☐) "
+_UNDONE = "remaining|remains?|left|to go|to do|todos?|open|outstanding|unchecked|unfinished|incomplete"
+_LEFT = (
+    r"(?i)(?!.*\b(?:retr|tries|attempt|time|sec|min|day|byte)|\W*left:)\D{0,40}?"
+    rf"(?:(?<![\w.:])(\d{{1,9}})(?: of \d+|/\d+)? (?:\w+ ){{0,2}}(?:{_UNDONE})\b"
+    rf"|\b(?:{_UNDONE})(?: \w+)?[:=] ?(\d{{1,9}})\b)"
+)
+_DONE_OF = r"(?i)(?=.*\b(?:done|completed?|finished|ticked)\b)\D{0,40}(\d{1,9})(?:/| of | out of )(\d{1,9})\b\D{0,40}$"
+_PASSED_ALONE = r" ?(\d{1,9}) (?:tests? |specs? )?pass(?:ed|ing)?(?: \(.*\))?$"
 _DIAGNOSTIC = r""".*(?:\b(?i:error|warning)\b[^ :]*: |\b(?:ERROR|FATAL)\b|level"?[=:] ?"?(?:error|fatal))"""
 _HUNK = r"@@ -\d|\d+(?:,\d+)?[acd]\d+(?:,\d+)?$"
 _DIFFERENCE = r"[-+](?!--|\+\+)|[<>] "
-_SYNTAX = r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|n(?:'|o)t parse|unexpected (?:token|end|eof)"
+_UNREADABLE_SOURCE = r" ?(?:Syntax|Indentation)Error: "
+_SYNTAX = (
+    r"(?i)(?:syntax|pars(?:e|ing)|indentation) ?error|invalid syntax|(?:n't|not|failed to|unable to) parse|unparse?able"
+    r"|unexpected (?:token|symbol|character|end|eof)|:\d+ \W?(?:parse|syntax)\b"
+)
 
 
 def guess_counts(lines: list[str]) -> Counts | None:
     """From a summary, or else from the lines that report failures. Never says how many tests ran."""
     distinct = list(dict.fromkeys(reversed(lines)))
-    counts = next(filter(None, map(_stated, distinct)), None) or _listed(distinct)
-    if counts and counts.stage is Stage.CHECKED and any(re.search(_SYNTAX, line) for line in distinct):
-        return counts._replace(stage=Stage.BROKEN)
-    return counts
+    counts = next(filter(None, map(_stated, distinct)), None)
+    if counts and counts.passing is None and (passed := matches(_PASSED_ALONE, distinct)):
+        counts = counts._replace(stage=Stage.TESTED, passing=int(passed[0][1]))  # a summary of several lines
+    counts = counts or _left_to_do(lines) or _listed(distinct)
+    if counts and not counts.passing and any(re.search(_SYNTAX, line) for line in distinct):
+        return counts._replace(stage=Stage.BROKEN, passing=None)
+    return counts or (Counts("", Stage.BROKEN, None) if matches(_UNREADABLE_SOURCE, distinct) else None)
+
+
+def _left_to_do(lines: list[str]) -> Counts | None:
+    """From a checklist, or from words such as `Tasks remaining: 7` and `3 of 8 done`."""
+    last = list(filter(None, lines))[-3:]
+    left = len(matches(_UNTICKED, lines))
+    if stated := matches(_LEFT, last):
+        left = int(stated[-1][1] or stated[-1][2])
+    elif share := matches(_DONE_OF, last):
+        left = int(share[-1][2]) - int(share[-1][1])
+    return Counts("", Stage.CHECKED, left) if left > 0 else None
 
 
 def _stated(line: str) -> Counts | None:
@@ -61,7 +90,8 @@ def _listed(lines: list[str]) -> Counts | None:
     if failing and passing:
         return Counts("", Stage.TESTED, failing, passing)
     telling = [line for line in lines if weigh(line) > Weight.CHATTER]
-    failing = max(failing, len(matches(_LOCATED, telling)), different(_DIAGNOSTIC, telling))
+    located = len(matches(_LOCATED, telling)) or len(matches(_NUMBERED, lines))
+    failing = max(failing, located, different(_DIAGNOSTIC, telling))
     if not failing:
         failing = len(matches(_DIFFERENCE, lines)) if matches(_HUNK, lines) else _longest_list(telling)
     return Counts("", Stage.CHECKED, failing) if failing else None

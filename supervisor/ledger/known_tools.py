@@ -1,4 +1,4 @@
-"""Counting failures by what `tools.py` knows."""
+"""Counting the failures in an output by the formats that we know, and failing that by a guess."""
 
 import re
 from collections import Counter
@@ -6,12 +6,24 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 from supervisor.ledger.count_words import Counts, Stage, from_summary, matches, numbers_in
-from supervisor.ledger.guessing import guess_counts
-from supervisor.ledger.tools import CHECKERS, TEST_RUNNERS, Tool
+from supervisor.ledger.formats import CHECKERS, TEST_RUNNERS, Tool
+from supervisor.ledger.unknown_tools import guess_counts
 
 
-def count_results(lines: list[str]) -> Counts | None:
-    """The counts in squeezed `lines`, or None if there are none."""
+def count_results(projects: dict[str, list[str]]) -> Counts | None:
+    """The counts in the squeezed lines of each project, added up. The lines under "" are no project's."""
+    found = {project: counts for project, lines in projects.items() if (counts := _of_project(lines))}
+    if len(found) > 1 and "" in found and not found[""].tool:
+        del found[""]  # the wrapper's own count of tasks
+    parts = list(found.values())
+    if len(parts) < 2:
+        return next(iter(parts), None)
+    # A lint that passed says nothing of how far the failing tests beside it got.
+    stage = min(part.stage for part in [part for part in parts if part.failing != 0] or parts)
+    return _combined(parts)._replace(stage=stage)
+
+
+def _of_project(lines: list[str]) -> Counts | None:
     text = "\n".join(lines)
     suites = _by_tools(TEST_RUNNERS, Stage.TESTED, lines, text)
     if len(suites) > 1:  # bare TAP is also what some of the others print
@@ -53,7 +65,7 @@ def _by_tool(tool: Tool, stage: Stage, lines: list[str]) -> Counts | None:
     else:
         failing, passing = len(failures), len(successes) or None
         ran = passing and passing + failing
-    if broken:
+    if broken or (unloaded and not passing):
         return Counts(tool.name, Stage.BROKEN, failing or None, names=names, reports=reports)
     if stage is Stage.CHECKED:
         return Counts(tool.name, stage, failing, reports=reports)
@@ -78,12 +90,12 @@ def _combined(parts: list[Counts]) -> Counts:
     passing = [part.passing for part in parts if part.passing is not None]
     ran = [part.ran for part in parts if part.ran is not None]
     return Counts(
-        tool=" + ".join(part.tool for part in parts),
+        tool=" + ".join(sorted({part.tool for part in parts} - {""})),
         stage=min(part.stage for part in parts),
         failing=failing,
         passing=sum(passing) if passing else None,
         # A runner may report only when it fails, and a later pass would then seem to have run fewer tests.
         ran=sum(ran) if len(ran) == len(parts) and not failing else None,
-        names=tuple(name for part in parts for name in part.names),
+        names=tuple(dict.fromkeys(name for part in parts for name in part.names)),
         reports=tuple(report for part in parts for report in part.reports),
     )
