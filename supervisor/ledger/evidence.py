@@ -18,11 +18,16 @@ MAX_NAMES = 100_000
 """The most names that are kept of a runner's passing tests, and of its failing ones. Counting goes on past it."""
 MAX_PROJECTS = 1_000
 
-_KINDS_OF_LINE = ("summary", "failure", "success", "skip", "present", "package", "fail_fast", "unloaded", "broken")
+_KINDS_OF_LINE = (
+    *("summary", "failure", "success", "skip", "suite", "package"),
+    *("present", "fail_fast", "unloaded", "broken"),
+)
 _NOT_RUN = "skipped|ignored|pending|todo|deselected|xfailed|filtered out|expected failures"
 _SKIPPED = rf"(?i)(\d+) (?:{_NOT_RUN}|expected fail)\b(?![:=])|(?:{_NOT_RUN})(?:[:=] ?| (?=\d+$))(\d+)"
 # pytest shows what a failing test printed, which may be a whole run of pytest.
 _FAILURES_BEGIN = r"=+ (?:FAILURES|ERRORS) =+$"
+# pytest counts a test as passed, and as failed too, when only its teardown or a subtest fails.
+_TEARDOWN_FAILED = r"_+ ERROR at teardown of (.*) _+$"
 _SESSION_BEGINS = r"=+ test session starts =+$"
 
 
@@ -53,9 +58,16 @@ class _Seen:
     numbers: Counter[str] = field(default_factory=Counter)
     """The sum of the summaries."""
     packages: Counter[str] = field(default_factory=Counter)
-    names: dict[str, set[str]] = field(default_factory=lambda: {"success": set(), "failure": set()})
+    names: dict[str, set[str]] = field(default_factory=lambda: {"success": set(), "failure": set(), "suite": set()})
+    last_name: str = ""
+    failed_beside: set[str] = field(default_factory=set)
+    failed_itself: set[str] = field(default_factory=set)
+    """pytest's tests whose teardown or subtest failed, and those whose own body did, as its headings name them."""
     quoted_runs: int | None = None
     """While failures are being shown: how many runs that they quote have begun and not ended."""
+
+    def tests(self, kind: str) -> set[str]:
+        return self.names[kind] - self.names["suite"]
 
 
 class EvidenceReader:
@@ -77,13 +89,13 @@ class EvidenceReader:
         reports = [report for runners in self._projects.values() for report in _reports(runners)]
         everything = [seen for runners in self._projects.values() for seen in runners.values()]
         counts = [_counts(tool, seen) for tool, seen in reports]
-        failed = frozenset(name for _, seen in reports for name in seen.names["failure"])
+        failed = frozenset(name for _, seen in reports for name in seen.tests("failure"))
         return Evidence(
             runners=tuple(dict.fromkeys(tool.name for tool, _ in reports)),
             passing=sum(passing for passing, _, _ in counts),
             failing=sum(failing for _, failing, _ in counts),
             skipped=sum(skipped for _, _, skipped in counts),
-            passed_names=frozenset(name for _, seen in reports for name in seen.names["success"]) - failed,
+            passed_names=frozenset(name for _, seen in reports for name in seen.tests("success")) - failed,
             failed_names=failed,
             broken=any(seen.lines["broken"] for _, seen in reports)
             or any(seen.lines["unloaded"] for seen in everything),
@@ -100,6 +112,8 @@ class EvidenceReader:
         for tool, patterns in _patterns().items():
             if tool.nests and _is_quoted(tool, runners[tool], line):
                 return True
+            if tool.name == "pytest":
+                _note_part_that_failed(tool, runners[tool], line)
             for kind, pattern in patterns:
                 if match := pattern.match(line):
                     self._note(tool, runners[tool], kind, match, project)
@@ -115,9 +129,10 @@ class EvidenceReader:
             seen.numbers.update(_numbers(group or match.string))
         elif kind == "package":
             seen.packages[group] += 1
-        elif kind in seen.names and group and self._names_kept[tool.name, kind] < MAX_NAMES:
+        elif kind in seen.names and (group or kind == "suite") and self._names_kept[tool.name, kind] < MAX_NAMES:
             self._names_kept[tool.name, kind] += 1
-            seen.names[kind].add(f"{project} {group}".lstrip())
+            seen.last_name = f"{project} {group}".lstrip() if group else seen.last_name
+            seen.names[kind].add(seen.last_name)
 
 
 def read_evidence(output: str) -> Evidence:
@@ -138,7 +153,7 @@ def _patterns() -> dict[Tool, list[tuple[str, re.Pattern[str]]]]:
 @cache
 def _any_pattern() -> re.Pattern[str]:
     each = [pattern.pattern for patterns in _patterns().values() for _, pattern in patterns]
-    return re.compile("|".join([*each, _FAILURES_BEGIN, _SESSION_BEGINS]))
+    return re.compile("|".join([*each, _FAILURES_BEGIN, _SESSION_BEGINS, _TEARDOWN_FAILED]))
 
 
 def _is_quoted(tool: Tool, seen: _Seen, line: str) -> bool:
@@ -155,6 +170,16 @@ def _is_quoted(tool: Tool, seen: _Seen, line: str) -> bool:
             return True
         seen.quoted_runs = None
     return bool(seen.quoted_runs)
+
+
+def _note_part_that_failed(pytest: Tool, seen: _Seen, line: str) -> None:
+    if len(seen.failed_beside) + len(seen.failed_itself) >= MAX_NAMES:
+        return
+    if teardown := re.match(_TEARDOWN_FAILED, line):
+        seen.failed_beside.add(teardown[1])
+    elif line.startswith(("FAILED", "SUBFAIL")) and (failure := re.match(pytest.failure, line)):
+        tests = seen.failed_itself if line.startswith("FAILED") else seen.failed_beside
+        tests.add(failure[1].partition("::")[2].replace("::", "."))
 
 
 def _numbers(summary: str) -> Counter[str]:
@@ -183,7 +208,11 @@ def _counts(tool: Tool, seen: _Seen) -> tuple[int, int, int]:
     if lines["summary"]:
         numbers = seen.numbers.copy()
         numbers["skipped"] += lines["skip"]
+        all_named = lines["failure"] == from_summary(numbers)[0] and lines["failure"] < MAX_NAMES
+        if tool.recounts and all_named:
+            numbers["failed"], numbers["errors"] = len(seen.names["failure"]), 0
         failing, passing, _ = from_summary(numbers)
+        passing = max(0, passing - len(seen.failed_beside - seen.failed_itself))
         return passing, failing, numbers["skipped"]
     if seen.packages and not (lines["success"] or lines["skip"]):
         return seen.packages["ok"], seen.packages["FAIL"], 0

@@ -32,6 +32,10 @@ class Tool(NamedTuple):
     """Its counts are good for comparing, but are not the number of tests that ran."""
     nests: bool = False
     """A failure may quote a whole run of the same tool, with its summary."""
+    recounts: bool = False
+    """It counts a test again for each subtest that fails, or for its teardown. Its names are unique."""
+    suite: str = ""
+    """A line that shows a name to be a suite's and not a test's: its group, or else the last name given."""
     recaps: bool = False
     """After its summary it lists the failures again, under the names of their suites."""
 
@@ -48,7 +52,7 @@ TEST_RUNNERS = (
         "pytest",
         signs=(" passed", " failed", " error", " skipped", " deselected", " xfailed", "FAILED ", "no tests ran"),
         summary=rf"(?:=+ )?(?:{_PYTEST_COUNT}(?:, \d+ [a-z ]+)*|no tests ran){_PYTEST_TIME}",
-        failure=rf"(?:FAILED|ERROR|SUBFAIL\S*) {_PYTEST_ID}(?: .*)?$",
+        failure=rf"(?:FAILED|ERROR|SUBFAIL.*?) {_PYTEST_ID}(?: .*)?$",
         success=rf"(?:\[gw\d+\] (?:\[.*?\] )?)?PASSED {_PYTEST_ID}$|{_PYTEST_ID} (?:<- \S+ )?PASSED\b",
         present=rf"(?:=+ )?(?:no|[\d/]+) tests? collected.*{_PYTEST_TIME}",
         fail_fast=r"!+ (?:\S+ )?(?:stopping after \d+ failures|Interrupted: Test failed|KeyboardInterrupt|\S+\.Exit:)",
@@ -56,6 +60,7 @@ TEST_RUNNERS = (
         broken=r"!+ Interrupted: \d+ errors? during collection",
         miscounts=r"SUBFAIL|.* \d+ subtests failed|(?:run-last-failure|stepwise|testmon): ",
         nests=True,
+        recounts=True,
     ),
     Tool(
         "unittest",
@@ -64,6 +69,7 @@ TEST_RUNNERS = (
         failure=rf"(?:FAIL|ERROR): {_UNITTEST_ID}",
         success=rf"{_UNITTEST_ID} \.\.\. ok$",
         broken=r"ERROR: \S+ \(unittest\.loader\._FailedTest",
+        recounts=True,
     ),
     Tool(
         "node:test",
@@ -71,6 +77,7 @@ TEST_RUNNERS = (
         summary=r"[#ℹ] (?:pass|fail|cancelled|skipped|todo) \d+$",  # noqa: RUF001
         failure=rf" ?(?:not ok \d+ -|✖) {_NODE_NAME}",
         success=rf" ?(?:ok \d+ -|✔) {_NODE_NAME}",
+        suite=r" ?▶ (.*)| type: 'suite'$",
         unloaded=r"(?:not ok \d+ -|✖) \S+\.[cm]?[jt]s(?: \([\d.]+ms\))?$",
     ),
     Tool(

@@ -54,7 +54,7 @@ def run_pytest(folder, source):
 
 def test_pytests_report_has_the_names_that_pytest_prints(tmp_path):
     report, printed = run_pytest(tmp_path, SUITE)
-    assert counts(report.evidence) == (2, 1, 1)
+    assert counts(report.evidence) == counts(printed) == (2, 1, 1)
     assert report.evidence.failed_names == printed.failed_names == {"tests/test_shop.py::test_legacy"}
     assert report.evidence.passed_names == printed.passed_names
     assert "tests/test_shop.py::test_legacy: assert 1 == 2" in report.failures

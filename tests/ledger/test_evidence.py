@@ -1,3 +1,7 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 
 from supervisor.ledger import evidence
@@ -112,3 +116,42 @@ def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
 )
 def test_a_runner_called_plainly(command, runner):
     assert runner_called(command) == runner
+
+
+SUBTESTS = """import unittest
+class Cart(unittest.TestCase):
+    def test_empty(self): pass
+    def test_sums(self):
+        for n in range(3):
+            with self.subTest("a sum", n=n, m=1): self.fail()
+"""
+LEAK = """import pytest
+@pytest.fixture
+def leaky():
+    yield
+    raise OSError
+def test_empty(): pass
+def test_sums(leaky): pass
+"""
+NESTED = "const {describe, it} = require('node:test'); describe('a', () => { it('b', () => {}); it('sums', () => c) })"
+
+
+@pytest.mark.parametrize(
+    ("source", "command"),
+    [
+        (SUBTESTS, [sys.executable, "-m", "unittest"]),
+        (SUBTESTS, [sys.executable, "-m", "pytest", "-q"]),
+        (LEAK, [sys.executable, "-m", "pytest", "-q"]),
+        (NESTED, ["node", "--test", "--test-reporter=tap"]),
+        (NESTED, ["node", "--test", "--test-reporter=spec"]),
+    ],
+)
+def test_subtests_teardowns_and_suites_are_no_further_tests(tmp_path, source, command):
+    if not (program := shutil.which(command[0])):
+        pytest.skip(f"needs {command[0]}")
+    (tmp_path / ("a.test.js" if source == NESTED else "test_a.py")).write_text(source)
+    env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    ran = subprocess.run([program, *command[1:]], cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
+    [name] = read_evidence(ran.stdout + ran.stderr).failed_names
+    assert "sums" in name
+    assert counts(ran.stdout + ran.stderr) == (1, 1, 0)
