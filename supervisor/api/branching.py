@@ -1,14 +1,13 @@
 """Putting a new run on a branch, and looking after the worktrees of runs that have ended."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from supervisor.engine import outside, storage
 from supervisor.engine.branch_steps import put_away
+from supervisor.engine.executors import executor_of
 from supervisor.engine.state import RunState
-from supervisor.environment import environment, masker_for
+from supervisor.environment import environment
 from supervisor.home import worktrees_folder
-from supervisor.process.executor import Executor
 from supervisor.run import Run
 from supervisor.store.database import Store
 from supervisor.workspace.branches import choose_branch
@@ -30,6 +29,5 @@ def remove_worktree(store: Store, state: RunState) -> Run:
     """Of a run that has ended. If its work cannot be put on a branch, it stays."""
     if not (state.branch and state.run.host == store.host):
         return state.run
-    folder = Path(state.branch.worktree)
-    executor = Executor(folder, storage.environment_of(state), masker_for(state.goal))
+    executor = executor_of(store.home, state)
     return outside.apply(store, state, put_away(state, storage.worktree_of(store, state, executor))).run

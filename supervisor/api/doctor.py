@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Literal
 
 from supervisor.agents.factory import check_setup
+from supervisor.api.sandboxing import sandbox_fault
+from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.environment import current_path, environment, require_variables
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
 from supervisor.goal.load import load_goal
@@ -72,12 +74,14 @@ def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
         try:
             probe()
         except SetupError as error:
-            if isinstance(error, MissingExtraError):
+            if isinstance(error, MissingExtraError | SandboxRequiredError):
                 raise
 
 
 def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
     yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
+    if os.environ.get(POLICY):
+        yield "policy", f"${POLICY} is met", partial(require_sandbox, goal)
     yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
     for spec in goal.fallback:
         yield "fallback", spec.label, partial(check_setup, spec, goal, env)
@@ -105,6 +109,8 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         return
     yield Finding("goal", "ok", str(goal_file))
     yield from quick_findings(goal, environment(current_path()))
+    if goal.sandbox:
+        yield from _sandbox_findings(goal)
     if not os.access(goal.workspace, os.W_OK):
         yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
     for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
@@ -113,11 +119,24 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
 
 
+def _sandbox_findings(goal: Goal) -> Iterator[Finding]:
+    assert goal.sandbox
+    fault = sandbox_fault(goal)
+    yield Finding("sandbox", "problem", fault) if fault else Finding("sandbox", "ok", "it starts for this goal")
+    for path in goal.sandbox.read:
+        if not os.path.lexists(path):
+            yield Finding("sandbox", "warning", f"`read` names {path}, which is not there. Check its spelling.")
+
+
 def machine_findings() -> Iterator[Finding]:
     if git := shutil.which("git"):
         yield Finding("git", "ok", git)
     else:
         yield Finding("git", "warning", "Runs work without it, but `runs diff` does not. Install git.")
+    if fault := sandbox_fault():
+        yield Finding("sandbox", "warning", f"Runs work without it, but not with `sandbox: true`. {fault}")
+    else:
+        yield Finding("sandbox", "ok", "`sandbox: true` works here")
     try:
         with Store() as store:
             yield from _store_findings(store)

@@ -9,13 +9,13 @@ from supervisor.api.goals import located, read_goal
 from supervisor.api.starting import first_state, submit
 from supervisor.checks.commands import StoppedError, run_check, run_setup
 from supervisor.engine import events, outside
+from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
-from supervisor.environment import current_path, environment, masker_for
+from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
-from supervisor.process.executor import Executor
 from supervisor.reports import state_file
 from supervisor.reports.notifications import of_schedule
 from supervisor.run import Status
@@ -98,11 +98,14 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
     require_workable(goal, environment(due.path))
     commands = [check for check in goal.checks if check.run]
     if commands and goal.until == "check":
-        with holding(store, str(goal.workspace), wait=0) as lock:
-            executor = Executor(goal.workspace, environment(due.path), masker_for(goal), lock)
+        with (
+            holding(store, str(goal.workspace), wait=0) as lock,
+            passing_executor(store.home, goal, environment(due.path), lock) as executor,
+        ):
             try:
                 run_setup(executor, goal, worker.signalled)
-                state = outside.preview(state, events.SetUp())
+                # What the setup put in this sandbox's private home goes with it.
+                state = state if goal.sandbox else outside.preview(state, events.SetUp())
                 with state_file.hidden(goal.state_file, goal.workspace):
                     if all(run_check(executor, check, worker.signalled).passed for check in commands):
                         return "the check passes"

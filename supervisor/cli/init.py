@@ -27,6 +27,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the goal.yaml that is here.")] = False,
 ) -> None:
     """Write a commented goal.yaml, with the agent and the check that are found here."""
+    from supervisor.api.sandboxing import sandbox_fault
     from supervisor.goal.agents import PRESETS
     from supervisor.goal.detect import detect_agent, detect_check, detect_tests
     from supervisor.goal.load import GoalError, parse_goal
@@ -43,8 +44,9 @@ def init(
         written = parse_goal(template(), GOAL_FILE)
     except GoalError as error:
         raise SupervisorError(f"Nothing was written, because these options give a faulty goal:\n{error}") from None
+    confined = sandbox_fault() is None
     try:
-        GOAL_FILE.write_text(template(priced=_is_priced(written.agent)), encoding="utf-8")
+        GOAL_FILE.write_text(template(priced=_is_priced(written.agent), sandbox=confined), encoding="utf-8")
     except OSError as error:
         raise SupervisorError(f"Cannot write {GOAL_FILE.absolute()}: {error.strerror}.") from None
 
@@ -54,6 +56,7 @@ def init(
     typer.echo(f"  goal:  {one_line(written.goal, 100)}")
     typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
     typer.echo(f"  check: {one_line(check) if check else no_check}")
+    typer.echo(f"  sandbox: {'on' if confined else 'off (it cannot start here, and `supervisor doctor` says why)'}")
     first = "Look over its caps" if goal or check else "Write your goal in it"
     typer.echo(f"{first}, then run: supervisor start {GOAL_FILE}")
 

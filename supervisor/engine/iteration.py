@@ -9,11 +9,11 @@ from typing import Any
 
 from supervisor.agents.protocol import Reply
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
+from supervisor.engine.executors import for_agent
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import with_iteration, with_position
 from supervisor.engine.storage import agent_key
 from supervisor.goal.agents import AgentSpec
-from supervisor.goal.variables import expand_all
 from supervisor.ledger.guard import LoopGuard
 from supervisor.spend import NOTHING, Spend
 from supervisor.store.records import fetch_messages, load_state, read_guidance, read_messages
@@ -32,8 +32,10 @@ class LiveIteration:
         self.number = state.run.iterations + 1
         self.briefing = briefing
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
-        self.executor = opened.executor.with_env(expand_all(spec.env, opened.executor.env) | ours)
-        self.scratch = opened.workspace.records
+        self.scratch = opened.workspace.records / "scratch"
+        self.scratch.mkdir(exist_ok=True)
+        readable = (self.scratch, opened.workspace.records / "output")
+        self.executor = for_agent(opened.executor, spec, opened.goal, readable).with_env(ours)
         self.log = opened.log
         self.provisional = NOTHING
         self.answered = False

@@ -1,5 +1,6 @@
 """A run in the hands of the process that owns it: its state, and the one way in which that is stored."""
 
+import shutil
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,17 +15,18 @@ from supervisor.conversation.messages import Message
 from supervisor.engine import machine, storage
 from supervisor.engine.budget import DailyBudget
 from supervisor.engine.events import Conditions, Event, Step, Transition
+from supervisor.engine.executors import executor_of
 from supervisor.engine.outcome import log_transition, outcome_of
 from supervisor.engine.state import RunState, with_run
-from supervisor.environment import masker_for, require_variables
+from supervisor.environment import require_variables
 from supervisor.errors import UnavailableError
 from supervisor.goal.agents import AgentSpec
 from supervisor.ledger.breaker import Totals, check_caps
-from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
+from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import state_file
 from supervisor.reports.log import Listener, LogFile, make_logger
-from supervisor.run import Escalation, Status
+from supervisor.run import ENDED, Escalation, Status
 from supervisor.spend import Spend
 from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store, patiently
@@ -34,6 +36,7 @@ from supervisor.store.records import StoredMessage
 T = TypeVar("T")
 
 POLL_SECONDS = 0.25
+MOST_DENIALS = 200
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,9 @@ class OpenRun:
         self.workspace = storage.workspace_of(store, state)
         with suppress(OSError):  # the first checkpoint meets it again, and escalates
             self.workspace.records.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.mask = masker_for(self.goal)
-        self.executor = Executor(self.workspace.path, storage.environment_of(state), self.mask, lock)
+        self.executor = executor_of(store.home, state, lock, self._note_denial)
+        self.mask = self.executor.mask
+        self._denials: list[Denial] = []
         self._log_file = LogFile(self.workspace.records)
         self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id)
         self.mutex = threading.RLock()
@@ -73,6 +77,8 @@ class OpenRun:
     def close(self) -> None:
         self._close_agent()
         self._log_file.close()
+        if self.state.run.status in ENDED and not (self.state.branch and self.workspace.path.exists()):
+            shutil.rmtree(self.workspace.records / "sandbox", ignore_errors=True)
 
     def apply(self, event: Event) -> Step | None:
         """Have the machine decide on `event`, commit what it decides, and return the next step."""
@@ -133,11 +139,12 @@ class OpenRun:
         if self._agent is None or self._agent[0] is not spec:
             self._close_agent()
             require_variables(self.goal, self.executor.env)
+            self.executor.require_sandbox()
             self._agent = spec, factory.open_agent(spec, self.goal, self.executor.env)
         return self._agent[1]
 
     def _commit_transition(self, transition: Transition) -> Escalation | None:
-        outcome = outcome_of(transition, self.store, self.mask, self.clock.now())
+        outcome = outcome_of(transition, self.store, self.mask, self.clock.now(), self._denials)
         columns = transition.state.run.changes_since(self._owner.run)
         if "agent" in columns:
             columns["agent"] = self.mask(columns["agent"])
@@ -152,6 +159,11 @@ class OpenRun:
             **columns,
         )
         return outcome.escalation
+
+    def _note_denial(self, denial: Denial) -> None:
+        if denial not in self._denials and len(self._denials) < MOST_DENIALS:
+            self._denials.append(denial)
+            self.log.warning("sandbox_denied", action=denial.action, remedy=denial.remedy)
 
     def _numbered(self, message: Message, history: str = "") -> StoredMessage:
         run = self.state.run

@@ -1,5 +1,6 @@
 """From a transition's records to the rows that are stored with it, and to the lines of the log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -8,6 +9,7 @@ from structlog.typing import FilteringBoundLogger
 from supervisor.clock import local
 from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Undone, Waiting
 from supervisor.process.masking import Masker
+from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import page
 from supervisor.reports.notifications import Audience
 from supervisor.run import Escalation, Status, StoredAttempt, WaitingFor
@@ -26,7 +28,9 @@ class Outcome:
     """Sent only if no other run has sent the like today."""
 
 
-def outcome_of(transition: Transition, store: Store, mask: Masker, now: datetime) -> Outcome:
+def outcome_of(
+    transition: Transition, store: Store, mask: Masker, now: datetime, denials: Sequence[Denial] = ()
+) -> Outcome:
     state, outcome = transition.state, Outcome()
     run, audience = state.run, Audience(store, state.goal, state.path)
     for record in transition.records:
@@ -42,7 +46,7 @@ def outcome_of(transition: Transition, store: Store, mask: Masker, now: datetime
                     iteration=run.iterations,
                     trigger=trigger,
                     reason=reason,
-                    summary=mask(page.escalation_page(state.progress, trigger, reason)),
+                    summary=mask(page.escalation_page(state.progress, trigger, reason, denials)),
                     command=page.command_to_go_on(run, trigger),
                     created_at=now,
                 )

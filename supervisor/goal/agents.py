@@ -59,6 +59,8 @@ class Capabilities:
     """Its output is logged as it comes, so its reply need not be logged again."""
     has_view: bool = False
     """We choose what its model is sent, and can show that."""
+    runs_here: bool = False
+    """Its model is called from our own process, so only its tools are in the sandbox. Its module has `keys_of`."""
 
 
 class _Agent(Section):
@@ -152,7 +154,7 @@ _Tool = Annotated[str, one_of("tool", TOOLS), Field(json_schema_extra={"enum": l
 
 
 class BuiltinSpec(_Agent):
-    can = Capabilities(module="builtin.agent", resumes=True, has_view=True)
+    can = Capabilities(module="builtin.agent", resumes=True, has_view=True, runs_here=True)
     advice: ClassVar = {
         "name": "Write `preset` for a coding agent, `command` for a program or `model` for the built-in agent",
         "mcp_servers": "Define servers at the top of the file, and list their names here under `mcp`",

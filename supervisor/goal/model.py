@@ -31,6 +31,7 @@ from supervisor.goal.branch import BranchSpec, Delivery
 from supervisor.goal.checks import Check, list_mistakes, named
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
+from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.schedule import Schedule
 from supervisor.goal.section import Section, Source, source_of
 from supervisor.goal.values import (
@@ -215,6 +216,9 @@ class Goal(Section):
     )
     branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
     deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
+    sandbox: Annotated[OrOff[SandboxSpec], also({"enum": [True, *YES]})] = Field(
+        None, description="Confine the agent, the setup, the checks and the hooks to the workspace."
+    )
     breaker: OrEmpty[Breaker] = Field(default_factory=Breaker, description="When to stop and ask a person.")
     briefing: OrEmpty[Briefing] = Field(default_factory=Briefing, description="How much of the past the agent is told.")
     state_file: OrOff[_Path] = Field(

@@ -28,6 +28,10 @@ until: {until}
 # What the agent must leave alone, so that it cannot pass by weakening the check.
 # protect: [{tests}]
 
+# Keep the agent and the check to this folder, and away from your keys and the network.
+# To allow more: {{network: [packages.example.com], read: [~/data], write: [~/.cache/pip], env: [DATABASE_URL]}}
+{sandbox}
+
 # Caps for one night. At a cap the run stops and asks, and can be resumed. null turns one off.
 breaker:
   max_iterations: 30
@@ -40,7 +44,9 @@ breaker:
 """
 
 
-def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str], *, priced: bool = True) -> str:
+def goal_template(
+    goal: str, agent: str, check: str | None, tests: Sequence[str], *, priced: bool = True, sandbox: bool = False
+) -> str:
     return _TEMPLATE.format(
         goal=_scalar(goal),
         agent=agent_yaml(agent.strip()),
@@ -48,6 +54,7 @@ def goal_template(goal: str, agent: str, check: str | None, tests: Sequence[str]
         cost="cost_budget: 25     # US dollars"
         if priced
         else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
+        sandbox="sandbox: true" if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
         until="check" if check else "agent",
         tests=", ".join(tests or ["tests/**"]),
     )

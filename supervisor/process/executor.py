@@ -8,13 +8,14 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, Self
 
 from supervisor.errors import SetupError
+from supervisor.process.confinement import Access, Confined, Sandbox
 from supervisor.process.files import Files
 from supervisor.process.keeper import GRACE_SECONDS, end_family, launcher
 from supervisor.process.lock import Lock
@@ -60,14 +61,18 @@ class Executor:
     env: Mapping[str, str] = field(repr=False)
     mask: Masker
     lock: Lock | None = None
+    sandbox: Sandbox | None = None
+    access: Access = field(default_factory=Access, repr=False)
+    """What the sandbox, if there is one, lets these commands use."""
 
     def with_env(self, extra: Mapping[str, str]) -> Self:
-        """An executor with more variables, whose secrets it masks too."""
-        return replace(self, env={**self.env, **extra}, mask=self.mask.including(extra))
+        """An executor with more variables, which pass into the sandbox, and whose secrets it masks too."""
+        access = self.access | Access(variables=tuple(extra))
+        return replace(self, env={**self.env, **extra}, mask=self.mask.including(extra), access=access)
 
     @property
     def child_env(self) -> dict[str, str]:
-        """The environment that a child gets."""
+        """The environment that a child gets, unless a sandbox narrows it."""
         shared = {
             name: value
             for name, value in self.env.items()
@@ -77,7 +82,7 @@ class Executor:
 
     @property
     def files(self) -> Files:
-        return Files(self.cwd)
+        return self.sandbox.files(self.cwd, self.access) if self.sandbox else Files(self.cwd)
 
     def run(
         self,
@@ -102,23 +107,47 @@ class Executor:
         argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
         # The monotonic clock stands still while the machine is suspended.
         started = time.monotonic()
-        with closing(_Child(self, output, None if merge else errors)) as child:
-            child.start(argv, stdin)
-            ending = child.watch(started + (math.inf if timeout is None else timeout), idle_timeout, stop)
-            exit_code = child.end()
-        size, seconds = output.size + errors.size, time.monotonic() - started
-        return Finished(ending, exit_code, output.close(), errors.close(), size, seconds)
+        with self._confined(argv) as confined:
+
+            def must_stop() -> bool:
+                confined.poll()
+                return bool(stop and stop())
+
+            with closing(_Child(self, output, None if merge else errors)) as child:
+                child.start(confined, stdin)
+                ending = child.watch(started + (math.inf if timeout is None else timeout), idle_timeout, must_stop)
+                exit_code = child.end()
+            size, seconds = output.size + errors.size, time.monotonic() - started
+            finished = Finished(ending, exit_code, output.close(), errors.close(), size, seconds)
+            if ending == "exited":
+                confined.exited(f"{finished.output}\n{finished.errors}")
+        return finished
+
+    def require_sandbox(self) -> None:
+        """Raise `SetupError` if there is to be a sandbox, and it cannot start."""
+        if self.sandbox:
+            self.run(["/bin/sh", "-c", ":"])
+
+    @contextmanager
+    def for_library(self, argv: Sequence[str]) -> Iterator[Confined]:
+        """A guarded and confined command, which must have ended by the end of the block."""
+        with self._confined(argv) as confined:
+            yield Confined(self.guarded(confined.argv), confined.env)
 
     def guarded(self, argv: Sequence[str]) -> list[str]:
         """`argv` for a library in this process to spawn: its whole tree ends when it does, or when we die."""
         return launcher("guard", os.getpid(), self.lock.path if self.lock else "", *argv)
+
+    def _confined(self, argv: Sequence[str]) -> AbstractContextManager[Confined]:
+        if self.sandbox:
+            return self.sandbox.confine(argv, self.child_env, self.access)
+        return nullcontext(Confined(argv, self.child_env))
 
 
 class _Child:
     """Our end of a keeper: the lifeline, and the pipes of the command that it runs."""
 
     def __init__(self, executor: Executor, output: Output, errors: Output | None) -> None:
-        self._executor = executor
         self._keeper, self._lifeline = _start_keeper(executor, merge=errors is None)
         pipes = ((self._keeper.stdout, output), (self._keeper.stderr, errors))
         self._readers = {pipe.fileno(): reader for pipe, reader in pipes if pipe and reader}
@@ -135,9 +164,9 @@ class _Child:
         self._suspended = 0.0
         self._last_heard = self._now()
 
-    def start(self, argv: Sequence[str], stdin: Input) -> None:
-        env = {_encoded(name): _encoded(value) for name, value in self._executor.child_env.items()}
-        request = marshal.dumps(([_encoded(word) for word in argv], env))
+    def start(self, command: Confined, stdin: Input) -> None:
+        env = {_encoded(name): _encoded(value) for name, value in command.env.items()}
+        request = marshal.dumps(([_encoded(word) for word in command.argv], env))
         with suppress(ConnectionError):
             self._lifeline.sendall(len(request).to_bytes(8) + request)
         os.set_blocking(self._stdin.fileno(), False)

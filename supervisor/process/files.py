@@ -2,12 +2,14 @@
 
 import os
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 from uuid import uuid4
+
+_TO_PASS_THROUGH = getattr(os, "O_PATH", os.O_RDONLY)  # a folder that may be entered and not listed
 
 
 class FileError(Exception):
@@ -21,7 +23,9 @@ class NoSuchFileError(FileError):
 @dataclass(frozen=True)
 class Files:
     root: Path
-    read_only: Sequence[Path] = ()
+    """Where relative names start."""
+    permits: Callable[[Path, bool], bool] | None = None
+    """A sandbox's word on a path, and on whether it may be written. Without one, only what is in `root` is allowed."""
 
     @contextmanager
     def open(self, name: str) -> Iterator[BinaryIO]:
@@ -30,7 +34,7 @@ class Files:
             with os.fdopen(os.open(file, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as stream:
                 yield stream
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes, modified_ns: int | None = None) -> None:
         """Make or replace a file and its folders. A crash or a full disk never leaves half of it."""
         with self._located(name, writing=True) as (folder, file):
             mode = _mode_of(folder, file, name)
@@ -42,10 +46,16 @@ class Files:
                     if mode is not None:
                         os.fchmod(new.fileno(), mode)
                     new.write(data)
+                if modified_ns is not None:
+                    os.utime(draft, ns=(modified_ns, modified_ns), dir_fd=folder, follow_symlinks=False)
                 os.replace(draft, file, src_dir_fd=folder, dst_dir_fd=folder)
             finally:
                 with suppress(FileNotFoundError):
                     os.unlink(draft, dir_fd=folder)
+
+    def remove(self, name: str) -> None:
+        with suppress(NoSuchFileError), self._located(name, writing=True) as (folder, file):
+            os.unlink(file, dir_fd=folder)
 
     @contextmanager
     def _located(self, name: str, *, writing: bool) -> Iterator[tuple[int, str]]:
@@ -54,12 +64,13 @@ class Files:
             root = self.root.resolve()
             path = (root / name).resolve()
             # At a loop of links, `resolve` stops following them and only tidies the rest.
-            if not path.is_relative_to(root) or path.resolve() != path:
+            if not (self.permits or path.is_relative_to(root)) or path.resolve() != path:
                 raise FileError(f"{name} leads outside the workspace, and the file tools stay inside it.")
-            if writing and any(path.is_relative_to(fixed) for fixed in self.read_only):
-                raise FileError(f"{name} cannot be changed from inside the sandbox.")
-            *folders, file = path.relative_to(root).parts or (".",)
-            with _descend(root, folders, make=writing) as folder:
+            if self.permits and not self.permits(path, writing):
+                raise FileError(f"The sandbox does not let you {'change' if writing else 'read'} {name}.")
+            start = root if path.is_relative_to(root) else Path("/")
+            *folders, file = path.relative_to(start).parts or (".",)
+            with _descend(start, folders, make=writing) as folder:
                 yield folder, file
         except FileNotFoundError as error:
             raise NoSuchFileError(f"{name}: {error.strerror}") from error
@@ -76,7 +87,7 @@ def _descend(root: Path, names: Sequence[str], *, make: bool) -> Iterator[int]:
             if make and folder is not None:
                 with suppress(FileExistsError):
                     os.mkdir(name, dir_fd=folder)
-            folder = os.open(name, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
+            folder = os.open(name, _TO_PASS_THROUGH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=folder)
             stack.callback(os.close, folder)
         assert folder is not None
         yield folder

@@ -26,6 +26,7 @@ _WORDING = {
     "tool_call": "  > {tool} {input}",
     "tool_result": "  < {output}",
     "waiting": "waiting until {until}: {reason}",
+    "sandbox_denied": "the sandbox did not let a command {action}: {remedy}",
     "escalated": "escalated: {trigger}",
     "agent_changed": "{trigger}: {agent} takes over",
 }

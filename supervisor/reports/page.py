@@ -1,7 +1,7 @@
 """A run in words for a person: the page of an escalation, and the parts that STATE.md shares with it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from supervisor.ledger.breaker import Trigger
@@ -10,12 +10,14 @@ from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
 from supervisor.ledger.tally import Tally
+from supervisor.process.sandbox.denials import Denial
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
 from supervisor.run import SUSPECT_CRASHES, Run, Status
 from supervisor.text import clip, duration
 
+_DENIALS_SHOWN = 10
 _NEEDS_WORDS = {Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE}
 _DOUBLED: dict[str, Callable[[float], Any]] = {
     "max_iterations": lambda used: int(2 * used),
@@ -66,12 +68,20 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
     )
 
 
-def escalation_page(progress: Progress, trigger: Trigger, reason: str) -> str:
+def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: Sequence[Denial] = ()) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
     heading = f"# Run {run.id} needs you\n\nIn {inline(run.workspace, 300)}\n\n## Goal\n\n{goal_text(progress)}"
-    ending = sections({"The agent's last reply": last_reply(run, reason), "To go on": "\n\n".join(go_on)})
+    clues = {"The agent's last reply": last_reply(run, reason), "What the sandbox denied": _denied(denials)}
+    ending = sections(clues | {"To go on": "\n\n".join(go_on)})
     return "\n\n".join([heading, summary(progress, trigger, reason), ending])
+
+
+def _denied(denials: Sequence[Denial]) -> str:
+    if not denials:
+        return ""
+    lines = [f"- To {inline(denial.action, 300)}: {denial.remedy}." for denial in denials[-_DENIALS_SHOWN:]]
+    return "\n".join([*lines, "", "If the work needs one of these, allow it in the goal file and add `--reload`."])
 
 
 def damaged_page(run: Run, reason: str) -> str:

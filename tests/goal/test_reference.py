@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 from supervisor.cli.init import schema
 from supervisor.goal import agents, branch, checks, document, managers, model, schedule
 from supervisor.goal.load import GoalError, parse_goal
+from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.section import Section, Source
 from supervisor.goal.template import goal_template
 from tests.support import ROOT
@@ -26,6 +27,7 @@ HEADINGS = {
     model.Briefing: ["`briefing`"],
     branch.BranchSpec: ["`branch`"],
     branch.DeliverCommand: ["`deliver`"],
+    SandboxSpec: ["`sandbox`"],
     model.NotifyCommand: ["`notify`"],
     schedule.Schedule: ["Schedules"],
     agents.CommandSpec: ["A command"],

@@ -120,6 +120,14 @@ def check_setup(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> None:
         check_setup(delegate, goal, {**env, **expand_all(delegate.env, env)})
 
 
+def keys_of(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> tuple[str, ...]:
+    """Of its model, and of its delegates'."""
+    keys = [key] if (key := endpoint_of(spec, env).api_key) else []
+    for _, delegate in _delegates(spec, goal):
+        keys += keys_of(delegate, goal, {**env, **expand_all(delegate.env, env)})
+    return tuple(keys)
+
+
 def _check_server(name: str, goal: Goal, env: Mapping[str, str]) -> None:
     require_extra("mcp", "mcp", f"The MCP server `{name}`")
     server = goal.mcp_servers[name]

@@ -177,8 +177,9 @@ class _Server:
             return streamable_http_client(
                 expand(spec.url, executor.env), http_client=await stack.enter_async_context(http)
             )
-        program, *arguments = executor.guarded([spec.command or "", *spec.args])
-        server = StdioServerParameters(command=program, args=arguments, env=executor.child_env, cwd=executor.cwd)
+        command = stack.enter_context(executor.for_library([spec.command or "", *spec.args]))
+        program, *arguments = command.argv
+        server = StdioServerParameters(command=program, args=arguments, env=command.env, cwd=executor.cwd)
         return stdio_client(server, cast(TextIO, self._errors))
 
     def _why(self, error: BaseException) -> str:

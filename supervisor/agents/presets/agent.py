@@ -31,9 +31,10 @@ class PresetAgent:
             return Reply(Ending.ENVIRONMENT, reason=missing)
 
         def preset_for(session: str | None) -> Preset:
+            writable = executor.sandbox.writable(executor.access) if executor.sandbox else []
             briefing, scratch = iteration.briefing.text, iteration.scratch
             return PRESETS[spec.preset](
-                LaunchContext(spec, executor.cwd, executor.env, session, iteration.now, briefing, scratch)
+                LaunchContext(spec, executor.cwd, executor.env, session, iteration.now, briefing, scratch, writable)
             )
 
         return launch.work(preset_for, spec, iteration, needs_price=self._needs_price)

@@ -37,7 +37,7 @@ class Codex(Preset):
 
     def __init__(self, context: LaunchContext) -> None:
         super().__init__(context)
-        home = Path(context.env.get("CODEX_HOME") or context.home / ".codex")
+        home = self._home = Path(context.env.get("CODEX_HOME") or context.home / ".codex")
         self._log = SessionLog(home / "sessions", (b'"turn_context"', b'_token_usage"'))
         self._session = context.session
         self._model = ""
@@ -55,6 +55,7 @@ class Codex(Preset):
             # What its subagents do and spend is not in its output, so no budget could hold them.
             *["--config", "agents.enabled=false"],
             *context.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
+            *(word for folder in context.writable if folder != self._home for word in ("--add-dir", str(folder))),
             *context.option("--model", context.spec.model, "-m"),
             *context.spec.args,
             *context.option("resume", context.session),

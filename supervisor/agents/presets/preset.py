@@ -1,7 +1,7 @@
 """A program that we know by name: it takes its briefing on stdin, and prints JSON lines."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -23,6 +23,8 @@ class LaunchContext:
     now: Callable[[], datetime]
     briefing: str
     scratch: Path
+    writable: Sequence[Path] = ()
+    """What our sandbox lets it change besides the workspace."""
 
     def option(self, flag: str, value: str | None, *synonyms: str) -> list[str]:
         """The flag and its value, unless there is none or the goal's `args` already settle the matter."""

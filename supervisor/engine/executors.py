@@ -1,0 +1,101 @@
+"""The executor that a goal's commands get: plain, or confined as its `sandbox` says."""
+
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from supervisor.agents.factory import access_of
+from supervisor.engine.state import RunState
+from supervisor.engine.storage import environment_of
+from supervisor.environment import masker_for
+from supervisor.errors import SetupError
+from supervisor.goal.agents import AgentSpec
+from supervisor.goal.model import Goal
+from supervisor.goal.variables import expand_all
+from supervisor.home import run_folder
+from supervisor.process.confinement import Access, Sandbox
+from supervisor.process.executor import Executor
+from supervisor.process.lock import Lock
+from supervisor.process.sandbox.bubblewrap import Bubblewrap
+from supervisor.process.sandbox.denials import Denial
+from supervisor.process.sandbox.wrapper import Refusal, Wrapper
+
+POLICY = "SUPERVISOR_SANDBOX"
+
+
+class SandboxRequiredError(SetupError):
+    pass
+
+
+def require_sandbox(goal: Goal) -> None:
+    """Raise if this machine's policy forbids the goal. A misspelt policy must not be taken for none."""
+    policy = os.environ.get(POLICY, "").strip().lower()
+    if policy not in ("", "optional", "required"):
+        raise SandboxRequiredError(f"${POLICY} must be `required` or `optional`. Mend it, or unset it.")
+    if policy == "required" and not goal.sandbox:
+        raise SandboxRequiredError(f"${POLICY} is `required`, and this goal has no sandbox. Add `sandbox: true`.")
+
+
+def executor_of(
+    home: Path, state: RunState, lock: Lock | None = None, on_denial: Callable[[Denial], None] = lambda _: None
+) -> Executor:
+    """For the setup, the checks and the repository's hooks. `home` is the state folder."""
+    goal, workspace = state.goal_in_force, Path(state.run.workspace)
+    plain = Executor(workspace, environment_of(state), masker_for(goal), lock)
+    top = Path(state.branch.worktree) if state.branch else workspace
+    sandbox = _sandbox(goal, top, run_folder(home, state.run.id) / "sandbox", home, plain.env, on_denial)
+    return replace(plain, sandbox=sandbox, access=_granted(goal, workspace, state.run.goal_file))
+
+
+@contextmanager
+def passing_executor(home: Path, goal: Goal, env: Mapping[str, str], lock: Lock | None = None) -> Iterator[Executor]:
+    """For commands in the goal's workspace that belong to no run."""
+    with tempfile.TemporaryDirectory(prefix="supervisor-", ignore_cleanup_errors=True) as folder:
+        sandbox = _sandbox(goal, goal.workspace, Path(folder, "sandbox"), home, env, lambda _: None)
+        yield Executor(goal.workspace, env, masker_for(goal), lock, sandbox, _granted(goal, goal.workspace, None))
+
+
+def for_agent(executor: Executor, spec: AgentSpec, goal: Goal, readable: tuple[Path, ...] = ()) -> Executor:
+    """With the agent's variables and, in a sandbox, with its provider, its own state and the `readable` folders."""
+    executor = executor.with_env(expand_all(spec.env, executor.env))
+    if not goal.sandbox:
+        return executor
+    for folder in readable:
+        folder.mkdir(exist_ok=True)
+    return replace(executor, access=executor.access | access_of(spec, goal, executor.env) | Access(read=readable))
+
+
+def _sandbox(
+    goal: Goal, top: Path, folder: Path, home: Path, env: Mapping[str, str], on_denial: Callable[[Denial], None]
+) -> Sandbox | None:
+    try:
+        require_sandbox(goal)
+    except SandboxRequiredError as error:  # the run may have been queued by a process with no such policy
+        return Refusal(error)
+    if not goal.sandbox:
+        return None
+    if goal.sandbox.command:
+        return Wrapper(goal.sandbox.command, top)
+    return Bubblewrap(top, folder, home, env, goal.sandbox.shares_network, on_denial)
+
+
+def _granted(goal: Goal, workspace: Path, goal_file: str | None) -> Access:
+    if not (spec := goal.sandbox):
+        return Access()
+    # The goal file sets these limits, and the scripts that notify and deliver run outside them.
+    folder = Path(goal_file).parent if goal_file else workspace
+    outside = [(folder, getattr(target, "command", "")) for target in goal.notify]
+    outside.append((workspace, getattr(goal.deliver, "command", "")))
+    named = [place / word for place, command in outside for word in re.findall(r"[\w./@+-]+", command)]
+    scripts = [Path(os.path.normpath(path)) for path in named if _is_script(path)]
+    fixed = (*scripts, *([Path(goal_file)] if goal_file else []))
+    return Access(read=spec.read, write=spec.write, fixed=fixed, hosts=spec.network, variables=spec.env)
+
+
+def _is_script(path: Path) -> bool:
+    is_code = path.suffix in (".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl")
+    return os.path.isfile(path) and (is_code or os.access(path, os.X_OK))

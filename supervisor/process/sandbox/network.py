@@ -1,0 +1,85 @@
+"""The only ways out of the sandbox's own network: a proxy for the listed hosts, and the listed ports of this machine.
+
+Each way is a Unix socket with a socat at either end. tinyproxy decides on the hosts, and resolves their names.
+"""
+
+import re
+import secrets
+import socket
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from shlex import quote
+from urllib.parse import unquote, urlsplit
+
+from supervisor.goal.sandbox import is_loopback
+
+SOCKETS = Path("/run/supervisor/network")
+PROXY_VARIABLES = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy", "NO_PROXY", "no_proxy")
+REFUSAL = re.compile(r'Proxying refused on filtered domain "(.*)"')
+
+_PROXY = ("127.0.0.77", 3128)  # an address that no server of a project's own would choose
+_OWN_ADDRESSES = ("localhost", "127.0.0.1", "::1")
+_SOCAT = "-t 600"  # how long an answer may take after its request has ended
+_PATIENTLY = "retry=200,interval=0.02"  # the next link of the chain may still be starting
+
+
+@dataclass(frozen=True)
+class Network:
+    outside: str = ""
+    inside: str = ""
+    """Shell lines that start the helpers on each side. They end with the command, as all its processes do."""
+    env: Mapping[str, str] | None = None
+
+
+def open_network(
+    hosts: Sequence[str], folder: Path, log: Path, env: Mapping[str, str], *, socat: str, tinyproxy: str
+) -> Network:
+    """Write the proxy's settings in `folder`, whose `sockets` are to be mounted at `SOCKETS`."""
+    ports = {int(port): name for name, _, port in (host.rpartition(":") for host in hosts) if is_loopback(name)}
+    names = [host for host in hosts if not is_loopback(host.rpartition(":")[0])]
+    address, port = _free_address()
+    (folder / "hosts").write_text("".join(f"{name}\n" for name in names))
+    (folder / "proxy.conf").write_text("\n".join(_settings(address, port, env)) + "\n")
+
+    ways = [(_PROXY, f"{address}:{port},{_PATIENTLY}")]
+    ways += [((name.replace("localhost", "127.0.0.1"), port), f"{name}:{port}") for port, name in ports.items()]
+    outside = [f"cd {quote(str(folder))}", f"{quote(tinyproxy)} -d -c proxy.conf </dev/null >>{quote(str(log))} 2>&1 &"]
+    inside = []
+    for index, ((host, port), target) in enumerate(ways):
+        relay = f"{quote(socat)} {_SOCAT}"
+        outside.append(f"{relay} UNIX-LISTEN:sockets/{index},fork,backlog=128 TCP:{target} >/dev/null 2>&1 &")
+        listen = f"TCP4-LISTEN:{port},bind={host},fork,backlog=128 UNIX-CONNECT:{SOCKETS}/{index},{_PATIENTLY}"
+        inside.append(f"({quote(socat)} -d -d {_SOCAT} {listen} 2>&1 3>&- &) | listening {port} || exit")
+
+    # A server that a command starts is reached directly, unless the goal asks for all of this machine's.
+    direct = ",".join({*ports.values(), *(() if {*names} & {*_OWN_ADDRESSES} else _OWN_ADDRESSES)})
+    url = "http://{}:{}".format(*_PROXY)
+    variables = {name: direct if name.upper() == "NO_PROXY" else url for name in PROXY_VARIABLES}
+    return Network("\n".join(outside), "\n".join([_LISTENING, *inside]), variables | {"NODE_USE_ENV_PROXY": "1"})
+
+
+_LISTENING = """listening() {
+    while read -r said; do case $said in *" listening on "*) return; esac; last=$said; done
+    echo "cannot listen on port $1: $last" >&2; return 1
+}"""
+
+
+def _free_address() -> tuple[str, int]:
+    """tinyproxy cannot be handed a socket. On an address of its own, nothing takes the port before it starts."""
+    address = f"127.{1 + secrets.randbelow(254)}.{secrets.randbelow(256)}.{1 + secrets.randbelow(254)}"
+    with socket.socket() as trial:
+        trial.bind((address, 0))
+        return address, trial.getsockname()[1]
+
+
+def _settings(address: str, port: int, env: Mapping[str, str]) -> Iterator[str]:
+    yield from (f"Listen {address}", f"Port {port}", "Timeout 86400", "MaxClients 500", "LogLevel Notice")
+    yield from ('Filter "hosts"', "FilterType fnmatch", "FilterDefaultDeny Yes", "DisableViaHeader Yes")
+    if upstream := next((env[name] for name in PROXY_VARIABLES[:4] if env.get(name)), None):
+        url = urlsplit(upstream if "://" in upstream else f"http://{upstream}")
+        login = f"{unquote(url.username)}:{unquote(url.password or '')}@" if url.username else ""
+        kind = "socks5" if url.scheme.startswith("socks") else "http"
+        yield f"Upstream {kind} {login}{url.hostname}:{url.port or 80}"
+        for name in (*re.findall(r"[\w.-]+(?:/\d+)?", env.get("NO_PROXY") or env.get("no_proxy", "")), "localhost"):
+            yield from (f'Upstream none "{form}"' for form in {name, name if "/" in name else f".{name.lstrip('.')}"})

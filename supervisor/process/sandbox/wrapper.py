@@ -1,0 +1,59 @@
+"""The sandboxes that need no bubblewrap: a command put before every other, such as `docker run`, and a refusal."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+
+from supervisor.errors import SetupError
+from supervisor.goal.variables import expand
+from supervisor.process.confinement import Access, Confined, Sandbox
+from supervisor.process.executor import Executor
+from supervisor.process.files import Files
+from supervisor.process.masking import Masker
+from supervisor.text import one_line
+
+_TRIAL_SECONDS = 600  # it may have an image to fetch
+
+
+class Wrapper(Sandbox):
+    def __init__(self, command: Sequence[str], workspace: Path) -> None:
+        self._command = command
+        self._workspace = workspace
+        self._works = False
+
+    def confine(self, argv: Sequence[str], env: Mapping[str, str], access: Access) -> AbstractContextManager[Confined]:
+        command, passed = [expand(word, env) for word in self._command], access.passed(env)
+        if not self._works:
+            self._try(command, passed)
+        return nullcontext(Confined([*command, *argv], passed))
+
+    def files(self, cwd: Path, access: Access) -> Files:
+        return Files(cwd, lambda path, writing: self._permits(path, access, writing=writing))
+
+    def _permits(self, path: Path, access: Access, *, writing: bool) -> bool:
+        fixed = ".git" in path.parts or any(map(path.is_relative_to, access.fixed))
+        return path.is_relative_to(self._workspace) and not (writing and fixed)
+
+    def _try(self, command: Sequence[str], env: Mapping[str, str]) -> None:
+        """Otherwise a wrapper that fails would look like a failing check, and one that runs nothing like a pass."""
+        outside = Executor(self._workspace, env, Masker.for_environment(env))
+        trial = outside.run([*command, "/bin/sh", "-c", "echo $((6 * 7))"], timeout=_TRIAL_SECONDS)
+        if not (trial.ok and "42" in trial.output.split()):
+            raise SetupError(
+                f"The sandbox cannot start: `{one_line(' '.join(self._command))}` did not run the command that was "
+                f"put after it. Mend `sandbox.command`.\n{trial.output[-2000:]}".strip()
+            )
+        self._works = True
+
+
+class Refusal(Sandbox):
+    """For a goal that may not run here as it is."""
+
+    def __init__(self, error: SetupError) -> None:
+        self._error = error
+
+    def confine(self, argv: Sequence[str], env: Mapping[str, str], access: Access) -> AbstractContextManager[Confined]:
+        raise self._error
+
+    def files(self, cwd: Path, access: Access) -> Files:
+        raise self._error
