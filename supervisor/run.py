@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from supervisor.clock import now
+from supervisor.task import Task
 
 
 class Status(StrEnum):
@@ -24,6 +25,8 @@ class Status(StrEnum):
 class WaitingFor(StrEnum):
     PROVIDER = "provider"
     DAILY_BUDGET = "daily-budget"
+    PLAN = "plan"
+    """Of a task that was paused with its plan, and goes on with it."""
 
 
 HOLDING = frozenset({Status.RUNNING, Status.WAITING})
@@ -37,7 +40,9 @@ UNFINISHED = frozenset(Status) - ENDED
 FOR_THE_DAEMON = LIVE | {Status.INTERRUPTED}
 """A detached run in one of these goes on with no word from a person."""
 
-CAPS = ("max_iterations", "token_budget", "cost_budget", "time_budget")
+BUDGETS = ("token_budget", "cost_budget", "time_budget")
+"""These bound a plan's tasks together."""
+CAPS = ("max_iterations", *BUDGETS)
 
 SUSPECT_CRASHES = 2
 """Runs that were at work in this many crashes of the daemon take turns, so that only the cause gathers more."""
@@ -78,6 +83,8 @@ class Run:
     pull_request: str | None = None
     host: str
     agent: str
+    kind: str | None = None
+    """`plan` or `race`, for a run whose work its children do."""
     parent_id: str | None = None
     """The plan or the race that this run works for. The parent's tokens and cost include this run's."""
     task_key: str | None = None
@@ -120,6 +127,15 @@ class Run:
         """What `--json` and notifications show."""
         return json_of(self, _RUN_JSON)
 
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return ()
+
+    def with_tasks(self, tasks: tuple[Task, ...]) -> "Run":
+        """With none, it is again only what its row holds."""
+        row = {name: value for name, value in vars(self).items() if name != "tasks"}
+        return RunWithTasks(**row, tasks=tasks) if tasks else Run(**row)
+
     def at_rest(self, status: Status) -> Self:
         """With no process working it. Only a run that may go on by itself remembers what it was waiting for."""
         rested = replace(self, status=status, trigger=None, requested=None, pid=None)
@@ -132,6 +148,16 @@ class Run:
     def changes_since(self, earlier: "Run") -> dict[str, Any]:
         before = vars(earlier)
         return {name: value for name, value in vars(self).items() if value != before[name]}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunWithTasks(Run):
+    """A plan or a race, as it is shown."""
+
+    tasks: tuple[Task, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | {"tasks": [task.to_dict() for task in self.tasks]}
 
 
 @dataclass(frozen=True, kw_only=True)

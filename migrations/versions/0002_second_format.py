@@ -16,6 +16,7 @@ def upgrade() -> None:
         runs.add_column(sa.Column("checks", sa.JSON(), nullable=False, server_default="[]"))
         runs.add_column(sa.Column("tests_changed", sa.JSON(), nullable=False, server_default="[]"))
         runs.alter_column("goal_file", existing_type=sa.Text(), nullable=True)
+        runs.add_column(sa.Column("kind", sa.Text()))
         runs.add_column(sa.Column("parent_id", sa.Text()))
         runs.add_column(sa.Column("task_key", sa.Text()))
     op.create_index("ix_runs_parent_id_status", "runs", ["parent_id", "status"])

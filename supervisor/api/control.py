@@ -1,19 +1,20 @@
 """Telling, pausing and cancelling a run. One that is being worked is reached through the database alone."""
 
 import shutil
+from contextlib import suppress
 from datetime import datetime
 
-from supervisor.api.branching import remove_worktree
-from supervisor.engine import events, outside, storage
-from supervisor.engine.steps import wrap_up
+from supervisor.engine import events, outside, stopping, storage
 from supervisor.environment import masker_for
-from supervisor.errors import ConflictError, DamagedStateError, EndedError, EscalatedError, SupervisorError
+from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
+from supervisor.ledger.breaker import Trigger
 from supervisor.run import ENDED, Run, Status
-from supervisor.store import transitions
+from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
+from supervisor.task import TaskStatus
 from supervisor.text import plain
 
 GUIDANCE_LIMIT = 20_000
@@ -23,6 +24,9 @@ def tell(store: Store, run: Run, message: str) -> Run:
     require_unfinished(run)
     if not (said := guidance_from(message, storage.load(store, run).goal)):
         raise SupervisorError("There is nothing to tell. Write the message first.")
+    for child in family.unfinished_children(store, run.id):
+        with suppress(ConflictError):  # it has just ended
+            tell(store, child, message)
     return transitions.tell(store, run, said)
 
 
@@ -41,33 +45,27 @@ def pause(store: Store, run: Run) -> Run:
 
 
 def cancel(store: Store, run: Run) -> Run:
-    return _stop(store, run, Status.CANCELLED)
+    run = _stop(store, run, Status.CANCELLED)
+    if run.parent_id and run.status is Status.CANCELLED:
+        _release_parent(store, find_run(store, run.parent_id))
+    return run
 
 
 def _stop(store: Store, run: Run, status: Status) -> Run:
-    """A run that is being worked is only asked: its owner ends the agent, and then sets the status."""
-    if run.status is status:
-        return run
-    require_unfinished(run)
-    try:
-        return transitions.request(store, run, status) if run.pid else _stop_at_rest(store, run, status)
-    except ConflictError:  # it was claimed, or let go, in between
-        run = find_run(store, run.id)
-        return pause(store, run) if status is Status.PAUSED else cancel(store, run)
+    run = stopping.stop(store, run, status)
+    if run.status is not status:
+        require_unfinished(run)
+    return run
 
 
-def _stop_at_rest(store: Store, run: Run, status: Status) -> Run:
-    try:
-        state = storage.load(store, run)
-    except DamagedStateError:
-        return transitions.change(store, run, run.at_rest(status))
-    event: events.Event = events.Paused()
-    if status is Status.CANCELLED and run.host == store.host:
-        event = wrap_up(storage.workspace_of(store, state), masker_for(state.goal), state)
-    elif status is Status.CANCELLED:
-        event = events.WrappedUp([], state.checkpoints.latest)
-    state = outside.apply(store, state, event)
-    return remove_worktree(store, state) if status is Status.CANCELLED else state.run
+def _release_parent(store: Store, parent: Run) -> None:
+    """A plan whose last parked task has been dropped has no question left. The daemon goes on with its own."""
+    state = storage.load(store, parent)
+    parked = any(task.status is TaskStatus.PARKED for task in state.tasks)
+    if state.goal.plan and parent.trigger == Trigger.TASKS_PARKED and not parked:
+        resumed = events.Resumed(None, state.path, outside.answered(store, parent))
+        with suppress(ConflictError):
+            outside.apply(store, state, resumed if parent.detached else events.Paused())
 
 
 def prune(store: Store, before: datetime) -> list[str]:

@@ -16,6 +16,7 @@ from supervisor.errors import MissingExtraError, SetupError, SupervisorError, mi
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
 from supervisor.home import home
+from supervisor.plans.definition import plan_of
 from supervisor.process.programs import missing_program
 from supervisor.reports.notifications import FOR_ALL_URLS
 from supervisor.store.daemons import daemon_is_up
@@ -51,6 +52,7 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
             yield Finding(subject, "warning" if might_mend else "problem", str(error))
         else:
             yield Finding(subject, "ok", detail)
+    yield from _plan_findings(goal)
     if goal.breaker.cost_budget and not goal.agent.can.reports_usage:
         yield Finding(
             "cost budget", "warning", "It counts only what the command reports as `costUsd` in its last line."
@@ -58,11 +60,25 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
     yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")
 
 
+def _plan_findings(goal: Goal) -> Iterator[Finding]:
+    try:
+        plan = plan_of(goal) if goal.plan and goal.plan.file else None
+    except SupervisorError as error:
+        yield Finding("plan", "problem", str(error))
+        return
+    if plan and goal.parallel > 1 and len({task.stage for task in plan.tasks}) == len(plan.tasks) > 1:
+        advice = "To work them side by side, say what each comes after, or `after: none` under any one."
+        yield Finding("plan", "warning", f"It gives only an order, so its tasks run one at a time. {advice}")
+
+
 def start_findings(goal: Goal, *, detach: bool) -> list[Finding]:
     """What to warn of before a run starts. Raises if it could never work."""
     env = environment(current_path())
     require_workable(goal, env)
     findings = (finding for finding in quick_findings(goal, env) if finding.status != "ok")
+    findings = (
+        finding for finding in findings if (finding.subject, finding.status) != ("plan", "problem")
+    )  # raised next
     return [
         finding for finding in findings if not (detach and finding.subject == "variables")
     ]  # the daemon has its own

@@ -1,7 +1,7 @@
 """Resuming a run, which answers its escalation."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from supervisor.api.control import guidance_from, require_unfinished
@@ -13,11 +13,14 @@ from supervisor.environment import current_path, environment
 from supervisor.errors import CapReachedError, ConflictError, SupervisorError, TamperedError, WorkspaceChangedError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
+from supervisor.plans.definition import carried_over
+from supervisor.plans.starting import read_plan
 from supervisor.reports.totals import reached_caps
 from supervisor.run import Run
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.liveness import busy, require_host
+from supervisor.task import Plan
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,8 @@ class Answer:
     accept_changes: bool = False
     escalation_id: str | None = None
     """The escalation that was read. If that is no longer open, the answer is refused."""
+    accept: bool = False
+    """End the run with its work as it is."""
 
 
 def require_resumable(run: Run) -> None:
@@ -39,12 +44,20 @@ def require_resumable(run: Run) -> None:
 
 
 def resume(store: Store, run: Run, answer: Answer, *, detach: bool) -> Run:
-    """Queue the run: for the daemon or, with its workspace's lock in hand, for this process."""
+    """Queue the run: for the daemon or, with its workspace's lock in hand, for this process. A task, for its plan."""
+    return prepare(store, run, answer, detach=detach)()
+
+
+def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable[[], Run]:
+    """Raises whatever `resume` would refuse, and changes nothing until its result is called."""
     escalation = open_escalation(store, run.id)
+    if answer.accept and not escalation:
+        raise ConflictError(f"Run {run.id} is {run.status}, with no open escalation, so there is nothing to accept.")
     if answer.escalation_id and (escalation is None or escalation.id != answer.escalation_id):
         raise ConflictError(f"That escalation of run {run.id} has been answered already, so nothing was changed.")
     require_resumable(run)
     state = storage.load(store, run)
+    _require_fitting(state, answer)
     reloaded = _reloaded(store, state, answer) if answer.reload else None
     goal = reloaded or state.goal
     resumed = events.Resumed(
@@ -55,30 +68,37 @@ def resume(store: Store, run: Run, answer: Answer, *, detach: bool) -> Run:
         reloaded=reloaded,
         agent=goal.find_agent(answer.agent) if answer.agent else goal.agent if reloaded else None,
         accept_changes=answer.accept_changes,
+        accept=answer.accept,
+        plan=_read_again(state, reloaded) if reloaded else None,
+        for_parent=bool(run.parent_id),
     )
     then = outside.preview(state, resumed)
-    if reached := reached_caps(then.run):
+    if not answer.accept and (reached := reached_caps(then.run)):
         raise CapReachedError(f"Run {run.id} has reached its cap: {', '.join(reached)}.", then.run)
     if resumed.agent or "cost_budget" in answer.caps:
         require_workable(then.goal_in_force, environment(then.path))
-    return outside.apply(store, state, resumed, guidance_from(answer.message, goal)).run
+    guidance = guidance_from(answer.message, goal)
+    return lambda: outside.apply(store, state, resumed, guidance).run
+
+
+def _require_fitting(state: RunState, answer: Answer) -> None:
+    if state.goal.plan and "max_iterations" in answer.caps:
+        raise SupervisorError("The cap on iterations holds for each task of a plan. Raise it on the task's own run.")
+    if answer.accept and state.has_tasks_left and not state.goal.plan:
+        raise SupervisorError(f"Run {state.run.id} is a race, with no work of its own. Accept one of its runs.")
+
+
+def _read_again(state: RunState, goal: Goal) -> Plan | None:
+    if not (goal.plan or (state.has_tasks_left and goal.race != state.goal.race)):
+        return None
+    plan = read_plan(state, goal)
+    return plan and carried_over(state.tasks, plan)
 
 
 def carry_on(store: Store, state: RunState, *, detach: bool) -> Run:
     """Queue a paused or interrupted run as it is. Past a cap, it finishes its check and escalates."""
     resumed = events.Resumed(pid=None if detach else os.getpid(), path=_path_with_ours(store, state))
     return outside.apply(store, state, resumed).run
-
-
-def accept(store: Store, run: Run, escalation_id: str | None) -> Run:
-    """Queue an escalated run, for this process, to end as it is."""
-    escalation = open_escalation(store, run.id)
-    if not escalation or (escalation_id or escalation.id) != escalation.id:
-        raise ConflictError(
-            f"Run {run.id} is {run.status}, with no such open escalation, so there is nothing to accept."
-        )
-    state = storage.load(store, run)
-    return outside.apply(store, state, events.Resumed(os.getpid(), state.path, accept=True)).run
 
 
 def _path_with_ours(store: Store, state: RunState) -> str:
@@ -97,6 +117,8 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
         raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)
     if bool(new.branch) != bool(state.branch):
         raise WorkspaceChangedError("A run stays in its workspace, so a change of `branch` takes a new run.", run)
+    if (bool(new.plan), bool(new.race or new.plan)) != (bool(state.goal.plan), bool(state.plan)):
+        raise WorkspaceChangedError("A run cannot become a plan or a race, or cease to be one.", run)
     # New globs need a new record, which must not take in what the agent did to the files of the old one.
     held_to = None if baseline.trusted or answer.accept_changes else baseline.protected
     if (

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import located, read_goal
-from supervisor.api.starting import first_state, submit
+from supervisor.api.starting import submit
 from supervisor.checks.commands import StoppedError, run_check, run_setup
 from supervisor.engine import events, outside
 from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
+from supervisor.engine.storage import first_state
 from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
 from supervisor.goal.model import Goal

@@ -1,6 +1,5 @@
 """What starting a goal means: a new run, or going on with the one that its file has."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -10,23 +9,25 @@ from supervisor.api.branching import on_branch
 from supervisor.api.doctor import require_workable
 from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
-from supervisor.engine.runner import Runner
 from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
+from supervisor.engine.storage import first_state
 from supervisor.environment import current_path, environment, masker_for
 from supervisor.errors import GoalChangedError, StorageError, StorageLostError
 from supervisor.goal.load import included_file
 from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides
+from supervisor.plans.definition import plan_of
+from supervisor.plans.runner import PlanRunner
+from supervisor.plans.starting import with_plan
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
-from supervisor.run import CAPS, FOR_THE_DAEMON, Run, Status
+from supervisor.run import FOR_THE_DAEMON, Run, Status
 from supervisor.store import transitions
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.liveness import busy, holding
 from supervisor.store.runs import unfinished_run
-from supervisor.text import plain
 
 
 def start(
@@ -43,28 +44,15 @@ def start(
     first = replace(first, overrides=masker_for(goal)(dict(overrides or {})))
     require_workable(goal, environment(first.path))
     log = make_logger(Masker(), worker.listener)
+    if new:
+        plan_of(goal)  # a plan that cannot be read must not cost the run that it would replace
     if last := _unfinished(store, goal_file):
         if not new:
             return _continue(store, last, goal, worker, detach=detach)
         control.cancel(store, last)
         log.info("run_replaced", run_id=last.id, was=last.status)
-    first = on_branch(store, first)
+    first = with_plan(on_branch(store, first))
     return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
-
-
-def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, detached: bool = False) -> RunState:
-    """Unless it is `detached`, the run belongs to this process from the start."""
-    run = Run(
-        goal=plain(goal.goal),
-        goal_file=str(goal_file) if goal_file else None,
-        workspace=str(goal.workspace),
-        project=str(goal.workspace),
-        host=host,
-        agent=masker_for(goal)(goal.agent.label),
-        detached=detached,
-        pid=None if detached else os.getpid(),
-    )
-    return RunState(run.with_caps({cap: getattr(goal.breaker, cap) for cap in CAPS}), goal, goal.agent, path)
 
 
 def first_briefing(goal: Goal) -> str:
@@ -72,7 +60,7 @@ def first_briefing(goal: Goal) -> str:
 
 
 def submit(store: Store, state: RunState) -> Run:
-    state = on_branch(store, state)
+    state = with_plan(on_branch(store, state))
     return transitions.create(store, state.run, storage.changed_rows(state))
 
 
@@ -83,7 +71,7 @@ def queue_and_work(store: Store, run: Run, queue: Callable[[], Run], worker: Wor
     with holding(store, run.workspace, run.id) as lock:
         run = queue()
         try:
-            return Runner(store, worker).work(run.id, lock)
+            return PlanRunner(store, worker).work(run.id, lock)
         except StorageError as error:
             raise StorageLostError(
                 f"{error}\nRun {run.id} has stopped, and all that it had stored is kept.", run

@@ -6,7 +6,6 @@ import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import timedelta
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +18,7 @@ from supervisor.store import daemons, escalations, records, runs, statistics
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
 from supervisor.store.schedules import StoredSchedule, list_schedules
+from supervisor.store.tasks import with_tasks
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.stored_view import StoredView
@@ -100,34 +100,22 @@ class Supervisor:
         """Go on with a run, and so answer its escalation, as `start` would work it.
 
         `caps` has new totals, such as `{"cost_budget": 20}`; None lifts one. With `escalation_id`, the answer is
-        refused unless that escalation is the open one.
+        refused unless that escalation is the open one. Answering a task goes on with its plan, and returns the plan.
         """
-        from supervisor.api import resuming, starting
+        from supervisor.api import answering, resuming
         from supervisor.goal.caps import read_caps
 
-        found, store = self.get(run), self.store
         answer = resuming.Answer(message, read_caps(caps or {}), agent, reload, accept_changes, escalation_id)
-        resuming.require_resumable(found)
-        if not detach:
-            require_host(store, found, "work it, or hand it to that host's daemon")
-        worked = starting.queue_and_work(
-            store,
-            found,
-            lambda: resuming.resume(store, found, answer, detach=detach),
-            self._worker(on_event, stop),
-            detach=detach,
-        )
+        worker = self._worker(on_event, stop)
+        worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
         return self._notified(worked, on_event)
 
     def accept(self, run: str, *, escalation_id: str | None = None, on_event: Listener | None = None) -> Run:
         """End an escalated run as succeeded and unverified, with its work as it is."""
-        from supervisor.api import resuming, starting
+        from supervisor.api import answering, resuming
 
-        found, store = self.get(run), self.store
-        resuming.require_resumable(found)
-        require_host(store, found, "accept its work")
-        accepting = partial(resuming.accept, store, found, escalation_id)
-        worked = starting.queue_and_work(store, found, accepting, self._worker(on_event, None), detach=False)
+        answer, worker = resuming.Answer(escalation_id=escalation_id, accept=True), self._worker(on_event, None)
+        worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=False)
         return self._notified(worked, on_event)
 
     def tell(self, run: str, message: str) -> Run:
@@ -140,13 +128,13 @@ class Supervisor:
         """Stop the agent, and keep the run for `resume`. If it has not stopped in time, `requested` is set."""
         from supervisor.api import control
 
-        return self._until(control.pause(self.store, self.get(run)), lambda run: not run.requested, timeout)
+        return self._until(control.pause(self.store, self._row(run)), lambda run: not run.requested, timeout)
 
     def cancel(self, run: str, *, timeout: float = 20) -> Run:
         """End a run for good, and leave its workspace as it is. It waits as `pause` does."""
         from supervisor.api import control
 
-        return self._until(control.cancel(self.store, self.get(run)), lambda run: not run.requested, timeout)
+        return self._until(control.cancel(self.store, self._row(run)), lambda run: not run.requested, timeout)
 
     def wait(self, run: str, timeout: float | None = None) -> Run:
         """The run once it needs a person or has ended, or as it stands after `timeout` seconds."""
@@ -159,17 +147,18 @@ class Supervisor:
     # Looking
 
     def get(self, run: str) -> Run:
-        return runs.find_run(self._fresh(), run)
+        return with_tasks(self.store, self._row(run))
 
     def runs(
         self, status: str | Collection[str] = (), *, search: str = "", limit: int | None = None, offset: int = 0
     ) -> list[Run]:
-        """Newest first."""
+        """Newest first. A plan stands for its tasks, whose runs are not listed."""
         names = [status] if isinstance(status, str) else status
         if unknown := set(names) - set(Status):
             raise SupervisorError(f"There is no status '{min(unknown)}'. Choose from {', '.join(Status)}.")
         statuses = [Status(name) for name in names]
-        return runs.list_runs(self._fresh(), statuses, search=search, limit=limit, offset=offset)
+        found = runs.list_runs(self._fresh(), statuses, search=search, limit=limit, offset=offset)
+        return [with_tasks(self.store, run) for run in found]
 
     def counts(self) -> dict[Status, int]:
         """How many runs have each status."""
@@ -325,6 +314,9 @@ class Supervisor:
         mark_orphans(self.store)
         return self.store
 
+    def _row(self, run: str) -> Run:
+        return runs.find_run(self._fresh(), run)
+
     def _id(self, run: str) -> str:
         return runs.find_run(self.store, run).id
 
@@ -342,11 +334,11 @@ class Supervisor:
 
         if run.status in (Status.SUCCEEDED, Status.ESCALATED):
             send_now(self.store, run.id, on_event)
-        return run
+        return with_tasks(self.store, run)
 
     def _until(self, run: Run, reached: Callable[[Run], bool], timeout: float | None) -> Run:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while not reached(run) and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
-            run = self.get(run.id)
-        return run
+            run = self._row(run.id)
+        return with_tasks(self.store, run)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from supervisor.checks.commands import run_check
+from supervisor.checks.no_worse import excused
 from supervisor.checks.roles import Role, files_named_in, role_of, scripts_called, with_original_inline_tests
 from supervisor.checks.subject import Subject
 from supervisor.checks.swapping import swapped
@@ -180,7 +181,8 @@ class _Trial:
 
     def _run(self, check: Check) -> CheckResult:
         subject, existing = self.subject, self.subject.history_of(check).existing or ()
-        return run_check(subject.executor, check, subject.stop, untouched=False, existing=existing)
+        result = run_check(subject.executor, check, subject.stop, untouched=False, existing=existing)
+        return excused(check, result, subject.history_of(check), first=False)
 
     def _failed(self, result: CheckResult, paths: frozenset[str]) -> Tampering:
         reason = f"{self._title} passed, but fails with these files as they were: {listed(sorted(paths))}."

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from supervisor.ledger.evidence import Evidence
 from supervisor.ledger.model import Better
+from supervisor.ledger.progress import Level
 from supervisor.ledger.reading import Reading
 
 REMEMBERED_FAILURES = 1000
@@ -19,6 +20,8 @@ class CheckResult:
     evidence: Evidence = field(default_factory=Evidence)
     tolerated: int = 0
     """How many of the failing tests may fail."""
+    excused: bool = False
+    """It failed, as it did before the work began, and counts as passing."""
     better: Better | None = None
     """Which way its score is progress."""
     reviewed: str | None = None
@@ -114,6 +117,8 @@ class CheckHistory:
     """The tests that failed at the first check."""
     last_failed: tuple[str, ...] | None = None
     """The tests that failed last time, if it got as far as them and they were not too many."""
+    red: Level | None = None
+    """What the first check measured, if that was excused."""
     review: str = ""
     """The reviewer's last answer."""
     reviewed: str | None = None

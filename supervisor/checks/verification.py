@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from supervisor.checks import protected
 from supervisor.checks.commands import output_file_of, run_check
+from supervisor.checks.no_worse import excused, level_of
 from supervisor.checks.originals import (
     Tampering,
     Touched,
@@ -82,10 +83,11 @@ def _judged(subject: Subject, check: Check, judge: Judge, *, trusted: bool) -> C
 
 
 def _command(subject: Subject, check: Check) -> CheckResult:
-    existing = subject.history_of(check).existing
+    history = subject.history_of(check)
+    existing = history.existing
 
     def run() -> CheckResult:
-        return run_check(
+        result = run_check(
             subject.executor,
             check,
             subject.stop,
@@ -93,6 +95,7 @@ def _command(subject: Subject, check: Check) -> CheckResult:
             existing=(existing or ()) if subject.in_iteration else existing,
             output_file=output_file_of(subject.workspace, check.name or ""),
         )
+        return excused(check, result, history, first=existing is None and not subject.in_iteration)
 
     result = run()
     if result.passed and check.passes == 1 and subject.failed_before():
@@ -123,6 +126,7 @@ def _remembered(
         return history
     if history.existing is None:
         history = replace(history, existing=frozenset() if subject.in_iteration else seen.failed_names)
+        history = replace(history, red=level_of(result) if result.excused else None)
     # A runner that stopped at its first failure has shown only some of the tests, and a later check may show more.
     known = history.original
     shows_more = not known or (known.cut_short and seen.passing + seen.failing > known.passing + known.failing)

@@ -19,7 +19,7 @@ from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
 from supervisor.reports.totals import spend_line, status_line
-from supervisor.run import Run, Status
+from supervisor.run import LIVE, Run, Status
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}
@@ -44,7 +44,7 @@ class Terminal:
             self._report(run)
         if run.status is Status.ESCALATED:
             raise EscalatedExit
-        raise typer.Exit(0 if run.status in (Status.SUCCEEDED, Status.QUEUED) else 3)
+        raise typer.Exit(0 if run.status in (Status.SUCCEEDED, *LIVE) else 3)
 
     @contextmanager
     def _display(self) -> Iterator[Listener]:
@@ -53,7 +53,8 @@ class Terminal:
         working: list[Listener] = []
 
         def listen(event: Event) -> None:
-            if event["event"] == "run_started":
+            own = "parent_id" not in event
+            if own and event["event"] == "run_started":
                 working.append(shown.enter_context(self._display_of(event["run_id"])))
             if working:
                 working[0](event)
@@ -61,7 +62,7 @@ class Terminal:
                 warn(remark)
             else:
                 to_stderr(event)
-            if event["event"] in _RESTED:
+            if own and event["event"] in _RESTED:
                 working.clear()
                 shown.close()
 
@@ -104,6 +105,8 @@ class Terminal:
     def _in_words(self, run: Run) -> str:
         if run.status is Status.QUEUED:
             return f"Run {run.id} is queued for the daemon. Watch it: supervisor runs logs {run.id} --follow"
+        if run.status in LIVE:
+            return f"Plan {run.id} is at work, and will take the task up: supervisor runs logs {run.id} --follow"
         if escalation := self.supervisor.escalation(run.id):
             return f"\n{escalation.summary}"
         if run.status is Status.SUCCEEDED:

@@ -29,9 +29,9 @@ def init(
     """Write a commented goal.yaml, with the agent and the check that are found here."""
     from supervisor.api.sandboxing import sandbox_fault
     from supervisor.goal.agents import PRESETS
+    from supervisor.goal.checks import no_command
     from supervisor.goal.detect import detect_agent, detect_check, detect_tests
     from supervisor.goal.load import GoalError, parse_goal
-    from supervisor.goal.model import no_command
     from supervisor.goal.template import goal_template
 
     if os.path.lexists(GOAL_FILE) and not force:

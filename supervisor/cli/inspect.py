@@ -10,7 +10,8 @@ from supervisor.cli.output import ago, log_printer, print_json, print_json_list,
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
 from supervisor.reports.totals import spend_line, status_line
-from supervisor.run import Run, Status
+from supervisor.run import Run
+from supervisor.task import tally_of
 from supervisor.text import clip, dollars, listed, one_line
 
 if TYPE_CHECKING:
@@ -51,7 +52,9 @@ def _row(run: Run) -> list[str]:
 
     tokens = f"{'~' if run.estimated else ''}{run.tokens_used:,}"
     cost = dollars(run.cost_usd) if run.cost_usd else "-"
-    return [run.id, status_line(run), str(run.iterations), tokens, cost, ago(run.created_at), one_line(run.goal, 60)]
+    iterations = run.iterations + sum(task.child.iterations for task in run.tasks if task.child)
+    goal = one_line(run.goal, 60) + (f" ({tally_of(run.tasks)})" if run.kind == "plan" else "")
+    return [run.id, status_line(run), str(iterations), tokens, cost, ago(run.created_at), goal]
 
 
 def show(name: RunName, as_json: Json = False) -> None:
@@ -79,6 +82,7 @@ def _facts(run: Run) -> str:
         "Run": run.id + (" (the daemon's)" if run.detached else ""),
         "Status": status_line(run) + until,
         "Goal": one_line(run.goal, 300),
+        **({"Part of": run.parent_id} if run.parent_id else {}),
         "Goal file": run.goal_file or "none",
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
         "Agent": run.agent,
@@ -100,7 +104,7 @@ def _progress(supervisor: "Supervisor", run: Run) -> str:
             "Files changed": listed(progress.files_changed),
             "Tests changed": listed(run.tests_changed),
             "Held back": page.held_back(run),
-            "What was tried": page.tried(progress),
+            **page.work_so_far(progress),
             "The failure as it stands": page.current_failure(progress),
             "The agent's last reply": fenced(clip(run.result, 1500)) if run.result else "",
             "To go on": f"    {page.resume_command(run)}" if run.status in ("paused", "interrupted") else "",
@@ -189,7 +193,7 @@ def inbox(
             print_json(escalation.to_dict()) if as_json else say(escalation.summary)
             return
         unattended, waiting = supervisor.unattended(), supervisor.inbox()
-        goals = {run.id: run.goal for run in supervisor.runs(Status.ESCALATED)}
+        goals = {} if as_json else {item.run_id: supervisor.get(item.run_id).goal for item in waiting}
     if as_json:
         print_json_list(escalation.to_dict() for escalation in waiting)
     else:

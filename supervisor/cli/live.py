@@ -14,6 +14,7 @@ from rich.panel import Panel
 from rich.text import Text
 
 from supervisor.api import Supervisor
+from supervisor.cli.tasks import live_table
 from supervisor.errors import StorageError
 from supervisor.ledger.briefing import trend_in_words
 from supervisor.reports.log import Listener
@@ -34,12 +35,17 @@ class _Panel:
         self.run = supervisor.get(run_id)
         self.began = time.monotonic()
         self.activity = "starting"
+        self.children: dict[str, str] = {}
+        """What each is doing."""
         self.latest: deque[str] = deque(maxlen=LATEST_LINES)
 
     def __rich__(self) -> Panel:
         with suppress(StorageError):
             self.run = self.supervisor.get(self.run.id)
         run = self.run
+        if run.tasks:
+            heading = Group(Text(one_line(run.goal), "bold"), Text(spend_line(run), "dim"), Text())
+            return self._framed(Group(heading, live_table(run.tasks, self.children)), run.kind or "")
         lines = [
             Text(one_line(run.goal), "bold"),
             Text.assemble(("Now    ", "dim"), self.activity),
@@ -49,12 +55,11 @@ class _Panel:
         ]
         for line in lines:
             line.no_wrap, line.overflow = True, "ellipsis"
-        title = (
-            f"run {run.id} · iteration {run.iterations + 1} · {duration((time.monotonic() - self.began) // 1)} elapsed"
-        )
-        return Panel(
-            Group(*lines), title=Text(title), title_align="left", subtitle=Text("Ctrl-C pauses"), border_style="blue"
-        )
+        return self._framed(Group(*lines), f"iteration {run.iterations + 1}")
+
+    def _framed(self, body: Group, what: str) -> Panel:
+        title = f"run {self.run.id} · {what} · {duration((time.monotonic() - self.began) // 1)} elapsed"
+        return Panel(body, title=Text(title), title_align="left", subtitle=Text("Ctrl-C pauses"), border_style="blue")
 
 
 @contextmanager
@@ -64,7 +69,9 @@ def live_display(supervisor: Supervisor, run_id: str, stream: TextIO) -> Iterato
 
     def listen(event: Event) -> None:
         name, words = event["event"], in_words(event)
-        if name in TRANSCRIPT:
+        if "parent_id" in event:
+            panel.children[event["run_id"]] = in_words({key: event[key] for key in event.keys() - {"task"}}).strip()
+        elif name in TRANSCRIPT:
             panel.latest.append(words)
         elif name in _ACTIVITIES:
             panel.activity = words

@@ -2,13 +2,17 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from supervisor.cli.init import GOAL_FILE
 from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_supervisor
-from supervisor.cli.output import print_json, say, warn
+from supervisor.cli.output import print_json, print_table, say, warn
+from supervisor.text import one_line
+
+if TYPE_CHECKING:
+    from supervisor.goal.model import Goal
 
 
 def start(
@@ -22,7 +26,9 @@ def start(
     workspace: Annotated[Path | None, typer.Option(help="The folder to work in.")] = None,
     detach: Detach = False,
     new: Annotated[bool, typer.Option("--new", help="Cancel this goal's unfinished run, and start afresh.")] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Validate, and print the first briefing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Validate, and print the first briefing or the tasks.")
+    ] = False,
     as_json: Json = False,
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
@@ -48,12 +54,28 @@ def start(
     goal = read_goal(source, overrides)
     for finding in start_findings(goal, detach=detach):
         warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
+    if dry_run and goal.plan:
+        _show_plan(goal, as_json)
+        return
     if dry_run:
         print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
         return
     with open_supervisor() as supervisor:
         starting = partial(supervisor.start, source, detach=detach, new=new, overrides=overrides)
         Terminal(supervisor, as_json, log_format).work(starting)
+
+
+def _show_plan(goal: "Goal", as_json: bool) -> None:
+    from supervisor.plans.definition import plan_of
+    from supervisor.task import with_consequences
+
+    plan = plan_of(goal)
+    tasks = with_consequences(plan.tasks if plan else ())
+    if as_json:
+        print_json({"tasks": [task.to_dict() for task in tasks]})
+        return
+    rows = ([one_line(task.id), task.status, one_line(", ".join(task.after), 30), task.title] for task in tasks)
+    print_table(["TASK", "STATUS", "AFTER", "TITLE"], rows)
 
 
 def _total(what: str) -> typer.models.OptionInfo:

@@ -14,8 +14,8 @@ from supervisor.api.schedules import tick
 from supervisor.daemon import systemd
 from supervisor.engine.budget import DailyBudget
 from supervisor.engine.open_run import Worker
-from supervisor.engine.runner import Runner
 from supervisor.errors import BusyError, ConflictError, SupervisorError
+from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
 from supervisor.reports.log import Listener, make_logger
@@ -53,11 +53,14 @@ class Daemon:
             listener=listener and _without_transcript(listener),
             daily_budget=daily_budget,
             clock=supervisor.clock,
+            queued=lambda: self._wake.set(),
         )
-        self._runner = Runner(self.store, self.worker)
+        self._runner = PlanRunner(self.store, self.worker)
         self._stopping = False
         self._wake = threading.Event()
         self._tasks: dict[str, threading.Thread] = {}
+        self._parents: set[str] = set()
+        """Plans and races take no slot, or their children might never get one."""
         self._not_before: dict[str, float] = {}
         self._held_back: set[str] = set()
         self._next_beat = 0.0
@@ -114,9 +117,11 @@ class Daemon:
             runs = daemon_runs(self.store, self._tasks)
         now = self.worker.clock.now()
         # After repeated crashes such runs go one at a time, so that only the cause gathers more.
-        suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES}
+        suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES and not run.kind}
         # Work that has begun goes ahead of work that has not.
         for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
+            if run.kind:
+                self._parents.add(run.id)
             if run.pid or not self._has_slot_for(run.id) or not self._is_ready(run, now):
                 continue
             if run.id in suspects and (ahead := suspects & self._tasks.keys()):
@@ -164,7 +169,8 @@ class Daemon:
 
     def _has_slot_for(self, key: str) -> bool:
         rested = self._not_before.get(key, 0) <= time.monotonic()
-        return rested and key not in self._tasks and len(self._tasks) < self.max_runs
+        has_room = key in self._parents or len(self._tasks.keys() - self._parents) < self.max_runs
+        return rested and key not in self._tasks and has_room
 
     def _back_off(self, key: str) -> None:
         self._not_before[key] = time.monotonic() + RETRY_SECONDS

@@ -7,13 +7,16 @@ from functools import wraps
 from typing import TypeVar
 
 from supervisor.checks.commands import StoppedError
-from supervisor.engine import events, storage
+from supervisor.engine import events, outside, storage
+from supervisor.engine.executors import executor_of
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.goal.branch import DeliverCommand
 from supervisor.process.executor import Executor
 from supervisor.reports.delivery import check_commands, commit_message, pull_request_text, title
+from supervisor.run import Run
+from supervisor.store.database import Store
 from supervisor.workspace import delivery
 from supervisor.workspace.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
 from supervisor.workspace.editable import require_worktree_tested
@@ -74,13 +77,22 @@ def make_worktree(opened: OpenRun) -> events.WorktreeMade:
 
 @stoppable
 def commit(opened: OpenRun) -> events.Committed | events.CommitRefused | events.FilesRewritten:
-    state, worktree = opened.state, worktree_of(opened)
+    tree = verified_tree(worktree_of(opened))
+    return commit_files(opened, tree) if tree else events.FilesRewritten()
+
+
+def verified_tree(worktree: Worktree) -> str | None:
+    """None if the files must be checked again."""
     branch, present = worktree.branch, worktree.snapshot()
     # A check that formats the files gets to pass on the result. One that always changes them has its changes undone.
-    if branch.tree and present != branch.tree and not branch.rechecks:
-        return events.FilesRewritten()
+    return None if branch.tree and present != branch.tree and not branch.rechecks else branch.tree or present
+
+
+def commit_files(opened: OpenRun, tree: str) -> events.Committed | events.CommitRefused | events.FilesRewritten:
+    state, worktree = opened.state, worktree_of(opened)
+    branch = worktree.branch
     message = opened.mask(commit_message(state.progress, own_subject=bool(branch.refusals)))
-    match commit_tree(worktree, branch.tree or present, message, state.run.id, state.run.commit):
+    match commit_tree(worktree, tree, message, state.run.id, state.run.commit):
         case Refused(reason):
             opened.log.info("commit_refused", reason=reason)
             return events.CommitRefused(opened.mask(reason))
@@ -95,9 +107,13 @@ def commit(opened: OpenRun) -> events.Committed | events.CommitRefused | events.
 
 @stoppable
 def deliver(opened: OpenRun) -> events.Delivered:
+    return deliver_as(opened, opened.state)
+
+
+def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> events.Delivered:
     """With the user's logins, and so outside any sandbox."""
-    state, worktree = opened.state, worktree_of(opened)
-    run, how, git = state.run, state.goal.deliver, worktree.outside
+    worktree = worktree_of(opened)
+    run, how, git = state.progress.run, state.goal.deliver, worktree.outside
     address = run.pull_request
     if isinstance(how, DeliverCommand):
         executor = Executor(opened.workspace.path, storage.environment_of(state), opened.mask, git.executor.lock)
@@ -105,7 +121,7 @@ def deliver(opened: OpenRun) -> events.Delivered:
     elif how and run.commit:
         delivery.push(git, worktree.branch, run.commit)
     if how == "pull-request":
-        request = Request(title(run), opened.mask(pull_request_text(state.progress)))
+        request = Request(title(run), opened.mask(pull_request_text(state.progress)), draft)
         address = delivery.open_pull_request(git, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return events.Delivered(address)
@@ -122,7 +138,7 @@ def put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
     """It cannot fail: a worktree whose work cannot be put on a branch stays where it is."""
     run, branch = state.run, worktree.branch
     # The tip of a branch that has had a success stays that success.
-    succeeded = run.commit or branch.inherited
+    succeeded = run.commit or branch.inherited or state.goal.plan
     aside = f"{branch.name}-unfinished-{run.id}" if succeeded else None
     try:
         message = f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n"
@@ -132,8 +148,18 @@ def put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
         empty = branch.made and not branch.inherited and worktree.outside.tip(branch.name) == branch.base
         if empty:
             worktree.outside("branch", "--delete", "--force", branch.name)
+        elif run.branch not in (None, branch.name):  # a task's, whose commit is on its plan's branch
+            worktree.outside("update-ref", "-d", f"refs/heads/{branch.name}")
     except (SupervisorError, OSError) as error:
         return events.WorktreeRemoved(note=f"The worktree stays. {error}")
     if not branch.made and not branch.inherited:
         return events.WorktreeRemoved(empty=True)
     return events.WorktreeRemoved(empty=empty, note=f"What was left in the worktree is on {saved}." if saved else "")
+
+
+def remove_worktree_at_rest(store: Store, state: RunState) -> Run:
+    """Of a run that has ended. If its work cannot be put on a branch, it stays."""
+    if not (state.branch and state.run.host == store.host):
+        return state.run
+    executor = executor_of(store.home, state)
+    return outside.apply(store, state, put_away(state, storage.worktree_of(store, state, executor))).run

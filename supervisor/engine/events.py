@@ -12,6 +12,7 @@ from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
 from supervisor.run import Status, StoredAttempt
+from supervisor.task import Assignment, Child, Plan, Task
 
 
 class Step(Enum):
@@ -30,6 +31,12 @@ class Step(Enum):
     COMMIT = auto()
     DELIVER = auto()
     REMOVE_WORKTREE = auto()
+    # The `plans` package carries these out.
+    TEND = auto()
+    STOP_TASKS = auto()
+    REBASE = auto()
+    REAPPLY = auto()
+    LAND = auto()
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,8 @@ class Conditions:
     """The status to leave the run in, once this process has been told to stop."""
     daily_budget_spent: str | None = None
     """Why nothing more may be spent today."""
+    held: Status | None = None
+    """The status to leave a child in before it spends more: its plan has stopped, or has used up a budget."""
 
 
 # What the runner reports. A `checkpoint` is the workspace as the step left it, if one could be taken.
@@ -190,6 +199,78 @@ class Failed:
     checkpoint: str | None
 
 
+# Of a plan or a race, and of its children.
+
+
+@dataclass(frozen=True)
+class PlanInForce:
+    start: str
+    """The checkpoint from before any task."""
+
+
+@dataclass(frozen=True)
+class Tended:
+    tasks: tuple[Task, ...]
+    waits_for: Child | None = None
+    """The first to go on, if all those that have begun are waiting."""
+
+
+@dataclass(frozen=True)
+class TasksRested:
+    """None is at work, and none can start."""
+
+    tip: str | None = None
+    change: str | None = None
+    checkpoint: str | None = None
+    pull_request: str | None = None
+    undelivered: str = ""
+    """Why what has landed could not be delivered."""
+    too_many_parked: bool = False
+
+
+@dataclass(frozen=True)
+class TasksStopped:
+    status: Status
+    tasks: tuple[Task, ...]
+
+
+@dataclass(frozen=True)
+class RaceWon:
+    tasks: tuple[Task, ...]
+    carried: str
+    agent: AgentSpec
+    result: str | None
+    accepted: bool
+    changes_accepted: bool
+    """What a person has granted the winner holds for the race too."""
+
+
+@dataclass(frozen=True)
+class BranchMoved:
+    """Since the task's work was checked, another has landed."""
+
+    tip: str
+    carried: str
+
+
+@dataclass(frozen=True)
+class Rebased:
+    pass
+
+
+@dataclass(frozen=True)
+class Reapplied:
+    start: str
+    checkpoint: str
+    """Without the work that was carried over, and with it."""
+    conflicts: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Landed:
+    branch: str
+
+
 # What people and schedules do to a run that nobody is working.
 
 
@@ -206,11 +287,20 @@ class Resumed:
     accept_changes: bool = False
     accept: bool = False
     """Take the work as it is, with no more checks."""
+    plan: Plan | None = None
+    """As it has been read again."""
+    for_parent: bool = False
+    """Its plan is to take it up, when it has a place for it."""
 
 
 @dataclass(frozen=True)
 class Paused:
-    pass
+    by_parent: bool = False
+
+
+@dataclass(frozen=True)
+class Reassigned:
+    assignment: Assignment | None
 
 
 @dataclass(frozen=True)
@@ -229,7 +319,8 @@ Event = (
     Claimed | Continued | SetUp | Briefed | AgentReplied | Inspected | Checked | WrappedUp | Stopped | Failed
     | WorktreeMade | Committed | CommitRefused | FilesRewritten | Delivered | WorktreeRemoved
     | Swapping | SwapUndone | ReviewerBusy | Reverted | CaughtUp
-    | Resumed | Paused | Restored | Revisited
+    | PlanInForce | Tended | TasksRested | TasksStopped | RaceWon | BranchMoved | Rebased | Reapplied | Landed
+    | Reassigned | Resumed | Paused | Restored | Revisited
 )  # fmt: skip
 
 

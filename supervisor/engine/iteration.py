@@ -32,6 +32,7 @@ class LiveIteration:
         self.number = state.run.iterations + 1
         self.briefing = briefing
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
+        ours |= {"SUPERVISOR_TASK_ID": state.assignment.task_id} if state.assignment else {}
         self.scratch = opened.workspace.records / "scratch"
         self.scratch.mkdir(exist_ok=True)
         readable = (self.scratch, opened.workspace.records / "output")

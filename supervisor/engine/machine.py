@@ -6,6 +6,10 @@ setup → first check → briefing → agent → check ─┬→ succeeded
              └───────────────── resumed ──────────────────────┘
 
 On a branch, a worktree is made before the setup, and a success goes through: commit → deliver → close.
+
+A plan:   first check → tasks → check of the result → commit → deliver → close
+A race:   first check → tasks → reapply the winner's work → check, and on as any run
+A task:   commit → land → close. If the plan's branch has moved: rebase → setup → first check → reapply → check
 """
 
 from collections.abc import Callable
@@ -15,11 +19,12 @@ from typing import Any
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import question_in
-from supervisor.checks.verdict import Undo, Verdict
+from supervisor.checks.verdict import Baseline, Undo, Verdict
 from supervisor.engine import events
 from supervisor.engine.attempts import attempt_of, first_check, is_met, summaries
 from supervisor.engine.events import Conditions, Event, Step, Transition
 from supervisor.engine.state import (
+    CheckpointIds,
     IterationState,
     News,
     Phase,
@@ -28,6 +33,7 @@ from supervisor.engine.state import (
     with_branch,
     with_checkpoints,
     with_iteration,
+    with_merging,
     with_phase,
     with_position,
     with_run,
@@ -36,6 +42,7 @@ from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import STALLS, Decision, Trigger, check_caps, decide
 from supervisor.reports.page import summary
 from supervisor.run import CAPS, ENDED, Status, StoredAttempt, WaitingFor
+from supervisor.task import SETTLED, TaskStatus, mending_task, tally_of, with_consequences
 from supervisor.text import listed, one_line, plain
 
 MOST_CRASHES = 5
@@ -48,6 +55,7 @@ LONGEST_OUTAGE = 3600
 MOST_SETBACKS = 3
 """How often a commit may be refused, or its files rewritten, before a person is asked."""
 _FINISHING = {Phase.COMMIT: Step.COMMIT, Phase.DELIVER: Step.DELIVER, Phase.CLOSE: Step.REMOVE_WORKTREE}
+_MERGING = {Phase.REBASE: Step.REBASE, Phase.REAPPLY: Step.REAPPLY}
 
 
 def transition(state: RunState, event: Event, conditions: Conditions) -> Transition:
@@ -68,12 +76,12 @@ def _go_on(state: RunState, conditions: Conditions) -> Transition:
     if state.position.swap:
         return Transition(state, next=Step.UNDO_SWAP)
     if status := stop_wanted(state, conditions):
-        return _stop(state, status)
+        return _stop(state, status, conditions)
     if state.branch and not state.branch.made:
         return Transition(state, next=Step.MAKE_WORKTREE)
-    if state.phase in _FINISHING:
-        return Transition(state, next=_FINISHING[state.phase])
-    if state.position.accepted:
+    if step := _step_with_family(state) or _FINISHING.get(state.phase):
+        return Transition(state, next=step)
+    if state.position.accepted and not state.has_tasks_left:
         return _succeed(with_branch(with_position(state, accepted=False), tree=None), verified=False)
     if state.position.revert:
         return Transition(with_checkpoints(state, left=None), next=Step.REVERT)
@@ -87,6 +95,8 @@ def _go_on(state: RunState, conditions: Conditions) -> Transition:
 def _spend(state: RunState, conditions: Conditions) -> Transition:
     """Every limit is checked here, before anyone is paid."""
     run = state.run
+    if conditions.held:
+        return _stop(state, conditions.held, conditions)
     if (capped := check_caps(state.totals, state.breaker)).escalate:
         if state.phase is Phase.AGENT:
             return _go_on(_to_check(state, Reply(Ending.HALTED, reason=capped.reason)), conditions)
@@ -135,6 +145,7 @@ def _briefed(state: RunState, event: events.Briefed, _: Conditions) -> Transitio
         state = with_checkpoints(state, start=state.checkpoints.start or before, before=before, latest=before)
         state = with_baseline(state, untampered=before)
     state = with_iteration(with_checkpoints(state, left=None), briefing_seq=state.run.last_seq + 1)
+    state = with_merging(state, changes_accepted=False) if state.merging.changes_accepted else state
     state = with_position(state, phase=Phase.AGENT, signed_off=False, guidance_given=event.guidance_given)
     return Transition(state, (events.Briefing(event.text),), Step.RUN_AGENT)
 
@@ -161,7 +172,7 @@ def _agent_replied(state: RunState, event: events.AgentReplied, conditions: Cond
 
 def _inspected(state: RunState, event: events.Inspected, conditions: Conditions) -> Transition:
     if state.run.status is Status.RUNNING and (status := stop_wanted(state, conditions)):
-        return _stop(state, status)
+        return _stop(state, status, conditions)
     after = event.checkpoint if state.phase is Phase.CHECK else None
     state = with_checkpoints(state, after=after, latest=event.checkpoint, left=None)
     return Transition(replace(state, baseline=event.baseline), next=Step.CHECK)
@@ -189,6 +200,12 @@ def _swap_undone(state: RunState, _: events.SwapUndone, conditions: Conditions) 
 
 def _first_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
     met = is_met(state.goal, verdict, signed_off=state.position.signed_off)
+    if state.merging.carried:  # this check was of the plan's branch alone
+        return _go_on(with_phase(state, Phase.REAPPLY), conditions)
+    if state.goal.plan and state.position.tasks_over:
+        return _plan_checked(state, verdict, conditions)
+    if state.has_tasks_left and (state.goal.plan or not met):
+        return _go_on(with_phase(state, Phase.TASKS), conditions)
     if state.has_unrecorded_work and (met or verdict.tampering):  # that work gets its attempt first
         return _go_on(_to_check(state, Reply(Ending.HALTED, reason="Cut short when the run stopped.")), conditions)
     if verdict.tampering:
@@ -271,7 +288,7 @@ def _reviewer_busy(state: RunState, event: events.ReviewerBusy, conditions: Cond
 
 def _wait_for_provider(state: RunState, reply: Reply, conditions: Conditions) -> Transition:
     waits, waited, now = state.iteration.waits, state.iteration.waited, conditions.now
-    if waited >= LONGEST_OUTAGE:
+    if waited >= LONGEST_OUTAGE and not state.run.parent_id:  # a plan waits, since its next task would fare no better
         reason = f"The provider has been unavailable for an hour or more, through {waits:,} tries.\n{reply.reason}"
         return _escalate(state, Trigger.ENVIRONMENT, reason)
     backoff = timedelta(seconds=min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(waits, 20)))
@@ -320,7 +337,7 @@ def _commit_refused(state: RunState, event: events.CommitRefused, conditions: Co
 
 def _committed(state: RunState, event: events.Committed, conditions: Conditions) -> Transition:
     assert state.branch
-    to_deliver = state.goal.deliver and (event.commit != state.branch.base or state.branch.inherited)
+    to_deliver = (state.goal.deliver or _lands(state)) and (event.commit != state.branch.base or state.branch.inherited)
     state = with_run(state, commit=event.commit, change=event.change)
     return _go_on(with_phase(state, Phase.DELIVER if to_deliver else Phase.CLOSE), conditions)
 
@@ -336,6 +353,141 @@ def _worktree_removed(state: RunState, event: events.WorktreeRemoved, _: Conditi
 
 def _without_worktree(state: RunState, event: events.WorktreeRemoved | None) -> RunState:
     return with_run(state, branch=None, commit=None, change=None) if event and event.empty else state
+
+
+# Plans and races
+
+
+def _step_with_family(state: RunState) -> Step | None:
+    if state.phase is Phase.TASKS:
+        return Step.TEND
+    return Step.LAND if state.phase is Phase.DELIVER and _lands(state) else _MERGING.get(state.phase)
+
+
+def _lands(state: RunState) -> bool:
+    return bool(state.assignment and state.assignment.onto)
+
+
+def _plan_in_force(state: RunState, event: events.PlanInForce, conditions: Conditions) -> Transition:
+    assert state.plan
+    state = replace(state, plan=replace(state.plan, in_force=True, filed_blob=state.plan.blob))
+    return _go_on(
+        with_checkpoints(state, start=event.start, latest=state.checkpoints.latest or event.start), conditions
+    )
+
+
+def _tended(state: RunState, event: events.Tended, _: Conditions) -> Transition:
+    state = with_run(replace(state, tasks=event.tasks), waiting_until=None, waiting_for=None, crashes=0)
+    if (child := event.waits_for) and child.waiting_until:
+        return _wait(state, child.waiting_until, WaitingFor(child.waiting_for or ""), "Each of its tasks is waiting.")
+    return Transition(state)
+
+
+def _tasks_rested(state: RunState, event: events.TasksRested, conditions: Conditions) -> Transition:
+    state = with_checkpoints(state, latest=event.checkpoint or state.checkpoints.latest, left=None)
+    if event.tip and state.branch and event.tip != state.branch.base:
+        state = with_run(state, commit=event.tip, change=event.change)
+    state = with_run(state, pull_request=event.pull_request or state.run.pull_request)
+    tasks = with_consequences(state.tasks)
+    if state.goal.plan and (state.position.accepted or all(task.status in SETTLED for task in tasks)):
+        # Each task was held to the tests and the protected files, so the result is not held to them again.
+        state = with_baseline(replace(state, failure=""), trusted=True)
+        return _go_on(_with_tasks_over(with_position(state, signed_off=True), Phase.SETUP), conditions)
+    if conditions.held:
+        return _stop(state, conditions.held, conditions)
+    if (capped := check_caps(state.totals, state.breaker)).escalate:
+        return _trip(state, replace(capped, reason=f"{capped.reason}\n{event.undelivered}".strip()))
+    if not state.goal.plan:
+        return _escalate(state, Trigger.TASKS_PARKED, "No agent of the race has met the goal.")
+    why = "Three tasks in a row were parked, so no more were started" if event.too_many_parked else "No task can go on"
+    return _escalate(state, Trigger.TASKS_PARKED, f"{why}: {tally_of(tasks)}.\n{event.undelivered}".strip())
+
+
+def _plan_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
+    """A last task mends what fails. If that was not enough, another takes a person's word."""
+    plan = state.plan
+    assert plan
+    if is_met(state.goal, verdict, signed_off=True):
+        return _succeed(state, verified=bool(verdict.passed))
+    state, menders = replace(state, failure=verdict.failure), [task for task in state.tasks if task.mends]
+    if menders and (child := menders[-1].child):
+        answered = state.position.answered_at and state.position.answered_at > child.updated_at
+        if menders[-1].status is TaskStatus.DROPPED or not answered:
+            return _escalate(state, Trigger.NO_PROGRESS, "No task is left, and the plan's check still fails.")
+    task = mending_task(state.tasks)
+    state = replace(state, plan=replace(plan, tasks=(*plan.tasks, task)), tasks=(*state.tasks, task))
+    return _go_on(with_position(state, phase=Phase.TASKS, tasks_over=False), conditions)
+
+
+def _race_won(state: RunState, event: events.RaceWon, conditions: Conditions) -> Transition:
+    state = replace(with_merging(state, carried=event.carried), tasks=event.tasks, agent=event.agent)
+    state = with_run(state, agent=event.agent.label, result=event.result)
+    state = with_position(with_merging(state, changes_accepted=event.changes_accepted), accepted=event.accepted)
+    return _go_on(_with_tasks_over(state, Phase.REAPPLY), conditions)
+
+
+def _with_tasks_over(state: RunState, phase: Phase) -> RunState:
+    """What the children spent is in their own ledgers."""
+    return with_position(state, phase=phase, tasks_over=True, in_ledger=state.spent)
+
+
+def _tasks_stopped(state: RunState, event: events.TasksStopped, conditions: Conditions) -> Transition:
+    return _stop_alone(replace(state, tasks=event.tasks), stop_wanted(state, conditions) or event.status, conditions)
+
+
+def _branch_moved(state: RunState, event: events.BranchMoved, conditions: Conditions) -> Transition:
+    """The run starts again from the tip, whose own failures and tests are what its work is now held to."""
+    assert state.branch
+    accepted = state.branch.tree is None  # no check has had its say
+    state = with_position(state, phase=Phase.REBASE, signed_off=False, accepted=accepted)
+    state = with_branch(with_merging(state, carried=event.carried, rebased=True), base=event.tip, rechecks=0)
+    state = replace(state, checkpoints=CheckpointIds(), baseline=Baseline(), checks={}, failure="")
+    return _go_on(with_run(state, verified=False, commit=None, change=None), conditions)
+
+
+def _rebased(state: RunState, _: events.Rebased, conditions: Conditions) -> Transition:
+    return _go_on(with_phase(state, Phase.REAPPLY if state.position.accepted else Phase.SETUP), conditions)
+
+
+def _reapplied(state: RunState, event: events.Reapplied, conditions: Conditions) -> Transition:
+    trusted = state.merging.changes_accepted
+    state = with_baseline(with_merging(state, carried=None, conflicts=event.conflicts), trusted=trusted)
+    state = replace(state, checkpoints=CheckpointIds(start=event.start, latest=event.checkpoint))
+    state = replace(with_baseline(state, untampered=event.start), tally=state.tally.clear_streaks())
+    remark = "Other tasks have landed since you began. Their work is in the workspace now, together with yours."
+    state = replace(state, news=News(remarks=(remark,) if state.merging.rebased else ()))
+    if not event.conflicts:
+        return _go_on(with_position(state, phase=Phase.FIRST_CHECK, signed_off=True), conditions)
+    failure = f"Your work and theirs conflict in {listed(event.conflicts)}. Resolve that, and keep the work of both."
+    return _go_on(with_position(replace(state, failure=failure), phase=Phase.BRIEFING, accepted=False), conditions)
+
+
+def _landed(state: RunState, event: events.Landed, _: Conditions) -> Transition:
+    """Nothing stops it now: a task whose work has landed must end as a success."""
+    return Transition(with_phase(with_run(state, branch=event.branch), Phase.CLOSE), next=Step.REMOVE_WORKTREE)
+
+
+def _reassigned(state: RunState, event: events.Reassigned, _: Conditions) -> Transition:
+    return Transition(replace(state, assignment=event.assignment))
+
+
+def _reopen_plan(state: RunState, event: events.Resumed) -> RunState:
+    """What a person has changed is passed on to the tasks."""
+    earlier = state.plan
+    assert earlier
+    if state.goal.plan and (event.plan or event.accept) and state.phase is not Phase.SETUP:
+        state = with_position(state, phase=Phase.TASKS)
+    if event.plan:
+        runs = {task.key: task for task in state.tasks if task.child}
+        tasks = (
+            replace(task, status=old.status, child=old.child) if (old := runs.get(task.key)) else task
+            for task in event.plan.tasks
+        )
+        state = replace(state, plan=replace(event.plan, filed_blob=earlier.filed_blob), tasks=tuple(tasks))
+    if state.goal.plan:
+        over = state.position.tasks_over and not (event.plan or event.accept)
+        state = replace(with_position(state, tasks_over=over), run=replace(state.run, max_iterations=None))
+    return replace(state, plan=replace(state.plan, in_force=False)) if event.agent and state.plan else state
 
 
 # Coming to rest
@@ -359,8 +511,22 @@ def _escalate(state: RunState, trigger: Trigger, reason: str) -> Transition:
     return Transition(replace(_drop_iteration(state), run=run), (events.Escalated(trigger, reason),))
 
 
-def _stop(state: RunState, status: Status) -> Transition:
-    return Transition(state, next=Step.WRAP_UP) if status is Status.CANCELLED else _rest(state, status)
+def _stop(state: RunState, status: Status, conditions: Conditions | None = None) -> Transition:
+    return Transition(state, next=Step.STOP_TASKS) if state.has_tasks_left else _stop_alone(state, status, conditions)
+
+
+def _stop_alone(state: RunState, status: Status, conditions: Conditions | None) -> Transition:
+    if status is Status.CANCELLED:
+        return Transition(state, next=Step.WRAP_UP)
+    by_parent = bool(conditions and (conditions.held or conditions.signalled))
+    return _rest(_paused_with_plan(state, by_parent) if status is Status.PAUSED else state, status)
+
+
+def _paused_with_plan(state: RunState, by_parent: bool) -> RunState:
+    """Such a task goes on when its plan does. One that a person has paused by itself is parked."""
+    if by_parent and state.run.parent_id:
+        return with_run(state, waiting_for=WaitingFor.PLAN)
+    return with_run(state, waiting_for=None) if state.run.waiting_for == WaitingFor.PLAN else state
 
 
 def _wrapped_up(state: RunState, event: events.WrappedUp, conditions: Conditions) -> Transition:
@@ -376,7 +542,9 @@ def _wrapped_up(state: RunState, event: events.WrappedUp, conditions: Conditions
 
 
 def _stopped(state: RunState, event: events.Stopped, conditions: Conditions) -> Transition:
-    return _stop(with_checkpoints(state, left=event.checkpoint), stop_wanted(state, conditions) or Status.INTERRUPTED)
+    return _stop(
+        with_checkpoints(state, left=event.checkpoint), stop_wanted(state, conditions) or Status.INTERRUPTED, conditions
+    )
 
 
 def _failed(state: RunState, event: events.Failed, _: Conditions) -> Transition:
@@ -392,11 +560,12 @@ def _rest(state: RunState, status: Status) -> Transition:
 # What people and schedules do to a run that nobody is working
 
 
-def _resumed(state: RunState, event: events.Resumed, _: Conditions) -> Transition:
+def _resumed(state: RunState, event: events.Resumed, conditions: Conditions) -> Transition:
     state = _count_crashed_launch(state)
     state = with_position(state, accepted=state.position.accepted or event.accept)
     if event.accept_changes:
         state = with_position(with_baseline(state, trusted=True), revert=None)
+        state = with_merging(state, changes_accepted=True)
     if state.run.status in (Status.ESCALATED, Status.PAUSED) or event.accept_changes or event.reloaded:
         state = _expect_edits(state)
     if event.reloaded:
@@ -406,10 +575,13 @@ def _resumed(state: RunState, event: events.Resumed, _: Conditions) -> Transitio
         state = with_run(state, agent=event.agent.label, waiting_until=None, waiting_for=None)
     if event.answered:
         state = replace(
-            with_position(with_iteration(state, waits=0, waited=0), tamperings=0), tally=state.tally.clear_streaks()
+            with_position(with_iteration(state, waits=0, waited=0), tamperings=0, answered_at=conditions.now),
+            tally=state.tally.clear_streaks(),
         )
         state = replace(state, handover=summary(state.progress, *event.answered))
-    run = replace(state.run.at_rest(Status.QUEUED), pid=event.pid, detached=event.pid is None, crashes=0)
+    state = _reopen_plan(state, event) if state.plan else state
+    detached = event.pid is None and not event.for_parent
+    run = replace(state.run.at_rest(Status.QUEUED), pid=event.pid, detached=detached, crashes=0)
     return Transition(replace(state, run=run.with_caps(event.caps), path=event.path))
 
 
@@ -423,15 +595,15 @@ def _reload(state: RunState, new: Goal) -> RunState:
         state = _void_reply(state, "The goal was changed before its work was checked.")
     same = {check.name for check in new.checks if check in old.checks}  # a changed check starts a new baseline
     state = replace(state, checks={name: past for name, past in state.checks.items() if name in same})
-    if new.setup != old.setup:
+    if new.setup != old.setup and state.phase is not Phase.REBASE:
         state = with_phase(state, Phase.SETUP)
     caps = {cap: total for cap in CAPS if (total := getattr(new.breaker, cap)) != getattr(old.breaker, cap)}
     run = replace(state.run.with_caps(caps), goal=plain(new.goal))
     return with_position(replace(state, goal=new, run=run), fallbacks_used=0)
 
 
-def _paused(state: RunState, _: events.Paused, __: Conditions) -> Transition:
-    return _rest(state, Status.PAUSED)
+def _paused(state: RunState, event: events.Paused, _: Conditions) -> Transition:
+    return _rest(_paused_with_plan(state, event.by_parent), Status.PAUSED)
 
 
 def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transition:
@@ -440,7 +612,7 @@ def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transit
 
 
 def _revisited(state: RunState, _: events.Revisited, __: Conditions) -> Transition:
-    return Transition(_expect_edits(state), next=None if state.position.swap else Step.INSPECT)
+    return Transition(_expect_edits(state), next=None if state.position.swap or state.plan else Step.INSPECT)
 
 
 _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
@@ -462,6 +634,16 @@ _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
     events.ReviewerBusy: _reviewer_busy,
     events.Reverted: _reverted,
     events.CaughtUp: _caught_up,
+    events.PlanInForce: _plan_in_force,
+    events.Tended: _tended,
+    events.TasksRested: _tasks_rested,
+    events.TasksStopped: _tasks_stopped,
+    events.RaceWon: _race_won,
+    events.BranchMoved: _branch_moved,
+    events.Rebased: _rebased,
+    events.Reapplied: _reapplied,
+    events.Landed: _landed,
+    events.Reassigned: _reassigned,
     events.WrappedUp: _wrapped_up,
     events.Stopped: _stopped,
     events.Failed: _failed,
@@ -572,6 +754,8 @@ def _expect_edits(state: RunState) -> RunState:
 def _why_halted(state: RunState, conditions: Conditions) -> str:
     if status := stop_wanted(state, conditions):
         return f"Cut short: the run was {status}."
+    if conditions.held:
+        return "Cut short: its plan has stopped, or has used up a budget."
     return conditions.daily_budget_spent or check_caps(state.totals, state.breaker).reason
 
 

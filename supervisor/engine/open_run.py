@@ -14,22 +14,25 @@ from supervisor.clock import Clock
 from supervisor.conversation.messages import Message
 from supervisor.engine import machine, storage
 from supervisor.engine.budget import DailyBudget
-from supervisor.engine.events import Conditions, Event, Step, Transition
+from supervisor.engine.events import Conditions, Event, Step, Tended, Transition
 from supervisor.engine.executors import executor_of
 from supervisor.engine.outcome import log_transition, outcome_of
 from supervisor.engine.state import RunState, with_run
 from supervisor.environment import require_variables
 from supervisor.errors import UnavailableError
 from supervisor.goal.agents import AgentSpec
+from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Totals, check_caps
 from supervisor.process.lock import Lock
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import state_file
 from supervisor.reports.log import Listener, LogFile, make_logger
-from supervisor.run import ENDED, Escalation, Status
-from supervisor.spend import Spend
+from supervisor.reports.totals import reached_caps
+from supervisor.run import BUDGETS, ENDED, FOR_THE_DAEMON, Escalation, Run, Status
+from supervisor.spend import NOTHING, Spend
 from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store, patiently
+from supervisor.store.family import ancestors
 from supervisor.store.owner import Owner, RequestArrivedError
 from supervisor.store.records import StoredMessage
 
@@ -48,6 +51,8 @@ class Worker:
     listener: Listener | None = None
     daily_budget: DailyBudget | None = None
     clock: Clock = field(default_factory=Clock)
+    queued: Callable[[], object] = lambda: None
+    """Told when a run has queued another for the daemon."""
 
 
 class OpenRun:
@@ -65,7 +70,9 @@ class OpenRun:
         self.mask = self.executor.mask
         self._denials: list[Denial] = []
         self._log_file = LogFile(self.workspace.records)
-        self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id)
+        self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id, **_family_of(state))
+        self.turn: Lock | None = None
+        """Held by a task while it lands."""
         self.mutex = threading.RLock()
         """Held by a thread of the agent's while it uses this."""
         self._worker = worker
@@ -79,13 +86,20 @@ class OpenRun:
         self._log_file.close()
         if self.state.run.status in ENDED and not (self.state.branch and self.workspace.path.exists()):
             shutil.rmtree(self.workspace.records / "sandbox", ignore_errors=True)
+        self.end_turn()
+
+    def end_turn(self) -> None:
+        if self.turn:
+            self.turn.release()
+        self.turn = None
 
     def apply(self, event: Event) -> Step | None:
         """Have the machine decide on `event`, commit what it decides, and return the next step."""
         while True:
             at = self.clock.working_seconds()
             before = with_run(self.state, seconds_used=self._seconds(at))
-            conditions = Conditions(self.clock.now(), self._worker.signalled(), self._daily_budget_spent(fresh=True))
+            spent = self._daily_budget_spent(fresh=True)
+            conditions = Conditions(self.clock.now(), self._worker.signalled(), spent, self.held_by_parent())
             transition = machine.transition(before, event, conditions)
             try:
                 escalation = self._commit_transition(transition) if transition.state != before else None
@@ -93,7 +107,8 @@ class OpenRun:
                 self._take_run_from_owner()
                 continue
             log_transition(transition, self.log)
-            if transition.next in (Step.SET_UP, Step.RUN_AGENT) or (transition.records and not self.is_running):
+            shown = transition.next in (Step.SET_UP, Step.RUN_AGENT) or isinstance(event, Tended)
+            if shown or (transition.records and not self.is_running):
                 self._write_state_file(escalation)
             return transition.next
 
@@ -131,7 +146,23 @@ class OpenRun:
     def is_over_budget(self, unstored: Spend) -> bool:
         run, seconds = self.state.run, self._seconds(self.clock.working_seconds())
         totals = Totals(run.iterations, run.tokens_used + unstored.tokens, run.cost_usd + unstored.cost_usd, seconds)
-        return check_caps(totals, self._breaker).escalate or bool(self._daily_budget_spent())
+        return check_caps(totals, self._breaker).escalate or bool(
+            self._daily_budget_spent() or self.held_by_parent(unstored)
+        )
+
+    def held_by_parent(self, unstored: Spend = NOTHING) -> Status | None:
+        """Read afresh each time, so that tasks together overrun a budget by no more than their requests under way."""
+        for run in self._ancestors():
+            if Status.CANCELLED in (run.status, run.requested):
+                return Status.CANCELLED
+            run = replace(run, tokens_used=run.tokens_used + unstored.tokens, cost_usd=run.cost_usd + unstored.cost_usd)
+            if run.requested or run.status not in FOR_THE_DAEMON or reached_caps(run).keys() & BUDGETS:
+                return Status.PAUSED
+        return None
+
+    def _ancestors(self) -> list[Run]:
+        run = self.state.run
+        return self.read(lambda store: list(ancestors(store, run))) if run.parent_id else []
 
     def agent(self) -> Agent:
         """The one that has the run now. Raises `SetupError` if it cannot work here."""
@@ -140,8 +171,16 @@ class OpenRun:
             self._close_agent()
             require_variables(self.goal, self.executor.env)
             self.executor.require_sandbox()
-            self._agent = spec, factory.open_agent(spec, self.goal, self.executor.env)
+            self._agent = spec, factory.open_agent(spec, self._goal_for_agent(), self.executor.env)
         return self._agent[1]
+
+    def _goal_for_agent(self) -> Goal:
+        """With its plan's cost budget, under which an agent whose price is unknown must not work."""
+        if budget := next((run.cost_budget for run in self._ancestors() if run.cost_budget), None):
+            return self.goal.model_copy(
+                update={"breaker": self.goal.breaker.model_copy(update={"cost_budget": budget})}
+            )
+        return self.goal
 
     def _commit_transition(self, transition: Transition) -> Escalation | None:
         outcome = outcome_of(transition, self.store, self.mask, self.clock.now(), self._denials)
@@ -211,3 +250,9 @@ class OpenRun:
         if self._agent:
             self._agent[1].close()
         self._agent = None
+
+
+def _family_of(state: RunState) -> dict[str, str]:
+    """For each line of a child's log."""
+    task = {"task": state.assignment.task_id} if state.assignment else {}
+    return {"parent_id": state.run.parent_id, **task} if state.run.parent_id else {}

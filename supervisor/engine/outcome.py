@@ -32,7 +32,7 @@ def outcome_of(
     transition: Transition, store: Store, mask: Masker, now: datetime, denials: Sequence[Denial] = ()
 ) -> Outcome:
     state, outcome = transition.state, Outcome()
-    run, audience = state.run, Audience(store, state.goal, state.path)
+    run, audience = state.progress.run if transition.records else state.run, Audience(store, state.goal, state.path)
     for record in transition.records:
         match record:
             case Briefing(text):
@@ -50,12 +50,13 @@ def outcome_of(
                     command=page.command_to_go_on(run, trigger),
                     created_at=now,
                 )
-                outcome.notifications = audience.of_escalation(run, outcome.escalation)
+                if not run.parent_id:  # a plan tells of its tasks once, on its own page
+                    outcome.notifications = audience.of_escalation(run, outcome.escalation)
             case Waiting(reason, notify=True) if run.waiting_for == WaitingFor.DAILY_BUDGET:
                 outcome.once_a_day = audience.of_wait(run, reason)
             case Waiting(reason, notify=True):
                 outcome.notifications = audience.of_wait(run, reason)
-            case Rested() if run.status is Status.SUCCEEDED:
+            case Rested() if run.status is Status.SUCCEEDED and not run.parent_id:
                 outcome.notifications = audience.of_success(state.progress)
     return outcome
 

@@ -9,7 +9,9 @@ from supervisor.engine.events import Conditions, Event
 from supervisor.engine.outcome import outcome_of
 from supervisor.engine.state import RunState, with_run
 from supervisor.environment import masker_for
+from supervisor.ledger.breaker import Trigger
 from supervisor.reports import state_file
+from supervisor.run import Run
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
@@ -46,3 +48,9 @@ def apply(store: Store, state: RunState, event: Event, guidance: str = "") -> Ru
         with suppress(OSError):
             state_file.write(changed.progress, open_escalation(store, run.id))
     return changed
+
+
+def answered(store: Store, run: Run) -> tuple[Trigger, str] | None:
+    """The escalation that resuming the run would answer, as `Resumed` takes it."""
+    escalation = open_escalation(store, run.id)
+    return (Trigger(escalation.trigger), escalation.reason) if escalation else None

@@ -48,6 +48,7 @@ class Runner:
     def __init__(self, store: Store, worker: Worker) -> None:
         self.store = store
         self.worker = worker
+        self.steps = STEPS
         self._open: dict[str, tuple[OpenRun, ExitStack]] = {}
 
     def advance(self, run_id: str, lock: Lock | None = None) -> Advanced:
@@ -58,7 +59,7 @@ class Runner:
             return Advanced(self._escalate_damaged(error))
         try:
             if opened.state.run.pid:
-                _follow(opened, events.Continued())
+                self._follow(opened, events.Continued())
         except BaseException:
             self.release(run_id)
             raise
@@ -90,6 +91,11 @@ class Runner:
                 step = opened.apply(STEPS[step](opened))
             return opened.state.run.status is Status.SUCCEEDED
 
+    def _follow(self, opened: OpenRun, event: events.Event) -> None:
+        step = opened.apply(event)
+        while step:
+            step = opened.apply(perform(self.steps[step], opened))
+
     def _claim(self, run_id: str, lock: Lock | None) -> OpenRun:
         with ExitStack() as held:
             lock = lock or held.enter_context(holding(self.store, find_run(self.store, run_id).workspace, run_id))
@@ -99,7 +105,7 @@ class Runner:
             opened = held.enter_context(self._opened(transitions.claim(self.store, run), lock))
             opened.log.info("run_started", workspace=run.workspace, agent=run.agent)
             state_file.remove_leftovers(opened.goal.state_file)
-            _follow(opened, events.Claimed())
+            self._follow(opened, events.Claimed())
             self._open[run_id] = opened, held.pop_all()
         return opened
 
@@ -121,12 +127,6 @@ class Runner:
         )
         told = Audience(self.store).of_escalation(run, escalation)
         return transitions.change(self.store, error.run, run, escalation=escalation, notifications=told)
-
-
-def _follow(opened: OpenRun, event: events.Event) -> None:
-    step = opened.apply(event)
-    while step:
-        step = opened.apply(perform(step, opened))
 
 
 def _sleep_until(opened: OpenRun, until: datetime) -> None:

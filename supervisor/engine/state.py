@@ -18,6 +18,7 @@ from supervisor.ledger.tally import Tally
 from supervisor.reports.progress import Progress
 from supervisor.run import CAPS, Run, Status
 from supervisor.spend import NOTHING, Spend
+from supervisor.task import Assignment, Plan, Task, with_consequences
 
 
 class Phase(StrEnum):
@@ -27,6 +28,11 @@ class Phase(StrEnum):
     BRIEFING = "briefing"
     AGENT = "agent"
     CHECK = "check"
+    TASKS = "tasks"
+    """Its children do the work."""
+    REBASE = "rebase"
+    """The plan's branch has moved, and a task's worktree is to hold that branch as it stands."""
+    REAPPLY = "reapply"
     COMMIT = "commit"
     """The goal is met, and the work is to go on the run's branch."""
     DELIVER = "deliver"
@@ -53,6 +59,9 @@ class Position:
     """How many have been reverted."""
     accepted: bool = False
     """A person has taken the work as it is."""
+    tasks_over: bool = False
+    answered_at: datetime | None = None
+    """When a person last answered an escalation."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +94,18 @@ class CheckpointIds:
     best: str | None = None
     best_level: Level | None = None
     """The best workspace since a person last had the run, and what it measured."""
+
+
+@dataclass(frozen=True)
+class Merging:
+    """Work that is laid over other files than it was made on: a task's after its branch has moved, or a race's."""
+
+    carried: str | None = None
+    """The commit that holds it, until it is in the worktree again."""
+    conflicts: tuple[str, ...] = ()
+    rebased: bool = False
+    changes_accepted: bool = False
+    """A person has accepted what it does to tests and protected files."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +143,15 @@ class RunState:
     news: News = field(default_factory=News)
     files_changed: tuple[str, ...] = ()
     """By the whole run, as of its last check."""
+    plan: Plan | None = None
+    tasks: tuple[Task, ...] = ()
+    """The plan's, with their runs as last seen. They are read, and never stored."""
+    assignment: Assignment | None = None
+    merging: Merging = field(default_factory=Merging)
+
+    @property
+    def has_tasks_left(self) -> bool:
+        return bool(self.plan) and not self.position.tasks_over
 
     @property
     def phase(self) -> Phase:
@@ -133,7 +163,7 @@ class RunState:
 
     @property
     def has_unrecorded_work(self) -> bool:
-        return bool(self.iteration.briefing_seq) or self.spent != self.position.in_ledger
+        return not self.has_tasks_left and (bool(self.iteration.briefing_seq) or self.spent != self.position.in_ledger)
 
     @property
     def totals(self) -> Totals:
@@ -153,8 +183,9 @@ class RunState:
 
     @property
     def progress(self) -> Progress:
+        run = self.run.with_tasks(with_consequences(self.tasks)) if self.tasks else self.run
         return Progress(
-            self.run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK), self.files_changed
+            run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK), self.files_changed
         )
 
 
@@ -173,6 +204,7 @@ def _with_part(name: str, _: Callable[Fields, object]) -> Callable[Concatenate[R
 with_position = _with_part("position", Position)
 with_iteration = _with_part("iteration", IterationState)
 with_checkpoints = _with_part("checkpoints", CheckpointIds)
+with_merging = _with_part("merging", Merging)
 with_baseline = _with_part("baseline", Baseline)
 
 

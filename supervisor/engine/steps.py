@@ -43,10 +43,10 @@ LOOKED_BACK = 200
 """Messages: more than any one step of an agent has."""
 
 
-def perform(step: Step, opened: OpenRun) -> Event:
+def perform(effect: Callable[[OpenRun], Event], opened: OpenRun) -> Event:
     """Whatever goes wrong becomes an event too, unless it could not be recorded."""
     try:
-        return STEPS[step](opened)
+        return effect(opened)
     except StoppedError:
         return events.Stopped(_checkpoint_of_work(opened))
     except (StorageError, ConflictError):
@@ -83,7 +83,7 @@ def _brief(opened: OpenRun) -> events.Briefed:
 def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), output_files: str = "") -> str:
     goal = state.goal
     return build_briefing(
-        goal.goal,
+        f"{goal.goal}\n\n{state.assignment.briefing}" if state.assignment else goal.goal,
         state.tally,
         state.totals,
         state.breaker,

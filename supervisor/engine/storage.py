@@ -1,5 +1,6 @@
 """A run's state as JSON in the `state` table, and where its files are kept."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -8,18 +9,20 @@ from pydantic import TypeAdapter
 
 from supervisor.branch import Branch
 from supervisor.checks.verdict import Baseline, CheckHistory
-from supervisor.engine.state import CheckpointIds, IterationState, News, Position, RunState
-from supervisor.environment import environment
+from supervisor.engine.state import CheckpointIds, IterationState, Merging, News, Position, RunState
+from supervisor.environment import environment, masker_for
 from supervisor.errors import DamagedStateError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
 from supervisor.ledger.tally import Tally
 from supervisor.process.executor import Executor
-from supervisor.run import Run
+from supervisor.run import CAPS, Run
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
-from supervisor.text import one_line
+from supervisor.store.tasks import standing
+from supervisor.task import Assignment, Plan
+from supervisor.text import one_line, plain
 from supervisor.workspace.folder import Workspace
 from supervisor.workspace.git import Git
 from supervisor.workspace.worktree import Worktree, worktree_environment
@@ -36,6 +39,9 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "overrides": TypeAdapter(dict[str, str | bool]),
     "branch": TypeAdapter(Branch | None),
     "checks": TypeAdapter(dict[str, CheckHistory]),
+    "plan": TypeAdapter(Plan | None),
+    "assignment": TypeAdapter(Assignment | None),
+    "merging": TypeAdapter(Merging),
     "news": TypeAdapter(News),
     "files_changed": TypeAdapter(tuple[str, ...]),
 }
@@ -53,6 +59,8 @@ def load(store: Store, run: Run) -> RunState:
         rows = _in_todays_format(load_states(store, run.id, [*_LARGE, "position"]))
         small = rows["position"]
         values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if name in rows}
+        if plan := values.get("plan"):
+            run, values["tasks"] = run.with_tasks(()), standing(store, run, plan.tasks)
         return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedStateError(
@@ -111,3 +119,18 @@ def worktree_of(
 def agent_key(key: str) -> str:
     """Keeps an agent's state apart from the run's own."""
     return f"agent:{key}"
+
+
+def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, detached: bool = False) -> RunState:
+    """Unless it is `detached`, the run belongs to this process from the start."""
+    run = Run(
+        goal=plain(goal.goal),
+        goal_file=str(goal_file) if goal_file else None,
+        workspace=str(goal.workspace),
+        project=str(goal.workspace),
+        host=host,
+        agent=masker_for(goal)(goal.agent.label),
+        detached=detached,
+        pid=None if detached else os.getpid(),
+    )
+    return RunState(run.with_caps({cap: getattr(goal.breaker, cap) for cap in CAPS}), goal, goal.agent, path)

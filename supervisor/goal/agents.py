@@ -231,6 +231,16 @@ def _entry(value: object, info: ValidationInfo) -> AgentSpec:
 Entry = Annotated[AgentSpec, BeforeValidator(_entry), also({"enum": list(PRESETS)})]
 
 
+def _named(value: object, info: ValidationInfo) -> object:
+    """A key of `agents` stays a name, which only the whole goal can resolve."""
+    source = source_of(info)
+    is_key = isinstance(value, str) and (value in source.agents if source else value.lower() not in PRESETS)
+    return value if is_key else read_agent(value, {}, source)
+
+
+NamedAgent = Annotated[AgentSpec | str, BeforeValidator(_named), also({"examples": list(PRESETS), "type": "string"})]
+
+
 def delegation_mistakes(spec: AgentSpec, agents: Mapping[str, AgentSpec]) -> Iterator[Mistake]:
     for index, name in enumerate(spec.delegates if isinstance(spec, BuiltinSpec) else ()):
         if name in agents and not isinstance(agents[name], BuiltinSpec):

@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, ValidationInfo, field_validator
 
-from supervisor.goal.agents import PRESETS, AgentSpec, read_agent
-from supervisor.goal.mistakes import Mistake
-from supervisor.goal.section import Section, source_of
+from supervisor.goal.agents import NamedAgent
+from supervisor.goal.mistakes import Mistake, refusal
+from supervisor.goal.section import Section
 from supervisor.goal.values import (
+    NOTHING,
     Command,
     Count,
     Duration,
@@ -18,9 +20,10 @@ from supervisor.goal.values import (
     Positive,
     Switch,
     Text,
-    also,
     as_text,
     filled,
+    is_word,
+    listed,
     one_of,
 )
 
@@ -77,13 +80,6 @@ def _report(glob: str) -> str:
     return glob
 
 
-def _reviewer(value: object, info: ValidationInfo) -> object:
-    """A key of `agents` stays a name, which only the whole goal can resolve."""
-    source = source_of(info)
-    is_key = isinstance(value, str) and (value in source.agents if source else value.lower() not in PRESETS)
-    return value if is_key or value is None else read_agent(value, {}, source)
-
-
 class Check(Section):
     shorthand = "run"
     advice: ClassVar = {"command": "Did you mean `run`?", "cmd": "Did you mean `run`?"}
@@ -91,9 +87,7 @@ class Check(Section):
     name: Annotated[Text, AfterValidator(_name)] | None = Field(None, description="What pages and logs call it.")
     run: Command | None = Field(None, description="A shell command, run in the workspace. Exit 0 passes.")
     review: Text | None = Field(None, description="In place of `run`: the criteria by which an agent judges the work.")
-    agent: Annotated[
-        AgentSpec | str | None, BeforeValidator(_reviewer), also({"examples": list(PRESETS), "type": "string"})
-    ] = Field(None, description="The reviewer. By default, the run's own agent.")
+    agent: NamedAgent | None = Field(None, description="The reviewer. By default, the run's own agent.")
     timeout: Limit[Duration] = Field(1800.0, description="The longest that the check may take.")
     score: Score | None = Field(None, description="A number in its output that measures progress.")
     report: Annotated[Text, AfterValidator(_report)] | None = Field(
@@ -102,6 +96,13 @@ class Check(Section):
     tolerate: Many[Text] = Field((), description="Globs of tests that may fail. `existing`: those that fail at first.")
     passes: Positive[Count] = Field(1, description="How many times in a row it must pass.")
     final: Switch = Field(False, description="Run it only once all the others pass.")
+
+    # Set on a plan's checks for each of its tasks. It is stored, never typed.
+    no_worse: bool = False
+
+    @classmethod
+    def keys_to_type(cls) -> list[str]:
+        return [key for key in cls.model_fields if key != "no_worse"]
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
@@ -144,3 +145,31 @@ def list_mistakes(typed: Sequence[object], checks: Sequence[Check]) -> Iterator[
     for place, name in enumerate(names):
         if name and name in names[:place]:
             yield Mistake((place, "name"), f"an earlier check is called `{name}` too. Rename one")
+
+
+def no_command(value: object) -> object:
+    """`false` is a shell command, so of the words for nothing only these mean it here."""
+    return None if is_word(value, tuple(set(NOTHING) - {"false"})) else value
+
+
+def _checks(value: object, info: ValidationInfo) -> Check | tuple[Check, ...] | None:
+    if no_command(value) is None or value in ([], ()):
+        return None
+    if not isinstance(value, list | tuple):
+        return Check.model_validate(value, context=info.context)
+    checks = _check_list().validate_python(value, context=info.context)
+    if mistakes := list(list_mistakes(value, checks)):
+        raise refusal(mistakes)
+    return checks
+
+
+@cache
+def _check_list() -> TypeAdapter[tuple[Check, ...]]:
+    return TypeAdapter(tuple[Check, ...])
+
+
+Checks = Annotated[Check | tuple[Check, ...] | None, BeforeValidator(_checks)]
+
+
+def read_checks(stored: object) -> tuple[Check, ...]:
+    return named(_check_list().validate_python(listed(stored)))

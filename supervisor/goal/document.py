@@ -26,7 +26,7 @@ from supervisor.goal.mistakes import GoalError, Keys, Mistake
 from supervisor.goal.section import squashed
 
 MAX_SIZE = 2_000_000
-MAX_VALUES = 10_000
+MAX_VALUES = 50_000
 MAX_DEPTH = 30
 
 _QUOTE_IT = "Put the whole value in single quotes"

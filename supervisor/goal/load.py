@@ -70,7 +70,8 @@ def _validated(data: dict[str, Any], folder: Path, inputs: list[Path]) -> tuple[
         goal = Goal.model_validate(data, context=source)
     except ValidationError as error:
         return None, mistakes + [mistake for mistake in mistakes_in(error) if mistake.message != REPORTED_ELSEWHERE]
-    return goal, mistakes + _state_file_mistakes(goal.state_file, inputs)
+    plan_files = [goal.plan.file] if goal.plan and goal.plan.file else []
+    return goal, mistakes + _state_file_mistakes(goal.state_file, inputs + plan_files)
 
 
 def _read_text(path: Path) -> str:

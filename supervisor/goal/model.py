@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,7 +10,6 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
-    TypeAdapter,
     ValidationError,
     ValidationInfo,
     field_validator,
@@ -28,9 +26,10 @@ from supervisor.goal.agents import (
     read_agent,
 )
 from supervisor.goal.branch import BranchSpec, Delivery
-from supervisor.goal.checks import Check, list_mistakes, named
+from supervisor.goal.checks import Check, Checks, named, no_command
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
+from supervisor.goal.plan import RACE, PlanSpec, two_or_more
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.schedule import Schedule
 from supervisor.goal.section import Section, Source, source_of
@@ -54,6 +53,7 @@ from supervisor.goal.values import (
     filled,
     is_word,
     one_of,
+    split_names,
 )
 from supervisor.goal.variables import check_references
 
@@ -147,25 +147,13 @@ def _agent(value: object, info: ValidationInfo) -> AgentSpec:
     return spec
 
 
-def no_command(value: object) -> object:
-    """`false` is a shell command, so of the words for nothing only these mean it here."""
-    return None if is_word(value, tuple(set(NOTHING) - {"false"})) else value
+def _first_entrant(data: dict[str, Any]) -> object:
+    race = split_names(data.get("race"))
+    return race[0] if race and isinstance(race, list | tuple) else None
 
 
-def _checks(value: object, info: ValidationInfo) -> Check | tuple[Check, ...] | None:
-    if no_command(value) is None or value in ([], ()):
-        return None
-    if not isinstance(value, list | tuple):
-        return Check.model_validate(value, context=info.context)
-    checks = _check_list().validate_python(value, context=info.context)
-    if mistakes := list(list_mistakes(value, checks)):
-        raise refusal(mistakes)
-    return checks
-
-
-@cache
-def _check_list() -> TypeAdapter[tuple[Check, ...]]:
-    return TypeAdapter(tuple[Check, ...])
+def _needing_a_branch(data: dict[str, Any]) -> Iterator[str]:
+    return (key for key in ("deliver", "plan", "race") if data.get(key) and not is_word(data[key], NOTHING))
 
 
 _Agent = Annotated[AgentSpec, BeforeValidator(_agent), also({"type": "string", "examples": list(PRESETS)})]
@@ -189,17 +177,16 @@ class Goal(Section):
     )
     agents: OrEmpty[dict[str, Entry]] = Field({}, description="Agents, by name.")
     agent: _Agent = Field(description="A preset, a key of `agents`, or an agent's own keys.")
+    race: Annotated[Names[_Agent], AfterValidator(two_or_more)] = Field((), description=RACE)
     fallback: Many[_Agent] = Field((), description="Agents that get a stalled run, in order, before a person does.")
-    check: Annotated[Check | tuple[Check, ...] | None, BeforeValidator(_checks)] = Field(
-        None, description="A shell command that passes when the goal is met, or a list of checks."
-    )
+    check: Checks = Field(None, description="A shell command that passes when the goal is met, or a list of checks.")
     until: Annotated[Literal["check", "agent"], one_of("value", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
     )
     done_marker: Annotated[Text, AfterValidator(_one_line)] | None = Field(
         None, description="A line that counts as DONE when the agent says it, for a prompt with a signal of its own."
     )
-    tests: Annotated[Literal["original", "editable"], one_of("value", ("original", "editable"))] = Field(
+    tests: Annotated[Literal["original", "editable"], one_of("value", ("original", "editable"))] | None = Field(
         "original", description="`original`: a pass must hold with the tests as they were. `editable`: it need not."
     )
     on_tampering: Annotated[Literal["escalate", "revert"], one_of("value", ("escalate", "revert"))] = Field(
@@ -214,6 +201,8 @@ class Goal(Section):
     protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
         (), description="Globs, relative to the workspace, that the agent must leave alone."
     )
+    plan: PlanSpec | None = Field(None, description="A file of tasks, or a list of them. Each is a run of its own.")
+    parallel: Positive[Count] = Field(1, description="How many of a plan's tasks are worked at once.")
     branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
     deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
     sandbox: Annotated[OrOff[SandboxSpec], also({"enum": [True, *YES]})] = Field(
@@ -236,7 +225,7 @@ class Goal(Section):
     @property
     def all_agents(self) -> tuple[AgentSpec, ...]:
         reviewers = (self.reviewer_of(check) for check in self.checks if check.review)
-        return (self.agent, *self.fallback, *self.agents.values(), *reviewers)
+        return (self.agent, *self.race, *self.fallback, *self.agents.values(), *reviewers)
 
     def reviewer_of(self, check: Check) -> AgentSpec:
         return self.agents[check.agent] if isinstance(check.agent, str) else check.agent or self.agent
@@ -267,26 +256,34 @@ class Goal(Section):
         data = dict(data)
         if is_word(data.get("state_file"), YES):
             del data["state_file"]
+        if data.get("agent") is None and (entrant := _first_entrant(data)):
+            data["agent"] = entrant
+        if data.get("plan") is not None:  # each task has its own `until`, and by default the `tests` that go with it
+            data = {"goal": "Work through the plan", "tests": None} | data | {"until": "agent"}
         if data.get("agent") is None and isinstance(data.get("agents"), dict) and len(data["agents"]) == 1:
             data["agent"] = next(iter(data["agents"]))
-        if data.get("branch") is None and data.get("deliver") and not is_word(data["deliver"], NOTHING):
+        if data.get("branch") is None and any(_needing_a_branch(data)):
             data["branch"] = True
         if data.get("until") is None:
             data["until"] = "check" if no_command(data.get("check")) not in (None, [], ()) else "agent"
-        if data.get("tests") is None:
+        if data.get("tests") is None and data.get("plan") is None:
             data["tests"] = "editable" if is_word(data["until"], ("agent",)) else "original"
         return data
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
-        if "goal" not in data:
+        if "goal" not in data and data.get("plan") is None:
             yield Mistake(("goal",), "this key is missing. Say what the agent is to achieve, or give a `goal_file`")
         agents = list(data["agents"]) if isinstance(data.get("agents"), dict) else []
-        if data.get("agent") is None and len(agents) != 1:
+        if (entrant := _first_entrant(data)) and data.get("agent") not in (None, entrant):
+            yield Mistake(("race",), "this takes the place of `agent`. Remove one of them")
+        if data.get("agent") is None and not entrant and len(agents) != 1:
             choices = f"one of {', '.join(agents)}" if agents else "a preset such as claude, or {command: ...}"
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
-        if is_word(data.get("branch"), NOTHING) and data.get("deliver") and not is_word(data["deliver"], NOTHING):
-            yield Mistake(("deliver",), "this needs a branch to deliver. Remove it, or write `branch: true`")
+        for key in _needing_a_branch(data) if is_word(data.get("branch"), NOTHING) else ():
+            yield Mistake((key,), "this needs a branch. Remove it, or write `branch: true`")
+        if data.get("plan") is None and str(data.get("parallel", 1)) != "1":
+            yield Mistake(("parallel",), "this goes with a `plan`. For several attempts at one goal, write `race`")
         if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) in (None, [], ()):
             yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")
 

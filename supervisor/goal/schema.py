@@ -8,6 +8,7 @@ from pydantic_core import core_schema
 
 from supervisor.goal.managers import MANAGERS, ManagerSpec
 from supervisor.goal.model import Goal
+from supervisor.goal.plan import PlanSpec
 from supervisor.goal.section import Section
 from supervisor.text import duration
 
@@ -30,13 +31,18 @@ class _AsTyped(GenerateJsonSchema):
         if section is Goal:
             properties["goal_file"] = {"type": "string", "description": "A file that holds the goal."}
             del properties["until"]["default"], properties["tests"]["default"], mapping["required"]
-            mapping["allOf"] = [_any_key("goal", "goal_file", *_spellings("goal_file")), _any_key("agent", "agents")]
+            mapping["allOf"] = [
+                _any_key("goal", "goal_file", *_spellings("goal_file"), "plan"),
+                _any_key("agent", "agents", "race"),
+            ]
         if section is ManagerSpec:
             mapping["allOf"] = [self._params_of(name) for name in MANAGERS]
         for key, rule in properties.items():
             if key.endswith("timeout") and rule["default"]:
                 rule["default"] = duration(rule["default"])
         mapping["properties"] = {key: properties[key] for key in section.keys_to_type()}
+        if section is PlanSpec:
+            return {"anyOf": [mapping, {"type": "string"}, properties["tasks"]]}
         if section.shorthand:
             return {"anyOf": [mapping, {"type": ["string", "number", "boolean"]}]}
         return mapping

@@ -112,7 +112,7 @@ def listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _names(value: object) -> object:
+def split_names(value: object) -> object:
     if isinstance(value, str) and "," in value:
         return [name for name in value.split(",") if name.strip()]
     return listed(value)
@@ -182,7 +182,7 @@ Positive = Annotated[T, AfterValidator(_above_zero)]
 OrOff = Annotated[T | None, BeforeValidator(_or_nothing), also({"enum": [False, *NOTHING]})]
 Limit = Annotated[OrOff[T], AfterValidator(_not_zero)]
 Many = Annotated[tuple[T, ...], BeforeValidator(listed), _OR_ONE_ITEM]
-Names = Annotated[tuple[T, ...], BeforeValidator(_names), _OR_TEXT]
+Names = Annotated[tuple[T, ...], BeforeValidator(split_names), _OR_TEXT]
 Arguments = Annotated[
     tuple[Annotated[str, BeforeValidator(as_text), _SCALAR], ...], BeforeValidator(_arguments), _OR_TEXT
 ]

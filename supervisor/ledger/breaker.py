@@ -22,6 +22,7 @@ class Trigger(StrEnum):
     TAMPERING = "tampering"
     CONTEXT_OVERFLOW = "context-overflow"
     ENVIRONMENT = "environment"
+    TASKS_PARKED = "tasks-parked"
 
 
 STALLS = frozenset({Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE})

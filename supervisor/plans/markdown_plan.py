@@ -173,7 +173,7 @@ def _task(outline: _Outline, item: _Item, number: int) -> Task:
         title=item.title or detail.partition("\n")[0],
         text="\n\n".join(filter(None, [item.title, detail, item.heading and f"It stands under: {item.heading}"])),
         after=after,
-        keys=keys,
+        own=keys,
         status=next(status for status in (TaskStatus.TODO, TaskStatus.DONE, TaskStatus.DROPPED) if status in statuses),
     )
 

@@ -5,6 +5,7 @@ import textwrap
 
 from supervisor.ledger.markdown import fenced
 from supervisor.reports import page
+from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import spend_line
 from supervisor.run import Run
@@ -39,6 +40,7 @@ def pull_request_text(progress: Progress) -> str:
     return page.sections(
         {
             "Goal": page.goal_text(progress),
+            **{heading: body and fenced(body) for heading, body in task_sections(run).items()},
             "The agent's summary": _summary(run) and fenced(_summary(run)),
             "Checks": fenced(_verification(progress)),
             "Spend": f"{spend_line(run)}, in run {run.id}.",

@@ -28,10 +28,14 @@ _WORDING = {
     "waiting": "waiting until {until}: {reason}",
     "sandbox_denied": "the sandbox did not let a command {action}: {remedy}",
     "escalated": "escalated: {trigger}",
+    "task_started": "started: {title}",
+    "task_landed": "landed as {commit}: {title}",
+    "task_parked": "parked: {title}: {reason}",
+    "task_dropped": "dropped: {title}",
     "agent_changed": "{trigger}: {agent} takes over",
 }
 _LONG_EVENT = 3200
-_UNSAID = {"timestamp", "level", "event", "run_id"}
+_UNSAID = {"timestamp", "level", "event", "run_id", "parent_id", "child_id", "task"}
 
 
 def log_files(folder: Path) -> tuple[Path, Path]:
@@ -48,7 +52,8 @@ def in_words(event: Event) -> str:
     }
     rest = "".join(f"  {key}={value}" for key, value in values.items() if f"{{{key}}}" not in wording)
     level = "" if event["level"] == "info" else f"{event['level']}: "
-    return level + wording.format_map(_Blank({"check": "check"} | values)) + rest
+    task = f"[{one_line(str(event['task']), 40)}] " if "task" in event else ""
+    return task + level + wording.format_map(_Blank({"check": "check"} | values)) + rest
 
 
 def as_line(event: Event) -> str:

@@ -11,10 +11,12 @@ from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
 from supervisor.ledger.tally import Tally
 from supervisor.process.sandbox.denials import Denial
+from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
 from supervisor.run import SUSPECT_CRASHES, Run, Status
+from supervisor.task import TaskStatus
 from supervisor.text import clip, duration
 
 _DENIALS_SHOWN = 10
@@ -49,6 +51,9 @@ def resume_command(run: Run, trigger: str | None = None) -> str:
 
 
 def command_to_go_on(run: Run, trigger: Trigger) -> str:
+    commands = (task.child.command for task in run.tasks if task.child and task.status is TaskStatus.PARKED)
+    if trigger is Trigger.TASKS_PARKED and (first := next(filter(None, commands), None)):
+        return first
     restore = f"supervisor runs restore {run.id} && " if trigger is Trigger.TAMPERING else ""
     return restore + resume_command(run, trigger)
 
@@ -60,7 +65,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
     return sections(
         {
             "Why it stopped": why,
-            "What was tried": tried(progress),
+            **work_so_far(progress),
             "The failure as it stands": current_failure(progress),
             "Checks": checks_line(progress.run) if len(progress.run.checks) > 1 else "",
             "Spend": spend_line(progress.run),
@@ -114,7 +119,12 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         ways.append(
             f"{named}, and the last is as good." if progress.tally.latest == best.level else f"{named}: `{restore}`"
         )
-    if run.iterations:
+    if trigger is Trigger.TASKS_PARKED and run.kind == "plan":
+        ways.append(
+            f"Answering a task continues the plan. To go on without an answer: `{resume_command(run)}`. "
+            "After you have added or reworded tasks, add `--reload`."
+        )
+    if run.iterations or (run.kind == "plan" and run.commit):
         ways.append(
             f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
         )
@@ -128,6 +138,12 @@ def _works_unmeasured(tally: Tally) -> bool:
 
 def goal_text(progress: Progress) -> str:
     return defused(clip(progress.run.goal.strip(), 1500))
+
+
+def work_so_far(progress: Progress) -> dict[str, str]:
+    """By headings. A plan has only its tasks to show."""
+    run = progress.run
+    return task_sections(run) | ({"What was tried": tried(progress)} if run.iterations or not run.tasks else {})
 
 
 def tried(progress: Progress) -> str:

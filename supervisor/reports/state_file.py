@@ -35,7 +35,7 @@ def render(progress: Progress, escalation: Escalation | None) -> str:
             "Goal": page.goal_text(progress),
             "Status": "\n".join(facts),
             "Progress": spend_line(run),
-            "What was tried": page.tried(progress),
+            **page.work_so_far(progress),
             "Current failure": page.current_failure(progress) or "None.",
             "Waiting for a person": _needs(progress, escalation),
         }

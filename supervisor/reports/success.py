@@ -1,5 +1,6 @@
 """A success in words, alike in the terminal, the notification and the page."""
 
+from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import spend_line, status_line
 from supervisor.run import Run
@@ -9,10 +10,12 @@ from supervisor.text import clip, listed
 def success_text(progress: Progress) -> str:
     run = progress.run
     lines = [f"Run {run.id} {status_line(run)}: {spend_line(run)}."]
-    if run.verified and not run.iterations:
+    if run.verified and not run.iterations and not any(task.child for task in run.tasks) and run.kind != "plan":
         lines.append("The check already passes, so no agent was paid. To build something new, set `until: agent`.")
         return "\n".join(lines)
     lines += [f"{label}: {text}" for label, text in success_facts(progress).items()]
+    for heading, body in task_sections(run).items():
+        lines += [f"{heading}:", body] if body else []
     if run.result:
         lines += ["The agent said:", *(f"    {line}" for line in clip(run.result.strip(), 1200).splitlines())]
     return "\n".join([*lines, f"To see the work: supervisor runs diff {run.id}"])

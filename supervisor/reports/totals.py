@@ -1,6 +1,7 @@
 """A run's totals and status in a line each. Light to import, as every listing uses it."""
 
 from supervisor.run import Run
+from supervisor.task import tally_of
 from supervisor.text import dollars, duration
 
 
@@ -20,8 +21,9 @@ def spend_line(run: Run) -> str:
     tokens = f"{run.tokens_used:,}" + (f" of {run.token_budget:,}" if run.token_budget else "")
     cost = dollars(run.cost_usd) + (f" of {dollars(run.cost_budget)}" if run.cost_budget else "")
     time = duration(run.seconds_used) + (f" of {duration(run.time_budget)}" if run.time_budget else "")
+    own = f"{iterations} iteration{'' if (run.max_iterations or run.iterations) == 1 else 's'}"
     parts = [
-        f"{iterations} iteration{'' if (run.max_iterations or run.iterations) == 1 else 's'}",
+        tally_of(run.tasks) if run.kind == "plan" else own,
         f"{tokens} tokens{' (estimated)' if run.estimated else ''}",
         cost if run.cost_usd or run.cost_budget else "",
         time,

@@ -88,6 +88,7 @@ runs = Table(
     Column("pull_request", Text),
     Column("host", Text, nullable=False),
     Column("agent", Text, nullable=False),
+    Column("kind", Text),
     Column("parent_id", Text),
     Column("task_key", Text),
     Column("status", Text, nullable=False),

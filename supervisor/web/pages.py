@@ -19,6 +19,7 @@ from supervisor.text import count, one_line, plain
 from supervisor.web.asked import number_of, run_of, supervisor_of
 from supervisor.web.charts import chart_of
 from supervisor.web.diffs import changes_of
+from supervisor.web.plan import plan_view
 from supervisor.web.rendering import render
 from supervisor.web.transcript import WINDOW, entries_of
 
@@ -115,6 +116,7 @@ def overview(request: Request, refusal: Refusal | None = None) -> Response:
         events=_latest_events(supervisor, run),
         chart=chart_of(supervisor, run, escalations),
         attempts=supervisor.attempts(run.id, newest - ATTEMPTS_A_PAGE + 1, newest)[::-1],
+        plan=plan_view(run.tasks, number_of(request, "page")) if run.tasks else None,
         page=page,
         more=newest > ATTEMPTS_A_PAGE,
     )

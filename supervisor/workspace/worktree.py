@@ -75,6 +75,12 @@ class Worktree:
         (self.git_dir / "index").unlink(missing_ok=True)
         shutil.copy2(self._index, self.git_dir / "index")
 
+    def check_out(self, commit: str) -> None:
+        """Detached, and in place of whatever work is there. Safe to repeat after a crash."""
+        self.snapshot()
+        self.git("update-ref", "--no-deref", "HEAD", commit)
+        self.stage(commit)
+
     def note_byproducts(self) -> None:
         """What has appeared since the last snapshot is a setup's or a check's, and no work until someone edits it."""
         noted = {path: self._signature(path) for path in self._untracked()}
@@ -109,7 +115,7 @@ class Worktree:
         parents = [tip or self.branch.base]
         if head and not self.git.is_ancestor(head, parents[0]):
             parents.append(head)
-        elif tree == self.git.tree_of(parents[0]):
+        elif any(tree == self.git.tree_of(commit) for commit in (parents[0], head) if commit):
             return None
         commit = self.git("commit-tree", "--no-gpg-sign", *(f"-p{parent}" for parent in parents), tree, stdin=message)
         self.outside("update-ref", f"refs/heads/{aside or self.branch.name}", commit)

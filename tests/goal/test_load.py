@@ -250,7 +250,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}, *a{n}
 TOO_MUCH = {
     "limit of 2,000,000 bytes": "#" * (MAX_SIZE + 1),
     "30 levels deep": "- " * 100_000,
-    "limit of 10,000 keys and values": LAUGHS,
+    "limit of 50,000 keys and values": LAUGHS,
     "limit of 2,000,000 characters": f"a: &a {'x' * 10_000}\nb: [{'*a, ' * 300}]",
     "names none": "a: &a [*a]",
     "and 10 more mistakes": START + "".join(f"k{n}: 1\n" for n in range(30)),

@@ -9,7 +9,7 @@ from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
 from supervisor.cli.init import schema
-from supervisor.goal import agents, branch, checks, document, managers, model, schedule
+from supervisor.goal import agents, branch, checks, document, managers, model, plan, schedule
 from supervisor.goal.load import GoalError, parse_goal
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.section import Section, Source
@@ -28,6 +28,8 @@ HEADINGS = {
     branch.BranchSpec: ["`branch`"],
     branch.DeliverCommand: ["`deliver`"],
     SandboxSpec: ["`sandbox`"],
+    plan.PlanSpec: ["`plan`"],
+    plan.TaskSpec: ["A task"],
     model.NotifyCommand: ["`notify`"],
     schedule.Schedule: ["Schedules"],
     agents.CommandSpec: ["A command"],
@@ -43,6 +45,8 @@ HEADINGS = {
     managers.Clearing: ["`context.clear_tool_results`"],
 }
 LEAST = {
+    plan.PlanSpec: {"file": "PLAN.md"},
+    plan.TaskSpec: {"goal": "g"},
     model.Goal: {"goal": "g", "agent": "claude"},
     model.Check: {"run": "x"},
     schedule.Schedule: {"every": "1h"},

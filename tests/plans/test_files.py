@@ -95,7 +95,7 @@ def test_a_checklist():
         ("3", "Serve it, as [x] says", "todo", 2),
         ("4", "Print it", "dropped", 3),
     ]
-    assert table.keys == {"check": "pytest -q tests/test_table.py", "agent": "codex"}
+    assert table.own == {"check": "pytest -q tests/test_table.py", "agent": "codex"}
     assert "With an index on the date.\n- [ ] and a test" in table.text
     assert "Money is in cents." in read(CHECKLIST).context
     assert "Add the table" not in read(CHECKLIST).context

@@ -1,0 +1,93 @@
+"""The run that works a task: an ordinary one, whose goal is made from its parent's."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from supervisor.branch import Branch
+from supervisor.engine.state import RunState
+from supervisor.engine.storage import first_state
+from supervisor.goal.checks import EXISTING, Check, read_checks
+from supervisor.goal.model import Goal
+from supervisor.home import worktrees_folder
+from supervisor.plans.briefing import plan_briefing
+from supervisor.plans.starting import with_plan
+from supervisor.run import BUDGETS
+from supervisor.task import Assignment, Task
+from supervisor.workspace.branches import slug, worktree_path
+
+
+def child_state(home: Path, parent: RunState, task: Task, base: str, guidance: Sequence[str]) -> RunState:
+    """A new run for `task`, on a branch of its own from the commit `base`."""
+    assert parent.branch
+    goal, its = child_goal(parent, task), parent.branch
+    state = with_plan(first_state(goal, None, parent.path, parent.run.host, detached=parent.run.detached))
+    worktree = worktree_path(worktrees_folder(home), its.repository, state.run.id)
+    name = f"{its.name}-{slug(task.id)}-{state.run.id[:6]}"
+    run = replace(
+        state.run,
+        parent_id=parent.run.id,
+        task_key=task.key,
+        branch=name,
+        workspace=str(worktree / os.path.relpath(parent.run.workspace, its.worktree)),
+    )
+    branch = Branch(name=name, base=base, repository=its.repository, git_dir=its.git_dir, worktree=str(worktree))
+    return replace(state, run=run, branch=branch, assignment=assignment_of(parent, task, guidance))
+
+
+def assignment_of(parent: RunState, task: Task, guidance: Sequence[str]) -> Assignment | None:
+    plan, goal = parent.plan, parent.goal
+    assert plan
+    if not goal.plan:  # the entrant of a race has the race's own
+        return parent.assignment and replace(parent.assignment, onto=None)
+    context = "\n\n".join([goal.goal, plan.context])
+    briefing = plan_briefing(task, parent.tasks, context, plan.file, guidance)
+    file = None if task.mends else plan.file
+    return Assignment(
+        task_id=task.id, title=task.title, briefing=briefing, onto=parent.run.branch, file=file, tag=plan.tag
+    )
+
+
+def child_goal(parent: RunState, task: Task) -> Goal:
+    """The parent keeps the budgets, the state file and the delivery."""
+    keys = parent.goal.model_dump(mode="json", exclude={"plan", "race", "parallel", "deliver", "schedule"})
+    keys |= {"agent": parent.agent, "state_file": None, "breaker": keys["breaker"] | dict.fromkeys(BUDGETS)}
+    if parent.goal.plan:
+        own = "check" in task.own or task.mends
+        keys |= {"goal": task.text, "check": _checks(parent, task), "until": "check" if own else "agent"}
+    chosen: dict[str, Any] = {key: task.own[key] for key in ("agent", "race") if key in task.own}
+    if "agent" not in chosen and (race := chosen.get("race") or (parent.goal.plan and parent.goal.race)):
+        chosen = {"race": race, "agent": race[0]}
+    return Goal.model_validate(keys | chosen)
+
+
+def _checks(parent: RunState, task: Task) -> list[Check]:
+    """Its own must pass. The plan's must show no failure that they did not show before it."""
+    goal = parent.goal
+    if task.mends:
+        return [_as_at_the_start(parent, check) for check in goal.checks]
+    shared = goal.checks if goal.plan and goal.plan.check == "each" else ()
+    taken = {check.name for check in shared}
+    own = [
+        check.model_copy(update={"name": f"task {check.name}" if check.name in taken else check.name})
+        for check in read_checks(task.own.get("check"))
+    ]
+    # None is `final`, since what it shows before the task must be known.
+    lenient = (
+        check.model_copy(update={"tolerate": (*check.tolerate, EXISTING), "no_worse": True, "final": False})
+        if check.run
+        else check
+        for check in shared
+    )
+    return [*own, *lenient]
+
+
+def _as_at_the_start(parent: RunState, check: Check) -> Check:
+    """`existing` means the tests that failed when the plan began, and not those that fail now."""
+    if EXISTING not in check.tolerate:
+        return check
+    history = parent.checks.get(check.name or "")
+    existing = sorted(history.existing or ()) if history else []
+    return check.model_copy(update={"tolerate": (*(glob for glob in check.tolerate if glob != EXISTING), *existing)})

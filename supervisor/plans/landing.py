@@ -1,0 +1,166 @@
+"""How a task's work gets onto its plan's branch. These are steps of the task's own run.
+
+Tasks take turns, so that each is checked again at most once. What keeps the branch sound is not the turn, but that it
+only ever moves from the very commit that a task was checked on.
+"""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from supervisor.checks.commands import StoppedError
+from supervisor.engine import branch_steps, events
+from supervisor.engine.open_run import POLL_SECONDS, OpenRun
+from supervisor.errors import SetupError
+from supervisor.goal.mistakes import GoalError
+from supervisor.home import run_folder
+from supervisor.plans.files import parse_plan, ticked
+from supervisor.process.lock import Lock
+from supervisor.task import Assignment, TaskStatus
+from supervisor.text import listed
+from supervisor.workspace.git import Git, unquoted
+from supervisor.workspace.worktree import Worktree
+
+_MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
+
+
+def commit(opened: OpenRun) -> events.Event:
+    """As one commit, with the task ticked: an agent's own commits were never checked one by one."""
+    state, worktree = opened.state, branch_steps.worktree_of(opened)
+    assignment, base, git = state.assignment, worktree.branch.base, worktree.git
+    assert assignment
+    restore_plan_file(opened)
+    if not (tree := branch_steps.verified_tree(worktree)):
+        return events.FilesRewritten()
+    if refusal := _refusal(opened, worktree, tree):
+        opened.log.info("commit_refused", reason=refusal)
+        return events.CommitRefused(refusal)
+    if not assignment.onto:
+        return branch_steps.commit_files(opened, tree)
+    _take_turn(opened)
+    if (tip := tip_of(worktree.outside, assignment.onto)) != base:
+        return _moved(opened, worktree, tree, tip)
+    if assignment.file:
+        worktree.stage(tree)
+        _tick(worktree.path / assignment.file, assignment)
+        tree = worktree.snapshot()
+    _point_at(git, worktree.branch.name, base)
+    return branch_steps.commit_files(opened, tree)
+
+
+def land(opened: OpenRun) -> events.Event:
+    state, worktree = opened.state, branch_steps.worktree_of(opened)
+    onto, made, git = state.assignment and state.assignment.onto, state.run.commit, worktree.outside
+    assert onto
+    assert made
+    _take_turn(opened)
+    # After a crash, the commit may be there already.
+    if not move_branch(worktree, onto, worktree.branch.base, made) and not git.is_ancestor(made, tip_of(git, onto)):
+        worktree.check_out(made)
+        restore_plan_file(opened)
+        return _moved(opened, worktree, worktree.snapshot(), tip_of(git, onto))
+    opened.end_turn()
+    return events.Landed(onto)
+
+
+def move_branch(worktree: Worktree, name: str, old: str, new: str) -> bool:
+    """Whether it was at `old`, and is now at `new`. Only one process at a time may call this for a branch."""
+    git, ref = worktree.outside, f"refs/heads/{name}"
+    tip, _, checkout = git("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+    if tip != old:
+        return False
+    if checkout:
+        raise SetupError(f"{name} is checked out in {checkout}, so nothing can land on it. Switch to another branch.")
+    Path(worktree.branch.git_dir, f"{ref}.lock").unlink(missing_ok=True)  # left by a git that was killed
+    git("update-ref", ref, new, old)
+    return True
+
+
+def tip_of(git: Git, name: str) -> str:
+    if not (tip := git.tip(name)):
+        raise SetupError(f"The plan's branch {name} is gone. Make it again, at the commit that it had.")
+    return tip
+
+
+def rebase(opened: OpenRun) -> events.Rebased:
+    """Put the plan's branch in the worktree as it stands, so that the check can show what fails without this task."""
+    worktree = branch_steps.worktree_of(opened)
+    worktree.check_out(worktree.branch.base)
+    return events.Rebased()
+
+
+def reapply(opened: OpenRun) -> events.Reapplied:
+    """Lay the work that was set aside over the files that the run now starts from."""
+    worktree, carried = branch_steps.worktree_of(opened), opened.state.merging.carried
+    git = worktree.git
+    assert carried
+    worktree.check_out(worktree.branch.base)
+    start = opened.workspace.checkpoints.take()
+    finished = git.attempt("-c", "rerere.enabled=false", "cherry-pick", "--no-commit", carried)
+    unmerged = [] if finished.ok else git("diff", "--name-only", "--diff-filter=U").splitlines()
+    if not (finished.ok or unmerged):
+        raise git.error("cherry-pick", finished)
+    git("reset", "--quiet")
+    _point_at(git, worktree.branch.name, worktree.branch.base)
+    conflicts = tuple(map(unquoted, unmerged))
+    if conflicts:
+        opened.log.info("conflict", files=listed(conflicts))
+    return events.Reapplied(start, opened.workspace.checkpoints.take(), conflicts)
+
+
+def restore_plan_file(opened: OpenRun) -> None:
+    """The file is ours to tick, so no check sees what an agent has done to it, and no commit holds that."""
+    if (assignment := opened.state.assignment) and assignment.file:
+        worktree = branch_steps.worktree_of(opened)
+        worktree.git.attempt("--literal-pathspecs", "checkout", worktree.branch.base, "--", assignment.file)
+
+
+def set_aside(git: Git, tree: str, base: str) -> str:
+    """A commit for `reapply`."""
+    return git("commit-tree", "--no-gpg-sign", "-p", base, tree, stdin="Work that is being merged")
+
+
+def _refusal(opened: OpenRun, worktree: Worktree, tree: str) -> str:
+    state = opened.state
+    if marked := [path for path in state.merging.conflicts if _has_markers(worktree.path / path)]:
+        return f"There are still conflict markers in {listed(marked)}. Resolve them, and keep the work of both sides."
+    # Once the branch has moved, no change means that another task has made the same one.
+    must_change = state.goal.until == "agent" and worktree.branch.tree and not state.merging.rebased
+    if must_change and tree == worktree.git.tree_of(worktree.branch.base):
+        return "The task has changed nothing, so it is not done. If there is nothing to do, say so after BLOCKED:"
+    return ""
+
+
+def _has_markers(file: Path) -> bool:
+    return file.is_file() and bool(_MARKER.search(file.read_bytes()))
+
+
+def _take_turn(opened: OpenRun) -> None:
+    path = run_folder(opened.store.home, opened.state.run.parent_id or "") / "landing.lock"
+    while not opened.turn:
+        if opened.stop_wanted():
+            raise StoppedError
+        opened.turn = Lock.acquire(path, wait=POLL_SECONDS)
+
+
+def _moved(opened: OpenRun, worktree: Worktree, tree: str, tip: str) -> events.BranchMoved:
+    """The task's branch holds its work while the worktree is without it."""
+    carried = set_aside(worktree.git, tree, worktree.branch.base)
+    worktree.git("update-ref", f"refs/heads/{worktree.branch.name}", carried)
+    opened.log.info("checking_again", reason="the plan's branch has moved")
+    return events.BranchMoved(tip, carried)
+
+
+def _point_at(git: Git, name: str, commit: str) -> None:
+    git("update-ref", f"refs/heads/{name}", commit)
+    git("symbolic-ref", "HEAD", f"refs/heads/{name}")
+
+
+def _tick(file: Path, assignment: Assignment) -> None:
+    """If a person has removed the task from the branch's file, or the file itself, its work lands all the same."""
+    with suppress(FileNotFoundError, GoalError):
+        written = parse_plan(data := file.read_bytes(), file, assignment.tag)
+        unticked = {entry.task.id: entry.task for entry in written.entries if entry.task.status is TaskStatus.TODO}
+        by_title = [task.id for task in unticked.values() if task.title == assignment.title]
+        is_in_place = assignment.task_id in by_title or not by_title
+        file.write_bytes(ticked(data, written, [assignment.task_id if is_in_place else by_title[0]]))

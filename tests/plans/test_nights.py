@@ -1,0 +1,217 @@
+"""Whole plans, through the command and real git."""
+
+import json
+
+from tests.plans.night import (
+    AGENT,
+    EIGHT_TASKS,
+    assert_each_landed_once,
+    commits,
+    passes,
+    plan_goal,
+    run_of,
+    statuses,
+    tasks,
+)
+from tests.support import alive
+
+
+def both_have_begun(*names):
+    files = " ".join(f"$ROOT/begun.{name}" for name in names)
+    return f"touch $ROOT/begun.$SUPERVISOR_TASK_ID; until ls {files} > /dev/null 2>&1; do sleep 0.02; done"
+
+
+def test_six_of_eight_land_by_themselves_and_one_answer_finishes_the_rest(repo):
+    plan_goal(repo, EIGHT_TASKS, parallel=3, notify=[{"command": "cat >> $ROOT/told; echo >> $ROOT/told"}])
+    run = repo.json("start", exits=2)
+
+    assert run["trigger"] == "tasks-parked"
+    assert statuses(run) == dict.fromkeys("abcdef", "landed") | {"hard": "parked", "behind": "waiting"}
+    assert (run["tokens_used"] >= 600, run["cost_usd"]) == (True, 1.5)
+    assert_each_landed_once(repo, run)
+    hard = run_of(run, "hard")
+    [told] = [json.loads(line) for line in repo.lines("told") if line]
+    for page in (told["summary"], (repo.workspace / "STATE.md").read_text(), repo.run("runs", "show", "last").stdout):
+        assert "how do I round?" in page
+        assert f'supervisor runs resume {hard} -m "your answer"' in page
+        assert "It holds up behind" in page
+        assert all(task["commit"][:8] in page for task in run["tasks"] if task["commit"])
+    assert [listed["id"] for listed in repo.look("runs")] == [run["id"]]
+    assert repo.look("runs", "show", hard)["parent_id"] == run["id"]
+    assert {item["run_id"] for item in repo.look("inbox")} == {hard, run["id"]}
+    briefing = (repo.root / "f.briefing").read_text()
+    assert all(said in briefing for said in ("Write f", "Ship it", "Eight things", "c: Write c", "hard: Round"))
+
+    run = repo.json("runs", "resume", hard, "-m", "Round half to even")
+    assert (run["status"], run["verified"], set(statuses(run).values())) == ("succeeded", True, {"landed"})
+    assert_each_landed_once(repo, run)
+    assert repo.git("show", f"{run['branch']}:PLAN.md") == EIGHT_TASKS.replace("[ ]", "[x]").strip()
+    assert sorted(repo.lines("launches")) == sorted([*statuses(run), "hard"])
+    assert repo.branches() == ["main", run["branch"]]
+    assert repo.git("status", "--short") == ""
+    assert len(repo.git("worktree", "list").splitlines()) == 1
+    assert len(repo.look("runs", "diff", "last")["files"]) == 9
+
+
+def test_a_conflict_goes_back_to_the_agent_until_no_marker_is_left(repo):
+    agent = f"""
+        briefing=$(cat); {both_have_begun("a", "b")}
+        case $briefing in
+            *"still conflict markers"*) sed -i '/^[<=>]/d' answer.txt ;;
+            *"conflict"*) ;;
+            *) echo $SUPERVISOR_TASK_ID >> answer.txt ;;
+        esac; echo DONE"""
+    plan_goal(repo, tasks("a", "b"), agent, parallel=2)
+    run = repo.json("start")
+    assert statuses(run) == {"a": "landed", "b": "landed"}
+    assert sorted(repo.git("show", f"{run['branch']}:answer.txt").split()) == ["0", "a", "b"]
+    assert sorted(repo.look("runs", "show", task["run_id"])["iterations"] for task in run["tasks"]) == [1, 3]
+
+
+def test_two_tasks_that_fail_only_together_both_land(repo):
+    check = "! test -f a.txt || ! test -f b.txt || test -f glue.txt || { echo 'a and b need glue'; false; }"
+    agent = f"""
+        if grep -q '^a and b need glue'; then touch glue.txt; fi; {both_have_begun("a", "b")}
+        touch $SUPERVISOR_TASK_ID.txt; echo DONE"""
+    plan_goal(repo, tasks("a", "b"), agent, parallel=2, check=check)
+    run = repo.json("start")
+    assert statuses(run) == {"a": "landed", "b": "landed"}
+    assert [passes(repo, commit, check) for commit in commits(repo, run["branch"])] == [True, True]
+    assert {"a.txt", "b.txt", "glue.txt"} <= set(repo.files(run["branch"]))
+
+
+def test_a_task_may_leave_old_failures_and_may_add_none(repo):
+    report = """
+        n=0; for t in a b c; do test -f $t.txt || { echo "FAILED test_x.py::test_$t - assert 0"; n=$((n+1)); }; done
+        echo "$n failed, $((3-n)) passed in 0.01s"; test $n = 0"""
+    repo.commit({"c.txt": "ok\n", "report.sh": report})
+    agent = """
+        if grep -q 'FAILED.*test_c'; then git checkout c.txt; else rm c.txt; fi
+        touch $SUPERVISOR_TASK_ID.txt; echo DONE"""
+    plan_goal(repo, tasks("a", "b"), agent, check="sh report.sh")
+    run = repo.json("start")
+    assert (statuses(run), run["verified"]) == ({"a": "landed", "b": "landed"}, True)
+    assert all("c.txt" in repo.files(commit) for commit in commits(repo, run["branch"]))
+
+
+def test_a_check_that_names_no_tests_may_stay_red_until_the_end_where_a_last_task_mends_it(repo):
+    plan_goal(repo, tasks("a"), check="test -f final-check.txt")
+    run = repo.json("start")
+    assert (statuses(run), run["verified"]) == ({"a": "landed", "final-check": "landed"}, True)
+
+
+def test_check_end_lets_a_plan_go_red_on_purpose(repo):
+    plan_goal(repo, {"tasks": tasks("a", "b"), "check": "end"}, check="! test -f a.txt || test -f b.txt")
+    assert statuses(repo.json("start")) == {"a": "landed", "b": "landed"}
+    assert repo.lines("launches") == ["a", "b"]
+
+
+def test_an_agents_ticks_prove_nothing_and_three_parked_in_a_row_stop_the_plan(repo):
+    agent = "sed -i 's/\\[ \\]/[x]/' PLAN.md; git commit -qam Ticked; echo DONE"
+    plan_goal(repo, "- [ ] One\n- [ ] Two\n- [ ] Three\n- [ ] Four\n", agent, breaker={"max_iterations": 1}, parallel=2)
+    run = repo.json("start", exits=2)
+    assert list(statuses(run).values()) == ["parked", "parked", "parked", "todo"]
+    assert commits(repo, run["branch"]) == []
+    assert "in a row" in repo.look("inbox", run["id"])["reason"]
+
+
+def test_a_plan_need_not_be_committed_and_reload_takes_up_what_was_added_or_reworded(repo):
+    text = "- [x] Old\r\n- [ ] Write a\r\n  id: a\r\n- [ ] Round it\r\n  id: hard\r\n"
+    (repo.workspace / "PLAN.md").write_bytes(text.encode())
+    plan_goal(repo, {"file": "PLAN.md"})
+    first = repo.json("start", exits=2)
+    assert statuses(first) == {"1": "done", "a": "landed", "hard": "parked"}
+
+    text = "- [ ] Write b\r\n  id: b\r\n" + text.replace("Round it", "Round it half to even")
+    (repo.workspace / "PLAN.md").write_bytes(text.encode())
+    run = repo.json("runs", "resume", "last", "--reload")
+    assert statuses(run) == {"b": "landed", "2": "done", "a": "landed", "hard": "landed"}
+    assert run_of(run, "hard") == run_of(first, "hard")
+    assert sorted(repo.lines("launches")) == ["a", "b", "hard", "hard"]
+    repo.git("checkout", run["branch"], "--", "PLAN.md")
+    assert (repo.workspace / "PLAN.md").read_bytes() == text.replace("[ ]", "[x]").encode()
+
+
+def test_what_has_landed_is_delivered_and_a_cancelled_task_is_dropped_with_its_work_kept(repo):
+    remote = repo.add_remote()
+    plan_goal(repo, [*tasks("a", "hard"), *tasks("behind", after="hard")], deliver="push")
+    run = repo.json("start", exits=2)
+    assert repo.git("ls-remote", remote, run["branch"]).split()[0] == run["tasks"][0]["commit"]
+
+    hard = repo.json("runs", "cancel", run_of(run, "hard"))
+    assert repo.git("show", f"{hard['branch']}:hard.txt") == "broken"
+    run = repo.json("start")
+    assert statuses(run) == {"a": "landed", "hard": "dropped", "behind": "dropped"}
+    assert "hard.txt" not in repo.files(run["branch"])
+
+
+def test_one_budget_bounds_all_the_tasks_and_parks_none(repo):
+    plan_goal(repo, tasks(*"abcd"), breaker={"cost_budget": 0.5})
+    run = repo.json("start", exits=2)
+    assert (run["trigger"], run["cost_usd"]) == ("cost-budget", 0.5)
+    assert list(statuses(run).values()) == ["landed", "landed", "todo", "todo"]
+    assert "--cost-budget" in repo.run("runs", "resume", "last", exits=1).stderr
+    assert repo.json("runs", "resume", "last", "--cost-budget", "2")["cost_usd"] == 1
+
+
+def test_pause_and_cancel_reach_every_child(repo):
+    agent = "echo half > $SUPERVISOR_TASK_ID.txt; echo $$ >> $ROOT/pids; exec sleep 600"
+    plan_goal(repo, tasks(*"abc"), agent, parallel=2)
+    for launches, command, status in ((2, "pause", "paused"), (4, "cancel", "cancelled")):
+        process = repo.spawn("start")
+        pids = repo.wait_for_lines("pids", launches)
+        run = repo.json("runs", command, "last")
+        assert (run["status"], process.wait(60), any(map(alive, pids))) == (status, 3, False)
+        assert [repo.look("runs", "show", run_of(run, name))["status"] for name in "ab"] == [status] * 2
+        assert run_of(run, "c") is None
+    assert repo.look("inbox") == []
+    assert len(repo.git("worktree", "list").splitlines()) == 1
+
+
+def test_a_dry_run_shows_the_tasks_in_their_order(repo):
+    plan_goal(repo, [*tasks("api", after="schema"), *tasks("schema"), "Write the docs"])
+    shown = repo.look("start", "--dry-run")["tasks"]
+    assert [(task["id"], task["after"], task["status"]) for task in shown] == [
+        ("schema", [], "todo"),
+        ("api", ["schema"], "todo"),
+        ("3", [], "todo"),
+    ]
+    assert repo.look("runs") == []
+
+
+def test_a_mistake_in_a_listed_plan_is_named_with_its_line(repo):
+    repo.write("goal.yaml", "agent: claude\nplan:\n  - {id: a, goal: One}\n  - {id: b, goal: Two, after: [c]}\n")
+    assert "goal.yaml:4: " in repo.run("start", "--dry-run", exits=1).stderr
+    repo.write("PLAN.md", "- [ ] One\n- [ ] Two\n  agent: codx\n")
+    repo.write("goal.yaml", "agent: claude\nplan: PLAN.md\n")
+    assert "PLAN.md:2: agent: there is no agent `codx`" in repo.run("start", exits=1).stderr
+
+
+def test_init_finds_a_plan(repo):
+    repo.write("PLAN.md", "- [ ] One\n")
+    assert "PLAN.md" in repo.run("init", "--agent", "claude").stdout
+    assert [task["title"] for task in repo.look("start", "--dry-run")["tasks"]] == ["One"]
+
+
+def test_the_first_of_a_race_that_is_verified_wins_and_the_rest_are_cancelled(repo):
+    agents = {
+        "slow": {"command": "echo $$ > $ROOT/slow; exec sleep 600"},
+        "quick": {"command": "until test -s $ROOT/slow; do sleep 0.02; done; echo 42 > answer.txt"},
+    }
+    repo.goal(agents=agents, race=["slow", "quick"], check="grep -q 42 answer.txt")
+    run = repo.json("start")
+    assert (run["verified"], run["agent"], statuses(run)) == (True, "quick", {"slow": "dropped", "quick": "landed"})
+    assert repo.git("show", f"{run['branch']}:answer.txt") == "42"
+    assert not alive(repo.lines("slow")[0])
+
+
+def test_in_a_task_with_a_score_the_best_of_a_race_lands(repo):
+    race = [{"command": f"echo {points} > answer.txt"} for points in (5, 9, 7)]
+    check = {
+        "run": "echo points: $(cat answer.txt); ! grep -q 0 answer.txt",
+        "score": {"pattern": r"points: (\d+)", "better": "higher"},
+    }
+    plan_goal(repo, [*tasks("best", race=race, check=check), *tasks("a")], AGENT)
+    run = repo.json("start")
+    assert repo.git("show", f"{run['branch']}:answer.txt") == "9"
+    assert repo.subjects(run["branch"]) == ["Write a", "Write best"]

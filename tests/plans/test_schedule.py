@@ -1,0 +1,99 @@
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from supervisor.goal.order import in_order
+from supervisor.plans.definition import carried_over
+from supervisor.plans.schedule import next_tasks, parked_in_a_row
+from supervisor.spend import NOTHING
+from supervisor.task import Child, Plan, Task, TaskStatus, behind, with_consequences
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def begun(task, status, minute=0, /, **facts):
+    at = START + timedelta(minutes=minute)
+    facts = {"status": "running", "agent": "claude"} | facts
+    child = Child(id=f"run-{task.id}", iterations=1, spend=NOTHING, started_at=START, updated_at=at, **facts)
+    return replace(task, status=TaskStatus(status), child=child)
+
+
+@st.composite
+def plans(draw):
+    """Stages are drawn apart from the links, so the two may disagree, as they can in a file."""
+    tasks = []
+    for number in range(draw(st.integers(1, 10))):
+        after = draw(st.sets(st.sampled_from([task.id for task in tasks]), max_size=3)) if tasks else ()
+        tasks.append(Task(id=str(number), title="", after=tuple(sorted(after)), stage=draw(st.integers(0, 2))))
+    return draw(st.permutations(tasks))
+
+
+@given(plans())
+def test_the_order_puts_no_task_ahead_of_one_that_it_needs(tasks):
+    ids = [task.id for task in in_order(tasks)]
+    assert sorted(ids) == sorted(task.id for task in tasks)
+    assert all(ids.index(name) < ids.index(task.id) for task in tasks for name in task.after)
+
+
+@given(plans(), st.integers(1, 4), st.data())
+def test_every_task_that_can_run_does_so_once_and_in_its_turn(tasks, parallel, data):
+    tasks, started = {task.id: task for task in in_order(tasks)}, []
+    while True:
+        for task in next_tasks(with_consequences(tasks.values()), parallel):
+            assert all(tasks[name].status == "landed" for name in task.after)
+            started.append(task.id)
+            tasks[task.id] = begun(task, "running")
+        if not (running := [task.id for task in tasks.values() if task.status == "running"]):
+            break
+        assert len(running) <= parallel
+        ended = data.draw(st.sampled_from(running))
+        tasks[ended] = begun(tasks[ended], data.draw(st.sampled_from(["landed", "landed", "parked", "dropped"])))
+    shown = with_consequences(tasks.values())
+    assert len(started) == len(set(started))
+    assert set(started) == {task.id for task in shown if all(tasks[name].status == "landed" for name in task.after)}
+    assert all(task.status != "todo" for task in shown)
+    held = {other.id for task in shown if task.status == "parked" for other in behind(shown, task.id)}
+    assert held == {task.id for task in shown if task.status == "waiting"}
+
+
+def test_a_mere_order_is_kept_and_goes_on_past_a_parked_task():
+    first, second, third = (Task(id=str(stage), title="", stage=stage) for stage in range(3))
+    assert next_tasks([first, second, third], 3) == [first]
+    assert next_tasks([begun(first, "running"), second, third], 3) == []
+    assert next_tasks([begun(first, "parked"), second, third], 3) == [second]
+
+
+def test_a_limit_holds_back_only_the_tasks_of_that_agent():
+    limited = begun(Task(id="a", title=""), "running", status="waiting")
+    same, other = Task(id="b", title=""), Task(id="c", title="", agent="codex")
+    assert next_tasks([limited, same, other], 1, "claude") == [other]
+
+
+def test_three_parked_in_a_row_stop_an_ordered_plan_until_a_person_has_seen_them():
+    def stops(statuses, since=None, stage=1, **facts):
+        tasks = [begun(Task(id=str(n), title="", stage=n * stage), s, n, **facts) for n, s in enumerate(statuses)]
+        return parked_in_a_row(tasks, since)
+
+    assert stops(["landed", "parked", "parked", "parked"])
+    assert not stops(["parked", "landed", "parked", "parked"])
+    assert not stops(["parked"] * 3, since=START + timedelta(hours=1))
+    assert not stops(["parked"] * 3, stage=0)
+    assert stops(["parked"] * 3, stage=0, trigger="environment")
+
+
+def test_reading_a_plan_again_never_takes_new_work_for_done():
+    def numbered(prefix, *titles):
+        return [Task(id=str(n), title=title, numbered=True, key=f"{prefix}{n}") for n, title in enumerate(titles, 1)]
+
+    one, two, three = numbered("old", "Add a.txt", "Add b.txt", "Round the totals")
+    standing = [begun(one, "landed"), begun(two, "landed"), begun(three, "parked")]
+    new = numbered("new", "Write the docs", "Add c.txt", "Add a.txt", "Round the totals, half to even")
+    assert [(task.id, task.key) for task in carried_over(standing, Plan(tuple(new))).tasks] == [
+        ("2 (was)", "old2"),
+        ("1", "new1"),
+        ("2", "new2"),
+        ("3", "old1"),
+        ("4", "old3"),
+    ]
