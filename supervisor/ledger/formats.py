@@ -75,8 +75,8 @@ TEST_RUNNERS = (
         "node:test",
         signs=("# tests ", "ℹ tests "),  # noqa: RUF001
         summary=r"[#ℹ] (?:pass|fail|cancelled|skipped|todo) \d+$",  # noqa: RUF001
-        failure=rf" ?(?:not ok \d+ -|✖) {_NODE_NAME}",
-        success=rf" ?(?:ok \d+ -|✔) {_NODE_NAME}",
+        failure=rf" ?(?:not ok \d+(?: -)?+|✖) {_NODE_NAME}",
+        success=rf" ?(?:ok \d+(?: -)?+|✔) {_NODE_NAME}",
         suite=r" ?▶ (.*)| type: 'suite'$",
         unloaded=r"(?:not ok \d+ -|✖) \S+\.[cm]?[jt]s(?: \([\d.]+ms\))?$",
     ),

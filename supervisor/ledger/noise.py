@@ -48,7 +48,7 @@ _NOISE = rf"""(?x)
     | (?P<kept>\.[A-Za-z]\w*+|(?<![a-z])[A-Z][a-z]+file)(?:(?::\d+){{1,2}}\b|\ ?@\ ?\d+\b|\(\d+\)(?=[:\ ]|$))
     | (?<=[A-Za-z>\]:]):(?:\d+:\d+|\d{{4,5}}|\d+(?=:))\b
     | (?<=\w)(?:\(\d+,\ ?\d+\)|:\[\d+,\d+\]) | ^\ ?\d+:\d+\b | \b(?i:lines?|ln|col|column|position)[:.\ ]+\d+
-    | \b[LPC]:\ ?\d+ | ^\ ?\d+\ (?=[|│]) | \#L\d+\b
+    | \b[LPC]:\ ?\d+ | ^\ ?L?\d+\ (?=[|│]) | \#L\d+\b
     # how many warnings a test run gave, which depends on what was cached
     | ,\ \d+\ warnings?(?=\ in\ )
     # a position in a list, which follows the order
