@@ -29,3 +29,5 @@ def upgrade() -> None:
         sqlite_where=is_child,
         postgresql_where=is_child,
     )
+    for name in ("digest", "held_by"):
+        op.add_column("schedules", sa.Column(name, sa.Text()))

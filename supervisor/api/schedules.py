@@ -61,6 +61,11 @@ def tick(store: Store, due: StoredSchedule, worker: Worker) -> str | None:
         return None
     changes: dict[str, object] = {}
     try:
+        if due.held_by:
+            raise SupervisorError(
+                f"{due.goal_file} was changed while the agent of run {due.held_by} worked, so its schedule is held. "
+                "Look the file over, then add the schedule again."
+            )
         goal = read_goal(Path(due.goal_file))
         schedule = _schedule_of(goal, Path(due.goal_file))
         changes = {"schedule": schedule.model_dump(mode="json"), "next_at": schedule.next_after(now)}

@@ -40,6 +40,9 @@ class Touched:
     def test_files(self) -> frozenset[str]:
         return self.tests | self.added | self.settings
 
+    def joined(self, other: "Touched") -> "Touched":
+        return Touched(**{name: paths | vars(other)[name] for name, paths in vars(self).items()})
+
     def __bool__(self) -> bool:
         return bool(self.test_files or self.shared)
 

@@ -48,10 +48,14 @@ def verify(subject: Subject, baseline: Baseline) -> Verified:
     if refused := _protection_broken(subject, baseline, Verdict(tuple(results.values()))):
         return refused
     originals = None if baseline.trusted else baseline.originals or subject.start
-    touched = _touched(subject, originals)
-    tampering = None
-    if passed and originals and subject.deciding and subject.goal.tests == "original":
-        tampering = hold_to_originals(subject, [(check, results[check.name]) for check in commands], originals, touched)
+    touched, tampering = _touched(subject, originals), None
+    if passed and commands and originals and subject.deciding and subject.goal.tests == "original":
+        whole = replace(subject, workspace=subject.workspace.with_nothing_hidden())
+        # What differs between the two views of the same moment is what a new ignore rule hides.
+        touched = touched.joined(
+            touched_since(whole, subject.workspace.checkpoints.take(), whole.workspace.checkpoints.take())
+        )
+        tampering = hold_to_originals(whole, [(check, results[check.name]) for check in commands], originals, touched)
     if passed and not tampering:
         all_pass(review, *(check for check in checks if check.review))
     verdict = Verdict(tuple(results.values()))

@@ -30,7 +30,7 @@ def init(
     from supervisor.api.sandboxing import sandbox_fault
     from supervisor.goal.agents import PRESETS
     from supervisor.goal.checks import no_command
-    from supervisor.goal.detect import detect_agent, detect_check, detect_tests
+    from supervisor.goal.detect import detect_agent, detect_check
     from supervisor.goal.load import GoalError, parse_goal
     from supervisor.goal.template import goal_template
 
@@ -39,7 +39,7 @@ def init(
     agent = agent or detect_agent()
     check = detect_check(Path()) if check is None else check if no_command(check) else None
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
-    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check, detect_tests(Path()))
+    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check)
     try:
         written = parse_goal(template(), GOAL_FILE)
     except GoalError as error:

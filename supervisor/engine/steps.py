@@ -24,6 +24,7 @@ from supervisor.engine.events import Event, Step
 from supervisor.engine.iteration import LiveIteration
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.reviewing import ask_reviewer
+from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import ConflictError, StorageError, SupervisorError
 from supervisor.goal.model import Goal
@@ -120,8 +121,10 @@ def _checks_in_words(goal: Goal) -> str:
 def _run_agent(opened: OpenRun) -> events.AgentReplied:
     agent, state = opened.agent(), opened.state
     [briefing] = opened.read(lambda store: fetch_messages(store, state.run.id, [state.iteration.briefing_seq or 0]))
+    opened.read(partial(note_goal_files, run=state.run))
     with closing(LiveIteration(opened, state.agent, briefing)) as iteration:
         reply = iteration.masked(agent.work(iteration))
+    opened.read(partial(hold_changed_schedules, run=state.run))
     return events.AgentReplied(reply, iteration.answered, _try_checkpoint(opened.workspace))
 
 
@@ -129,6 +132,7 @@ def _inspect(opened: OpenRun) -> events.Inspected:
     state = opened.state
     if state.phase is Phase.CHECK and (not state.iteration.reply or state.iteration.reply.ending is Ending.HALTED):
         _answer_open_calls(opened)
+        opened.read(partial(hold_changed_schedules, run=state.run))  # its launch may have ended in a crash
     # A run whose check passes from the start never needs a checkpoint.
     checkpoint = state.checkpoints.after or (state.checkpoints.start and opened.workspace.checkpoints.take())
     return events.Inspected(checkpoint, protected.before_check(opened.workspace, state.baseline))
@@ -159,12 +163,8 @@ def _check(opened: OpenRun) -> events.Checked | events.ReviewerBusy:
             found = verify(subject, state.baseline)
     except ReviewerBusyError as busy:
         return events.ReviewerBusy(busy.reply)
-    try:
-        files = _changed(workspace, opened.mask, checkpoints.before, checkpoints.after)[:NAMED_FILES]
-        all_files = _changed(workspace, opened.mask, checkpoints.start, checkpoints.latest)
-    except CheckpointError as error:  # no verdict rests on these names
-        opened.log.warning("checkpoint_lost", reason=str(error))
-        files, all_files = [], []
+    files = _names(opened, checkpoints.before, checkpoints.after)[:NAMED_FILES]
+    all_files = _names(opened, checkpoints.start, checkpoints.latest)
     inline = opened.mask(sorted(found.touched.tests))
     tests = [path for path in all_files if role_of(path) not in (None, Role.SHARED) or path in inline]
     left = None if is_met(state.goal, found.verdict, reply) else _checkpoint_of_work(opened)
@@ -181,7 +181,7 @@ def _check(opened: OpenRun) -> events.Checked | events.ReviewerBusy:
 
 def _undo_swap(opened: OpenRun) -> events.SwapUndone:
     if swap := opened.state.position.swap:
-        undo_swap(opened.workspace, swap)
+        undo_swap(opened.workspace.with_nothing_hidden(), swap)
     return events.SwapUndone()
 
 
@@ -199,7 +199,7 @@ def wrap_up(workspace: Workspace, mask: Masker, state: RunState) -> events.Wrapp
     checkpoints = state.checkpoints
     if state.position.swap:
         with suppress(CheckpointError):
-            undo_swap(workspace, state.position.swap)
+            undo_swap(workspace.with_nothing_hidden(), state.position.swap)
     if not state.has_unrecorded_work:
         return events.WrappedUp([], None)
     after = checkpoints.after or (checkpoints.left and checkpoints.latest) or _try_checkpoint(workspace)
@@ -239,6 +239,14 @@ def _try_checkpoint(workspace: Workspace) -> str | None:
     with suppress(CheckpointError):
         return workspace.checkpoints.take()
     return None
+
+
+def _names(opened: OpenRun, before: str | None, after: str | None) -> list[str]:
+    try:
+        return _changed(opened.workspace, opened.mask, before, after)
+    except CheckpointError as error:  # no verdict rests on these names
+        opened.log.warning("checkpoint_lost", reason=str(error))
+        return []
 
 
 def _changed(workspace: Workspace, mask: Masker, before: str | None, after: str | None) -> list[str]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,18 +57,21 @@ _SMALL: dict[str, TypeAdapter[Any]] = {
 
 def load(store: Store, run: Run) -> RunState:
     try:
-        rows = _in_todays_format(load_states(store, run.id, [*_LARGE, "position"]))
-        small = rows["position"]
-        values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if name in rows}
-        if plan := values.get("plan"):
-            run, values["tasks"] = run.with_tasks(()), standing(store, run, plan.tasks)
-        return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
+        state = from_rows(run, load_states(store, run.id, [*_LARGE, "position"]))
+        return replace(state, run=run.with_tasks(()), tasks=standing(store, run, state.plan.tasks)) if state.plan else state
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedStateError(
             f"The stored state of run {run.id} is damaged ({one_line(repr(error), 120)}). Its workspace is untouched. "
             "Put a backup of the database in place, or cancel the run and start another.",
             run,
         ) from error
+
+
+def from_rows(run: Run, rows: dict[str, Any]) -> RunState:
+    rows = _in_todays_format(rows)
+    small = rows["position"]
+    values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if rows.get(name) is not None}
+    return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
 
 
 def _in_todays_format(rows: dict[str, Any]) -> dict[str, Any]:

@@ -61,11 +61,6 @@ def detect_check(folder: Path) -> str | None:
     return None
 
 
-def detect_tests(folder: Path) -> list[str]:
-    """Globs for the folders that hold tests."""
-    return [f"{name}/**" for name in ("tests", "test", "spec", "__tests__", "src/test") if (folder / name).is_dir()]
-
-
 def _holds(file: Path, pattern: str) -> bool:
     try:
         return file.is_file() and bool(re.search(pattern, file.read_text("utf-8-sig", "replace"), re.MULTILINE))

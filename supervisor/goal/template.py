@@ -3,12 +3,12 @@
 import json
 import re
 import shutil
-from collections.abc import Sequence
 
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import PRESETS
 from supervisor.goal.mistakes import closest
 
+_REPORT = ".pytest_cache/junit.xml"  # pytest keeps that folder out of git by itself
 _TEMPLATE = """\
 # Try it with `supervisor start goal.yaml --dry-run`. Paths are relative to this file.
 
@@ -25,8 +25,8 @@ agent:{agent}
 # agent: done when the agent says DONE and the check, if any, passes. For building something new.
 until: {until}
 
-# What the agent must leave alone, so that it cannot pass by weakening the check.
-# protect: [{tests}]
+# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
+on_tampering: revert
 
 # Keep the agent and the check to this folder, and away from your keys and the network.
 # To allow more: {{network: [packages.example.com], read: [~/data], write: [~/.cache/pip], env: [DATABASE_URL]}}
@@ -44,20 +44,24 @@ breaker:
 """
 
 
-def goal_template(
-    goal: str, agent: str, check: str | None, tests: Sequence[str], *, priced: bool = True, sandbox: bool = False
-) -> str:
+def goal_template(goal: str, agent: str, check: str | None, *, priced: bool = True, sandbox: bool = False) -> str:
     return _TEMPLATE.format(
         goal=_scalar(goal),
         agent=agent_yaml(agent.strip()),
-        check=f"check: {_scalar(check)}" if check else "# check: make test",
+        check=_check_yaml(check) if check else "# check: make test",
         cost="cost_budget: 25     # US dollars"
         if priced
         else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
         sandbox="sandbox: true" if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
         until="check" if check else "agent",
-        tests=", ".join(tests or ["tests/**"]),
     )
+
+
+def _check_yaml(check: str) -> str:
+    """With a report, which names every test, where we know how to ask the runner for one."""
+    if re.fullmatch(r"[\w./ -]*\bpytest( -q)?", check):
+        return f"check:\n  run: {_scalar(f'{check} --junitxml={_REPORT}')}\n  report: {_REPORT}"
+    return f"check: {_scalar(check)}"
 
 
 def agent_yaml(agent: str) -> str:

@@ -43,6 +43,7 @@ def pull_request_text(progress: Progress) -> str:
             **{heading: body and fenced(body) for heading, body in task_sections(run).items()},
             "The agent's summary": _summary(run) and fenced(_summary(run)),
             "Checks": fenced(_verification(progress)),
+            "Changed tests": fenced("\n".join(run.tests_changed[:100])) if run.tests_changed else "None.",
             "Spend": f"{spend_line(run)}, in run {run.id}.",
         }
     )
@@ -55,7 +56,9 @@ def _summary(run: Run) -> str:
 def _verification(progress: Progress) -> str:
     if not progress.run.verified:
         return "Not verified: no check vouches for this."
-    return "\n".join(["Verified by:", *(f"- {one_line(command)}" for command in check_commands(progress))])
+    return "\n".join(
+        ["Verified by:", *(f"- {one_line(check.run or f'a review: {check.review}')}" for check in progress.goal.checks)]
+    )
 
 
 def check_commands(progress: Progress) -> list[str]:

@@ -22,11 +22,15 @@ class StoredSchedule:
     next_at: datetime
     last_at: datetime | None = None
     last_result: str | None = None
+    digest: str | None = None
+    """Of the goal file, before an agent last worked within its reach."""
+    held_by: str | None = None
+    """The run under whose agent the goal file changed. Nothing is started until a person adds it again."""
 
 
 def save_schedule(store: Store, new: StoredSchedule) -> StoredSchedule:
     """A goal file has one schedule, so adding it again changes that."""
-    changes = {"schedule": new.schedule, "path": new.path, "next_at": new.next_at}
+    changes = {"schedule": new.schedule, "path": new.path, "next_at": new.next_at, "digest": None, "held_by": None}
     upsert = store.backend.insert(schedules).values(vars(new))
     with store.writing() as db:
         saved = db.execute(

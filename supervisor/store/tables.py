@@ -211,6 +211,8 @@ schedules = Table(
     Column("next_at", Moment, nullable=False),
     Column("last_at", Moment),
     Column("last_result", Text),
+    Column("digest", Text),
+    Column("held_by", Text),
     UniqueConstraint("host", "goal_file"),
 )
 

@@ -1,7 +1,7 @@
 """The folder that a run works in, with what the run keeps about it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +21,10 @@ class Workspace:
     @cached_property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.records / "checkpoints", self.path, self.own_files, self.protect)
+
+    def with_nothing_hidden(self) -> "Workspace":
+        """Its checkpoints also hold the files that ignore rules newer than the run would hide."""
+        return replace(self, protect=[*self.protect, "*"])
 
     @cached_property
     def protection(self) -> Protection:

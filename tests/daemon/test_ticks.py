@@ -103,3 +103,12 @@ def test_the_commands_add_list_and_remove(project):
     assert [(time.hour, time.weekday() < 5) for time in times] == [(3, True)] * 3
     project.run("schedules", "remove", "goal.yaml")
     assert "No schedules" in project.run("schedules").stdout
+
+
+def test_a_goal_file_that_changes_under_an_agent_holds_its_schedule_until_it_is_added_again(project, store, clock):
+    narrow = "touch ok; sed -i 's/test -f ok/true/' goal.yaml"
+    goal_file = project.goal(**KEYS | {"agent": {"command": narrow}})
+    run = work(project)
+    assert f"changed while the agent of run {run.id} worked" in next_tick(store, clock)
+    add(store, goal_file, clock.now())
+    assert next_tick(store, clock) == "the check passes"

@@ -28,7 +28,7 @@ def test_it_finds_the_agent_and_the_check(here, capsys):
     here.write("pytest.ini", "")
     init()
     goal = load_goal(GOAL)
-    assert (goal.agent.label, goal.check.run, goal.until) == ("codex", "pytest -q", "check")
+    assert (goal.agent.label, goal.check.run, goal.until) == ("codex", "pytest -q --junitxml=.pytest_cache/junit.xml", "check")
     assert (goal.breaker.time_budget, goal.breaker.cost_budget) == (8 * 3600, 25)
     assert "\nuntil: check\n" in GOAL.read_text()
     assert "# protect: [spec/**]" in GOAL.read_text()
@@ -55,7 +55,7 @@ def test_its_commented_keys_can_be_switched_on(here):
     for key in ("check: make", "protect:", "notify:"):
         text = text.replace(f"# {key}", key)
     goal = parse_goal(text, GOAL)
-    assert (goal.check.run, goal.protect, goal.notify) == ("make test", ("tests/**",), ("ntfy://${NTFY_TOPIC}",))
+    assert (goal.check.run, goal.notify) == ("make test", ("ntfy://${NTFY_TOPIC}",))
 
 
 @pytest.mark.parametrize(
@@ -66,8 +66,8 @@ def test_its_commented_keys_can_be_switched_on(here):
         ({"Cargo.toml": ""}, "cargo test"),
         ({"package.json": '{"scripts": {"test": "vitest"}}', "pnpm-lock.yaml": ""}, "pnpm test"),
         ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\""}}'}, None),
-        ({"pyproject.toml": "[tool.pytest.ini_options]", "uv.lock": ""}, "uv run pytest -q"),
-        ({"tests/test_a.py": "", ".venv/bin/pytest": ""}, ".venv/bin/pytest -q"),
+        ({"pyproject.toml": "[tool.pytest.ini_options]", "uv.lock": ""}, "uv run pytest -q --junitxml=.pytest_cache/junit.xml"),
+        ({"tests/test_a.py": "", ".venv/bin/pytest": ""}, ".venv/bin/pytest -q --junitxml=.pytest_cache/junit.xml"),
         ({"pyproject.toml": "[project]"}, None),
     ],
 )
@@ -115,10 +115,10 @@ def test_only_force_overwrites(here):
 @settings(max_examples=60)
 @given(st.text(" :#'\"\\\n\t{}[]*!|&-.~a1é🙂\x1b\x85\u2028\U000e0001“”", min_size=1, max_size=8).filter(str.strip))
 def test_any_text_comes_back_as_it_was_given(text):
-    written = goal_template(text, "claude", text, [])
+    written = goal_template(text, "claude", text)
     goal = parse_goal(written, GOAL)
     assert goal.goal == goal.check.run == text.strip()
 
 
 def test_other_yaml_readers_see_text_too():
-    assert YAML(typ="safe").load(goal_template("1.10", "claude", "true", []))["check"] == "true"
+    assert YAML(typ="safe").load(goal_template("1.10", "claude", "true"))["check"] == "true"

@@ -103,7 +103,7 @@ def verdicts(text):
 def test_the_examples_load_and_fit_the_schema():
     examples = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
     assert examples
-    for text in [*examples, goal_template("g", "./a.sh", "make", [])]:
+    for text in [*examples, goal_template("g", "./a.sh", "pytest -q")]:
         assert verdicts(text) == (True, True), text
 
 
