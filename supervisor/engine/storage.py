@@ -58,7 +58,11 @@ _SMALL: dict[str, TypeAdapter[Any]] = {
 def load(store: Store, run: Run) -> RunState:
     try:
         state = from_rows(run, load_states(store, run.id, [*_LARGE, "position"]))
-        return replace(state, run=run.with_tasks(()), tasks=standing(store, run, state.plan.tasks)) if state.plan else state
+        return (
+            replace(state, run=run.with_tasks(()), tasks=standing(store, run, state.plan.tasks))
+            if state.plan
+            else state
+        )
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedStateError(
             f"The stored state of run {run.id} is damaged ({one_line(repr(error), 120)}). Its workspace is untouched. "
@@ -70,7 +74,9 @@ def load(store: Store, run: Run) -> RunState:
 def from_rows(run: Run, rows: dict[str, Any]) -> RunState:
     rows = _in_todays_format(rows)
     small = rows["position"]
-    values = {name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if rows.get(name) is not None}
+    values = {
+        name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if rows.get(name) is not None
+    }
     return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
 
 

@@ -79,7 +79,7 @@ class World:
         assert (moved.next is None) or run.status is Status.RUNNING
         assert (run.status is Status.ESCALATED) == bool(run.trigger)
         if moved.next is Step.BRIEF:
-            assert not (check_caps(state.totals, state.breaker).escalate or run.requested)
+            assert (check_caps(state.totals, state.breaker).escalate, run.requested) == (False, None)
         if moved.next in (Step.BRIEF, Step.RUN_AGENT, Step.CHECK):
             assert not self.swapped
         if before.run.requested == "cancelled":

@@ -28,10 +28,14 @@ def test_it_finds_the_agent_and_the_check(here, capsys):
     here.write("pytest.ini", "")
     init()
     goal = load_goal(GOAL)
-    assert (goal.agent.label, goal.check.run, goal.until) == ("codex", "pytest -q --junitxml=.pytest_cache/junit.xml", "check")
+    assert (goal.agent.label, goal.check.run, goal.until) == (
+        "codex",
+        "pytest -q --junitxml=.pytest_cache/junit.xml",
+        "check",
+    )
     assert (goal.breaker.time_budget, goal.breaker.cost_budget) == (8 * 3600, 25)
     assert "\nuntil: check\n" in GOAL.read_text()
-    assert "# protect: [spec/**]" in GOAL.read_text()
+    assert "on_tampering: revert" in GOAL.read_text()
     assert "supervisor start goal.yaml" in capsys.readouterr().out
 
 
@@ -66,7 +70,10 @@ def test_its_commented_keys_can_be_switched_on(here):
         ({"Cargo.toml": ""}, "cargo test"),
         ({"package.json": '{"scripts": {"test": "vitest"}}', "pnpm-lock.yaml": ""}, "pnpm test"),
         ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\""}}'}, None),
-        ({"pyproject.toml": "[tool.pytest.ini_options]", "uv.lock": ""}, "uv run pytest -q --junitxml=.pytest_cache/junit.xml"),
+        (
+            {"pyproject.toml": "[tool.pytest.ini_options]", "uv.lock": ""},
+            "uv run pytest -q --junitxml=.pytest_cache/junit.xml",
+        ),
         ({"tests/test_a.py": "", ".venv/bin/pytest": ""}, ".venv/bin/pytest -q --junitxml=.pytest_cache/junit.xml"),
         ({"pyproject.toml": "[project]"}, None),
     ],
