@@ -32,9 +32,9 @@ class Model:
             while head := await reader.readuntil(b"\r\n\r\n"):
                 await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
                 await asyncio.sleep(MODEL_SECONDS)
-                body = json.dumps(self.reply(head.split()[1])).encode()
+                body = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in self.reply(head.split()[1])).encode()
                 writer.write(
-                    b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s"
+                    b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: %d\r\n\r\n%s"
                     % (len(body), body)
                 )
         except (asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
@@ -42,19 +42,14 @@ class Model:
 
     def reply(self, run):
         self.steps[run] += 1
-        function = {"name": "read_file", "arguments": json.dumps({"path": f"{self.steps[run] % PAGES}.txt"})}
-        message = {
-            "role": "assistant",
-            "tool_calls": [{"id": f"c{self.steps[run]}", "type": "function", "function": function}],
-        }
-        return {
-            "id": "reply",
-            "object": "chat.completion",
-            "created": 1,
-            "model": "scripted",
-            "choices": [{"index": 0, "finish_reason": "tool_calls", "message": message}],
-            "usage": {"prompt_tokens": 9000, "completion_tokens": 20, "total_tokens": 9020},
-        }
+        arguments = json.dumps({"path": f"{self.steps[run] % PAGES}.txt"})
+        call = {"id": f"c{self.steps[run]}", "type": "function", "function": {"name": "read_file", "arguments": ""}}
+        pieces = [{"function": {"arguments": arguments[at : at + 4]}} for at in range(0, len(arguments), 4)]
+        chunk = {"id": "reply", "object": "chat.completion.chunk", "created": 1, "model": "scripted"}
+        for piece in (call, *pieces):
+            yield chunk | {"choices": [{"index": 0, "delta": {"tool_calls": [piece | {"index": 0}]}}]}
+        yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": "tool_calls"}]}
+        yield chunk | {"choices": [], "usage": {"prompt_tokens": 9000, "completion_tokens": 20, "total_tokens": 9020}}
 
 
 def queue(folder, runs, port):

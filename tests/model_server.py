@@ -11,6 +11,7 @@ import json
 import re
 import threading
 from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count, pairwise
@@ -28,6 +29,9 @@ class Say:
     usage: bool = True
     cached: int = 0
     call_id: str | None = None
+    written_to_cache: int = 0
+    refusal: str = ""
+    stop_reason: str | None = None
 
 
 @dataclass
@@ -115,7 +119,7 @@ class ModelServer:
         return self._repeated / self._sent
 
     def respond(self, path, headers, body):
-        """The status, the JSON and the headers."""
+        """The status, the JSON or a generator of events, and the headers."""
         wire = _Anthropic if "/messages" in path else _OpenAI
         try:
             request = Request(body, headers, *wire.read(json.loads(body)))
@@ -137,7 +141,12 @@ class ModelServer:
         written = 1 + len(say.text + say.reasoning + json.dumps(say.calls)) // 4
         with self._lock:
             self.tokens += tokens + written
-        return 200, wire.reply(say, calls, tokens, written), {}
+        reply = wire.reply(say, calls, tokens, written)
+        return 200, self.stream(wire.events(reply)) if json.loads(body).get("stream") else reply, {}
+
+    def stream(self, events):
+        """What is sent of a reply's events. A subclass may hold some back."""
+        return events
 
     def _note(self, request):
         with self._lock:
@@ -150,9 +159,22 @@ class ModelServer:
                 self.requests.append(request)
 
 
+class Canned(ModelServer):
+    """Its script is a list of statuses with bodies, which it sends whatever it is asked."""
+
+    def respond(self, path, headers, body):
+        self.requests.append((headers, body.decode()))
+        status, reply = self.script[min(len(self.requests), len(self.script)) - 1]
+        return status, iter(reply) if isinstance(reply, tuple) else reply, {}
+
+
 def _shared(one, other):
     """The length of their common prefix."""
     return bisect_left(range(1, len(one) + 1), True, key=lambda length: one[:length] != other[:length])
+
+
+def _halves(text):
+    return [text[: len(text) // 2], text[len(text) // 2 :]] if text else []
 
 
 def _require(condition, complaint):
@@ -215,12 +237,33 @@ class _OpenAI:
         for call_id, name, arguments in calls:
             function = {"name": name, "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments)}
             message.setdefault("tool_calls", []).append({"id": call_id, "type": "function", "function": function})
-        reason = "length" if say.cut_off else "tool_calls" if calls else "stop"
+        if say.refusal:
+            message["refusal"] = say.refusal
+        reason = say.stop_reason or ("length" if say.cut_off else "tool_calls" if calls else "stop")
         usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
         usage["prompt_tokens_details"] = {"cached_tokens": say.cached}
         choices = [{"index": 0, "message": message, "finish_reason": reason}]
         reply = {"id": "reply", "object": "chat.completion", "created": 1, "model": "scripted", "choices": choices}
         return reply | ({"usage": usage} if say.usage else {})
+
+    @staticmethod
+    def events(reply):
+        [choice] = reply["choices"]
+        message = choice["message"]
+        deltas = [{key: message[key]} for key in ("role", "reasoning_content") if key in message]
+        deltas += [{"content": half} for half in _halves(message["content"] or "")]
+        for index, call in enumerate(message.get("tool_calls", [])):
+            first, second = _halves(call["function"]["arguments"]) or ("", "")
+            deltas.append(
+                {"tool_calls": [call | {"index": index, "function": call["function"] | {"arguments": first}}]}
+            )
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": second}}]})
+        deltas += [{"refusal": message["refusal"]}] if "refusal" in message else []
+        chunk = reply | {"object": "chat.completion.chunk", "usage": None}
+        for delta in deltas:
+            yield chunk | {"choices": [{"index": 0, "delta": delta}]}
+        yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        yield chunk | {"choices": [], "usage": reply.get("usage")}
 
     @staticmethod
     def overflow(tokens, limit):
@@ -235,7 +278,7 @@ class _OpenAI:
 class _Anthropic:
     @staticmethod
     def read(data):
-        _require(data.get("max_tokens") and not data.get("stream"), "needs max_tokens, and does not stream")
+        _require(data.get("max_tokens"), "needs max_tokens")
         turns = [Turn(message["role"]) for message in data["messages"]]
         for turn, message in zip(turns, data["messages"], strict=True):
             for block in message["content"]:
@@ -262,16 +305,38 @@ class _Anthropic:
         thought = {"type": "thinking", "thinking": say.reasoning, "signature": signature(say.reasoning)}
         content = [thought] * bool(say.reasoning) + [{"type": "text", "text": say.text}] * bool(say.text)
         content += [{"type": "tool_use", "id": id_, "name": name, "input": given} for id_, name, given in calls]
-        usage = {"input_tokens": read - say.cached, "cache_read_input_tokens": say.cached, "output_tokens": written}
+        usage = {"cache_read_input_tokens": say.cached, "cache_creation_input_tokens": say.written_to_cache}
+        usage |= {"input_tokens": read - sum(usage.values()), "output_tokens": written}
+        reason = "refusal" if say.refusal else "max_tokens" if say.cut_off else "tool_use" if calls else "end_turn"
         return {
             "id": "reply",
             "type": "message",
             "role": "assistant",
             "model": "scripted",
             "content": content,
-            "stop_reason": "max_tokens" if say.cut_off else "tool_use" if calls else "end_turn",
+            "stop_reason": say.stop_reason or reason,
+            "stop_details": {"type": "refusal", "explanation": say.refusal} if say.refusal else None,
             "usage": usage if say.usage else dict.fromkeys(usage, 0),
         }
+
+    @staticmethod
+    def events(reply):
+        ending, usage = {key: reply[key] for key in ("stop_reason", "stop_details")}, reply["usage"]
+        begun = reply | dict.fromkeys(ending) | {"content": [], "usage": usage | {"output_tokens": 0}}
+        yield {"type": "message_start", "message": begun}
+        for index, block in enumerate(reply["content"]):
+            if block["type"] == "tool_use":
+                empty = {"input": {}}
+                halves = _halves(json.dumps(block["input"]))
+                deltas = [{"type": "input_json_delta", "partial_json": half} for half in halves]
+            else:
+                empty = {key: "" for key in block if key != "type"}
+                deltas = [{"type": f"{key}_delta", key: block[key]} for key in empty]
+            yield {"type": "content_block_start", "index": index, "content_block": block | empty}
+            yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
+            yield {"type": "content_block_stop", "index": index}
+        yield {"type": "message_delta", "delta": ending, "usage": {"output_tokens": usage["output_tokens"]}}
+        yield {"type": "message_stop"}
 
     @staticmethod
     def overflow(tokens, limit):
@@ -304,12 +369,27 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionResetError
         headers = {name.lower(): value for name, value in self.headers.items()}
         status, reply, extra = self.server.model.respond(self.path, headers, body)
+        if isinstance(reply, Iterator):
+            self.send_events(reply)
+            return
         payload = json.dumps(reply).encode()
         self.send_response(status)
         for name, value in ({"Content-Type": "application/json", "Content-Length": len(payload)} | extra).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(payload)
+
+    def send_events(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Transfer-Encoding", "chunked")
+        self.end_headers()
+        for event in events:
+            name = f"event: {event['type']}\n" if "type" in event else ""
+            payload = f"{name}data: {json.dumps(event)}\n\n".encode()
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(payload), payload))
+            self.wfile.flush()
+        self.wfile.write(b"0\r\n\r\n")
 
     def log_message(self, *_):
         pass

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
+import socket
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryFile
 from textwrap import dedent
@@ -37,6 +39,34 @@ def needs(variable, what):
     if value := os.environ.get(variable):
         return value
     return (pytest.fail if NO_SHORTCUTS else pytest.skip)(f"needs {what}: set {variable}")
+
+
+def needs_program(name):
+    """The path of a program that `.ci/run` installs. Without it the test is skipped, except in CI."""
+    path = os.pathsep.join([os.environ["PATH"], "/usr/sbin", str(ROOT / ".cache" / name / "bin")])
+    return shutil.which(name, path=path) or (pytest.fail if NO_SHORTCUTS else pytest.skip)(f"needs {name}")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def listening(command, port, **options):
+    """Run a server, from when it takes connections to the end of the block."""
+
+    def is_up():
+        assert process.poll() is None, f"{command[0]} has exited"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command, **options) as process:
+        try:
+            wait_for(is_up, command[0])
+            yield process
+        finally:
+            process.kill()
 
 
 def alive(pid):

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 # Pydantic AI's names for providers that the price list knows by another.
 _PROVIDERS = {"bedrock": "aws", "google-cloud": "google", "openai-chat": "openai", "openai-responses": "openai"}
+_WRITE_PREMIUM = 1.25  # Anthropic's. A provider that charges nothing extra reports no writes
 _QUALIFIED = re.compile(r"([a-z][a-z_-]*)[:/](.+)")
 
 
@@ -32,7 +33,9 @@ def cost_of(
     total = max(input, cached + cache_write)
     if prices is not None:
         cached_price = prices.input if prices.cached_input is None else prices.cached_input
-        return ((total - cached) * prices.input + cached * cached_price + output * prices.output) / 1e6
+        write_price = prices.input * _WRITE_PREMIUM if prices.cache_write is None else prices.cache_write
+        plain = total - cached - cache_write
+        return (plain * prices.input + cached * cached_price + cache_write * write_price + output * prices.output) / 1e6
     if (published := _published(model, base_url)) is None:
         return None
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from supervisor.agents.factory import check_setup
 from supervisor.api.sandboxing import sandbox_fault
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.environment import current_path, environment, require_variables
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
+from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
 from supervisor.home import home
@@ -27,6 +28,10 @@ from supervisor.text import count
 from supervisor.workspace.protection import Protection
 
 LOW_DISK = 200_000_000
+_UNBOUNDED = (
+    "Nothing bounds what this run may spend: one iteration can go on for ever. "
+    "Add `breaker: {cost_budget: 5}`, a `token_budget` or a `time_budget`, or give the agent a `timeout`."
+)
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,7 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
         yield Finding(
             "cost budget", "warning", "It counts only what the command reports as `costUsd` in its last line."
         )
+    yield from _model_findings(goal, env)
     yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")
 
 
@@ -69,6 +75,19 @@ def _plan_findings(goal: Goal) -> Iterator[Finding]:
     if plan and goal.parallel > 1 and len({task.stage for task in plan.tasks}) == len(plan.tasks) > 1:
         advice = "To work them side by side, say what each comes after, or `after: none` under any one."
         yield Finding("plan", "warning", f"It gives only an order, so its tasks run one at a time. {advice}")
+
+
+def _model_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
+    specs, limits = (goal.agent, *goal.fallback), goal.breaker
+    budgets = (limits.token_budget, limits.cost_budget, limits.time_budget)
+    if all(budget is None for budget in budgets) and any(spec.timeout is None for spec in specs):
+        yield Finding("spend", "warning", _UNBOUNDED)
+    for spec in specs:
+        if spec.can.has_view:
+            from supervisor.agents.builtin.agent import unknown_windows
+
+            warnings = dict.fromkeys(unknown_windows(cast(BuiltinSpec, spec), goal, env))
+            yield from (Finding("context window", "warning", warning) for warning in warnings)
 
 
 def start_findings(goal: Goal, *, detach: bool) -> list[Finding]:

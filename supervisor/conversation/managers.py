@@ -44,6 +44,8 @@ class ConversationManager:
     """Whether a step's oversized results are cut before the manager sees them."""
     summarize: Summarize | None = None
     """Has the agent's model summarise some messages. It is set before the first step, and its calls are paid for."""
+    summarization_system_prompt: str | None = None
+    """What `summarize` tells the model to do, in place of our own instructions."""
     remark: str | None = None
     """Set it to have a line written to the run's log."""
 
@@ -175,12 +177,14 @@ class SummarizingConversationManager(_Reducing):
         compression_threshold: float = 0.7,
         pin_first: int = 0,
         reduce_to: float = 0.5,
+        summarization_system_prompt: str | None = None,
     ) -> None:
         super().__init__(should_truncate_results, compression_threshold, pin_first, reduce_to)
         _require_count(preserve_recent_messages=preserve_recent_messages)
         self.summary_ratio = min(0.8, max(0.1, summary_ratio))
         self.preserve_recent_messages = preserve_recent_messages
         self.summarize = summarize
+        self.summarization_system_prompt = summarization_system_prompt
 
     def _reduce(self, messages: list[Message], target: int, tolerable: int) -> None:
         try:

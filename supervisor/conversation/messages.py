@@ -88,6 +88,8 @@ class Message:
     """Of a reply: the provider's count of the request and the reply together."""
     cut_off: bool = False
     """Of a reply: it reached its token limit."""
+    failure: str | None = None
+    """Of a reply that was refused or came out malformed: what the provider said of it."""
     opaque: Mapping[str, Any] | None = None
 
     # The rest are set only in a view.

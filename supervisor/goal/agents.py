@@ -42,6 +42,7 @@ _IDLE_TIMEOUT = "The longest that the agent may stay silent."
 class Prices(Section):
     input: Price = Field(description="US dollars for a million input tokens.")
     cached_input: Price | None = Field(None, description="The same for cached input. By default, as `input`.")
+    cache_write: Price | None = Field(None, description="The same for cache writes. By default, 1.25 times `input`.")
     output: Price = Field(description="US dollars for a million output tokens.")
 
 

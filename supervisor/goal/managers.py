@@ -30,6 +30,7 @@ class SlidingWindowParams(_Reducing):
 class SummarizingParams(_Reducing):
     summary_ratio: Share = Field(0.3, description="The share of the messages that one summary replaces.")
     preserve_recent_messages: Count = Field(10, description="How many of the newest messages are never summarised.")
+    summarization_system_prompt: Text | None = Field(None, description="The instructions for writing a summary.")
 
 
 class NoParams(Section):

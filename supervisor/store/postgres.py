@@ -15,8 +15,9 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 from supervisor.errors import StorageError, require_extra
 
 _MIGRATION_LOCK = int.from_bytes(b"loop-sup")
-# A client frozen inside a transaction would otherwise hold its run's row for ever.
-_OPTIONS = "-c idle_in_transaction_session_timeout=60s -c synchronous_commit=on"
+# A client frozen inside a transaction would otherwise hold its run's row for ever. These are set in each transaction,
+# because PgBouncer refuses them as options of a connection, and may give each transaction another session.
+_SETTINGS = "SET LOCAL idle_in_transaction_session_timeout = '60s'; SET LOCAL synchronous_commit = on"
 
 
 class Postgres:
@@ -26,10 +27,10 @@ class Postgres:
         self.name = url.set(query={}).render_as_string(hide_password=True)
         # Locks and checkpoints are private to a user, so two users of one machine are two hosts.
         self.host = os.environ.get("SUPERVISOR_HOST_NAME") or f"{getpass.getuser()}@{socket.gethostname()}"
-        options = f"{_OPTIONS} {url.query.get('options', '')}"
         self.engine = create_engine(
             url.set(drivername="postgresql+psycopg"),
-            connect_args={"options": options, "connect_timeout": 5, "tcp_user_timeout": 20_000},
+            # A prepared statement belongs to one session, too.
+            connect_args={"connect_timeout": 5, "tcp_user_timeout": 20_000, "prepare_threshold": None},
             pool_pre_ping=True,
             pool_timeout=None,
         )
@@ -37,13 +38,16 @@ class Postgres:
     def reading(self) -> AbstractContextManager[Connection]:
         return self.engine.begin()
 
-    def writing(self, wait: float) -> AbstractContextManager[Connection]:
+    @contextmanager
+    def writing(self, wait: float) -> Iterator[Connection]:
         """Writers lock only their own rows, so there is no turn to wait for."""
-        return self.engine.begin()
+        with self.engine.begin() as db:
+            db.exec_driver_sql(_SETTINGS)
+            yield db
 
     @contextmanager
     def migrating(self) -> Iterator[Connection]:
-        with self.engine.begin() as db:
+        with self.writing(0) as db:
             db.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             yield db
 

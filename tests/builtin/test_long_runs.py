@@ -174,6 +174,17 @@ def test_summaries_fit_their_own_request_and_are_paid_for(project, window):
     assert view.fates[2] == "summarized"
 
 
+def test_a_summary_is_asked_for_in_the_goals_words_and_a_refused_one_is_not_used(project):
+    script, tools = summarising(Say("I would rather not", refusal="No"))
+    params = {"preserve_recent_messages": 2, "summarization_system_prompt": "Sum up in French."}
+    agent = {"conversation_manager": {"type": "summarizing", "params": params}}
+    run, model = run_script(project, script, agent=agent, server={"limit": 8000}, make_agent=tools)
+
+    assert (run.status, run.tokens_used) == (Status.SUCCEEDED, model.tokens)
+    assert {request.system for request in model.requests if not request.tools} == {"Sum up in French."}
+    assert not any("rather not" in request.text for request in model.requests)
+
+
 def test_when_summarising_always_fails_the_run_goes_on_and_says_so(project):
     script, tools = summarising(Fail(500, "the summariser is down"))
     agent = {"conversation_manager": {"type": "summarizing", "params": {"preserve_recent_messages": 2}}}

@@ -1,25 +1,32 @@
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
+import pytest
+import uvicorn
+from starlette.responses import Response
+
 from supervisor.run import Status
+from tests.builtin import warehouse
 from tests.builtin.scripted import DONE, results_of, run_script
-from tests.harness import escalation_of
+from tests.harness import ScriptedClock, escalation_of
 from tests.model_server import Say
 from tests.support import alive
 
 WAREHOUSE = str(Path(__file__).with_name("warehouse.py"))
 
 
-def use(project, server, *calls):
+def use(project, server, *calls, before=lambda request: None, **options):
     def script(request):
+        before(request)
         if request.number == len(calls):
             return DONE
         name, arguments = calls[request.number]
         return Say(calls=[(next(tool for tool in request.tools if tool.startswith(f"db___{name}")), arguments)])
 
-    run, _ = run_script(project, script, agent={"mcp": ["db"]}, goal={"mcp_servers": {"db": server}})
+    run, _ = run_script(project, script, agent={"mcp": ["db"]}, goal={"mcp_servers": {"db": server}}, **options)
     return run, results_of(run)
 
 
@@ -60,3 +67,69 @@ def test_a_server_that_cannot_start_escalates_with_its_last_words(project):
 
     assert (run.trigger, run.iterations) == ("environment", 0)
     assert "no licence" in escalation_of(run).reason
+
+
+class Gateway:
+    """The SDK's server as an older one that has sessions, behind a gateway that can refuse."""
+
+    def __init__(self):
+        self.app = warehouse.server.streamable_http_app()
+        self.refusals, self.sessions, self.expired = [], set(), set()
+
+    async def __call__(self, scope, receive, send):
+        headers = dict(scope.get("headers", ()))
+        if session := headers.get(b"mcp-session-id"):
+            self.sessions.add(session)
+        if scope["type"] == "http" and self.refusals:
+            await Response(status_code=self.refusals.pop())(scope, receive, send)
+        elif headers.get(b"mcp-method") == b"server/discover":
+            await Response(status_code=400)(scope, receive, send)
+        elif session in self.expired:
+            await self.app(scope | {"headers": [*(headers | {b"mcp-session-id": b"gone"}).items()]}, receive, send)
+        else:
+            await self.app(scope, receive, send)
+
+
+@pytest.fixture
+def gateway():
+    gateway = Gateway()
+    server = uvicorn.Server(uvicorn.Config(gateway, log_level="critical", timeout_graceful_shutdown=1))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        gateway.keys = {"url": f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"}
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        yield gateway
+        server.should_exit = True
+        thread.join()
+
+
+def test_an_expired_session_is_replaced_and_the_model_never_knows(project, gateway):
+    run, results = use(
+        project, gateway.keys, ("count", {}), ("count", {}), before=lambda _: gateway.expired.update(gateway.sessions)
+    )
+
+    assert (run.status, len(gateway.sessions)) == (Status.SUCCEEDED, 3)
+    assert [result.content for result in results] == ['Counted\n{"rows": 7}'] * 2
+
+
+def test_a_large_result_is_read_and_the_servers_instructions_are_sent(project, gateway):
+    systems = []
+    _, [dump] = use(project, gateway.keys, ("dump", {}), before=lambda request: systems.append(request.system))
+
+    assert (dump.is_error, dump.content[:4], dump.content[-7:]) == (False, "row\n", "the end")
+    assert [system.count("Never drop a table.") for system in systems] == [1, 1]
+
+
+def test_a_server_that_is_unavailable_is_waited_for(project, gateway):
+    gateway.refusals = [503] * 4
+    run, [counted] = use(project, gateway.keys, ("count", {}), clock=ScriptedClock())
+
+    assert (run.status, run.iterations, counted.is_error) == (Status.SUCCEEDED, 1, False)
+
+
+def test_a_server_that_wants_a_login_escalates_with_its_status(project, gateway):
+    gateway.refusals = [401] * 4
+    run, _ = use(project, gateway.keys)
+
+    assert run.trigger == "environment"
+    assert "HTTP 401 Unauthorized" in escalation_of(run).reason

@@ -37,8 +37,14 @@ def test_a_local_model_has_no_published_figures():
 
 @pytest.mark.parametrize(("cached_input", "expected"), [(0.5, 11.25), (None, 12.0)])
 def test_the_goals_prices_come_first(cached_input, expected):
-    prices = SimpleNamespace(input=2.0, cached_input=cached_input, output=10.0)
+    prices = SimpleNamespace(input=2.0, cached_input=cached_input, cache_write=None, output=10.0)
     assert cost_of("gpt-4o", input=10**6, cached=500_000, output=10**6, prices=prices) == expected
+
+
+@pytest.mark.parametrize(("cache_write", "expected"), [(4.0, 3.0), (None, 2.25)])
+def test_cache_writes_have_a_price_of_their_own(cache_write, expected):
+    prices = SimpleNamespace(input=2.0, cached_input=None, cache_write=cache_write, output=10.0)
+    assert cost_of("any", input=10**6, cache_write=500_000, output=0, prices=prices) == expected
 
 
 def test_the_published_window():

@@ -7,7 +7,7 @@ import pytest
 from supervisor.run import Status
 from tests.builtin.scripted import DONE, having, page_tool
 from tests.harness import ScriptedClock, escalation_of, work
-from tests.model_server import ModelServer
+from tests.model_server import Canned
 
 SIGNATURE = "c2lnbmVkIGJ5IHRoZSBwcm92aWRlcg=="
 ARGUMENTS = {"number": 1}
@@ -19,15 +19,25 @@ def responses(calling):
     text = [{"type": "output_text", "text": DONE, "annotations": []}]
     said = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": text}
     usage = {"input_tokens": 900, "output_tokens": 100, "total_tokens": 1000}
-    reply = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5", "status": "completed"}
-    return reply | {"output": [thought, call] if calling else [said], "usage": usage}
+    reply = {"id": "resp_1", "object": "response", "created_at": 1, "model": "gpt-5", "output": []}
+    output = [thought, call] if calling else [said]
+    events = [{"type": "response.created", "response": reply | {"status": "in_progress"}}]
+    for index, item in enumerate(output):
+        events.append({"type": "response.output_item.added", "output_index": index, "item": item})
+        if item is said:
+            place = {"item_id": "msg_1", "output_index": index, "content_index": 0}
+            events.append({"type": "response.output_text.delta", "delta": DONE} | place)
+        events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+    whole = reply | {"status": "completed", "output": output, "usage": usage}
+    return (*events, {"type": "response.completed", "response": whole})
 
 
-def gemini(calling):
+def gemini(calling, reason="STOP"):
     call = {"functionCall": {"name": "page", "args": ARGUMENTS}, "thoughtSignature": SIGNATURE}
     content = {"role": "model", "parts": [call if calling else {"text": DONE}]}
     usage = {"promptTokenCount": 900, "candidatesTokenCount": 60, "thoughtsTokenCount": 40, "totalTokenCount": 1000}
-    return {"candidates": [{"content": content, "finishReason": "STOP"}], "usageMetadata": usage, "modelVersion": "g"}
+    candidate = {"content": content, "finishReason": reason}
+    return ({"candidates": [candidate], "usageMetadata": usage, "modelVersion": "g"},)
 
 
 def converse(calling):
@@ -38,12 +48,6 @@ def converse(calling):
         "stopReason": "tool_use" if calling else "end_turn",
         "usage": {"inputTokens": 900, "outputTokens": 100, "totalTokens": 1000},
     }
-
-
-class Canned(ModelServer):
-    def respond(self, path, headers, body):
-        self.requests.append((headers, body.decode()))
-        return *self.script[min(len(self.requests), len(self.script)) - 1], {}
 
 
 @pytest.mark.filterwarnings("ignore:Model .* is deprecated")
@@ -84,3 +88,34 @@ def test_an_address_that_is_no_models_server_ends_in_an_escalation_that_names_it
 
     assert (run.trigger, run.iterations) == ("environment", 0)
     assert server.url.removeprefix("http://") in escalation_of(run).reason
+
+
+def with_gemini(project, *replies):
+    ran = []
+    with Canned([(200, reply) for reply in replies]) as server:
+        project.goal(agent={"model": "google:gemini-3-pro-preview", "base_url": server.url, "api_key": "dummy-key"})
+        run = work(project, make_agent=having(page_tool(lambda _: ran.append(1) or "the page")))
+    return run, len(server.requests), len(ran)
+
+
+def test_a_malformed_call_is_not_run_and_is_tried_again(project):
+    bare = ({"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL"}]},)
+    run, asked, ran = with_gemini(project, gemini(True, "MALFORMED_FUNCTION_CALL"), bare, gemini(True), gemini(False))
+
+    assert (run.status, run.iterations, asked, ran) == (Status.SUCCEEDED, 1, 4, 1)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words", "requests"),
+    [
+        (gemini(True, "MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL", 3),
+        (gemini(True, "SAFETY"), "SAFETY", 1),
+        (gemini(True, "OTHER"), "OTHER", 3),
+        (({"promptFeedback": {"blockReason": "PROHIBITED_CONTENT"}},), "PROHIBITED_CONTENT", 1),
+    ],
+)
+def test_what_gemini_will_not_or_cannot_write_escalates_in_its_words(project, reply, words, requests):
+    run, asked, ran = with_gemini(project, reply)
+
+    assert (run.trigger, run.iterations, asked, ran) == ("environment", 0, requests, 0)
+    assert words in escalation_of(run).reason

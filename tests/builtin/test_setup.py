@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from supervisor.agents.builtin.agent import check_setup
+from supervisor.api.doctor import start_findings
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import load_goal
 from tests.support import ROOT
@@ -42,6 +43,29 @@ def test_a_cost_budget_needs_published_or_given_prices(project):
     check(project, agent=LOCAL | {"prices": {"input": 0, "output": 0}}, breaker={"cost_budget": 5})
     env = {"SUPERVISOR_MODEL": "openai:gpt-4o", "OPENAI_API_KEY": "dummy"}
     check(project, env, agent={"model": "default"}, breaker={"cost_budget": 5})
+
+
+@pytest.mark.parametrize(
+    ("keys", "subjects"),
+    [
+        ({"agent": LOCAL}, ["spend", "context window"]),
+        ({"agent": LOCAL | {"context_window": "8k"}, "breaker": {"token_budget": "1M"}}, []),
+        ({"agent": LOCAL | {"model": "openai:gpt-4o", "timeout": "1h"}}, []),
+        ({"agent": {"command": "true"}}, []),
+        ({"agent": {"command": "true"}, "fallback": [LOCAL]}, ["spend", "context window"]),
+    ],
+)
+def test_an_unbounded_spend_and_a_guessed_window_are_warned_of(project, keys, subjects):
+    goal = load_goal(project.goal(**keys))
+    assert [finding.subject for finding in start_findings(goal, detach=False)] == subjects
+
+
+def test_start_and_doctor_name_the_keys_to_set(project):
+    project.goal(agent=LOCAL)
+    for command in (["start", "--dry-run"], ["doctor", "goal.yaml"]):
+        done = project.run(*command)
+        assert "`context_window`" in done.stdout + done.stderr
+        assert "cost_budget" in done.stdout + done.stderr
 
 
 def test_the_check_imports_no_model_library(project):

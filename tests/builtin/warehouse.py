@@ -8,8 +8,9 @@ import sys
 import uvicorn
 from mcp.server.mcpserver import Context, Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent
 
-server = MCPServer("warehouse", log_level="ERROR")
+server = MCPServer("warehouse", log_level="ERROR", instructions="Never drop a table.")
 
 
 @server.tool()
@@ -37,6 +38,16 @@ async def hang() -> str:
 def die() -> str:
     print("out of cheese", file=sys.stderr, flush=True)
     os._exit(1)
+
+
+@server.tool()
+def dump() -> str:
+    return "row\n" * 400_000 + "the end"
+
+
+@server.tool()
+def count() -> CallToolResult:
+    return CallToolResult(content=[TextContent(type="text", text="Counted")], structured_content={"rows": 7})
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
-from supervisor.agents.builtin.view_setup import make_manager
+from supervisor.agents.builtin.view_setup import known_window, make_manager, unknown_window_warning
 from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.builtin.worker import Worker
 from supervisor.agents.prices import cost_of
@@ -126,6 +126,15 @@ def keys_of(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> tuple[str,
     for _, delegate in _delegates(spec, goal):
         keys += keys_of(delegate, goal, {**env, **expand_all(delegate.env, env)})
     return tuple(keys)
+
+
+def unknown_windows(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> Iterator[str]:
+    """A warning for each model of the agent and its delegates whose context window has to be guessed."""
+    for member in _team(spec, goal):
+        with suppress(SupervisorError):  # `check_setup` reports it
+            endpoint = endpoint_of(member, {**env, **expand_all(member.env, env)})
+            if not known_window(member, endpoint):
+                yield unknown_window_warning(endpoint)
 
 
 def _check_server(name: str, goal: Goal, env: Mapping[str, str]) -> None:

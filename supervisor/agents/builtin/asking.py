@@ -21,7 +21,7 @@ _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 7 * 24 * 3600.0
 _SMALLEST_SUSPECT = 2048  # tokens: no server shortens a prompt below this
 _REMEDIES = {
     Cause.LOGIN: "Check the key, and that it may use this model.",
-    Cause.CREDIT: "Add credit to the account, or resume with another agent.",
+    Cause.CREDIT: "Add credit to the account or raise its limit, or resume with another agent.",
     Cause.MAX_TOKENS: "Set a lower `max_tokens` for the agent, and resume with --reload.",
     Cause.REFUSED: "Check the agent's `model`, `base_url` and credentials.",
 }
@@ -36,7 +36,7 @@ class Asking:
         self._tools = tools
         self._watch = watch
         self._log = history.iteration.log
-        self._on_summaries = NOTHING
+        self._unstored = NOTHING  # spent on summaries and failed requests, which no message carries
         self._first = True
         self._warned = False
         self._last_remark: str | None = None
@@ -51,17 +51,22 @@ class Asking:
             except ProviderError as error:
                 refusals.append(error.fault)
                 if error.fault.cause not in (Cause.OVERFLOW, Cause.TOO_LARGE):
+                    self._history.save_view(self._unstored)
                     raise Stop(self._ending(error.fault)) from error
                 self._log.warning("overflow", reason=error.fault.message)
                 if len(refusals) > _MOST_SHRINKS:
                     raise self._give_up(error.fault, f"it was refused {len(refusals)} times, each smaller") from error
             else:
                 self._notice_shortening(answer.message)
-                return Answer(self._labelled(answer.message), answer.spend)
+                return replace(answer, message=self._labelled(answer.message))
 
     def _ask(self, request: Request) -> Answer:
         self._watch.check()
-        return self._send(request, self._watch.for_request())
+        try:
+            return self._send(request, self._watch.check_request)
+        except ProviderError as error:
+            self._unstored += error.spend
+            raise
 
     def _shape(self, refusal: Fault | None) -> None:
         try:
@@ -72,12 +77,12 @@ class Asking:
             assert refusal
             raise self._give_up(refusal, str(error)) from error
         except BaseException:
-            if self._on_summaries != NOTHING:
-                self._history.iteration.save(spend=self._on_summaries)
+            if self._unstored != NOTHING:
+                self._history.iteration.save(spend=self._unstored)
             raise
-        if refusal or self._first or self._on_summaries != NOTHING:
-            self._history.save_view(self._on_summaries)
-            self._first, self._on_summaries = False, NOTHING
+        if refusal or self._first or self._unstored != NOTHING:
+            self._history.save_view(self._unstored)
+            self._first, self._unstored = False, NOTHING
         remark, self._view.manager.remark = self._view.manager.remark, None
         if remark and remark != self._last_remark:
             self._log.warning("view", reason=remark)
@@ -86,10 +91,13 @@ class Asking:
     def _summarize(self, messages: list[Message]) -> str:
         def ask(request: Request) -> Message:
             answer = self._ask(request)
-            self._on_summaries += answer.spend  # stored with the view, outside the manager's own error handling
+            self._unstored += answer.spend  # stored with the view, outside the manager's own error handling
+            if answer.message.failure:
+                raise ValueError(answer.message.failure)
             return answer.message
 
-        text = summarize(messages, self._view.setting.goal, self._view.window, ask)
+        instructions = self._view.manager.summarization_system_prompt
+        text = summarize(messages, self._view.setting.goal, self._view.window, ask, instructions)
         return self._history.iteration.executor.mask(text)
 
     def _labelled(self, reply: Message) -> Message:
@@ -130,7 +138,7 @@ class Asking:
     def _give_up(self, fault: Fault, why: str) -> Stop:
         size = fault.size or self._view.projected
         self._view.forget_limit()
-        self._history.save_view(self._on_summaries)
+        self._history.save_view(self._unstored)
         if fault.limit and size <= fault.limit + fault.reserved and fault.reserved:
             return Stop(self._ending(replace(fault, cause=Cause.MAX_TOKENS)))
         limit = f"{fault.limit:,}" if fault.limit else "less"

@@ -35,8 +35,8 @@ class Calls:
 
     def answer(self, reply: Message, calls: Sequence[ToolCall]) -> None:
         """`reply` is as stored. `calls` are as the model made them, in case a mask has changed their arguments."""
-        if reply.cut_off:
-            self._settle(reply, {}, [ToolResult(call.id, _CUT_OFF, is_error=True) for call in calls], [])
+        if why := _not_to_be_run(reply):
+            self._settle(reply, {}, [ToolResult(call.id, why, is_error=True) for call in calls], [])
         else:
             self._settle(reply, {}, [], calls)
 
@@ -55,9 +55,10 @@ class Calls:
             known = {result.id: result for piece in answers if piece.seq for result in piece.results}
             left = [call for call in reply.calls if call.id not in known]
             # A delegate has its own history, so it can go on safely. Any other call may have had its effect.
-            ours = (reply.seq or 0) > start and not reply.cut_off
+            ours = (reply.seq or 0) > start and not _not_to_be_run(reply)
             resumed = [call for call in left if ours and call.kind == "delegate"]
-            unknown = [ToolResult(call.id, OUTCOME_UNKNOWN, is_error=True) for call in left if call not in resumed]
+            why = _not_to_be_run(reply) or OUTCOME_UNKNOWN
+            unknown = [ToolResult(call.id, why, is_error=True) for call in left if call not in resumed]
             self._settle(reply, known, unknown, resumed)
 
     def _settle(
@@ -135,6 +136,13 @@ class Calls:
             if call.kind == "delegate" and stop.reply.ending is not Ending.TIMED_OUT:
                 return stop
             return ToolResult(call.id, _INTERRUPTED, is_error=True)
+
+
+def _not_to_be_run(reply: Message) -> str | None:
+    """Why none of its calls may run, if so."""
+    if reply.failure:
+        return f"Not run: {reply.failure}"
+    return _CUT_OFF if reply.cut_off else None
 
 
 def _obey(verdict: Verdict) -> None:

@@ -1,15 +1,19 @@
 """Real models, through Pydantic AI's direct requests. That is slow to import, so this module is loaded late."""
 
 import asyncio
+import re
 import ssl
+import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import httpx2
 from pydantic_ai import exceptions
 from pydantic_ai import messages as theirs
-from pydantic_ai.direct import model_request
-from pydantic_ai.models import ModelRequestParameters, infer_model
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.models import ModelRequestParameters, StreamedResponse, infer_model
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
@@ -20,15 +24,22 @@ from supervisor.agents.builtin.providers import provider_of
 from supervisor.agents.builtin.request import Answer, Request
 from supervisor.agents.builtin.translation import Translator, received
 from supervisor.agents.builtin.watch import POLL_SECONDS
-from supervisor.agents.builtin.wire import Wire
+from supervisor.agents.builtin.wire import NotStreamedError, Wire
 from supervisor.agents.prices import cost_of
 from supervisor.conversation.sizes import estimate_tokens
 from supervisor.errors import SetupError
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.spend import Spend
+from supervisor.spend import NOTHING, Spend
 
 # Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
 _ANTHROPIC_MAX_TOKENS = 16_384
+_WINDOW_FULL = "model_context_window_exceeded"
+_CAUSES = {
+    exceptions.ModelQuotaExceededError: Cause.CREDIT,
+    exceptions.ModelAuthenticationError: Cause.LOGIN,
+    exceptions.ModelContextWindowExceededError: Cause.OVERFLOW,
+    exceptions.ModelUnavailableError: Cause.BUSY,
+}
 
 # They would land in the user's terminal as Python warnings, and advise on code that is not theirs.
 warnings.filterwarnings("ignore", module="pydantic_ai")
@@ -42,19 +53,27 @@ class Client:
         self._prices = spec.prices
         self._settings = _settings(endpoint, spec.max_tokens, window)
         self._translator = Translator(endpoint.provider)
-        self._http = httpx2.AsyncClient(transport=Wire(env), timeout=TIMEOUT)
+        self._wire = Wire(env)
+        self._wire.streaming = endpoint.provider != "bedrock"  # there it takes a permission that a role may lack
+        self._http = httpx2.AsyncClient(transport=self._wire, timeout=TIMEOUT)
+        self._stream: StreamedResponse | None = None
+        self._heard = 0.0
         try:
             self._model = infer_model(endpoint.model, lambda _: provider_of(endpoint, self._http, env))
         except (exceptions.UserError, ImportError, ValueError) as error:
             raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
         self._loop = asyncio.new_event_loop()
 
-    def ask(self, request: Request, check: Callable[[], None]) -> Answer:
-        """Make one request, with no retry, or raise `ProviderError`. While waiting, call `check`, which may raise."""
+    def ask(self, request: Request, check: Callable[[float], None]) -> Answer:
+        """Make one request, with no retry, or raise `ProviderError`.
+
+        While it waits, `check` is given the seconds since the model last sent anything, and may raise.
+        """
+        self._stream, self._heard = None, time.monotonic()
         task = self._loop.create_task(self._ask(request))
         try:
             while not self._ends_soon(task):
-                check()
+                check(time.monotonic() - self._heard)
         finally:
             if task.cancel():
                 self._ends_soon(task)
@@ -70,31 +89,47 @@ class Client:
         return task.done()
 
     async def _ask(self, request: Request) -> Answer:
+        try:
+            response = await self._response(request)
+        except Exception as error:
+            begun = self._stream.get() if self._stream else None
+            spend = replace(self._spend(begun, request), estimated=True) if begun and begun.parts else NOTHING
+            raise ProviderError(self._fault(error), spend) from error
+        spend, usage = self._spend(response, request), response.usage
+        if (reason := (response.provider_details or {}).get("finish_reason")) == _WINDOW_FULL:
+            raise ProviderError(Fault(Cause.OVERFLOW, reason, limit=usage.total_tokens or None), spend)
+        return Answer(received(response), spend, refused=response.finish_reason == "content_filter")
+
+    async def _response(self, request: Request) -> theirs.ModelResponse:
+        messages = self._translator.translate(request.messages)
         tools = [
             ToolDefinition(name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False)
             for t in request.tools
         ]
         system = [theirs.InstructionPart(request.system)]
-        call = model_request(
-            self._model,
-            self._translator.translate(request.messages),
-            model_settings=self._settings,
-            model_request_parameters=ModelRequestParameters(function_tools=tools, instruction_parts=system),
-            instrument=False,
-        )
-        try:
-            response = await call
-        except Exception as error:
-            raise ProviderError(self._fault(error)) from error
-        return self._answer(response, request)
+        options: dict[str, Any] = {
+            "model_settings": self._settings,
+            "model_request_parameters": ModelRequestParameters(function_tools=tools, instruction_parts=system),
+            "instrument": False,
+        }
+        if self._wire.streaming:
+            try:
+                async with model_request_stream(self._model, messages, **options) as self._stream:
+                    async for _ in self._stream:
+                        self._heard = time.monotonic()
+                    return _whole(self._stream.get())
+            except Exception as error:
+                if not _cannot_stream(error):
+                    raise
+                self._wire.streaming = False
+        return await model_request(self._model, messages, **options)
 
-    def _answer(self, response: theirs.ModelResponse, request: Request) -> Answer:
+    def _spend(self, response: theirs.ModelResponse, request: Request) -> Spend:
         usage = response.usage
-        message = received(response)
         sent, written = usage.input_tokens, usage.output_tokens
         if estimated := not sent:
             sent = estimate_tokens(request.system) + estimate_tokens(request.tools) + estimate_tokens(request.messages)
-            written = written or message.tokens
+            written = written or received(response).tokens
         cost = cost_of(
             self._endpoint.model,
             input=sent,
@@ -104,21 +139,43 @@ class Client:
             prices=self._prices,
             base_url=self._endpoint.base_url,
         )
-        return Answer(message, Spend(sent + written, cost or 0.0, estimated))
+        return Spend(sent + written, cost or 0.0, estimated)
 
     def _fault(self, error: BaseException) -> Fault:
+        *_, root = chain = list(_chain(error))
+        if ours := next((each for each in chain if isinstance(each, ProviderError)), None):
+            return ours.fault
+        known = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
         if isinstance(error, exceptions.ModelHTTPError):
-            return classify(error.status_code, error.body, error.retry_after)
+            return classify(error.status_code, error.body, error.retry_after, known)
         if isinstance(error, exceptions.ModelRequestRejectedError):
-            return classify(400, error.body or str(error))
-        root = error
-        while cause := root.__cause__ or root.__context__:
-            root = cause
+            return classify(400, error.body or str(error), known=known)
         where = httpx2.URL(self._model.base_url or "").netloc.decode()
         message = f"no usable answer from {where}: {root if str(root) else error}"
         if isinstance(error, exceptions.ModelAPIError) and not isinstance(root, ssl.SSLCertVerificationError):
-            return classify(None, message, error.retry_after)
+            return classify(None, message, error.retry_after, known)
         return Fault(Cause.REFUSED, f"{message} ({type(root).__name__})")
+
+
+def _whole(streamed: theirs.ModelResponse) -> theirs.ModelResponse:
+    """A proxy may end a stream early and cleanly. Pydantic AI then supplies no finish reason, or "stop"."""
+    said_why = "finish_reason" in (streamed.provider_details or {}) or streamed.finish_reason not in (None, "stop")
+    if not (said_why or (streamed.finish_reason and streamed.usage.input_tokens)):
+        raise ProviderError(Fault(Cause.BUSY, "the reply broke off before its end"))
+    return streamed
+
+
+def _cannot_stream(error: Exception) -> bool:
+    """Some servers ignore the request for a stream, and some refuse it for certain models or accounts."""
+    if isinstance(error, exceptions.ModelHTTPError) and not error.in_stream:
+        return error.status_code in (400, 422) and bool(re.search(r"(?i)\bstream", str(error.body)))
+    return any(isinstance(each, NotStreamedError) for each in _chain(error))
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def _settings(endpoint: Endpoint, max_tokens: int | None, window: int) -> ModelSettings:

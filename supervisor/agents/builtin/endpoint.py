@@ -25,6 +25,7 @@ class _Provider:
 
 
 _OPENAI = _Provider(("OPENAI_API_KEY",), address="OPENAI_BASE_URL")
+_AZURE = _Provider(("AZURE_OPENAI_API_KEY",), address="AZURE_OPENAI_ENDPOINT")
 _PROVIDERS = {
     "openai": _OPENAI,
     "openai-chat": _OPENAI,
@@ -32,6 +33,8 @@ _PROVIDERS = {
     "anthropic": _Provider(("ANTHROPIC_API_KEY",), address="ANTHROPIC_BASE_URL"),
     "google": _Provider(("GOOGLE_API_KEY", "GEMINI_API_KEY"), extra=("google.genai", "google")),
     "bedrock": _Provider(("AWS_BEARER_TOKEN_BEDROCK",), needs_key=False, extra=("boto3", "bedrock")),
+    "azure": _AZURE,
+    "azure-responses": _AZURE,
     "openrouter": _Provider(("OPENROUTER_API_KEY",)),
     "ollama": _Provider(("OLLAMA_API_KEY",), False, "OLLAMA_BASE_URL", "http://localhost:11434/v1"),
     "vllm": _Provider(("VLLM_API_KEY",), False, "VLLM_BASE_URL", "http://localhost:8000/v1"),

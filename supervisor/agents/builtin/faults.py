@@ -1,10 +1,11 @@
-"""What a provider's error means for the run: by status and code first, and by wording last."""
+"""What a provider's error means for the run: by its kind, status and code first, and by wording last."""
 
 import json
 import re
 from dataclasses import dataclass
 from enum import StrEnum
 
+from supervisor.spend import NOTHING, Spend
 from supervisor.text import one_line
 
 
@@ -35,24 +36,29 @@ class Fault:
 
 
 class ProviderError(Exception):
-    def __init__(self, fault: Fault) -> None:
+    def __init__(self, fault: Fault, spend: Spend = NOTHING) -> None:
         super().__init__(fault)
         self.fault = fault
+        self.spend = spend
+        """What the request cost all the same."""
 
     def __str__(self) -> str:
         return self.fault.message
 
 
-_NO_CREDIT = re.compile(r"insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low")
+_NO_CREDIT = re.compile(
+    "insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low"
+    "|spend_limit_(reached|exceeded)|specified api usage limits"
+)
 _BAD_KEY = re.compile(r"api_key_invalid|api key not valid|api key expired")
-_TRANSIENT = re.compile(r"throttlingexception|overloaded_error|rate_limit_error|tool_use_failed")
+_TRANSIENT = re.compile(r"throttlingexception|overloaded|rate_limit_e|server_error|tool_use_failed")
 _OVERFLOW = re.compile(
     "context_length_exceeded|exceed_context_size_error|contextwindowexceedederror"
     "|maximum context length|exceeds the context window|exceeds the max_model_len"
     "|prompt is too long|input is too long|exceed (your )?context limit|input length exceeds context window"
     "|too many total text bytes|input tokens exceeded|exceeds the maximum number of tokens"
     "|exceeds the available context|longer than the context length|input length exceeds the context length"
-    "|exceeded max context length"
+    "|exceeded max context length|reduce the length of the messages"
 )
 _ABOUT_MAX_TOKENS = re.compile(r"max_?(completion_|output_?)?tokens|maximum tokens you requested")
 _SIZES = [
@@ -74,13 +80,13 @@ _DELAY = re.compile(r'(?:try again in|retry in|"retrydelay": ") ?((?:[\d.]+ ?(?:
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def classify(status: int | None, body: object, retry_after: float | None = None) -> Fault:
-    """`status` is None when no answer came. `body` is the error's JSON, or its text."""
+def classify(status: int | None, body: object, retry_after: float | None = None, known: Cause | None = None) -> Fault:
+    """`status` is None when none came. `body` is the error's JSON, or its text. `known` is Pydantic AI's verdict."""
     text = (body if isinstance(body, str) else json.dumps(body, ensure_ascii=False, default=str))[:20_000].lower()
     message = one_line(_message_in(body), 500)
     message = f"HTTP {status}: {message}" if status else message
     sizes = _sizes_in(text)
-    cause = _cause(status, text, sizes)
+    cause = known or _cause(status, text, sizes)
     if cause is Cause.BUSY:
         return Fault(cause, message, _delay_in(text) if retry_after is None else retry_after)
     if cause not in (Cause.OVERFLOW, Cause.TOO_LARGE):
@@ -99,7 +105,9 @@ def _cause(status: int | None, text: str, sizes: dict[str, int]) -> Cause:
         return Cause.LOGIN
     if status == 429 and sizes.get("size", 0) > sizes.get("limit", 0) > 0:
         return Cause.TOO_LARGE
-    if status is None or status in (408, 409, 429) or status >= 500 or _TRANSIENT.search(text):
+    if status is None:
+        return Cause.OVERFLOW if _OVERFLOW.search(text) else Cause.BUSY
+    if status in (408, 409, 429) or status >= 500 or _TRANSIENT.search(text):
         return Cause.BUSY
     if _OVERFLOW.search(text):
         return Cause.OVERFLOW

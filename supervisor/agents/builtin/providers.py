@@ -8,9 +8,11 @@ import httpx2
 from pydantic_ai.providers import Provider, infer_provider_class
 
 from supervisor.agents.builtin.endpoint import Endpoint
+from supervisor.agents.builtin.network import proxy_for
 from supervisor.errors import SetupError
 
 _NO_KEY = "not-needed"
+_ADDRESS_ARGUMENTS = {"base_url", "azure_endpoint", "api_base"}
 _BEDROCK_READ_SECONDS = 3600
 
 
@@ -19,11 +21,17 @@ def provider_of(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, 
     if endpoint.provider == "bedrock":
         return kind(bedrock_client=_bedrock_client(endpoint, env))
     accepted = inspect.signature(kind).parameters
-    if endpoint.base_url and "base_url" not in accepted:
-        raise ValueError("this provider takes no `base_url`. Write openai-chat:NAME to reach a compatible server.")
     # Given no key, an SDK would take the one of this process, which may not be the run's.
     key = endpoint.api_key or (_NO_KEY if endpoint.base_url else None)
-    options = {"api_key": key, "base_url": endpoint.base_url, "http_client": http}
+    options = {"api_key": key, "http_client": http, **dict.fromkeys(_ADDRESS_ARGUMENTS, endpoint.base_url)}
+    if "azure_endpoint" in accepted and not (endpoint.base_url or "").rstrip("/").endswith("/v1"):  # v1 has no versions
+        options["api_version"] = env.get("OPENAI_API_VERSION")
+    if endpoint.base_url and not accepted.keys() & _ADDRESS_ARGUMENTS:
+        if "openai_client" not in accepted:
+            raise ValueError("this provider takes no `base_url`. Write openai-chat:NAME to reach a compatible server.")
+        from openai import AsyncOpenAI
+
+        options = {"openai_client": AsyncOpenAI(base_url=endpoint.base_url, api_key=key, http_client=http)}
     provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries = 0  # the run does the waiting, where a person can see it
@@ -37,7 +45,12 @@ def _bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:
     from botocore.config import Config  # type: ignore[import-untyped]
     from botocore.exceptions import BotoCoreError  # type: ignore[import-untyped]
 
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    address = httpx2.URL(endpoint.base_url or f"https://bedrock-runtime.{region}.amazonaws.com")
+    proxy = proxy_for(address, env)
     config = Config(
+        proxies={address.scheme: proxy} if proxy else {},
+        tcp_keepalive=True,
         retries={"total_max_attempts": 1},
         read_timeout=_BEDROCK_READ_SECONDS,
         signature_version=UNSIGNED if endpoint.api_key else None,
@@ -47,7 +60,7 @@ def _bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:
             aws_access_key_id=env.get("AWS_ACCESS_KEY_ID"),
             aws_secret_access_key=env.get("AWS_SECRET_ACCESS_KEY"),
             aws_session_token=env.get("AWS_SESSION_TOKEN"),
-            region_name=env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION"),
+            region_name=region,
             profile_name=env.get("AWS_PROFILE"),
         )
         client = session.client("bedrock-runtime", endpoint_url=endpoint.base_url, config=config)

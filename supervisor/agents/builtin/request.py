@@ -19,7 +19,9 @@ class Request:
 class Answer:
     message: Message
     spend: Spend
+    refused: bool = False
+    """The model or a filter declined, so asking again would not help. The message's `failure` has their words."""
 
 
-Ask = Callable[[Request, Callable[[], None]], Answer]
+Ask = Callable[[Request, Callable[[float], None]], Answer]
 """`Client.ask`, which cannot be named here without importing the model libraries."""

@@ -1,6 +1,7 @@
 """Tools from MCP servers. The SDK's sessions live on an event loop in a thread of their own."""
 
 import asyncio
+import json
 import logging
 import re
 import tempfile
@@ -13,11 +14,13 @@ from typing import IO, Any, Self, TextIO, TypeVar, cast
 
 import httpx2
 from anyio.from_thread import BlockingPortal, start_blocking_portal
-from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp import Client, MCPError, SessionNotFoundError, StdioServerParameters, stdio_client, types
 from mcp.client.streamable_http import streamable_http_client
 
+from supervisor.agents.builtin.network import TIMEOUT, Transport
 from supervisor.agents.builtin.tools import LARGEST_RESULT, Caller, Tool, ToolError
-from supervisor.agents.builtin.watch import POLL_SECONDS, Watch
+from supervisor.agents.builtin.watch import POLL_SECONDS, Stop, Watch
+from supervisor.agents.protocol import Ending, Reply
 from supervisor.conversation.sizes import as_json
 from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
@@ -30,10 +33,16 @@ _Value = TypeVar("_Value")
 _LONGEST_NAME = 64
 _LEAST_START_SECONDS = 60  # a package runner may have to download the server first
 _LAST_WORDS = 8192
+_LONGEST_INSTRUCTIONS = 10_000
+_LARGEST_EVENT = 100_000_000  # bytes. The SDK's own limit is 1 MiB
 
 # With no handler, the SDK would print a traceback for each stray line of a server's output.
 for _logger in ("mcp", "client"):
     logging.getLogger(_logger).addHandler(logging.NullHandler())
+
+
+class _BusyError(ToolError):
+    """The server says to come back later."""
 
 
 class Servers:
@@ -55,6 +64,8 @@ class Servers:
     def tools_of(self, name: str, watch: Watch) -> list[Tool]:
         try:
             return self._servers[name].tools(watch)
+        except _BusyError as error:
+            raise Stop(Reply(Ending.BUSY, reason=str(error))) from error
         except ToolError as error:
             raise SetupError(f"{error} Check mcp_servers.{name} in the goal.") from error
 
@@ -70,12 +81,22 @@ class _Server:
         self._ready: Future[tuple[Client, list[types.Tool]]] = Future()
         self._ended = threading.Event()
         self._errors: IO[bytes] | None = None
+        self._refusal: httpx2.Response | None = None
 
     def tools(self, watch: Watch) -> list[Tool]:
-        listed = sorted(self._connected(watch)[1], key=lambda tool: tool.name)  # a fixed order keeps the prompt cache
+        client, listed = self._connected(watch)
+        said = clip(client.instructions or "", _LONGEST_INSTRUCTIONS).strip()
+        instructions = said and f"The MCP server `{self._name}` says of its tools ({self._name}___*):\n{said}"
         return [
-            Tool(self._qualified(t.name), t.description or t.name, t.input_schema, partial(self._call, t.name), "mcp")
-            for t in listed
+            Tool(
+                self._qualified(tool.name),
+                tool.description or tool.name,
+                tool.input_schema,
+                partial(self._call, tool.name),
+                "mcp",
+                instructions=instructions,
+            )
+            for tool in sorted(listed, key=lambda tool: tool.name)  # a fixed order keeps the prompt cache
         ]
 
     def close(self) -> None:
@@ -92,33 +113,43 @@ class _Server:
         return name if legal == name and len(name) <= _LONGEST_NAME else f"{legal[:55]}_{digest(name)[:8]}"
 
     def _call(self, tool: str, arguments: dict[str, Any], caller: Caller) -> str:
+        try:
+            result = self._result(tool, arguments, caller)
+        except SessionNotFoundError:  # the server has not run the call
+            try:
+                result = self._result(tool, arguments, caller)
+            except SessionNotFoundError as error:
+                raise ToolError(f"The MCP server `{self._name}` forgets each session at once.") from error
+        text = clip(self._executor.mask(_text_of(result)), LARGEST_RESULT)
+        if result.is_error:
+            raise ToolError(text or "The tool failed, and gave no reason.")
+        return text
+
+    def _result(self, tool: str, arguments: dict[str, Any], caller: Caller) -> types.CallToolResult:
         client, _ = self._connected(caller.watch)
         limits = [limit for limit in (self._spec.timeout, caller.watch.idle_timeout) if limit is not None]
         try:
-            result = self._run(partial(client.call_tool, tool, arguments), caller.watch, min(limits, default=None))
+            return self._run(partial(client.call_tool, tool, arguments), caller.watch, min(limits, default=None))
         except ToolError:
+            raise
+        except SessionNotFoundError:
+            self._end(client)
             raise
         except Exception as error:
             if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
                 raise ToolError(f"The MCP server `{self._name}` refused the call: {error}") from error
             why = self._why(error)
-            with self._starting:
-                if self._is_current(client):
-                    self.close()
+            self._end(client)
             raise ToolError(
                 f"The MCP server `{self._name}` has gone ({why}), so this call's outcome is unknown. "
                 "The next call starts it again."
             ) from error
-        text = "\n".join(map(_rendered, result.content))
-        if not text and result.structured_content is not None:
-            text = as_json(result.structured_content)
-        text = clip(self._executor.mask(text), LARGEST_RESULT)
-        if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
-        return text
 
-    def _is_current(self, client: Client) -> bool:
-        return self._ready.done() and not self._ready.exception() and self._ready.result()[0] is client
+    def _end(self, client: Client) -> None:
+        """Unless a parallel call has already replaced its session."""
+        with self._starting:
+            if self._ready.done() and not self._ready.exception() and self._ready.result()[0] is client:
+                self.close()
 
     def _run(self, work: Callable[[], Coroutine[Any, Any, _Value]], watch: Watch, timeout: float | None) -> _Value:
         future: Future[_Value] = self._portal.start_task_soon(work)
@@ -139,7 +170,7 @@ class _Server:
         with self._starting:
             if self._session is None or self._ended.is_set():
                 self.close()
-                self._ready, self._ended = Future(), threading.Event()
+                self._ready, self._ended, self._refusal = Future(), threading.Event(), None
                 self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the session
                 self._session = self._portal.start_task_soon(self._serve)
             try:
@@ -147,6 +178,8 @@ class _Server:
             except Exception as error:
                 why = self._why(error)
                 self.close()
+                if (refusal := self._refusal) and (refusal.is_server_error or refusal.status_code in (408, 429)):
+                    raise _BusyError(f"The MCP server `{self._name}` is unavailable ({why}).") from error
                 raise ToolError(f"The MCP server `{self._name}` did not start ({why}).") from error
 
     async def _serve(self) -> None:
@@ -172,25 +205,51 @@ class _Server:
     async def _transport(self, stack: AsyncExitStack) -> Any:
         spec, executor = self._spec, self._executor
         if spec.url:
-            headers = expand_all(spec.headers, executor.env)
-            http = httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(None, connect=15))
-            return streamable_http_client(
-                expand(spec.url, executor.env), http_client=await stack.enter_async_context(http)
+            http = httpx2.AsyncClient(
+                headers=expand_all(spec.headers, executor.env),
+                timeout=TIMEOUT,
+                transport=Transport(executor.env),
+                event_hooks={"response": [self._note_status]},
             )
+            await stack.enter_async_context(http)
+            url = expand(spec.url, executor.env)
+            return streamable_http_client(url, http_client=http, max_sse_event_size=_LARGEST_EVENT)
         command = stack.enter_context(executor.for_library([spec.command or "", *spec.args]))
         program, *arguments = command.argv
         server = StdioServerParameters(command=program, args=arguments, env=command.env, cwd=executor.cwd)
         return stdio_client(server, cast(TextIO, self._errors))
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        """The SDK words every HTTP error alike."""
+        if response.request.method == "POST":
+            self._refusal = response if response.is_error else None
+
     def _why(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         why = one_line(self._executor.mask(str(error) or type(error).__name__))
+        if refusal := self._refusal:
+            why = f"HTTP {refusal.status_code} {refusal.reason_phrase}: {why}"
         if self._errors and not self._errors.closed:
             self._errors.seek(max(0, self._errors.seek(0, 2) - _LAST_WORDS))
             if said := self._executor.mask(self._errors.read().decode(errors="replace")).strip():
                 why += f"; its last words: {one_line(said[-400:], 400)}"
         return why
+
+
+def _text_of(result: types.CallToolResult) -> str:
+    """Its structured content too, unless that only repeats the text, as the protocol advises and many servers do."""
+    texts, structured = [_rendered(block) for block in result.content], result.structured_content
+    values = [_parsed(text) for text in texts]
+    repeats = [*values, *({"result": each} for each in (*texts, *values, texts, values))]
+    return "\n".join(texts if structured is None or structured in repeats else [*texts, as_json(structured)])
+
+
+def _parsed(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def _rendered(block: types.ContentBlock) -> str:

@@ -18,7 +18,9 @@ _TRIES = 3
 _SHORTEST_ENTRY = 200
 
 
-def summarize(messages: list[Message], goal: str, window: int, ask: Callable[[Request], Message]) -> str:
+def summarize(
+    messages: list[Message], goal: str, window: int, ask: Callable[[Request], Message], instructions: str | None
+) -> str:
     """The transcript is cut to fit, since what outgrew the agent's window would outgrow this request too."""
     # Briefings are left out: what failed is the ledger's to tell, in its own words, in every new one.
     entries = [entry for message in messages if not is_plain_user(message) for entry in _entries(message)]
@@ -26,7 +28,7 @@ def summarize(messages: list[Message], goal: str, window: int, ask: Callable[[Re
     while True:
         prompt = f"The agent's goal:\n{clip(goal, tokens)}\n\nThe transcript:\n{_within(entries, tokens * 3 // 4)}"
         try:
-            return ask(Request(_INSTRUCTIONS, (), [Message.user(prompt)])).text
+            return ask(Request(instructions or _INSTRUCTIONS, (), [Message.user(prompt)])).text
         except ProviderError as error:
             tries -= 1
             if error.fault.cause not in (Cause.OVERFLOW, Cause.TOO_LARGE) or not tries:

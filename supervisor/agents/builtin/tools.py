@@ -52,6 +52,8 @@ class Tool(Declaration):
     kind: ToolKind = "plain"
     alone: bool = False
     """Among parallel calls, it waits for those before it, and those after it wait for it."""
+    instructions: str = ""
+    """For the system prompt. Tools that share them have them said once."""
 
 
 def schema(*required: str, **properties: str) -> dict[str, Any]:

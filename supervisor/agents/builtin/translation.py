@@ -11,8 +11,10 @@ from pydantic_core import to_jsonable_python
 from supervisor.agents.builtin.tools import encodable
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
 from supervisor.conversation.view import digest
+from supervisor.text import one_line
 
 _PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
+_EXPLANATIONS = ("finish_reason", "block_reason", "block_reason_message", "refusal_category", "refusal")
 _REPLY_FIELDS = ("provider_name", "canonical_system", "model_name")
 _DROPPED_REASONING = "input_transformations"  # without it, Anthropic refuses each request once after a reduction
 
@@ -49,8 +51,21 @@ def received(response: theirs.ModelResponse) -> Message:
         tuple(part for part in map(_received_part, response.parts) if part),
         context_tokens=usage.input_tokens + usage.output_tokens if usage.input_tokens else None,
         cut_off=response.finish_reason == "length",
+        failure=_failure(response),
         opaque=opaque,
     )
+
+
+def _failure(response: theirs.ModelResponse) -> str | None:
+    details = response.provider_details or {}
+    if response.finish_reason == "content_filter":
+        what = "the reply was refused"
+    elif response.finish_reason == "error" or details.get("finish_reason") == "OTHER":  # Gemini's, left unmapped
+        what = "the provider could not finish the reply"
+    else:
+        return None
+    words = ": ".join(str(details[key]) for key in _EXPLANATIONS if details.get(key)) or response.text
+    return f"{what} ({one_line(encodable(words or 'no reason given'), 500)})."
 
 
 def _sent(message: Message, previous: Message, id_for: Callable[[str], str]) -> theirs.ModelMessage:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
+from supervisor.agents.builtin.endpoint import Endpoint
 from supervisor.agents.builtin.imports import importing
+from supervisor.agents.prices import context_window_of
 from supervisor.conversation.managers import (
     ConversationManager,
     NullConversationManager,
@@ -56,6 +58,18 @@ def _run_file(path: str) -> ModuleType:
     sys.modules[module.__name__] = module  # dataclasses look their module up
     exec(compile(Path(path).read_bytes(), path, "exec"), vars(module))
     return module
+
+
+def known_window(spec: BuiltinSpec, endpoint: Endpoint) -> int | None:
+    with importing:
+        return spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
+
+
+def unknown_window_warning(endpoint: Endpoint) -> str:
+    return (
+        f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are assumed. "
+        "Set the agent's `context_window` to use all of it."
+    )
 
 
 def setting_of(spec: BuiltinSpec, goal: str, tools: Iterable[str], overhead: int, model: str, window: int) -> Setting:

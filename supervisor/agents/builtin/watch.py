@@ -42,17 +42,12 @@ class Watch:
         if self.used >= self._timeout:
             raise Stop(Reply(Ending.TIMED_OUT, reason=f"The agent reached its timeout of {duration(self._timeout)}."))
 
-    def for_request(self) -> Callable[[], None]:
-        """A `check` for a wait on the model, which also counts its silence from now."""
-        asked = time.monotonic()
-
-        def check() -> None:
-            self.check()
-            if self.idle_timeout is not None and time.monotonic() - asked >= self.idle_timeout:
-                reason = f"The model was silent for {duration(self.idle_timeout)}, its idle_timeout."
-                raise Stop(Reply(Ending.TIMED_OUT, reason=reason))
-
-        return check
+    def check_request(self, silence: float) -> None:
+        """A `check` for a wait on a model that has sent nothing for so many seconds."""
+        self.check()
+        if self.idle_timeout is not None and silence >= self.idle_timeout:
+            reason = f"The model was silent for {duration(self.idle_timeout)}, its idle_timeout."
+            raise Stop(Reply(Ending.TIMED_OUT, reason=reason))
 
     def or_when(self, condition: Callable[[], bool]) -> Self:
         return type(self)(lambda: condition() or self._halted(), self._timeout, self.idle_timeout, self.used)

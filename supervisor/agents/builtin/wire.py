@@ -1,14 +1,42 @@
 """What passes between a provider's SDK and the network."""
 
+import json
+
 import httpx2
 from pydantic_core import from_json, to_json
 
+from supervisor.agents.builtin.faults import ProviderError, classify
 from supervisor.agents.builtin.network import Transport
 
 
+class NotStreamedError(Exception):
+    """A stream was asked for, and the reply came whole. The next request gets that reply, so it is paid for once."""
+
+
 class Wire(Transport):
+    streaming = True
+    _kept: httpx2.Response | None = None
+
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        return await super().handle_async_request(await _with_messages_last(request))
+        if kept := self._kept:
+            self._kept = None
+            return kept
+        response = await super().handle_async_request(await _with_messages_last(request))
+        if not (response.is_success and response.headers.get("Content-Type", "").startswith("application/json")):
+            return response
+        _raise_error_in(await response.aread())
+        if self.streaming:
+            self._kept = response
+            raise NotStreamedError
+        return response
+
+
+def _raise_error_in(content: bytes) -> None:
+    """A gateway sends its 200 before it has heard from the provider behind it."""
+    body = json.loads(content)
+    if isinstance(body, dict) and body.get("error"):
+        code = str(body["error"].get("code")) if isinstance(body["error"], dict) else ""
+        raise ProviderError(classify(int(code) if len(code) == 3 and code.isdecimal() else 200, body))
 
 
 async def _with_messages_last(request: httpx2.Request) -> httpx2.Request:

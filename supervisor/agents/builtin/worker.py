@@ -11,9 +11,14 @@ from supervisor.agents.builtin.imports import importing
 from supervisor.agents.builtin.loop import take_steps
 from supervisor.agents.builtin.request import Ask
 from supervisor.agents.builtin.tools import Tool
-from supervisor.agents.builtin.view_setup import UNKNOWN_WINDOW, make_manager, setting_of
+from supervisor.agents.builtin.view_setup import (
+    UNKNOWN_WINDOW,
+    known_window,
+    make_manager,
+    setting_of,
+    unknown_window_warning,
+)
 from supervisor.agents.builtin.watch import Watch
-from supervisor.agents.prices import context_window_of
 from supervisor.agents.protocol import Iteration, Reply
 from supervisor.conversation.messages import Message
 from supervisor.conversation.sizes import estimate_tokens
@@ -41,7 +46,8 @@ class Worker:
 
     def work(self, iteration: Iteration, executor: Executor, watch: Watch, tools: Sequence[Tool], goal: str) -> Reply:
         send = self._send = self._send or self._connect(iteration, executor)
-        system = executor.mask(self._spec.system_prompt or SYSTEM_PROMPT)
+        instructions = dict.fromkeys(tool.instructions for tool in tools if tool.instructions)
+        system = executor.mask("\n\n".join([self._spec.system_prompt or SYSTEM_PROMPT, *instructions]))
         by_name = {tool.name: tool for tool in tools}
         overhead = estimate_tokens(system) + estimate_tokens(tools)
         setting = setting_of(self._spec, executor.mask(goal), by_name, overhead, self._model_name, self._window)
@@ -66,15 +72,10 @@ class Worker:
 
     def _connect(self, iteration: Iteration, executor: Executor) -> Ask:
         endpoint = endpoint_of(self._spec, executor.env)
-        with importing:
-            known = self._spec.context_window or context_window_of(endpoint.model, endpoint.base_url)
+        known = known_window(self._spec, endpoint)
         self._model_name, self._window = endpoint.model, known or UNKNOWN_WINDOW
         if known is None:
-            iteration.log.warning(
-                "unknown_window",
-                reason=f"The context window of {endpoint.model} is not known, so {UNKNOWN_WINDOW:,} tokens are "
-                "assumed. Set `context_window` to use more of it.",
-            )
+            iteration.log.warning("unknown_window", reason=unknown_window_warning(endpoint))
         with importing:
             from supervisor.agents.builtin.client import Client
 
