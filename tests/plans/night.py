@@ -2,6 +2,11 @@
 
 import subprocess
 import tempfile
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from supervisor.spend import NOTHING
+from supervisor.task import Child, TaskStatus
 
 # It writes a file named after its task. The task `hard` asks a question until it has been answered.
 AGENT = """
@@ -82,3 +87,13 @@ def assert_each_landed_once(repo, run, check=NOTHING_BROKEN):
         assert repo.git("show", "--format=", "--numstat", commit).splitlines() == sorted(
             ["1\t1\tPLAN.md", f"1\t0\t{task_id}.txt"], key=lambda line: line.split()[-1]
         )
+
+
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+
+def begun(task, status, minute=0, /, **facts):
+    at = START + timedelta(minutes=minute)
+    facts = {"status": "running", "agent": "claude"} | facts
+    child = Child(id=f"run-{task.id}", iterations=1, spend=NOTHING, started_at=START, updated_at=at, **facts)
+    return replace(task, status=TaskStatus(status), child=child)

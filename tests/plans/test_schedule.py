@@ -1,5 +1,4 @@
-from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,17 +6,8 @@ from hypothesis import strategies as st
 from supervisor.goal.order import in_order
 from supervisor.plans.definition import carried_over
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
-from supervisor.spend import NOTHING
-from supervisor.task import Child, Plan, Task, TaskStatus, behind, with_consequences
-
-START = datetime(2030, 1, 1, tzinfo=UTC)
-
-
-def begun(task, status, minute=0, /, **facts):
-    at = START + timedelta(minutes=minute)
-    facts = {"status": "running", "agent": "claude"} | facts
-    child = Child(id=f"run-{task.id}", iterations=1, spend=NOTHING, started_at=START, updated_at=at, **facts)
-    return replace(task, status=TaskStatus(status), child=child)
+from supervisor.task import Plan, Task, behind, with_consequences
+from tests.plans.night import START, begun
 
 
 @st.composite

@@ -1,0 +1,2 @@
+def metres(kilometres):
+    return kilometres / 1000

@@ -1,0 +1,2 @@
+def kelvin(celsius):
+    return celsius - 273
