@@ -54,7 +54,9 @@ def read_json(text: str, tag: str | None) -> Written:
     try:
         _DECODER.decode(text.replace("\ufeff", " ", 1))
     except json.JSONDecodeError as error:
-        raise UnreadableError(error.lineno, f"this is not JSON ({error.msg}). Mend it") from None
+        raise UnreadableError(
+            error.lineno, f"this is not JSON ({error.msg}), which has no comments, fences or trailing commas"
+        ) from None
     except (RecursionError, ValueError):
         raise UnreadableError(1, "this JSON is nested too deeply, or has too long a number. Simplify it") from None
     holder = _tagged(_Node.at(text, 0), tag)

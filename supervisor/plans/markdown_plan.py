@@ -211,7 +211,7 @@ def _in_phases(tasks: list[Task], phases: list[int]) -> Iterator[Task]:
             tags = next(_LEADING_TAGS.finditer(task.title))
             stage += not (beside and "[P]" in tags[0])
             beside = "[P]" in tags[0]
-            after = dict.fromkeys([*task.after, *_depends_on(task, ids), *before])
+            after = dict.fromkeys([*task.after, *(name for name in _depends_on(task, ids) if name != task.id), *before])
             yield replace(task, title=task.title[tags.end() :] or task.title, after=tuple(after), stage=stage)
         # A task that is not to be done holds nothing up, and one that is done stands for no earlier phase.
         wanted = [task for task in phase if task.status is not TaskStatus.DROPPED]
