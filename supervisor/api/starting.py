@@ -17,7 +17,7 @@ from supervisor.errors import GoalChangedError, StorageError, StorageLostError
 from supervisor.goal.load import included_file
 from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides
-from supervisor.plans.definition import plan_of
+from supervisor.plans.definition import has_changed, plan_of
 from supervisor.plans.runner import PlanRunner
 from supervisor.plans.starting import with_plan
 from supervisor.process.masking import Masker
@@ -91,8 +91,7 @@ def _unfinished(store: Store, goal_file: Path | None) -> Run | None:
 def _continue(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:
     """An escalated run is left as it is: only an answer moves it."""
     log, state = make_logger(Masker(), worker.listener, run_id=run.id), storage.load(store, run)
-    if state.goal != goal:
-        file = _what_changed(run, state.goal, goal)
+    if file := _what_changed(state, goal):
         changed = f"{file} has changed since run {run.id} began, and that run is {run.status}."
         if run.status is not Status.ESCALATED:
             raise GoalChangedError(changed, run)
@@ -103,7 +102,10 @@ def _continue(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: boo
     return queue_and_work(store, run, lambda: resuming.carry_on(store, state, detach=detach), worker, detach=detach)
 
 
-def _what_changed(run: Run, old: Goal, new: Goal) -> str:
-    goal_file = Path(run.goal_file or "")
+def _what_changed(state: RunState, new: Goal) -> str | None:
+    """The file's name."""
+    old, goal_file = state.goal, Path(state.run.goal_file or "")
+    if old == new:
+        return new.plan.file.name if new.plan and new.plan.file and has_changed(state.tasks, new) else None
     only_the_text = old.model_copy(update={"goal": new.goal}) == new
     return ((only_the_text and included_file(goal_file)) or goal_file).name

@@ -170,7 +170,9 @@ class Supervisor:
     def unattended(self) -> list[Run]:
         """The runs that nobody will work: interrupted in a terminal, or the daemon's while it is down."""
         stranded = statistics.stranded_runs(self._fresh(), limit=20)
-        return stranded + ([] if self.daemon_is_up() else runs.daemon_runs(self.store))
+        return stranded + (
+            [] if self.daemon_is_up() else [run for run in runs.daemon_runs(self.store) if not run.parent_id]
+        )
 
     def inbox(self, *, limit: int | None = None, offset: int = 0) -> list[Escalation]:
         """The open escalations, oldest first."""

@@ -124,6 +124,7 @@ def test_a_plan_need_not_be_committed_and_reload_takes_up_what_was_added_or_rewo
 
     text = "- [ ] Write b\r\n  id: b\r\n" + text.replace("Round it", "Round it half to even")
     (repo.workspace / "PLAN.md").write_bytes(text.encode())
+    assert "PLAN.md has changed" in repo.run("start", exits=2).stderr
     run = repo.json("runs", "resume", "last", "--reload")
     assert statuses(run) == {"b": "landed", "2": "done", "a": "landed", "hard": "landed"}
     assert run_of(run, "hard") == run_of(first, "hard")
@@ -215,3 +216,33 @@ def test_in_a_task_with_a_score_the_best_of_a_race_lands(repo):
     run = repo.json("start")
     assert repo.git("show", f"{run['branch']}:answer.txt") == "9"
     assert repo.subjects(run["branch"]) == ["Write a", "Write best"]
+
+
+def test_a_person_may_accept_a_task_as_it_is_and_a_plan_with_what_has_landed(repo):
+    asks = {"command": "echo half > $SUPERVISOR_TASK_ID.txt; echo 'BLOCKED: is that enough?'"}
+    plan_goal(repo, [*tasks("one", "two", agent=asks), *tasks("a")])
+    run = repo.json("start", exits=2)
+    run = repo.json("runs", "accept", run_of(run, "one"), exits=2)
+    assert statuses(run) == {"one": "landed", "two": "parked", "a": "landed"}
+    run = repo.json("runs", "accept", run["id"])
+    assert (run["verified"], statuses(run)["two"], repo.look("inbox")) == (False, "dropped", [])
+    assert repo.subjects(run["branch"]) == ["Write one", "Write a"]
+    assert {"one.txt", "a.txt"} <= set(repo.files(run["branch"]))
+
+
+def test_a_task_is_held_to_the_original_tests_and_not_blamed_for_anothers(repo):
+    repo.commit({"app/test_x.sh": "test -f cheat.txt\n", "app/test_y.sh": "true\n"})
+    cheat = {"command": "echo true > test_x.sh"}
+    honest = {"command": "until test -f $ROOT/edited; do sleep 0.02; done; touch honest.txt"}
+    edit = {"command": "echo ': better' > test_y.sh; echo DONE"}
+    plan = [
+        *tasks("cheat", agent=cheat, check="sh test_x.sh"),
+        *tasks("honest", agent=honest, check="sh test_y.sh && test -f honest.txt"),
+        *tasks("edit", agent=edit),
+        *tasks("then", agent={"command": "touch $ROOT/edited then.txt; echo DONE"}, after="edit"),
+    ]
+    plan_goal(repo, plan, parallel=3, workspace="app", check=None)
+    run = repo.json("start", exits=2)
+    assert statuses(run) == {"cheat": "parked", "honest": "landed", "edit": "landed", "then": "landed"}
+    assert repo.look("runs", "show", run_of(run, "cheat"))["trigger"] == "tampering"
+    assert "changed test_y.sh" in repo.look("inbox", run["id"])["summary"]
