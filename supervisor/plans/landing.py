@@ -27,7 +27,7 @@ _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 def commit(opened: OpenRun) -> events.Event:
     """As one commit, with the task ticked: an agent's own commits were never checked one by one."""
     state, worktree = opened.state, branch_steps.worktree_of(opened)
-    assignment, base, git = state.assignment, worktree.branch.base, worktree.git
+    assignment, base = state.assignment, worktree.branch.base
     assert assignment
     restore_plan_file(opened)
     if not (tree := branch_steps.verified_tree(worktree)):
@@ -44,7 +44,7 @@ def commit(opened: OpenRun) -> events.Event:
         worktree.stage(tree)
         _tick(worktree.path / assignment.file, assignment)
         tree = worktree.snapshot()
-    _point_at(git, worktree.branch.name, base)
+    worktree.point_at(base)
     return branch_steps.commit_files(opened, tree)
 
 
@@ -101,7 +101,7 @@ def reapply(opened: OpenRun) -> events.Reapplied:
     if not (finished.ok or unmerged):
         raise git.error("cherry-pick", finished)
     git("reset", "--quiet")
-    _point_at(git, worktree.branch.name, worktree.branch.base)
+    worktree.point_at(worktree.branch.base)
     conflicts = tuple(map(unquoted, unmerged))
     if conflicts:
         opened.log.info("conflict", files=listed(conflicts))
@@ -146,14 +146,9 @@ def _take_turn(opened: OpenRun) -> None:
 def _moved(opened: OpenRun, worktree: Worktree, tree: str, tip: str) -> events.BranchMoved:
     """The task's branch holds its work while the worktree is without it."""
     carried = set_aside(worktree.git, tree, worktree.branch.base)
-    worktree.git("update-ref", f"refs/heads/{worktree.branch.name}", carried)
+    worktree.point_at(carried)
     opened.log.info("checking_again", reason="the plan's branch has moved")
     return events.BranchMoved(tip, carried)
-
-
-def _point_at(git: Git, name: str, commit: str) -> None:
-    git("update-ref", f"refs/heads/{name}", commit)
-    git("symbolic-ref", "HEAD", f"refs/heads/{name}")
 
 
 def _tick(file: Path, assignment: Assignment) -> None:

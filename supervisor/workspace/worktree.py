@@ -78,8 +78,18 @@ class Worktree:
     def check_out(self, commit: str) -> None:
         """Detached, and in place of whatever work is there. Safe to repeat after a crash."""
         self.snapshot()
-        self.git("update-ref", "--no-deref", "HEAD", commit)
+        self._refs("update-ref", "--no-deref", "HEAD", commit)
         self.stage(commit)
+
+    def point_at(self, commit: str) -> None:
+        """Put the run's branch there, and HEAD on that branch. No file changes."""
+        self._refs("update-ref", f"refs/heads/{self.branch.name}", commit)
+        self._refs("symbolic-ref", "HEAD", f"refs/heads/{self.branch.name}")
+
+    @property
+    def _refs(self) -> Git:
+        """A change of branch that was made in a sandbox would stay there."""
+        return replace(self.outside, options=(f"--git-dir={self.git_dir}", "-c", "core.hooksPath=/dev/null"))
 
     def note_byproducts(self) -> None:
         """What has appeared since the last snapshot is a setup's or a check's, and no work until someone edits it."""
