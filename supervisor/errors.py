@@ -22,6 +22,10 @@ class MissingExtraError(SetupError):
     """An optional part of supervisor is not installed."""
 
 
+class RefusedError(SupervisorError):
+    """A service will not take a notification, however often it is asked."""
+
+
 class StorageError(SupervisorError):
     """The database cannot be read or written."""
 

@@ -19,6 +19,8 @@ from supervisor.goal.model import Goal
 from supervisor.home import home
 from supervisor.plans.definition import plan_of
 from supervisor.process.programs import missing_program
+from supervisor.reports.by_telegram import telegram_settings
+from supervisor.reports.links import web_url
 from supervisor.reports.notifications import FOR_ALL_URLS
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
@@ -177,7 +179,17 @@ def machine_findings() -> Iterator[Finding]:
             yield from _store_findings(store)
     except SupervisorError as error:
         yield Finding("database", "problem", str(error))
+    yield from _phone_findings()
     yield from _disks(home())
+
+
+def _phone_findings() -> Iterator[Finding]:
+    for subject, probe in (("links", web_url), ("telegram", telegram_settings)):
+        try:
+            if probe():
+                yield Finding(subject, "ok", "set up")
+        except SetupError as error:
+            yield Finding(subject, "problem", str(error))
 
 
 def _store_findings(store: Store) -> Iterator[Finding]:

@@ -110,12 +110,14 @@ class Supervisor:
         worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
         return self._notified(worked, on_event)
 
-    def accept(self, run: str, *, escalation_id: str | None = None, on_event: Listener | None = None) -> Run:
-        """End an escalated run as succeeded and unverified, with its work as it is."""
+    def accept(
+        self, run: str, *, escalation_id: str | None = None, detach: bool = False, on_event: Listener | None = None
+    ) -> Run:
+        """End an escalated run as succeeded and unverified, with its work as it is: here, or in the daemon."""
         from supervisor.api import answering, resuming
 
         answer, worker = resuming.Answer(escalation_id=escalation_id, accept=True), self._worker(on_event, None)
-        worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=False)
+        worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
         return self._notified(worked, on_event)
 
     def tell(self, run: str, message: str) -> Run:

@@ -5,7 +5,7 @@ import resource
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 
@@ -18,6 +18,7 @@ from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
+from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.log import Listener, make_logger
 from supervisor.reports.log_reading import TRANSCRIPT, Event
 from supervisor.reports.notifier import Notifier
@@ -44,6 +45,7 @@ class Daemon:
         daily_budget: DailyBudget | None = None,
         listener: Listener | None = None,
     ) -> None:
+        self.supervisor = supervisor
         self.store = supervisor.store
         self.max_runs = max_runs
         self.log = make_logger(Masker.for_environment(os.environ), listener)
@@ -73,7 +75,7 @@ class Daemon:
     def serve(self, on_ready: Callable[[], None] = lambda: None) -> None:
         if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
             raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
-        with lock:
+        with lock, self._hearing_chat():
             _allow_open_files(FILES_FOR_A_RUN * self.max_runs)
             self._beat()
             on_ready()
@@ -87,6 +89,13 @@ class Daemon:
                 self._wake.wait(min(ROUND_SECONDS, watchdog or ROUND_SECONDS))
                 self._wake.clear()
             self._drain()
+
+    def _hearing_chat(self) -> AbstractContextManager[None]:
+        if not (settings := telegram_settings()):
+            return nullcontext()
+        from supervisor.daemon.telegram import TelegramListener
+
+        return TelegramListener(self.supervisor, settings, self.log).listening()
 
     def _round(self) -> None:
         self._tasks = {key: task for key, task in self._tasks.items() if task.is_alive()}

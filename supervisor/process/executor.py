@@ -28,7 +28,7 @@ Input = str | Callable[[], str | None]
 
 # With these a child could speak to systemd in our name, answer its own escalation, or page a person.
 _PRIVATE_NAMES = ("NOTIFY_SOCKET", "SUPERVISOR_WEB_TOKEN", "SUPERVISOR_DATABASE_URL")
-_PRIVATE_PREFIXES = ("WATCHDOG_", "SUPERVISOR_NOTIFY")
+_PRIVATE_PREFIXES = ("WATCHDOG_", "SUPERVISOR_NOTIFY", "SUPERVISOR_TELEGRAM_")
 # All that our own interpreter may need in order to start.
 _LOADER_NAMES = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 

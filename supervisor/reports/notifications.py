@@ -8,6 +8,8 @@ from typing import Any
 from supervisor.clock import local
 from supervisor.environment import current_path
 from supervisor.goal.model import Goal
+from supervisor.reports.by_telegram import telegram_chats
+from supervisor.reports.page import raised_caps
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_text
 from supervisor.run import Escalation, Run, WaitingFor
@@ -35,7 +37,7 @@ class Audience:
     def of_escalation(self, run: Run, escalation: Escalation) -> list[Notification]:
         title = f"Needs you ({escalation.trigger}): {one_line(run.goal, 80)}"
         details = {"escalation_id": escalation.id, "reason": escalation.reason, "command": escalation.command}
-        return self._of_run(run, "escalated", title, escalation.summary, **details)
+        return self._of_run(run, "escalated", title, escalation.summary, **details, new_caps=raised_caps(run))
 
     def of_wait(self, run: Run, reason: str) -> list[Notification]:
         until = local(run.waiting_until or run.updated_at)
@@ -45,7 +47,7 @@ class Audience:
         summary = f"Run {run.id} waits for its provider, and will try again at {until}.\n\n{reason}"
         return self._of_run(run, "waiting", f"Waiting: {one_line(run.goal, 80)}", summary)
 
-    def _of_run(self, run: Run, event: str, title: str, summary: str, **details: str) -> list[Notification]:
+    def _of_run(self, run: Run, event: str, title: str, summary: str, **details: object) -> list[Notification]:
         about = {"run_id": run.id, "status": run.status, "trigger": run.trigger, "goal": run.goal, "run": run.to_dict()}
         folder = Path(run.goal_file).parent if run.goal_file else Path(run.project)
         targets = (_of_goal(self.goal, folder, self.path) if self.goal else []) + _for_all(self.store)
@@ -74,4 +76,4 @@ def _for_all(store: Store) -> list[dict[str, str]]:
     targets = [{"url": f"${{{FOR_ALL_URLS}}}", "index": str(index)} for index in range(len(urls))]
     if os.environ.get(FOR_ALL_COMMAND):
         targets.append({"command_from": FOR_ALL_COMMAND, "cwd": str(store.home), "path": current_path()})
-    return targets
+    return targets + [{"telegram": chat} for chat in telegram_chats()]

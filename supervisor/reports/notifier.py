@@ -6,25 +6,32 @@ import threading
 import time
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
 from supervisor.clock import now
 from supervisor.environment import environment
-from supervisor.errors import StorageError, SupervisorError, require_extra
+from supervisor.errors import RefusedError, StorageError, SupervisorError
 from supervisor.goal.variables import expand
 from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
+from supervisor.reports.by_apprise import send_by_apprise
+from supervisor.reports.by_telegram import send_by_telegram
+from supervisor.reports.links import page_link
 from supervisor.reports.log import Listener, make_logger
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, is_undelivered, mark_delivered, mark_failed, undelivered
-from supervisor.text import clip, one_line
+from supervisor.text import one_line
 
 AT_ONCE = 8
 COMMAND_TIMEOUT = 30
 LONGEST_BACKOFF = 600
 FLUSH_TRIES, FLUSH_SECONDS = 3, 5
+MOST_TRIES = 1000  # about a week
+LAST_CHANCE = timedelta(days=1)
+"""For one that its service has refused. Until then `doctor` shows it, and a person may mend the cause."""
 
 
 class Notifier:
@@ -65,66 +72,54 @@ class Notifier:
         try:
             with lock:
                 if is_undelivered(self.store, notification):
-                    self._record(notification, _deliver(notification, lock))
+                    self._record(notification, _deliver(notification, self.store.home, lock))
         except StorageError as error:
             self.log.warning("notification_not_recorded", reason=str(error))
 
-    def _record(self, notification: Notification, error: str | None) -> None:
-        if error is None:
+    def _record(self, notification: Notification, failure: SupervisorError | None) -> None:
+        if failure is None:
             mark_delivered(self.store, notification)
             return
-        error = one_line(Masker.for_environment(os.environ)(error), 500)
-        backoff = timedelta(seconds=min(LONGEST_BACKOFF, 2 ** min(notification.tries, 10)))
+        error, tries = one_line(Masker.for_environment(os.environ)(str(failure)), 500), notification.tries + 1
+        refused = isinstance(failure, RefusedError) and tries >= FLUSH_TRIES
+        if tries >= MOST_TRIES or (refused and tries > FLUSH_TRIES and error == notification.error):
+            mark_delivered(self.store, notification)
+            self.log.error("notification_dropped", run_id=notification.run_id, reason=error)
+            return
+        backoff = LAST_CHANCE if refused else timedelta(seconds=min(LONGEST_BACKOFF, 2 ** min(notification.tries, 10)))
         mark_failed(self.store, notification, error, now() + backoff)
         if error != notification.error:
             self.log.warning("notification_failed", run_id=notification.run_id, reason=error)
 
 
-def _deliver(notification: Notification, lock: Lock) -> str | None:
+def _deliver(notification: Notification, home: Path, lock: Lock) -> SupervisorError | None:
     """What went wrong, if anything did."""
-    try:
-        return _by_apprise(notification) if "url" in notification.target else _by_command(notification, lock)
-    except SupervisorError as error:
-        return str(error)
-    except Exception as error:  # one of Apprise's many plugins; its message may hold the URL
-        return f"Sending it raised {type(error).__name__}."
-
-
-def _by_command(notification: Notification, lock: Lock) -> str | None:
-    """The event goes to stdin alone, so nothing that an agent wrote is ever read by a shell."""
     target = notification.target
+    event = {"id": notification.id, "url": page_link(notification.run_id)} | notification.event
+    try:
+        if "url" in target:
+            send_by_apprise(target, event, home)
+        elif "telegram" in target:
+            send_by_telegram(target["telegram"], event)
+        else:
+            _by_command(target, event, lock)
+    except SupervisorError as error:
+        return error
+    except Exception as error:  # one of Apprise's many plugins; its message may hold the URL
+        return SupervisorError(f"Sending it raised {type(error).__name__}.")
+    return None
+
+
+def _by_command(target: dict[str, str], event: dict[str, Any], lock: Lock) -> None:
+    """The event goes to stdin alone, so nothing that an agent wrote is ever read by a shell."""
     env = environment(target["path"])
     command = target.get("command") or expand(f"${{{target['command_from']}}}", env)
     folder = Path(target["cwd"])
     executor = Executor(folder if folder.is_dir() else Path.home(), env, Masker.for_environment(env), lock)
-    event = json.dumps({"id": notification.id} | notification.event)
-    finished = executor.run(command, stdin=event + "\n", timeout=COMMAND_TIMEOUT, limit=2000)
-    if finished.ok:
-        return None
-    how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"
-    return f"The notify command {how}. {finished.output}".strip()
-
-
-def _by_apprise(notification: Notification) -> str | None:
-    require_extra("apprise", "notify", "A notification URL")
-    import apprise
-
-    url = expand(notification.target["url"], os.environ)
-    if index := notification.target.get("index"):
-        url = " ".join(url.split()[int(index) : int(index) + 1])
-    sender = apprise.Apprise()
-    if not sender.add(url):
-        return "Apprise does not accept the URL. Try it with: apprise -vv -b test URL"
-    event = notification.event
-    # Head and tail are why it stopped and how to go on.
-    room = min(service.body_maxlen for service in sender) - len(event["title"]) - 2
-    sent = sender.notify(
-        clip(event["summary"], max(room, 100)),
-        title=event["title"],
-        notify_type=apprise.NotifyType.SUCCESS if event["event"] == "succeeded" else apprise.NotifyType.WARNING,
-        body_format=apprise.NotifyFormat.TEXT,
-    )
-    return None if sent else "The service did not take it. Try the URL with: apprise -vv -b test URL"
+    finished = executor.run(command, stdin=json.dumps(event) + "\n", timeout=COMMAND_TIMEOUT, limit=2000)
+    if not finished.ok:
+        how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"
+        raise SupervisorError(f"The notify command {how}. {finished.output}".strip())
 
 
 def send_now(store: Store, run_id: str, listener: Listener | None) -> None:

@@ -19,7 +19,7 @@ class Notification:
     run_id: str | None
     host: str
     target: dict[str, str]
-    """A `url`, or a command with the `cwd` and `path` to run it with. Variables in it are not yet expanded."""
+    """A `url`, a `telegram` chat, or a command with its `cwd` and `path`. Variables in it are not yet expanded."""
     event: dict[str, Any]
     tries: int = 0
     error: str | None = None

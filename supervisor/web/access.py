@@ -121,6 +121,8 @@ class Gate:
             return PlainTextResponse("A post from another site is refused.\n", 403)
         if request.scope["path"] == "/healthz":
             return None
+        if request.method == "POST" and request.scope["path"].startswith("/answer/"):
+            return None  # a notification's button, which has a secret of its own
         grant = self.access.grant_of(request)
         if reading and "token" in request.query_params:
             return self._sign_in(request, grant)

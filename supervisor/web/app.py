@@ -12,7 +12,7 @@ from starlette.types import ASGIApp
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
-from supervisor.web import actions, monitoring, pages
+from supervisor.web import actions, buttons, monitoring, pages
 from supervisor.web.access import Access, Gate, trade_cookie
 from supervisor.web.rendering import render
 
@@ -27,6 +27,7 @@ ROUTES = [
     Route("/runs/{run}/transcript", pages.transcript),
     Route("/runs/{run}/iterations/{iteration}", pages.iteration),
     Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
+    Route("/answer/{run}/{escalation}/{button}", buttons.answer, methods=["POST"]),
     Route("/key", trade_cookie, methods=["POST"]),
     Route("/metrics", monitoring.metrics),
     Route("/healthz", monitoring.health),

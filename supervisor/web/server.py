@@ -8,12 +8,13 @@ import socket
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 import uvicorn
 
 from supervisor.api import Supervisor
 from supervisor.errors import SupervisorError
+from supervisor.reports.links import web_url
 from supervisor.text import one_line
 from supervisor.web.access import LOOPBACK_NAMES, Access, host_name
 from supervisor.web.app import make_app
@@ -28,6 +29,8 @@ class WebServer:
 
     def __init__(self, supervisor: Supervisor, host: str, port: int, allowed_hosts: Sequence[str] = ()) -> None:
         token, names = _token(), {_allowed_name(name) for name in allowed_hosts}
+        if linked := web_url():
+            names.add(_allowed_name(urlsplit(linked).netloc))
         self._socket = _listen(host, port)
         bound, port = self._socket.getsockname()[:2]
         self._address = address = ipaddress.ip_address(bound)

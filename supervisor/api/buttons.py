@@ -1,0 +1,25 @@
+"""Answering an escalation from its notification, which may be old by the time that someone acts on it."""
+
+from supervisor.api.supervisor import Supervisor
+from supervisor.errors import ConflictError
+from supervisor.reports.links import Button
+from supervisor.reports.page import raised_caps
+from supervisor.reports.totals import status_line
+
+
+def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: str, message: str = "") -> str:
+    """Returns what to tell the person. A second or late answer raises `ConflictError`."""
+    run, escalation = supervisor.get(run_id), supervisor.escalation(run_id)
+    if escalation is None or escalation.id != escalation_id:
+        raise ConflictError(f"That was answered already, so nothing has changed. Run {run.id}: {status_line(run)}.")
+    if button is Button.CANCEL:
+        supervisor.cancel(run.id)
+        return f"Run {run.id} is cancelled. Its files are left as they are."
+    if button is Button.ACCEPT:
+        worked = supervisor.accept(run.id, escalation_id=escalation_id, detach=True)
+        said = f"Run {run.id} is accepted as it is, unverified."
+    else:
+        caps = raised_caps(run)  # as in the command that the notification shows
+        worked = supervisor.resume(run.id, message, caps=caps, escalation_id=escalation_id, detach=True)
+        said = f"Run {run.id} goes on" + "".join(f", with a {cap} of {total}" for cap, total in caps.items()) + "."
+    return said if worked.pid or supervisor.daemon_is_up(worked.host) else f"{said} It waits for a daemon on its host."
