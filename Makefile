@@ -1,4 +1,5 @@
 PYTHON ?= python3
+CONDA ?= micromamba
 BIN := .venv/bin
 BENCH := .cache/bench
 
@@ -9,7 +10,7 @@ PEER_strands := strands-agents==1.70.0
 # Tests start the command hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo test-agents test-model bench
+.PHONY: test lint demo test-agents test-model test-forges bench
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal
@@ -29,6 +30,13 @@ test-agents: .venv/ready
 test-model: .venv/ready
 	sh tests/real_model/set_up.sh
 	$(BIN)/pytest -v -s -m real_model tests/real_model
+
+test-forges: .venv/ready .cache/forges/ready
+	TEST_FORGES_BIN=$(CURDIR)/.cache/forges/bin $(BIN)/pytest -q -m forges tests/branches
+
+.cache/forges/ready:
+	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -c conda-forge gitea=1.25 tea=0.12 gh glab
+	touch $@
 
 # `make bench ONLY=start_up` runs one of them.
 bench: .venv/ready $(foreach peer,dbos langgraph strands loop-context,$(BENCH)/$(peer)/ready)

@@ -8,8 +8,11 @@ import sys
 from commands import iteration, start_up
 from crowd import many_runs
 from steps import at_length, beside_peers
+from worktrees import worktree
 
-BENCHMARKS = {benchmark.__name__: benchmark for benchmark in (beside_peers, at_length, iteration, start_up, many_runs)}
+BENCHMARKS = {
+    benchmark.__name__: benchmark for benchmark in (beside_peers, at_length, iteration, start_up, many_runs, worktree)
+}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - BENCHMARKS.keys():

@@ -75,6 +75,8 @@ def restore(
     `first` is called with the workspace held, so a run that it queues cannot start yet. If it raises, no file changes.
     """
     require_host(store, run, "restore its workspace")
+    if run.status in ENDED and run.workspace != run.project:
+        raise SupervisorError(f"Run {run.id} has ended, and its worktree is gone. Its work is on its branch.")
     with holding(store, run.workspace):
         run = find_run(store, run.id)
         state = storage.load(store, run)

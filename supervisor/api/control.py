@@ -4,6 +4,7 @@ import shutil
 from contextlib import suppress
 from datetime import datetime
 
+from supervisor.api.branching import prune_worktrees
 from supervisor.engine import events, outside, stopping, storage
 from supervisor.environment import masker_for
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
@@ -70,7 +71,7 @@ def _release_parent(store: Store, parent: Run) -> None:
 
 def prune(store: Store, before: datetime) -> list[str]:
     """Remove the runs that ended before `before`, with their files, and give the space back."""
-    removed = transitions.delete_ended(store, before)
+    removed = transitions.delete_ended(store, before, keep=prune_worktrees(store))
     for run_id in removed:
         shutil.rmtree(run_folder(store.home, run_id), ignore_errors=True)
     if removed:

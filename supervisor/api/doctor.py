@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal, cast
 
 from supervisor.agents.factory import check_setup
+from supervisor.api.branching import worktrees
 from supervisor.api.sandboxing import sandbox_fault
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.environment import current_path, environment, require_variables
@@ -16,17 +17,21 @@ from supervisor.errors import MissingExtraError, SetupError, SupervisorError, mi
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
-from supervisor.home import home
+from supervisor.home import home, worktrees_folder
 from supervisor.plans.definition import plan_of
 from supervisor.process.programs import missing_program
 from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.links import web_url
 from supervisor.reports.notifications import FOR_ALL_URLS
+from supervisor.run import ENDED
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import daemon_runs
 from supervisor.text import count
+from supervisor.workspace.branches import choose_branch, destination, uncommitted_work
+from supervisor.workspace.forges import installed_forges
+from supervisor.workspace.git import Git
 from supervisor.workspace.protection import Protection
 
 LOW_DISK = 200_000_000
@@ -92,17 +97,28 @@ def _model_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
             yield from (Finding("context window", "warning", warning) for warning in warnings)
 
 
-def start_findings(goal: Goal, *, detach: bool) -> list[Finding]:
+def start_findings(goal: Goal, goal_file: Path | None = None, *, detach: bool) -> list[Finding]:
     """What to warn of before a run starts. Raises if it could never work."""
     env = environment(current_path())
     require_workable(goal, env)
-    findings = (finding for finding in quick_findings(goal, env) if finding.status != "ok")
+    found = (*quick_findings(goal, env), *_checkout_findings(goal, goal_file, env))
+    findings = (finding for finding in found if finding.status != "ok")
     findings = (
         finding for finding in findings if (finding.subject, finding.status) != ("plan", "problem")
     )  # raised next
     return [
         finding for finding in findings if not (detach and finding.subject == "variables")
     ]  # the daemon has its own
+
+
+def _checkout_findings(goal: Goal, goal_file: Path | None, env: Mapping[str, str]) -> Iterator[Finding]:
+    if files := uncommitted_work(goal, goal_file, env):
+        then = (
+            "The run starts from the last commit, without it."
+            if goal.branch
+            else "The agent is told to leave it alone. To put it out of reach, write `branch: true`."
+        )
+        yield Finding("workspace", "warning", f"You have uncommitted work in {files}. {then}")
 
 
 def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
@@ -127,8 +143,16 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
     for role, command in (("setup", goal.setup), *(("check", check.run) for check in goal.checks)):
         if command:
             yield role, command, partial(_require_program, role, command, goal, env["PATH"])
+    if goal.deliver == "pull-request":
+        yield "deliver", "a forge's program is installed", partial(_require_forge, goal, env)
     if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):
         yield "notify", "Apprise is installed", partial(require_extra, "apprise", "notify", "A notification URL")
+
+
+def _require_forge(goal: Goal, env: Mapping[str, str]) -> None:
+    git = Git.at(goal.workspace, env)
+    if remote := destination(git, goal.branch.start if goal.branch else "HEAD")[0]:
+        installed_forges(git, remote)
 
 
 def _require_program(role: str, command: str, goal: Goal, path: str) -> None:
@@ -148,6 +172,9 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
     yield from quick_findings(goal, environment(current_path()))
     if goal.sandbox:
         yield from _sandbox_findings(goal)
+    yield from _checkout_findings(goal, goal_file.resolve(), environment(current_path()))
+    if goal.branch:
+        yield _branch_finding(goal)
     if not os.access(goal.workspace, os.W_OK):
         yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
     for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
@@ -165,6 +192,27 @@ def _sandbox_findings(goal: Goal) -> Iterator[Finding]:
             yield Finding("sandbox", "warning", f"`read` names {path}, which is not there. Check its spelling.")
 
 
+def _branch_finding(goal: Goal) -> Finding:
+    try:
+        branch = choose_branch(Git.at(goal.workspace, os.environ), goal, "ID", worktrees_folder(home()))
+    except SupervisorError as error:
+        return Finding("branch", "problem", str(error))
+    return Finding("branch", "ok", f"{branch.name}, from {branch.base[:12]}")
+
+
+def _worktree_findings(store: Store) -> Iterator[Finding]:
+    for folder, run in worktrees(store):
+        if run is None:
+            yield Finding(
+                "worktree", "warning", f"{folder} belongs to no run. Save what you want of it, and delete it."
+            )
+        elif run.status in ENDED:
+            remedy = "If it stays after `supervisor runs prune --older-than 30d`, it holds work that no branch can."
+            yield Finding("worktree", "warning", f"{folder} has outlived run {run.id}. {remedy}")
+        else:
+            yield Finding("worktree", "ok", f"{folder}, of run {run.id}, which is {run.status}")
+
+
 def machine_findings() -> Iterator[Finding]:
     if git := shutil.which("git"):
         yield Finding("git", "ok", git)
@@ -177,6 +225,7 @@ def machine_findings() -> Iterator[Finding]:
     try:
         with Store() as store:
             yield from _store_findings(store)
+            yield from _worktree_findings(store)
     except SupervisorError as error:
         yield Finding("database", "problem", str(error))
     yield from _phone_findings()

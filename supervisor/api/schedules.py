@@ -1,9 +1,12 @@
 """Schedules, and what happens when one is due."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
+from supervisor.api.branch_schedules import from_newest, open_request, trial_worktree
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import located, read_goal
 from supervisor.api.starting import submit
@@ -12,12 +15,15 @@ from supervisor.engine import events, outside
 from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
+from supervisor.engine.state import RunState
 from supervisor.engine.storage import first_state
 from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
+from supervisor.process.executor import Executor
 from supervisor.reports import state_file
+from supervisor.reports.delivery import check_commands
 from supervisor.reports.notifications import of_schedule
 from supervisor.run import Status
 from supervisor.store.database import Store
@@ -26,6 +32,8 @@ from supervisor.store.notifications import add_notifications
 from supervisor.store.runs import unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
 from supervisor.text import one_line
+from supervisor.workspace.editable import require_worktree_tested
+from supervisor.workspace.worktree import Worktree
 
 
 def add(store: Store, goal_file: str | os.PathLike[str], now: datetime) -> StoredSchedule:
@@ -95,26 +103,40 @@ def _schedule_of(goal: Goal, goal_file: Path) -> Schedule:
 def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
     mark_orphans(store, wait=False)
     if last := unfinished_run(store, due.goal_file):
-        if last.status is Status.ESCALATED and goal.until == "check":
+        if last.status is Status.ESCALATED and goal.until == "check" and not last.branch:
             with holding(store, last.workspace, wait=0) as lock:
                 if Runner(store, worker).close_if_met(last, lock):
                     return f"the check passes, so run {last.id} has succeeded"
         return f"no new run: {last.id} is {last.status}"
     state = first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
     require_workable(goal, environment(due.path))
+    if address := open_request(store, state):
+        return f"no new run: {address} is open"
+    state = from_newest(store, state)
     commands = [check for check in goal.checks if check.run]
     if commands and goal.until == "check":
-        with (
-            holding(store, str(goal.workspace), wait=0) as lock,
-            passing_executor(store.home, goal, environment(due.path), lock) as executor,
-        ):
-            try:
-                run_setup(executor, goal, worker.signalled)
-                # What the setup put in this sandbox's private home goes with it.
-                state = state if goal.sandbox else outside.preview(state, events.SetUp())
-                with state_file.hidden(goal.state_file, goal.workspace):
-                    if all(run_check(executor, check, worker.signalled).passed for check in commands):
-                        return "the check passes"
-            except SetupError:
-                pass  # the run meets it too, and hands it to a person
+        # The run meets a fault of the set-up too, and hands it to a person.
+        with suppress(SetupError), _place_to_check(store, state, due) as (executor, worktree):
+            run_setup(executor, goal, worker.signalled)
+            # What the setup built in a trial worktree, or in this sandbox's private home, goes with it.
+            state = state if worktree or goal.sandbox else outside.preview(state, events.SetUp())
+            with state_file.hidden(goal.state_file, executor.cwd):
+                passed = all(run_check(executor, check, worker.signalled).passed for check in commands)
+            if passed:
+                if worktree:
+                    require_worktree_tested(executor, worktree.outside, check_commands(state.progress))
+                return "the check passes"
     return f"started run {submit(store, state).id}"
+
+
+@contextmanager
+def _place_to_check(store: Store, state: RunState, due: StoredSchedule) -> Iterator[tuple[Executor, Worktree | None]]:
+    if state.branch:
+        with trial_worktree(store, state, due.id) as worktree:
+            yield worktree.inside.executor, worktree
+    else:
+        with (
+            holding(store, state.run.workspace, wait=0) as lock,
+            passing_executor(store.home, state.goal, environment(due.path), lock) as executor,
+        ):
+            yield executor, None

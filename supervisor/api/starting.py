@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from supervisor.api import control, resuming
-from supervisor.api.branching import on_branch
+from supervisor.api.branching import on_branch, with_uncommitted_work
 from supervisor.api.doctor import require_workable
 from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
@@ -60,7 +60,7 @@ def first_briefing(goal: Goal) -> str:
 
 
 def submit(store: Store, state: RunState) -> Run:
-    state = with_plan(on_branch(store, state))
+    state = with_plan(with_uncommitted_work(on_branch(store, state)))
     return transitions.create(store, state.run, storage.changed_rows(state))
 
 

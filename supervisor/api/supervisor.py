@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from supervisor.agents.builtin.stored_view import StoredView
     from supervisor.api.changes import Diff, Restored
     from supervisor.api.goals import GoalSource
+    from supervisor.api.merging import Merged
     from supervisor.conversation.messages import Message
     from supervisor.engine.open_run import Worker
     from supervisor.goal.model import Goal
@@ -119,6 +120,21 @@ class Supervisor:
         answer, worker = resuming.Answer(escalation_id=escalation_id, accept=True), self._worker(on_event, None)
         worked = answering.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
         return self._notified(worked, on_event)
+
+    def revise(
+        self,
+        run: str,
+        message: str,
+        *,
+        detach: bool = False,
+        on_event: Listener | None = None,
+        stop: StopSignal | None = None,
+    ) -> Run:
+        """Start a new run on a succeeded run's work, with its branch and pull request, as `start` would work it."""
+        from supervisor.api import revising
+
+        worker = self._worker(on_event, stop)
+        return self._notified(revising.revise(self.store, self.get(run), message, worker, detach=detach), on_event)
 
     def tell(self, run: str, message: str) -> Run:
         """Give guidance, which the agent gets at its next step or iteration."""
@@ -280,6 +296,12 @@ class Supervisor:
 
         target = None if iteration is None else str(iteration)
         return changes.restore(self.store, self.get(run), target, checkpoint, first=first)
+
+    def merge(self, run: str) -> Merged:
+        """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""
+        from supervisor.api import merging
+
+        return merging.merge(self.store, self.get(run))
 
     # Schedules and upkeep
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from supervisor.cli import control, init, inspect, ledger, operate, schedules, service, start, web
+from supervisor.cli import branches, control, init, inspect, ledger, operate, schedules, service, start, web
 
 
 def _group(help_text: str) -> typer.Typer:
@@ -47,6 +47,8 @@ for viewer in (inspect.show, inspect.ledger, inspect.messages, inspect.logs, ins
     runs.command()(viewer)
 for action in (start.resume, start.accept, control.tell, control.pause, control.cancel, control.restore, control.prune):
     runs.command()(action)
+runs.command()(branches.merge)
+runs.command()(branches.revise)
 app.add_typer(runs, name="runs")
 
 

@@ -30,7 +30,7 @@ def pause(name: RunName, as_json: Json = False) -> None:
 
 
 def cancel(name: RunName, as_json: Json = False) -> None:
-    """End a run for good. Its workspace is left as it is."""
+    """End a run for good. Its workspace is left as it is, or its work is put on its branch."""
     with open_supervisor() as supervisor:
         _report_stop(supervisor.cancel(name), as_json)
 
@@ -41,7 +41,8 @@ def _report_stop(run: Run, as_json: bool) -> None:
     elif run.requested:
         say(f"Run {run.id} will be {run.requested} as soon as its process answers.")
     else:
-        say(f"Run {run.id} is {run.status}.")
+        where = f" Its work is on the branch {run.branch}." if run.branch and run.status == "cancelled" else ""
+        say(f"Run {run.id} is {run.status}.{where}")
 
 
 def restore(

@@ -32,6 +32,7 @@ def init(
     from supervisor.goal.checks import no_command
     from supervisor.goal.detect import detect_agent, detect_check
     from supervisor.goal.load import GoalError, parse_goal
+    from supervisor.goal.setups import detect_setup, in_repository
     from supervisor.goal.template import goal_template
 
     if os.path.lexists(GOAL_FILE) and not force:
@@ -40,6 +41,8 @@ def init(
     check = detect_check(Path()) if check is None else check if no_command(check) else None
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
     template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check)
+    if in_repository(Path()):
+        template = partial(template, branch=True, setup=detect_setup(Path(), check))
     try:
         written = parse_goal(template(), GOAL_FILE)
     except GoalError as error:
@@ -57,6 +60,8 @@ def init(
     typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
     typer.echo(f"  check: {one_line(check) if check else no_check}")
     typer.echo(f"  sandbox: {'on' if confined else 'off (it cannot start here, and `supervisor doctor` says why)'}")
+    if written.branch:
+        typer.echo(f"  work:  on a branch of its own{f', after `{written.setup}`' if written.setup else ''}")
     first = "Look over its caps" if goal or check else "Write your goal in it"
     typer.echo(f"{first}, then run: supervisor start {GOAL_FILE}")
 

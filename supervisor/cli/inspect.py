@@ -9,7 +9,7 @@ from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervis
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
-from supervisor.reports.totals import spend_line, status_line
+from supervisor.reports.totals import branch_facts, spend_line, status_line
 from supervisor.run import Run
 from supervisor.task import tally_of
 from supervisor.text import clip, dollars, listed, one_line
@@ -85,13 +85,16 @@ def _facts(run: Run) -> str:
         **({"Part of": run.parent_id} if run.parent_id else {}),
         "Goal file": run.goal_file or "none",
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
+        **({"Project": run.project} if run.project != run.workspace else {}),
+        **branch_facts(run),
         "Agent": run.agent,
         "Checks": checks_line(run) or "none has run",
         "Spend": spend_line(run),
         "Started": local(run.created_at),
         "Updated": local(run.updated_at),
     }
-    return "\n".join(f"{label:<10} {value}" for label, value in facts.items())
+    width = max(10, *map(len, facts))
+    return "\n".join(f"{label:<{width}} {value}" for label, value in facts.items())
 
 
 def _progress(supervisor: "Supervisor", run: Run) -> str:

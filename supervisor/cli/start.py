@@ -37,7 +37,7 @@ def start(
     Exits 0 on success, 2 on escalation, 3 when paused, interrupted or cancelled, and 1 on any error.
     """
     from supervisor.api.doctor import start_findings
-    from supervisor.api.goals import GoalSource, read_goal
+    from supervisor.api.goals import GoalSource, file_of, read_goal
     from supervisor.api.starting import first_briefing
     from supervisor.cli.foreground import Terminal
 
@@ -52,7 +52,7 @@ def start(
     with_no_file = text is not None and (agent is not None or not GOAL_FILE.exists())
     source: GoalSource = goal_file or ({} if with_no_file else GOAL_FILE)
     goal = read_goal(source, overrides)
-    for finding in start_findings(goal, detach=detach):
+    for finding in start_findings(goal, file_of(source), detach=detach):
         warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
     if dry_run and goal.plan:
         _show_plan(goal, as_json)

@@ -136,30 +136,53 @@ def remove_worktree(opened: OpenRun) -> events.WorktreeRemoved:
 
 def put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
     """It cannot fail: a worktree whose work cannot be put on a branch stays where it is."""
-    run, branch = state.run, worktree.branch
-    # The tip of a branch that has had a success stays that success.
-    succeeded = run.commit or branch.inherited or state.goal.plan
-    aside = f"{branch.name}-unfinished-{run.id}" if succeeded else None
     try:
-        message = f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n"
-        saved = worktree.save(message, aside) if branch.made else None
-        worktree.remove()
-        # A run that never got its branch has no right to one of that name.
-        empty = branch.made and not branch.inherited and worktree.outside.tip(branch.name) == branch.base
-        if empty:
-            worktree.outside("branch", "--delete", "--force", branch.name)
-        elif run.branch not in (None, branch.name):  # a task's, whose commit is on its plan's branch
-            worktree.outside("update-ref", "-d", f"refs/heads/{branch.name}")
+        return _put_away(state, worktree)
     except (SupervisorError, OSError) as error:
         return events.WorktreeRemoved(note=f"The worktree stays. {error}")
-    if not branch.made and not branch.inherited:
-        return events.WorktreeRemoved(empty=True)
-    return events.WorktreeRemoved(empty=empty, note=f"What was left in the worktree is on {saved}." if saved else "")
+
+
+def _put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
+    run, branch, git = state.run, worktree.branch, worktree.outside
+    if not branch.made:  # a branch of that name may be somebody else's
+        worktree.remove()
+        return events.WorktreeRemoved(empty=not branch.inherited)
+    # The tip of a branch that has had a success stays that success.
+    name = f"{branch.name}-unfinished-{run.id}" if run.commit or branch.inherited or state.goal.plan else branch.name
+    saved = worktree.save(f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n", name)
+    tip = git.tip(branch.name)
+    if branch.inherited and not run.commit and tip and tip != branch.base and worktree.path.exists():
+        git("update-ref", f"refs/heads/{name}", git.tip(name) or tip)
+        git("update-ref", f"refs/heads/{branch.name}", branch.base)
+        saved = True
+    worktree.remove()
+    empty = tip == branch.base and not branch.inherited
+    if empty or run.branch not in (None, branch.name):  # the latter is a task's, whose commit is on its plan's branch
+        worktree.discard()
+    return events.WorktreeRemoved(empty, f"What was left in the worktree is on the branch {name}." if saved else "")
 
 
 def remove_worktree_at_rest(store: Store, state: RunState) -> Run:
     """Of a run that has ended. If its work cannot be put on a branch, it stays."""
     if not (state.branch and state.run.host == store.host):
         return state.run
-    executor = executor_of(store.home, state)
-    return outside.apply(store, state, put_away(state, storage.worktree_of(store, state, executor))).run
+    return outside.apply(store, state, put_away(state, worktree_at_rest(store, state))).run
+
+
+def worktree_at_rest(store: Store, state: RunState) -> Worktree:
+    return storage.worktree_of(store, state, executor_of(store.home, state))
+
+
+def place_in_words(state: RunState) -> str:
+    """What the agent must know of the folder that it is in."""
+    if state.branch:
+        return (
+            f"You work in a git worktree of your own, on the branch {state.branch.name}. Stay in it, and do not push. "
+            "Your work is committed for you when it is done, with your last reply as the commit's text."
+        )
+    if state.uncommitted:
+        return (
+            f"A person had uncommitted work here before you began: {state.uncommitted}. Leave it alone, unless the "
+            "goal needs it changed. Never discard it, as git checkout, restore, reset, clean and stash would."
+        )
+    return ""

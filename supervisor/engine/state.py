@@ -137,6 +137,8 @@ class RunState:
     seen_results: tuple[int, ...] = ()
     """Digests of the latest tool results, by which a new one is known."""
     branch: Branch | None = None
+    uncommitted: str = ""
+    """With no branch, the files in which the user had uncommitted work at the start."""
     overrides: dict[str, str | bool] = field(default_factory=dict)
     """Keys that were given beside the goal file, and that still override it when it is read again."""
     checks: Mapping[str, CheckHistory] = field(default_factory=dict)

@@ -83,8 +83,9 @@ def _brief(opened: OpenRun) -> events.Briefed:
 
 def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), output_files: str = "") -> str:
     goal = state.goal
+    setting = (goal.goal, state.assignment and state.assignment.briefing, branch_steps.place_in_words(state))
     return build_briefing(
-        f"{goal.goal}\n\n{state.assignment.briefing}" if state.assignment else goal.goal,
+        "\n\n".join(filter(None, setting)),
         state.tally,
         state.totals,
         state.breaker,
@@ -95,7 +96,7 @@ def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), o
         guidance=mask(list(guidance)),
         handover=state.handover,
         notes=mask(state_file.notes(goal.state_file)),
-        notes_file=os.path.relpath(goal.state_file, goal.workspace) if goal.state_file else "",
+        notes_file=os.path.relpath(goal.state_file, goal.workspace) if goal.state_file and not state.branch else "",
         last_reply=state.run.result or "",
         done_marker=goal.done_marker,
         broke=state.news.broke,

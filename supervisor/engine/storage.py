@@ -37,6 +37,7 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "failure": TypeAdapter(str),
     "handover": TypeAdapter(str),
     "seen_results": TypeAdapter(tuple[int, ...]),
+    "uncommitted": TypeAdapter(str),
     "overrides": TypeAdapter(dict[str, str | bool]),
     "branch": TypeAdapter(Branch | None),
     "checks": TypeAdapter(dict[str, CheckHistory]),

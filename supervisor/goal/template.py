@@ -25,7 +25,7 @@ agent:{agent}
 # agent: done when the agent says DONE and the check, if any, passes. For building something new.
 until: {until}
 
-# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
+{branch}# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
 on_tampering: revert
 
 # Keep the agent and the check to this folder, and away from your keys and the network.
@@ -42,9 +42,30 @@ breaker:
 # Where to hear of a success or an escalation: Apprise URLs, or {{command: ...}}.
 # notify: ["ntfy://${{NTFY_TOPIC}}"]
 """
+_BRANCH = """\
+# Work in a worktree, from your last commit, and end as commits on a branch. false: work in this very folder.
+branch: true
+# deliver: pull-request
+
+# A worktree lacks all that git ignores. This builds what the check needs of that.
+{setup}
+
+"""
 
 
-def goal_template(goal: str, agent: str, check: str | None, *, priced: bool = True, sandbox: bool = False) -> str:
+def goal_template(
+    goal: str,
+    agent: str,
+    check: str | None,
+    *,
+    priced: bool = True,
+    sandbox: bool = False,
+    branch: bool = False,
+    setup: str | None = None,
+) -> str:
+    confined = (
+        "sandbox: {network: all}   # for the setup. Better: list the hosts that it needs" if setup else "sandbox: true"
+    )
     return _TEMPLATE.format(
         goal=_scalar(goal),
         agent=agent_yaml(agent.strip()),
@@ -52,7 +73,8 @@ def goal_template(goal: str, agent: str, check: str | None, *, priced: bool = Tr
         cost="cost_budget: 25     # US dollars"
         if priced
         else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
-        sandbox="sandbox: true" if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
+        sandbox=confined if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
+        branch=_BRANCH.format(setup=f"setup: {_scalar(setup)}" if setup else "# setup: make install") if branch else "",
         until="check" if check else "agent",
     )
 

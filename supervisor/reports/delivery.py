@@ -7,6 +7,7 @@ from supervisor.ledger.markdown import fenced
 from supervisor.reports import page
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
+from supervisor.reports.success import success_facts
 from supervisor.reports.totals import spend_line
 from supervisor.run import Run
 from supervisor.text import clip, one_line
@@ -37,13 +38,13 @@ def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
 def pull_request_text(progress: Progress) -> str:
     """All that an agent or a check could have written is in code blocks, where it mentions and closes nothing."""
     run = progress.run
+    facts = [f"{label}: {text}" for label, text in success_facts(progress).items()]
     return page.sections(
         {
             "Goal": page.goal_text(progress),
             **{heading: body and fenced(body) for heading, body in task_sections(run).items()},
             "The agent's summary": _summary(run) and fenced(_summary(run)),
-            "Checks": fenced(_verification(progress)),
-            "Changed tests": fenced("\n".join(run.tests_changed[:100])) if run.tests_changed else "None.",
+            "Checks": fenced("\n".join([_verification(progress), *facts])),
             "Spend": f"{spend_line(run)}, in run {run.id}.",
         }
     )
@@ -56,9 +57,8 @@ def _summary(run: Run) -> str:
 def _verification(progress: Progress) -> str:
     if not progress.run.verified:
         return "Not verified: no check vouches for this."
-    return "\n".join(
-        ["Verified by:", *(f"- {one_line(check.run or f'a review: {check.review}')}" for check in progress.goal.checks)]
-    )
+    checks = (check.run or f"a review: {check.review}" for check in progress.goal.checks)
+    return "\n".join(["Verified by:", *(f"- {one_line(check)}" for check in checks)])
 
 
 def check_commands(progress: Progress) -> list[str]:

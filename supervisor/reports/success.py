@@ -2,7 +2,7 @@
 
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
-from supervisor.reports.totals import spend_line, status_line
+from supervisor.reports.totals import branch_facts, spend_line, status_line
 from supervisor.run import Run
 from supervisor.text import clip, listed
 
@@ -13,12 +13,15 @@ def success_text(progress: Progress) -> str:
     if run.verified and not run.iterations and not any(task.child for task in run.tasks) and run.kind != "plan":
         lines.append("The check already passes, so no agent was paid. To build something new, set `until: agent`.")
         return "\n".join(lines)
-    lines += [f"{label}: {text}" for label, text in success_facts(progress).items()]
+    lines += [f"{label}: {text}" for label, text in (success_facts(progress) | branch_facts(run)).items()]
     for heading, body in task_sections(run).items():
         lines += [f"{heading}:", body] if body else []
     if run.result:
         lines += ["The agent said:", *(f"    {line}" for line in clip(run.result.strip(), 1200).splitlines())]
-    return "\n".join([*lines, f"To see the work: supervisor runs diff {run.id}"])
+    lines.append(f"To see the work: supervisor runs diff {run.id}")
+    if run.commit and not run.pull_request:
+        lines.append(f"To merge it: supervisor runs merge {run.id}")
+    return "\n".join(lines)
 
 
 def success_facts(progress: Progress) -> dict[str, str]:

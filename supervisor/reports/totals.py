@@ -2,7 +2,7 @@
 
 from supervisor.run import Run
 from supervisor.task import tally_of
-from supervisor.text import dollars, duration
+from supervisor.text import dollars, duration, one_line
 
 
 def reached_caps(run: Run) -> dict[str, float]:
@@ -35,3 +35,13 @@ def status_line(run: Run) -> str:
     if run.status == "succeeded" and not run.verified:
         return "succeeded (unverified)"
     return f"{run.status} ({run.trigger})" if run.trigger else run.status
+
+
+def branch_facts(run: Run) -> dict[str, str]:
+    """Where a run's work is, for a run on a branch."""
+    facts = {
+        "Branch": run.branch,
+        "Commit": run.commit and f"{run.commit[:12]} ({run.change})",
+        "Pull request": run.pull_request,
+    }
+    return {label: one_line(value, 500) for label, value in facts.items() if value}

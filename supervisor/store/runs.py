@@ -86,3 +86,15 @@ def select_runs(store: Store, *conditions: ColumnElement[bool], limit: int | Non
     query = select(runs).where(*conditions).order_by(runs.c.created_at.desc()).limit(limit).offset(offset or None)
     with store.reading() as db:
         return [run_from(row) for row in db.execute(query)]
+
+
+def latest_run(store: Store, statuses: Collection[Status], **columns: str) -> Run | None:
+    wanted = [runs.c[name] == value for name, value in columns.items()]
+    return next(iter(select_runs(store, runs.c.status.in_(statuses), *wanted, limit=1)), None)
+
+
+def latest_request(store: Store, goal_file: str | None) -> Run | None:
+    """The goal file's newest run with a pull request."""
+    return next(
+        iter(select_runs(store, runs.c.goal_file == goal_file, runs.c.pull_request.is_not(None), limit=1)), None
+    )

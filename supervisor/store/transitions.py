@@ -70,12 +70,13 @@ def tell(store: Store, run: Run, words: str) -> Run:
         return _add_guidance(db, run, words)
 
 
-def delete_ended(store: Store, before: datetime) -> list[str]:
+def delete_ended(store: Store, before: datetime, keep: Collection[str] = ()) -> list[str]:
     """Remove this host's runs that ended before `before`: one to a transaction, so that others can write."""
     old = (runs.c.host == store.host, runs.c.status.in_(ENDED), runs.c.updated_at < before, IS_TOP)
     with store.reading() as db:
         tops = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
-    ids = [run_id for top in tops for run_id in (*(run.id for run in descendants(store, top)), top)]
+    families = ([*(run.id for run in descendants(store, top)), top] for top in tops)
+    ids = [run_id for family in families if set(family).isdisjoint(keep) for run_id in family]
     for run_id in ids:
         with store.writing() as db:
             db.execute(tables.notifications.delete().where(tables.notifications.c.run_id == run_id))

@@ -2,15 +2,20 @@
 
 import re
 import unicodedata
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from supervisor.branch import Branch
-from supervisor.errors import SupervisorError
+from supervisor.errors import SetupError, SupervisorError
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.model import Goal
-from supervisor.workspace.git import Git
+from supervisor.goal.setups import in_repository
+from supervisor.text import one_line
+from supervisor.workspace.git import Git, unquoted
 
 SLUG_LIMIT = 40
+NAMED_FILES = 20
 
 
 class BranchError(SupervisorError):
@@ -34,7 +39,7 @@ def choose_branch(git: Git, goal: Goal, run_id: str, worktrees: Path, *, inherit
     name = spec.name or f"supervisor/{slug(goal.goal)}-{run_id}"
     if not inherited:
         require_free(git, name)
-    remote, target = _destination(git, spec.start) if goal.deliver or goal.schedule else (None, None)
+    remote, target = destination(git, spec.start) if goal.deliver else (None, None)
     if goal.deliver in ("push", "pull-request") and not remote:
         raise BranchError(f"`deliver: {goal.deliver}` needs a remote. Add one with: git remote add origin URL")
     return Branch(
@@ -72,22 +77,46 @@ def require_free(git: Git, name: str) -> None:
             )
 
 
-def uncommitted(git: Git, ours: list[Path]) -> list[str]:
-    """The paths under git's folder that differ from the last commit, but for `ours`. None outside a repository."""
-    folder = git.executor.cwd
+def require_not_checked_out(git: Git, name: str) -> None:
+    if folder := git("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{name}"):
+        raise BranchError(
+            f"The branch {name} is checked out in {folder}, and git allows that in one place only. "
+            "Switch to another branch there, or end the run that works there."
+        )
+
+
+def uncommitted_work(goal: Goal, goal_file: Path | str | None, env: Mapping[str, str]) -> str:
+    """In words, the files of the workspace that differ from its last commit. Empty outside a repository."""
+    folder, ours = goal.workspace, [Path(path) for path in (goal.state_file, goal_file) if path]
     excluded = [f":(exclude,literal){path.relative_to(folder)}" for path in ours if path.is_relative_to(folder)]
-    status = git.ask("-c", "status.relativePaths=true", "status", "--short", "--no-branch", "--", ".", *excluded)
-    return [line[3:] for line in (status or "").splitlines()]
+    status = None
+    with suppress(SetupError):  # a run needs no git
+        if in_repository(folder):
+            status = Git.at(folder, env).ask("status", "--short", "--no-branch", "--", ".", *excluded)
+    paths = [one_line(unquoted(line[3:].rpartition(" -> ")[2])) for line in (status or "").splitlines()]
+    return ", ".join(paths[:NAMED_FILES]) + (f" and {len(paths) - NAMED_FILES:,} more" if paths[NAMED_FILES:] else "")
+
+
+def fetch_branch(git: Git, branch: Branch) -> None:
+    """Bring the local branch up to the remote's, if the remote can be reached and is simply ahead."""
+    if branch.remote:
+        ref = f"refs/heads/{branch.name}"
+        git.ask("fetch", "--quiet", "--no-write-fetch-head", branch.remote, f"{ref}:{ref}")
 
 
 def newest(git: Git, start: str) -> str:
     """Fetch what `start` follows, and name that instead if `start` has merely fallen behind it."""
-    upstream = git.ask("rev-parse", "--symbolic-full-name", f"{start}@{{upstream}}")
-    followed = upstream or git.ask("rev-parse", "--symbolic-full-name", start) or ""
+    followed = _followed(git, start)
     if not followed.startswith("refs/remotes/"):
         return start
     git("fetch", "--quiet", "--no-write-fetch-head", followed.split("/")[2])
     return followed if git.is_ancestor(start, followed) else start
+
+
+def _followed(git: Git, start: str) -> str:
+    """The full name of the branch that `start` pulls from, or else its own. Empty for a bare commit."""
+    names = (git.ask("rev-parse", "--symbolic-full-name", name) for name in (f"{start}@{{upstream}}", start))
+    return next(filter(None, names), "")
 
 
 def _base(git: Git, start: str, folder: Path) -> str:
@@ -110,11 +139,10 @@ def _require_identity(git: Git) -> None:
         )
 
 
-def _destination(git: Git, start: str) -> tuple[str | None, str | None]:
+def destination(git: Git, start: str) -> tuple[str | None, str | None]:
     """The remote to push to, and the branch there that `start` stands for."""
     remotes = git("remote").splitlines()
-    ref = git.ask("rev-parse", "--symbolic-full-name", f"{start}@{{upstream}}")
-    ref = ref or git.ask("rev-parse", "--symbolic-full-name", start) or ""
+    ref = _followed(git, start)
     followed, _, name = ref.removeprefix("refs/remotes/").partition("/")
     preferred = (git.ask("config", "remote.pushDefault"), "origin", followed, *remotes)
     remote = next((candidate for candidate in preferred if candidate in remotes), None)

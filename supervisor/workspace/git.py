@@ -2,7 +2,9 @@
 
 import ast
 import os
+import subprocess
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -20,6 +22,11 @@ _OUTPUT_LIMIT = 100_000_000
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # Nobody is there to answer a prompt, and looking at a checkout must not write to its index.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
+# These take a moment and run no hook or filter, so they need no keeper, which would cost several times as much.
+_QUICK = frozenset({
+    "cat-file", "check-ref-format", "config", "diff-tree", "for-each-ref", "log", "ls-files", "ls-tree", "merge-base",
+    "remote", "rev-list", "rev-parse", "var",
+})  # fmt: skip
 
 
 class GitError(SetupError):
@@ -61,8 +68,11 @@ class Git:
 
     def attempt(self, *arguments: str, stdin: str = "") -> Finished:
         """The output is not masked, since it holds ids and paths. What reaches a log or a page is masked there."""
-        executor = replace(self.executor.with_env(_UNATTENDED), mask=Masker())
+        executor = replace(self.executor, mask=Masker()).with_env(_UNATTENDED)
         argv = ["git", "-c", "core.quotePath=true", *self.options, *arguments]
+        if arguments[0] in _QUICK and not executor.sandbox:
+            with suppress(OSError):  # the executor meets it too, and says what is missing
+                return _quickly(argv, executor)
         finished = executor.run(
             argv, stdin=stdin, merge=False, limit=_OUTPUT_LIMIT, timeout=TIMEOUT, stop=lambda: bool(self.stop())
         )
@@ -86,6 +96,21 @@ class Git:
 
     def is_ancestor(self, older: str, newer: str) -> bool:
         return older == newer or self.ask("merge-base", "--is-ancestor", older, newer) is not None
+
+
+def _quickly(argv: list[str], executor: Executor) -> Finished:
+    done = subprocess.run(
+        argv,
+        input="",
+        capture_output=True,
+        encoding="utf-8",
+        errors="replace",
+        check=False,
+        start_new_session=True,
+        cwd=executor.cwd,
+        env=executor.child_env,
+    )
+    return Finished("exited", done.returncode, done.stdout, done.stderr, size=0, seconds=0)
 
 
 def without_git_location(env: Mapping[str, str]) -> dict[str, str]:

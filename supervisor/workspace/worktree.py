@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -27,6 +27,8 @@ class Worktree:
     """In the user's repository, with their logins. It never runs in a folder that an agent has worked in."""
     inside: Git
     """With the run's executor, since a hook or a filter may be the agent's code."""
+    _nested: set[str] = field(default_factory=set)
+    """Repositories inside this one, which the last snapshot could not hold."""
 
     @property
     def path(self) -> Path:
@@ -40,7 +42,8 @@ class Worktree:
     @cached_property
     def git(self) -> Git:
         """Told where the repository is, because the agent may have replaced the worktree's `.git`."""
-        return replace(self.inside, options=("-C", str(self.path), f"--git-dir={self.git_dir}", "--work-tree=."))
+        at_the_top = replace(self.inside.executor, cwd=self.path)
+        return replace(self.inside, executor=at_the_top, options=(f"--git-dir={self.git_dir}", "--work-tree=."))
 
     def make(self, project: Path, copied: Sequence[str] = ()) -> None:
         """Safe to repeat after a crash. `copied` has globs, relative to the `project` folder of the user's checkout."""
@@ -64,7 +67,8 @@ class Worktree:
         git("add", "--update")
         byproducts = self._byproducts()
         new = [path for path in self._untracked() if byproducts.get(path) != self._signature(path)]
-        if files := [path for path in new if not unquoted(path).endswith("/")]:
+        self._nested.update(path for path in new if unquoted(path).endswith("/"))
+        if files := [path for path in new if path not in self._nested]:
             git("update-index", "--add", "--replace", "--stdin", stdin="\n".join(files) + "\n")
         return git("write-tree")
 
@@ -93,7 +97,7 @@ class Worktree:
 
     def note_byproducts(self) -> None:
         """What has appeared since the last snapshot is a setup's or a check's, and no work until someone edits it."""
-        noted = {path: self._signature(path) for path in self._untracked()}
+        noted = {path: self._signature(path) for path in self._untracked() if path not in self._nested}
         if noted != self._byproducts():
             write_durably(self.records / "byproducts.json", json.dumps(noted).encode())
 
@@ -105,20 +109,17 @@ class Worktree:
         for line in self.git("ls-tree", "-r", tree).splitlines():
             path = unquoted(line.partition("\t")[2])
             if line.startswith(_SUBMODULE_MODE) and (self.path / path / ".git").exists():
-                git = replace(self.inside, options=("-C", str(self.path / path)))
+                git = replace(self.git, options=("-C", str(self.path / path)))
                 edited = git("status", "--porcelain", "--untracked-files=no")
                 moved = line != self.git("ls-tree", self.branch.base, "--", path)
                 if edited or (moved and git("rev-list", "-1", "HEAD", "--not", "--remotes")):
                     found.append(path)
         return found
 
-    def save(self, message: str, aside: str | None = None) -> str | None:
-        """Commit all that the branch lacks, with no hook to refuse it: there, or on the branch `aside`.
-
-        Returns the name of the branch that got it, if there was anything.
-        """
+    def save(self, message: str, name: str) -> bool:
+        """Commit all that the run's branch lacks on the branch `name`, with no hook to refuse it, if there is any."""
         if not self.path.exists():
-            return None
+            return False
         tree, tip, head = self.snapshot(), self.git.tip(self.branch.name), self.git.commit_of("HEAD")
         if nested := self.nested_work(tree):
             raise SetupError(f"{self.path / nested[0]} is a repository of its own, with work that is nowhere else.")
@@ -126,10 +127,15 @@ class Worktree:
         if head and not self.git.is_ancestor(head, parents[0]):
             parents.append(head)
         elif any(tree == self.git.tree_of(commit) for commit in (parents[0], head) if commit):
-            return None
+            return False
         commit = self.git("commit-tree", "--no-gpg-sign", *(f"-p{parent}" for parent in parents), tree, stdin=message)
-        self.outside("update-ref", f"refs/heads/{aside or self.branch.name}", commit)
-        return aside or self.branch.name
+        self.outside("update-ref", f"refs/heads/{name}", commit)
+        return True
+
+    def discard(self) -> None:
+        """With its branch. For a worktree whose work is elsewhere, or that has none."""
+        self.remove()
+        self.outside("update-ref", "-d", f"refs/heads/{self.branch.name}")
 
     def remove(self) -> None:
         """Call `save` first."""
@@ -164,6 +170,8 @@ class Worktree:
         return {}
 
     def _signature(self, path: str) -> str:
+        if unquoted(path).endswith("/"):
+            return "a repository"
         status = (self.path / unquoted(path)).lstat()
         return f"{status.st_size} {status.st_mtime_ns}"
 

@@ -6,6 +6,7 @@ from tests.support import Project
 
 FIXES = "echo 42 > answer.txt; echo 'Wrote the answer.'"
 CHECK = "grep -q 42 answer.txt"
+PAUSE = "if ! test -e $ROOT/paused; then echo now > $ROOT/paused; sleep 600; fi"
 
 
 def git(folder, *arguments):
@@ -54,3 +55,17 @@ class Repository(Project):
         self.git("remote", "add", "origin", remote)
         self.git("push", "-qu", "origin", "main")
         return remote
+
+    def program(self, name, script):
+        """Put a script first on the PATH."""
+        path = self.root / "bin" / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+    def kill_at_pause(self, *arguments):
+        """Start the command, and kill it once something has run `PAUSE`."""
+        process = self.spawn(*arguments)
+        self.wait_for_lines("paused")
+        process.kill()
+        process.wait()

@@ -1,5 +1,6 @@
 """A run on a branch leaves the user's checkout alone, and ends as a commit of the files that passed."""
 
+import shutil
 import sys
 import sysconfig
 import venv
@@ -117,6 +118,14 @@ def test_a_check_that_passes_at_once_leaves_no_branch(repo):
     assert (run.status, run.branch, run.commit, repo.branches()) == ("succeeded", None, None, ["main"])
 
 
+def test_accepted_work_is_committed_as_unverified(repo):
+    repo.on_branch("echo half > new.txt; echo 'BLOCKED: which?'")
+    with Supervisor() as supervisor:
+        run = supervisor.accept(work(repo).id)
+    assert (run.verified, repo.git("show", f"{run.commit}:new.txt")) == (False, "half")
+    assert "Not verified" in repo.git("log", "-1", run.branch)
+
+
 def test_a_cancelled_runs_work_is_on_its_branch(repo):
     repo.on_branch("echo half > new.txt; echo 'BLOCKED: which?'")
     run = work(repo)
@@ -203,3 +212,12 @@ def test_an_editable_install_of_the_checkout_is_never_verified(repo, monkeypatch
     run = work(repo, reload=True, caps={"max_iterations": 2})
     assert run.status == "escalated"
     assert "SyntaxError" in messages_of(run)[2].text
+
+
+@pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
+def test_in_a_sandbox_with_an_agent_that_switches_branch(repo):
+    repo.on_branch(f"git switch -qc other; {FIXES}; git commit -qam Mine", sandbox=True, setup="touch built")
+    run = work(repo)
+    assert repo.git("rev-parse", run.branch) == run.commit
+    assert repo.git("diff", "--name-only", "main", run.branch) == "answer.txt"
+    assert repo.branches() == ["main", run.branch]
