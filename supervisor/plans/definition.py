@@ -94,9 +94,9 @@ def _stored(goal: Goal, tasks: list[Task], context: str = "") -> Plan:
 
 def has_changed(tasks: Sequence[Task], goal: Goal) -> bool:
     """Whether the plan now asks for anything that these tasks do not."""
-    plan, known = plan_of(goal), {(task.text, task.after) for task in tasks}
+    plan, known = plan_of(goal), {(task.text, task.after, str(task.own)) for task in tasks}
     asked = (task for task in (plan.tasks if plan else ()) if task.status is TaskStatus.TODO)
-    return any((task.text, task.after) not in known for task in asked)
+    return any((task.text, task.after, str(task.own)) not in known for task in asked)
 
 
 def carried_over(standing: Sequence[Task], new: Plan) -> Plan:

@@ -70,7 +70,7 @@ class _Outline:
         self.lines = [line.rstrip("\r\n").lstrip("\ufeff") for line in ended]
         self.headings: list[_Heading] = []
         self.boxes: list[_Box] = []
-        self.literal: set[int] = set()
+        self._literal: set[int] = set()
         tokens = MarkdownIt().disable("inline").parse("\n".join(self.lines))
         quoted = outer_end = 0
         for index, token in enumerate(tokens):
@@ -79,7 +79,7 @@ class _Outline:
                 continue
             lines = range(*token.map)
             if token.type in ("fence", "html_block"):
-                self.literal.update(lines)
+                self._literal.update(lines)
             elif token.type == "heading_open" and not token.level:
                 self.headings.append(_Heading(lines.start, int(token.tag[1]), tokens[index + 1].content))
             elif token.type == "list_item_open" and tokens[index + 1].type in ("paragraph_open", "heading_open"):
@@ -102,6 +102,9 @@ class _Outline:
             bisect_left(self.boxes, end, key=lambda box: box.lines.start) for end in (lines.start, lines.stop)
         )
         return self.boxes[first:last]
+
+    def key_at(self, line: int) -> re.Match[str] | None:
+        return None if line in self._literal else _KEY.fullmatch(self.lines[line].rstrip())
 
     def heading_above(self, line: int) -> str:
         index = bisect_left(self.headings, line, key=lambda heading: heading.line)
@@ -151,7 +154,7 @@ def _checklist(outline: _Outline) -> list[_Item]:
 def _keys(outline: _Outline, item: _Item) -> dict[str, str]:
     keys: dict[str, str] = {}
     for line in item.lines[1:]:
-        if line not in outline.literal and (found := _KEY.fullmatch(outline.lines[line].rstrip())):
+        if found := outline.key_at(line):
             if found[1] in keys:
                 raise UnreadableError(line + 1, f"this task has `{found[1]}:` twice. Keep one")
             keys[found[1]] = re.sub(r"^`([^`]*)`$", r"\1", found[2])
@@ -160,7 +163,8 @@ def _keys(outline: _Outline, item: _Item) -> dict[str, str]:
 
 def _task(outline: _Outline, item: _Item, number: int) -> Task:
     keys: dict[str, Any] = _keys(outline, item)
-    detail = dedent("\n".join(outline.lines[line] for line in item.lines[1:])).strip()
+    prose = (outline.lines[line] for line in item.lines[1:] if not outline.key_at(line))
+    detail = dedent("\n".join(prose)).strip()
     if not (item.title or detail):
         raise UnreadableError(item.lines.start + 1, "this task has no text. Say what is to be done, or remove it")
     name, after = keys.pop("id", item.id), _names(keys.pop("after", ""))

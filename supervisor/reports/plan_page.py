@@ -26,9 +26,7 @@ def task_sections(run: Run) -> dict[str, str]:
         "Parked": listed(TaskStatus.PARKED, lambda task: _parked(task, behind(tasks, task.id)), "\n\n"),
         "Waiting on a parked task": listed(TaskStatus.WAITING),
         "Running": listed(TaskStatus.RUNNING, lambda task: f"{_named(task)} (run {task.run_id})"),
-        f"Landed on {inline(run.branch or '')}" if run.kind == "plan" else "Verified": listed(
-            TaskStatus.LANDED, _landed
-        ),
+        "Landed" if run.kind == "plan" else "Verified": listed(TaskStatus.LANDED, _landed),
         "To do": listed(TaskStatus.TODO),
         "Dropped": listed(TaskStatus.DROPPED),
     }

@@ -13,6 +13,7 @@ from tests.plans.night import (
     statuses,
     tasks,
 )
+from tests.sandbox.decoys import require_programs
 from tests.support import alive
 
 
@@ -66,6 +67,16 @@ def test_a_conflict_goes_back_to_the_agent_until_no_marker_is_left(repo):
     assert statuses(run) == {"a": "landed", "b": "landed"}
     assert sorted(repo.git("show", f"{run['branch']}:answer.txt").split()) == ["0", "a", "b"]
     assert sorted(repo.look("runs", "show", task["run_id"])["iterations"] for task in run["tasks"]) == [1, 3]
+
+
+def test_tasks_land_from_inside_a_sandbox(repo):
+    require_programs()
+    agent = "echo ok > $SUPERVISOR_TASK_ID.txt; git add .; git commit -qm Mine; echo DONE"
+    (repo.workspace / "PLAN.md").write_text("- [ ] Write a\n  id: a\n  after: none\n- [ ] Write b\n  id: b\n")
+    run = repo.json("start", plan_goal(repo, {"file": "PLAN.md"}, agent, parallel=2, sandbox=True))
+    assert sorted(repo.subjects(run["branch"])) == ["Record the plan in PLAN.md", "Write a", "Write b"]
+    assert repo.git("show", f"{run['branch']}:PLAN.md").count("[x]") == 2
+    assert {"a.txt", "b.txt"} <= set(repo.files(run["branch"]))
 
 
 def test_two_tasks_that_fail_only_together_both_land(repo):
