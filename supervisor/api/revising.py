@@ -24,6 +24,8 @@ _EARLIER = "This revises work that is here already, and is to be kept. Its goal 
 def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool) -> Run:
     if run.status is not Status.SUCCEEDED:
         raise ConflictError(f"Run {run.id} is {run.status}. Only a run that has succeeded can be revised.")
+    if run.parent_id:
+        raise ConflictError(f"Run {run.id} is part of run {run.parent_id}, which has its work. Revise that one.")
     old = storage.load(store, run)
     if not (wanted := guidance_from(message, old.goal)):
         raise SupervisorError("Say what is to change.")
@@ -33,7 +35,9 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
         "until": "agent",
         "schedule": None,
         "plan": None,
+        "parallel": 1,
         "race": (),
+        "tests": old.goal.tests or "editable",
     }
     first = first_state(old.goal.model_copy(update=keys), None, current_path(), store.host, detached=detach)
     require_workable(first.goal, environment(first.path))

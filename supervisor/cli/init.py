@@ -26,7 +26,7 @@ def init(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace the goal.yaml that is here.")] = False,
 ) -> None:
-    """Write a commented goal.yaml, with the agent and the check that are found here."""
+    """Write a commented goal.yaml, with the agent, the check and the plan that are found here."""
     from supervisor.api.sandboxing import sandbox_fault
     from supervisor.goal.agents import PRESETS
     from supervisor.goal.checks import no_command
@@ -34,13 +34,16 @@ def init(
     from supervisor.goal.load import GoalError, parse_goal
     from supervisor.goal.setups import detect_setup, in_repository
     from supervisor.goal.template import goal_template
+    from supervisor.plans.files import find_plan
 
     if os.path.lexists(GOAL_FILE) and not force:
         raise SupervisorError(f"There is a {GOAL_FILE} here already. Edit it, or replace it with --force.")
     agent = agent or detect_agent()
     check = detect_check(Path()) if check is None else check if no_command(check) else None
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
-    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check)
+    plan = str(found) if not goal and (found := find_plan(Path())) else None
+    goal = f"Work through {plan}" if plan else goal
+    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check, plan=plan)
     if in_repository(Path()):
         template = partial(template, branch=True, setup=detect_setup(Path(), check))
     try:
@@ -57,6 +60,8 @@ def init(
     no_check = "none (add one, or a success rests on the agent's word)"
     typer.echo(f"Wrote {GOAL_FILE}.")
     typer.echo(f"  goal:  {one_line(written.goal, 100)}")
+    if plan:
+        typer.echo(f"  plan:  {one_line(plan)} (to see its tasks: supervisor start --dry-run)")
     typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
     typer.echo(f"  check: {one_line(check) if check else no_check}")
     typer.echo(f"  sandbox: {'on' if confined else 'off (it cannot start here, and `supervisor doctor` says why)'}")

@@ -60,11 +60,17 @@ def with_byproducts(step: StepFunction[E]) -> StepFunction[E]:
         if not isinstance(event, events.Checked):
             return event
         # After the check, since a runner such as uv makes the worktree's virtualenv only then.
-        if event.verdict.passed or not opened.state.checkpoints.start:
+        if _may_test_elsewhere(opened.state, event):
             require_worktree_tested(opened.executor, worktree.outside, check_commands(opened.state.progress))
         return replace(event, tree=tree)
 
     return perform
+
+
+def _may_test_elsewhere(state: RunState, checked: events.Checked) -> bool:
+    if state.merging.rebased and state.phase is Phase.FIRST_CHECK and not state.goal.setup:
+        return False  # only tracked files have changed since it was last asked, and other tasks wait for this one
+    return bool(checked.verdict.passed or not state.checkpoints.start)
 
 
 @stoppable

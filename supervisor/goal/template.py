@@ -14,18 +14,14 @@ _TEMPLATE = """\
 
 # What the agent is to achieve. For a long one, write goal_file: PROMPT.md instead.
 goal: {goal}
-
+{plan}
 # claude, codex, gemini, opencode, {{command: ./my-agent.sh}} or {{model: anthropic:NAME}}
 agent:{agent}
 
 # A shell command that exits 0 when the goal is met.
 {check}
 
-# check: done as soon as the check passes. For mending what fails now.
-# agent: done when the agent says DONE and the check, if any, passes. For building something new.
-until: {until}
-
-{branch}# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
+{until}{branch}# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
 on_tampering: revert
 
 # Keep the agent and the check to this folder, and away from your keys and the network.
@@ -51,6 +47,17 @@ branch: true
 {setup}
 
 """
+_UNTIL = """\
+# check: done as soon as the check passes. For mending what fails now.
+# agent: done when the agent says DONE and the check, if any, passes. For building something new.
+until: {}
+
+"""
+_PLAN = """
+# Each of its tasks is worked and checked by itself, and lands as one commit. The goal above is context for them all.
+plan: {}
+# parallel: 3
+"""
 
 
 def goal_template(
@@ -62,6 +69,7 @@ def goal_template(
     sandbox: bool = False,
     branch: bool = False,
     setup: str | None = None,
+    plan: str | None = None,
 ) -> str:
     confined = (
         "sandbox: {network: all}   # for the setup. Better: list the hosts that it needs" if setup else "sandbox: true"
@@ -75,7 +83,8 @@ def goal_template(
         else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
         sandbox=confined if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
         branch=_BRANCH.format(setup=f"setup: {_scalar(setup)}" if setup else "# setup: make install") if branch else "",
-        until="check" if check else "agent",
+        until="" if plan else _UNTIL.format("check" if check else "agent"),
+        plan=_PLAN.format(_scalar(plan)) if plan else "",
     )
 
 

@@ -41,7 +41,8 @@ def commit(opened: OpenRun) -> events.Event:
     if (tip := tip_of(worktree.outside, assignment.onto)) != base:
         return _moved(opened, worktree, tree, tip)
     if assignment.file:
-        worktree.stage(tree)
+        if worktree.branch.rechecks:  # the check may have changed the files again
+            worktree.stage(tree)
         _tick(worktree.path / assignment.file, assignment)
         tree = worktree.snapshot()
     worktree.point_at(base)
@@ -112,7 +113,10 @@ def restore_plan_file(opened: OpenRun) -> None:
     """The file is ours to tick, so no check sees what an agent has done to it, and no commit holds that."""
     if (assignment := opened.state.assignment) and assignment.file:
         worktree = branch_steps.worktree_of(opened)
-        worktree.git.attempt("--literal-pathspecs", "checkout", worktree.branch.base, "--", assignment.file)
+        git, base, file = worktree.git, worktree.branch.base, assignment.file
+        if (ours := git.ask("rev-parse", f"{base}:{file}")) and ours != git.ask("hash-object", "--", file):
+            (worktree.git_dir / "index.lock").unlink(missing_ok=True)
+            git("checkout", base, "--", f":(literal){file}")
 
 
 def set_aside(git: Git, tree: str, base: str) -> str:

@@ -57,8 +57,11 @@ def _summary(run: Run) -> str:
 def _verification(progress: Progress) -> str:
     if not progress.run.verified:
         return "Not verified: no check vouches for this."
-    checks = (check.run or f"a review: {check.review}" for check in progress.goal.checks)
-    return "\n".join(["Verified by:", *(f"- {one_line(check)}" for check in checks)])
+    lines = (
+        f"- {one_line(check.run or f'a review: {check.review}')}{' (no new failure)' if check.no_worse else ''}"
+        for check in progress.goal.checks
+    )
+    return "\n".join(["Verified by:", *lines])
 
 
 def check_commands(progress: Progress) -> list[str]:

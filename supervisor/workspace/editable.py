@@ -32,7 +32,9 @@ def require_worktree_tested(executor: Executor, checkout: Git, commands: Sequenc
                 f"The check names {word}, so it would test your checkout and not the run's worktree. "
                 "Write that path relative to the workspace."
             )
-    for python in dict.fromkeys(_interpreters(executor, words)):
+    # `python` and `python3` of one folder are usually one program.
+    pythons = {(Path(python).parent, Path(python).resolve()): python for python in _interpreters(executor, words)}
+    for python in pythons.values():
         for folder in executor.run([python, "-c", _PRINT_SOURCES], merge=False, timeout=60).output.splitlines():
             if _holds_tracked_files(checkout, folder):
                 raise SetupError(

@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -22,11 +23,14 @@ _OUTPUT_LIMIT = 100_000_000
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # Nobody is there to answer a prompt, and looking at a checkout must not write to its index.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
-# These take a moment and run no hook or filter, so they need no keeper, which would cost several times as much.
+# These take a moment and leave no process behind, so they need no keeper, which would cost ten times as much.
 _QUICK = frozenset({
-    "cat-file", "check-ref-format", "config", "diff-tree", "for-each-ref", "log", "ls-files", "ls-tree", "merge-base",
-    "remote", "rev-list", "rev-parse", "var",
+    "add", "branch", "cat-file", "check-ref-format", "commit-tree", "config", "diff-tree", "for-each-ref",
+    "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote", "reset", "rev-list",
+    "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "write-tree",
 })  # fmt: skip
+_HALF_MADE_WORKTREE = re.compile(r"failed to read .*/worktrees/.*/commondir")
+"""Git says this if it lists the worktrees just as another run is making one."""
 
 
 class GitError(SetupError):
@@ -68,11 +72,19 @@ class Git:
 
     def attempt(self, *arguments: str, stdin: str = "") -> Finished:
         """The output is not masked, since it holds ids and paths. What reaches a log or a page is masked there."""
+        for _ in range(3):
+            finished = self._run(arguments, stdin)
+            if finished.ok or not _HALF_MADE_WORKTREE.search(finished.errors):
+                break
+        return finished
+
+    def _run(self, arguments: tuple[str, ...], stdin: str) -> Finished:
         executor = replace(self.executor, mask=Masker()).with_env(_UNATTENDED)
         argv = ["git", "-c", "core.quotePath=true", *self.options, *arguments]
-        if arguments[0] in _QUICK and not executor.sandbox:
+        # `-u` writes files, which a filter may have to download.
+        if arguments[0] in _QUICK and "-u" not in arguments and not executor.sandbox:
             with suppress(OSError):  # the executor meets it too, and says what is missing
-                return _quickly(argv, executor)
+                return _quickly(argv, executor, stdin)
         finished = executor.run(
             argv, stdin=stdin, merge=False, limit=_OUTPUT_LIMIT, timeout=TIMEOUT, stop=lambda: bool(self.stop())
         )
@@ -98,10 +110,12 @@ class Git:
         return older == newer or self.ask("merge-base", "--is-ancestor", older, newer) is not None
 
 
-def _quickly(argv: list[str], executor: Executor) -> Finished:
+def _quickly(argv: list[str], executor: Executor, stdin: str) -> Finished:
+    """It holds the run's lock, so that after a kill the next owner waits for it. A file monitor would keep it."""
     done = subprocess.run(
-        argv,
-        input="",
+        [argv[0], "-c", "core.fsmonitor=false", *argv[1:]],
+        input=stdin,
+        pass_fds=[executor.lock.fd] if executor.lock else [],
         capture_output=True,
         encoding="utf-8",
         errors="replace",
