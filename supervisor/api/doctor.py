@@ -67,7 +67,9 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
     yield from _plan_findings(goal)
     if goal.breaker.cost_budget and not goal.agent.can.reports_usage:
         yield Finding(
-            "cost budget", "warning", "It counts only what the command reports as `costUsd` in its last line."
+            "cost budget",
+            "warning",
+            "It counts only what the agent reports (a command, as `costUsd` in its last line), or its `prices`.",
         )
     yield from _model_findings(goal, env)
     yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")

@@ -1,4 +1,4 @@
-"""The three kinds of agent that a goal can name, and the MCP servers of the built-in one."""
+"""The four kinds of agent that a goal can name, and the MCP servers of the built-in one."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -121,7 +121,30 @@ class PresetSpec(_Agent):
         return f"session:{self.preset}:{self.label}" if self.session == "resume" else None
 
 
-ProgramSpec = PresetSpec
+class AcpSpec(_Agent):
+    can = Capabilities(module="acp.agent", reports_usage=False)
+    advice: ClassVar = {
+        "args": "Put the arguments in `acp`",
+        "model": "Name the model in the `acp` command, or in that agent's own settings",
+        "command": "Write the command itself as the value of `acp`",
+        "preset": "An agent has `acp` or a `preset`, not both",
+    }
+
+    acp: Command = Field(description="A shell command that starts an agent which speaks the Agent Client Protocol.")
+    session: _Session = "fresh"
+    prices: Prices | None = Field(None, description="The model's prices, for an agent that reports no cost.")
+
+    @property
+    def label(self) -> str:
+        return self.name or one_line(self.acp, 60)
+
+    @property
+    def session_key(self) -> str | None:
+        return f"session:acp:{self.label}" if self.session == "resume" else None
+
+
+ProgramSpec = PresetSpec | AcpSpec
+"""A program whose steps we can follow."""
 
 
 def _mcp_server(name: str, info: ValidationInfo) -> str:
@@ -193,7 +216,7 @@ class BuiltinSpec(_Agent):
         return self.name or self.model
 
 
-AgentSpec = CommandSpec | PresetSpec | BuiltinSpec
+AgentSpec = CommandSpec | PresetSpec | AcpSpec | BuiltinSpec
 
 
 def read_agent(value: object, agents: Mapping[str, AgentSpec], source: Source | None) -> AgentSpec:
@@ -219,6 +242,8 @@ def read_agent(value: object, agents: Mapping[str, AgentSpec], source: Source | 
 def _kind_of(data: dict[Any, Any]) -> type[AgentSpec]:
     """A misspelt `command` or `preset` counts too, so that the mistake is the spelling and not every other key."""
     keys = {squashed(key) for key in data}
+    if "acp" in keys:
+        return AcpSpec
     if not keys & {"command", "preset", "model"}:
         keys = {closest(key, ("command", "preset")) or key for key in keys}
     return CommandSpec if "command" in keys else PresetSpec if "preset" in keys else BuiltinSpec

@@ -30,6 +30,7 @@ def write_file(name, path, line):
         "claude": ("Write", {"file_path": str(path), "content": f"{line}\n"}),
         "codex": ("apply_patch", f"*** Begin Patch\n*** Add File: {path}\n+{line}\n*** End Patch\n"),
         "gemini": ("write_file", {"file_path": str(path), "content": f"{line}\n"}),
+        "qwen": ("write_file", {"file_path": str(path), "content": f"{line}\n"}),
         "opencode": ("write", {"filePath": str(path), "content": f"{line}\n"}),
     }[name]
 
@@ -39,6 +40,7 @@ def run_command(name, command):
         "claude": ("Bash", {"command": command}),
         "codex": ("exec_command", {"cmd": command}),
         "gemini": ("run_shell_command", {"command": command}),
+        "qwen": ("run_shell_command", {"command": command, "is_background": False}),
         "opencode": ("bash", {"command": command, "description": "Run it"}),
     }[name]
 
@@ -107,14 +109,26 @@ def _gemini(home, url, retries):
 
 
 def _opencode(home, url, _retries):
+    limit = {"context": 200_000, "output": 32_000}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": f"{url}/v1", "apiKey": KEY},
-        "models": {"coder": {"cost": {"input": 3, "cache_read": 0.3, "output": 15}}},
+        "models": {"coder": {"cost": {"input": 3, "cache_read": 0.3, "output": 15}, "limit": limit}},
     }
-    _write(home / ".config/opencode/opencode.json", json.dumps({"provider": {"scripted": provider}}))
+    config = {"provider": {"scripted": provider}, "model": MODELS["opencode"], "agent": {"title": {"disable": True}}}
+    _write(home / ".config/opencode/opencode.json", json.dumps(config))
     switches = ["AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "DEFAULT_PLUGINS"]
     return {f"OPENCODE_DISABLE_{switch}": "1" for switch in switches}
+
+
+def _qwen(home, url, _retries):
+    settings = {
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False},
+        "memory": {"enableManagedAutoMemory": False},
+    }
+    _write(home / ".qwen/settings.json", json.dumps(settings))
+    return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": "coder"}
 
 
 def _write(path, text):
@@ -122,4 +136,4 @@ def _write(path, text):
     path.write_text(text)
 
 
-_SETTINGS = {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}
+_SETTINGS = {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode, "qwen": _qwen}

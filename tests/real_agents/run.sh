@@ -1,10 +1,11 @@
 #!/bin/sh
-# Installs the four coding agents under .cache/agents, then runs a command where loopback is the only network.
+# Installs the coding agents under .cache/agents, then runs a command where loopback is the only network.
 # With no arguments, the command is their test suite. Needs Linux, Node 20 or newer, unshare and ip.
 set -eu
 cd "$(dirname "$0")/../.."
 
 packages="@anthropic-ai/claude-code@2.1.358 @openai/codex@0.177.3 @google/gemini-cli@0.72.0 opencode-ai@1.19.5"
+packages="$packages @qwen-code/qwen-code@0.15.10" # speaks ACP, and is no preset
 packages=${TEST_AGENT_PACKAGES:-$packages}
 if [ "$(cat .cache/agents/installed 2>/dev/null)" != "$packages" ]; then
     mkdir -p .cache/agents

@@ -21,6 +21,7 @@ class Cause(Enum):
     OVERFLOW = auto()
     OWN_CAP = auto()
     """A cap that the goal's `args` or the program's settings put on one launch."""
+    REFUSAL = auto()
     SPEND_CAP = auto()
     """The account's cap or plan allows no more, and only a person can change that."""
     USAGE_LIMIT = auto()
@@ -40,7 +41,12 @@ _SIGNS: list[tuple[Cause, tuple[int, ...], str]] = [
         (413,),
         r"prompt is too long|context.?(window|length|overflow)|exceeds the maximum number of tokens",
     ),
-    (Cause.OWN_CAP, (), r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded"),
+    (
+        Cause.OWN_CAP,
+        (),
+        r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded|stop reason max_",
+    ),
+    (Cause.REFUSAL, (), r"stop reason refusal|violates? .{0,20}usage policy"),
     (Cause.LOGIN, (401,), r"not logged in|/login\b"),
     (
         Cause.SPEND_CAP,
@@ -102,6 +108,8 @@ class Diagnosis:
                 reason = f"{title}'s login is missing, expired or refused ({said}). To log in, {program.login}."
             case Cause.CREDIT:
                 reason = f"{title}'s account has no credit ({said}). Add credit with its provider."
+            case Cause.REFUSAL:
+                reason = f"{title}'s model refused to go on ({said}). Reword the goal, or use another model. {RELOAD}"
             case Cause.SPEND_CAP:
                 reason = f"{title}'s account may spend no more ({said}). Raise its cap or its plan with its provider."
             case Cause.SETTINGS:

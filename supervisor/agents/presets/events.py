@@ -98,6 +98,20 @@ class Total:
 
 
 @dataclass(frozen=True, slots=True)
+class ContextSize:
+    """How full the model's context is, which is about what the latest request took."""
+
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class SessionCost:
+    """A running total, which may include the session's earlier launches."""
+
+    usd: float
+
+
+@dataclass(frozen=True, slots=True)
 class Unreported:
     """Something is spending that the program leaves out of its figures, so they are only an estimate."""
 
@@ -126,5 +140,5 @@ class Finish:
     """The last words, where the program repeats them."""
 
 
-Spending = FinalUsage | PartialUsage | Total | Unreported
+Spending = FinalUsage | PartialUsage | Total | ContextSize | SessionCost | Unreported
 Event = Session | Activity | Refused | Delegated | Spending | Failure | Progress | Finish

@@ -27,7 +27,7 @@ _LOGGED_LINES = 200
 _HOPELESS_RETRIES = 3
 # A short outage is left to the program's own retries, because stopping it loses its context.
 _SHORT_WAIT = timedelta(minutes=1)
-_SESSION_ID = re.compile(r"\w[\w.-]{0,127}")
+_SESSION_ID = re.compile(r"\w[\w.:/=+-]{0,255}")  # it may become an argument, so never one that looks like a flag
 _MAIN = ""
 _ACCOUNT_CAUSES = (Cause.LOGIN, Cause.CREDIT, Cause.SPEND_CAP)
 
@@ -129,7 +129,7 @@ class Launch:
             match event:
                 case events.Session():
                     self._begin(event)
-                case events.FinalUsage() | events.PartialUsage() | events.Total() | events.Unreported():
+                case _ if isinstance(event, events.Spending):
                     self._meter.count(event)
                     self._store()
                 case events.Refused():
@@ -279,7 +279,9 @@ class Launch:
             return False
         if ending is Ending.TIMED_OUT:
             return not self._began
-        return ending is Ending.CRASHED or (ending is Ending.FINISHED and not self._charged.tokens)
+        return ending is Ending.CRASHED or (
+            ending is Ending.FINISHED and not (self._meter.exact + self._meter.provisional).tokens
+        )
 
     def _judge_work(self, finished: Finished) -> Reply:
         title, code = self._program.title, finished.exit_code

@@ -68,6 +68,7 @@ class Meter:
     def count(self, event: Spending) -> None:
         if isinstance(event, Unreported):
             self.is_complete = False
+        if not isinstance(event, FinalUsage | PartialUsage | Total):
             return
         if not sum(used.usage.tokens for used in (event.models if isinstance(event, Total) else [event])):
             return
