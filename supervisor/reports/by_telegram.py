@@ -13,7 +13,8 @@ from supervisor.reports.links import buttons_of
 if TYPE_CHECKING:
     from telegram import Bot
 
-TOKEN, USERS, CHAT, URL = (f"SUPERVISOR_TELEGRAM_{name}" for name in ("TOKEN", "USERS", "CHAT", "URL"))
+TOKEN, USERS = "SUPERVISOR_TELEGRAM_TOKEN", "SUPERVISOR_TELEGRAM_USERS"
+CHAT, URL = "SUPERVISOR_TELEGRAM_CHAT", "SUPERVISOR_TELEGRAM_URL"
 LONGEST_TEXT = 4096
 """In UTF-16 code units."""
 
