@@ -1,17 +1,25 @@
 """Every command, in the order that help shows them."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from supervisor.cli import branches, control, init, inspect, ledger, operate, schedules, service, start, web
+from supervisor.cli.help import HeadedGroup
 
 
 def _group(help_text: str) -> typer.Typer:
-    return typer.Typer(help=help_text, rich_markup_mode=None)
+    return typer.Typer(cls=HeadedGroup, help=help_text, rich_markup_mode=None)
+
+
+def _add(group: typer.Typer, heading: str, *commands: Callable[..., None]) -> None:
+    for command in commands:
+        group.command(rich_help_panel=heading)(command)
 
 
 app = typer.Typer(
+    cls=HeadedGroup,
     help="Give an agent a goal and a check, and walk away.",
     no_args_is_help=True,
     rich_markup_mode=None,
@@ -36,20 +44,18 @@ def _options(
 ) -> None: ...
 
 
-for command in (init.init, start.start, inspect.inbox, ledger.ledger):
-    app.command()(command)
-for operation in (operate.doctor, operate.daemon, web.web, operate.backup, init.schema):
-    app.command()(operation)
+_add(app, "In the evening", init.init, operate.doctor, start.start)
+_add(app, "In the morning", inspect.inbox, web.web)
+_add(app, "In the background", operate.daemon, operate.backup)
+_add(app, "For other programs", ledger.ledger, init.schema)
 
 runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a unique prefix or `last`.")
 runs.callback(invoke_without_command=True)(inspect.list_runs)
-for viewer in (inspect.show, inspect.ledger, inspect.messages, inspect.logs, inspect.diff):
-    runs.command()(viewer)
-for action in (start.resume, start.accept, control.tell, control.pause, control.cancel, control.restore, control.prune):
-    runs.command()(action)
-runs.command()(branches.merge)
-runs.command()(branches.revise)
-app.add_typer(runs, name="runs")
+_add(runs, "Look", inspect.show, inspect.diff, inspect.logs, inspect.ledger, inspect.messages)
+_add(runs, "Steer", start.resume, control.tell, control.pause, control.cancel)
+_add(runs, "Take the work, or undo it", branches.merge, branches.revise, start.accept, control.restore)
+_add(runs, "Keep house", control.prune)
+app.add_typer(runs, name="runs", rich_help_panel="In the morning")
 
 
 def _names(group: typer.Typer) -> set[str]:
@@ -62,8 +68,8 @@ scheduled = _group("List the goals that the daemon starts by itself; or add or r
 scheduled.callback(invoke_without_command=True)(schedules.list_schedules)
 scheduled.command()(schedules.add)
 scheduled.command()(schedules.remove)
-app.add_typer(scheduled, name="schedules")
+app.add_typer(scheduled, name="schedules", rich_help_panel="In the background")
 
 services = _group("Run the daemon under systemd.")
 services.command()(service.install)
-app.add_typer(services, name="service")
+app.add_typer(services, name="service", rich_help_panel="In the background")

@@ -10,54 +10,31 @@ from supervisor.goal.mistakes import closest
 
 _REPORT = ".pytest_cache/junit.xml"  # pytest keeps that folder out of git by itself
 _TEMPLATE = """\
-# Try it with `supervisor start goal.yaml --dry-run`. Paths are relative to this file.
-
-# What the agent is to achieve. For a long one, write goal_file: PROMPT.md instead.
+# Try it with `supervisor start --dry-run`. Paths are relative to this file.
 goal: {goal}
 {plan}
 # claude, codex, gemini, opencode, {{command: ./my-agent.sh}} or {{model: anthropic:NAME}}
 agent:{agent}
-
-# A shell command that exits 0 when the goal is met.
 {check}
+{until}on_tampering: revert    # put weakened tests back, and go on
 
-{until}{branch}# If the agent passes only by weakening the tests, put them back and go on. `escalate` stops at once.
-on_tampering: revert
+{branch}{sandbox}
 
-# Keep the agent and the check to this folder, and away from your keys and the network.
-# To allow more: {{network: [packages.example.com], read: [~/data], write: [~/.cache/pip], env: [DATABASE_URL]}}
-{sandbox}
-
-# Caps for one night. At a cap the run stops and asks, and can be resumed. null turns one off.
-breaker:
+breaker:                # at a cap the run stops and asks, and can be resumed
   max_iterations: 30
   time_budget: 8h
   {cost}
-  token_budget: 50M   # all input, cached or not, and output
-
-# Where to hear of a success or an escalation: Apprise URLs, or {{command: ...}}.
+  token_budget: 50M
 # notify: ["ntfy://${{NTFY_TOPIC}}"]
 """
 _BRANCH = """\
-# Work in a worktree, from your last commit, and end as commits on a branch. false: work in this very folder.
-branch: true
-# deliver: pull-request
-
-# A worktree lacks all that git ignores. This builds what the check needs of that.
 {setup}
-
+branch: true            # leave this checkout alone, and end as commits
+# deliver: pull-request
 """
-_UNTIL = """\
-# check: done as soon as the check passes. For mending what fails now.
-# agent: done when the agent says DONE and the check, if any, passes. For building something new.
-until: {}
-
-"""
-_PLAN = """
-# Each of its tasks is worked and checked by itself, and lands as one commit. The goal above is context for them all.
-plan: {}
-# parallel: 3
-"""
+_NO_SETUP = "# setup: make install   # to build what git ignores and the check needs"
+_UNTIL = "until: {}            # check: done once it passes. agent: once the agent says so, too\n"
+_PLAN = "plan: {}\n# parallel: 3\n"
 
 
 def goal_template(
@@ -72,17 +49,19 @@ def goal_template(
     plan: str | None = None,
 ) -> str:
     confined = (
-        "sandbox: {network: all}   # for the setup. Better: list the hosts that it needs" if setup else "sandbox: true"
+        "sandbox: {network: all} # for the setup. Better: list the hosts that it needs"
+        if setup
+        else "sandbox: true           # keep the agent from your keys, other folders and the network"
     )
     return _TEMPLATE.format(
         goal=_scalar(goal),
         agent=agent_yaml(agent.strip()),
         check=_check_yaml(check) if check else "# check: make test",
-        cost="cost_budget: 25     # US dollars"
+        cost="cost_budget: 25       # US dollars"
         if priced
-        else "# cost_budget: 25   # US dollars. Needs `prices`, or a command's `costUsd`",
-        sandbox=confined if sandbox else "# sandbox: true   # `supervisor doctor` says what it needs here",
-        branch=_BRANCH.format(setup=f"setup: {_scalar(setup)}" if setup else "# setup: make install") if branch else "",
+        else "# cost_budget: 25     # US dollars. Needs `prices`, or a command's `costUsd`",
+        sandbox=confined if sandbox else "# sandbox: true         # `supervisor doctor` says what it needs here",
+        branch=_BRANCH.format(setup=f"setup: {_scalar(setup)}" if setup else _NO_SETUP) if branch else "",
         until="" if plan else _UNTIL.format("check" if check else "agent"),
         plan=_PLAN.format(_scalar(plan)) if plan else "",
     )
