@@ -8,12 +8,23 @@ import sys
 from commands import iteration, start_up
 from crowd import many_runs
 from plans import plan_length, plan_rate
+from sandbox import sandbox
 from steps import at_length, beside_peers
 from worktrees import worktree
 
 BENCHMARKS = {
     benchmark.__name__: benchmark
-    for benchmark in (beside_peers, at_length, iteration, start_up, many_runs, worktree, plan_rate, plan_length)
+    for benchmark in (
+        beside_peers,
+        at_length,
+        iteration,
+        start_up,
+        many_runs,
+        worktree,
+        plan_rate,
+        plan_length,
+        sandbox,
+    )
 }
 
 if __name__ == "__main__":

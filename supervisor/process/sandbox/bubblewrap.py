@@ -18,7 +18,7 @@ from supervisor.process.files import Files
 from supervisor.process.sandbox import denials
 from supervisor.process.sandbox.denials import Denial
 from supervisor.process.sandbox.git import GitStandIn
-from supervisor.process.sandbox.mounts import SYSTEM, Mounts, bound_sockets, kept_from_others
+from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_others
 from supervisor.process.sandbox.network import PROXY_VARIABLES, REFUSAL, SOCKETS, Network, open_network
 from supervisor.process.sandbox.toolchains import pythons_of, toolchains
 from supervisor.text import one_line
@@ -27,6 +27,8 @@ _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
     *("--die-with-parent", "--new-session", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev"),
 )
+# Root may change the kernel's settings with no capability at all. It needs this one to start Codex's own sandbox.
+_FOR_ROOT = ("--ro-bind", "/proc/sys", "/proc/sys", "--cap-add", "CAP_SETFCAP")
 _TMP = Path("/tmp")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
 _INSTALL = "Install bubblewrap, socat and tinyproxy, as with: apt install bubblewrap socat tinyproxy-bin"
@@ -117,8 +119,7 @@ class Bubblewrap(Sandbox):
         words = [
             *["/bin/sh", "-c", outside, "sandbox", bwrap, *_ISOLATION],
             *([] if self.shares_network else ["--unshare-net"]),
-            # Root cannot start a sandbox inside this one without it, and Codex does.
-            *(["--cap-add", "CAP_SETFCAP"] if os.geteuid() == 0 else []),
+            *(_FOR_ROOT if os.geteuid() == 0 else ()),
             *mounts.arguments(),
             *(word for variable in loaders.items() for word in ("--setenv", *variable)),
             *["--chdir", env["PWD"], "/usr/bin/env", "--default-signal=TERM"],
@@ -134,7 +135,6 @@ class Bubblewrap(Sandbox):
 
     def _mounts(self, access: Access, env: Mapping[str, str]) -> Mounts:
         mounts, git = Mounts(), self._git
-        mounts.show(SYSTEM)
         mounts.stand_in(_TMP, self.folder / "tmp")
         if self._home != Path("/"):
             mounts.stand_in(self._home, self.folder / "home")
@@ -176,7 +176,7 @@ class Bubblewrap(Sandbox):
         if self.shares_network:
             return Network(env={name: env[name] for name in PROXY_VARIABLES if name in env})
         try:
-            programs = {name: self._program(name) for name in ("socat", "tinyproxy")}
+            programs = {name: self._program(name) for name in ("socat", "tinyproxy", "setpriv")}
         except SetupError:
             if access.hosts:
                 raise
@@ -184,11 +184,15 @@ class Bubblewrap(Sandbox):
         return open_network(access.hosts, folder, self.folder / "proxy.log", env, **programs)
 
     def _program(self, name: str) -> str:
-        """These run outside, so they are never taken from the workspace."""
-        folders = [folder for folder in _folders(self.env.get("PATH", "")) if not folder.is_relative_to(self.workspace)]
-        if found := shutil.which(name, path=os.pathsep.join([*map(str, folders), _SYSTEM_PATH])):
+        if found := shutil.which(name, path=self._trusted_path):
             return found
         raise SetupError(f"The sandbox cannot start without `{name}`. {_INSTALL}")
+
+    @cached_property
+    def _trusted_path(self) -> str:
+        """The sandbox's own programs run outside it, so they are never taken from the workspace."""
+        folders = [folder for folder in _folders(self.env.get("PATH", "")) if not folder.is_relative_to(self.workspace)]
+        return os.pathsep.join([*map(str, folders), _SYSTEM_PATH])
 
     def _copy_of(self, path: Path) -> Path:
         copy = self.folder / "copies" / path.name

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/sys", "/nix/store")))
+_SYSTEM = tuple(map(Path, ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/sys", "/nix/store")))
 
 
 @dataclass(frozen=True)
@@ -29,10 +29,16 @@ class Mounts:
     """The deepest mount decides, so the order of the calls matters only where they say so."""
 
     def __init__(self) -> None:
-        self._mounts: dict[Path, Mount] = {}
+        """It starts with the system's folders."""
+        self._mounts: dict[tuple[str, ...], Mount] = {}
+        for path in filter(os.path.exists, _SYSTEM):
+            self._add(Mount(path, path))
 
     def at(self, path: Path) -> Mount | None:
-        return next((self._mounts[place] for place in (path, *path.parents) if place in self._mounts), None)
+        parts = path.parts
+        while parts and parts not in self._mounts:
+            parts = parts[:-1]
+        return self._mounts.get(parts)
 
     def shows(self, path: Path) -> bool:
         """Whether the host's own file is seen there."""
@@ -51,13 +57,13 @@ class Mounts:
             source = path.resolve()
             for place in (path, source):
                 if not (self.may_write(place) or (self.shows(place) and (not writable or place != source))):
-                    self._mounts[place] = Mount(place, source, writable)
+                    self._add(Mount(place, source, writable))
 
     def stand_in(self, path: Path, source: Path, *, writable: bool = True) -> None:
-        self._mounts[path] = Mount(path, source, writable, private=True)
+        self._add(Mount(path, source, writable, private=True))
 
     def hide(self, path: Path) -> None:
-        self._mounts[path] = Mount(path, None if os.path.isdir(path) else Path(os.devnull), private=True)
+        self._add(Mount(path, None if os.path.isdir(path) else Path(os.devnull), private=True))
 
     def fix(self, paths: Iterable[Path]) -> None:
         """Make read-only those that are in a writable folder. Nothing can be mounted on a link."""
@@ -65,15 +71,15 @@ class Mounts:
             if self.may_write(path) and (mount := self.at(path)):
                 source = mount.source_of(path)
                 if os.path.exists(source) and source.resolve() == source:
-                    self._mounts[path] = Mount(path, source)
+                    self._add(Mount(path, source))
 
     def arguments(self) -> list[str]:
         """For bubblewrap."""
         for mount in list(self._mounts.values()):
             self._secure_way_to(mount.path)
         words, empty = [], [Path("/")]
-        for path, mount in sorted(self._mounts.items()):
-            if path in SYSTEM and path.is_symlink():
+        for _, mount in sorted(self._mounts.items()):
+            if (path := mount.path) in _SYSTEM and path.is_symlink():
                 words += ["--symlink", str(path.readlink()), str(path)]
             elif mount.source:
                 words += ["--bind" if mount.writable else "--ro-bind", str(mount.source), str(path)]
@@ -82,17 +88,22 @@ class Mounts:
                 empty.append(path)
         return words + [word for path in empty for word in ("--remount-ro", str(path))]
 
+    def _add(self, mount: Mount) -> None:
+        self._mounts[mount.path.parts] = mount
+
     def _secure_way_to(self, path: Path) -> None:
         """Keep the agent from moving a mount aside with its parent, or from steering the next one with a link."""
         above = self.at(path.parent)
         if not (above and above.writable):
             return
-        for step in reversed([place for place in (path, *path.parents) if above.path in place.parents]):
+        step = above.path
+        for name in path.parts[len(step.parts) :]:
+            step /= name
             source = above.source_of(step)
             if above.private and source.is_symlink():
                 source.unlink(missing_ok=True)
             elif not above.private and step != path:
-                self._mounts[step] = Mount(step, source, writable=True)
+                self._add(Mount(step, source, writable=True))
 
 
 def kept_from_others(folder: Path) -> Iterator[Path]:

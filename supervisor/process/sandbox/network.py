@@ -33,7 +33,7 @@ class Network:
 
 
 def open_network(
-    hosts: Sequence[str], folder: Path, log: Path, env: Mapping[str, str], *, socat: str, tinyproxy: str
+    hosts: Sequence[str], folder: Path, log: Path, env: Mapping[str, str], *, socat: str, tinyproxy: str, setpriv: str
 ) -> Network:
     """Write the proxy's settings in `folder`, whose `sockets` are to be mounted at `SOCKETS`."""
     ports = {int(port): name for name, _, port in (host.rpartition(":") for host in hosts) if is_loopback(name)}
@@ -44,10 +44,14 @@ def open_network(
 
     ways = [(_PROXY, f"{address}:{port},{_PATIENTLY}")]
     ways += [((name.replace("localhost", "127.0.0.1"), port), f"{name}:{port}") for port, name in ports.items()]
-    outside = [f"cd {quote(str(folder))}", f"{quote(tinyproxy)} -d -c proxy.conf </dev/null >>{quote(str(log))} 2>&1 &"]
+    mortal = f"{quote(setpriv)} --pdeathsig KILL"  # they end with bubblewrap, even if their keeper has been killed
+    outside = [
+        f"cd {quote(str(folder))}",
+        f"{mortal} {quote(tinyproxy)} -d -c proxy.conf </dev/null >>{quote(str(log))} 2>&1 &",
+    ]
     inside = []
     for index, ((host, port), target) in enumerate(ways):
-        relay = f"{quote(socat)} {_SOCAT}"
+        relay = f"{mortal} {quote(socat)} {_SOCAT}"
         outside.append(f"{relay} UNIX-LISTEN:sockets/{index},fork,backlog=128 TCP:{target} >/dev/null 2>&1 &")
         listen = f"TCP4-LISTEN:{port},bind={host},fork,backlog=128 UNIX-CONNECT:{SOCKETS}/{index},{_PATIENTLY}"
         inside.append(f"({quote(socat)} -d -d {_SOCAT} {listen} 2>&1 3>&- &) | listening {port} || exit")

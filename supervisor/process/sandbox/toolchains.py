@@ -29,8 +29,8 @@ def toolchains(folders: Sequence[Path], home: Path) -> list[Path]:
     """For the folders of a PATH. Links are followed, so none of them may be the agent's to change."""
     found: list[Path] = []
     for folder in folders:
-        found += [*_installation(folder, home), *_installation(folder.resolve(), home)]
         if folder.resolve() not in _SYSTEM_FOLDERS:
+            found += [*_installation(folder, home), *_installation(folder.resolve(), home)]
             with suppress(OSError), os.scandir(folder) as entries:
                 links = [Path(entry) for entry in entries if entry.is_symlink()]
                 found += [path for link in links for target in _targets(link) for path in _needed_by(target, home)]

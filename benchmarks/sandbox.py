@@ -1,0 +1,40 @@
+"""What the sandbox adds to one command."""
+
+import resource
+import subprocess
+from functools import partial
+from pathlib import Path
+
+from measuring import Figure, bare_environment, medians, scratch
+
+from supervisor.engine.executors import passing_executor
+from supervisor.goal.model import Goal
+
+ALLOWED_MS = 50
+
+
+def cpu_seconds():
+    used = (resource.getrusage(whose) for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return sum(usage.ru_utime + usage.ru_stime for usage in used)
+
+
+def sandbox(commands=20):
+    """In a git repository, with the proxy. All of our own and our descendants' CPU counts."""
+
+    def cost(executor):
+        before = cpu_seconds()
+        assert all(executor.run("true").ok for _ in range(commands))
+        return 1000 * (cpu_seconds() - before) / commands
+
+    with scratch() as folder:
+        workspace, env = Path(folder, "workspace"), bare_environment(folder)
+        subprocess.run(["git", "init", "-q", workspace], check=True)
+        keys = {"goal": "Run", "agent": "claude", "workspace": workspace}
+        plain, confined = (
+            passing_executor(Path(env["SUPERVISOR_HOME"]), Goal.model_validate(keys | {"sandbox": sandbox}), env)
+            for sandbox in (None, {"network": "example.com"})
+        )
+        with plain as plain, confined as confined:
+            without, within = medians(partial(cost, plain), partial(cost, confined), rounds=5)
+    work = f"CPU that the sandbox adds to a command of {without:.0f} ms, against what is allowed"
+    yield Figure(work, f"{within - without:.0f} ms", f"{ALLOWED_MS} ms", (within - without) / ALLOWED_MS, "1.0")

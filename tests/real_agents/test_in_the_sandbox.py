@@ -1,0 +1,87 @@
+"""One word is enough: each kind of agent finishes a goal in the sandbox, with its login, a virtualenv and git."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.model_server import ModelServer, Say, shell
+from tests.real_agents import programs
+from tests.real_agents.server import Answer, Server
+from tests.sandbox.decoys import git, make_repository, require_programs
+
+pytestmark = [
+    pytest.mark.real_agents,
+    pytest.mark.parametrize("branch", [False, True], ids=["in place", "on a branch"]),
+]
+
+MEND = "sed -i s/1/42/ answer.py"
+COMMIT = "cat ~/.ssh/id_decoy; .venv/bin/python -B test.py && node test.js && git commit -am 'Mend the answer'"
+
+
+@pytest.fixture
+def finish(project, branch):
+    """Works the goal with this agent, and asserts that its own commit has arrived."""
+    require_programs()
+    (key := Path.home() / ".ssh/id_decoy").parent.mkdir()
+    key.write_text("the decoy's secret")
+    project.write("answer.py", "ANSWER = 1\n")
+    project.write("test.py", "from answer import ANSWER\nassert ANSWER == 42\n")
+    project.write("test.js", "require('helper')\n")
+    project.write("node_modules/helper/index.js", "\n")
+    project.write(".gitignore", ".venv\nnode_modules\ngoal.yaml\n")
+    make_repository(project.workspace)
+    if branch:
+        keys = {"branch": {"copy": ["node_modules"]}, "setup": "python3 -m venv --without-pip .venv"}
+    else:  # made by the user, from a Python that is not on the PATH
+        keys = {}
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.workspace / ".venv"], check=True)
+
+    def finish(agent, env=None):
+        check = ".venv/bin/python -B test.py && node test.js"
+        project.goal(agent=agent, check=check, sandbox=True, breaker={"max_iterations": 1}, **keys)
+        run = project.json("start", "goal.yaml", env=env)
+        record = project.run("runs", "messages", "last", "--json").stdout + project.run("runs", "logs", "last").stdout
+        assert (run["status"], run["verified"]) == ("succeeded", True)
+        assert "Mend the answer" in git(project.workspace, "log", "--format=%s", run["branch"] or "main"), record
+        assert "id_decoy: No such file" in record
+        assert git(project.workspace, "status", "--porcelain") == ""
+        return run
+
+    return finish
+
+
+@pytest.mark.parametrize("name", programs.NAMES)
+def test_a_preset(name, finish):
+    script = [Answer("Working.", programs.run_command(name, command)) for command in (MEND, COMMIT)]
+    with Server(*script, Answer("Mended.")) as server:
+        env = programs.environment(name, Path(os.environ["HOME"]), server.url)
+        run = finish({"preset": name, "model": programs.MODELS[name]}, env)
+
+    assert (run["tokens_used"] > 0, run["estimated"]) == (True, False)
+
+
+def test_codex_keeps_its_own_sandbox_inside_ours(finish):
+    """Ours lets Codex change its state. Its own does not let its commands."""
+    commands = ("touch ~/.codex/from-a-command", MEND, COMMIT)
+    script = [Answer("Working.", programs.run_command("codex", command)) for command in commands]
+    with Server(*script, Answer("Mended.")) as server:
+        finish("codex", programs.environment("codex", Path.home(), server.url))
+
+    assert (Path.home() / ".codex/sessions").exists()
+    assert not (Path.home() / ".codex/from-a-command").exists()
+
+
+def test_the_built_in_agent(finish):
+    edit = ("edit_file", {"path": "answer.py", "old": "1", "new": "42"})
+    with ModelServer([Say(calls=[edit]), Say(calls=[shell(COMMIT)]), "Mended."]) as model:
+        finish(model.agent("openai"))
+
+
+def test_a_command_that_runs_a_real_program(finish):
+    script = [Answer("Working.", programs.run_command("claude", command)) for command in (MEND, COMMIT)]
+    with Server(*script, Answer("Mended.")) as server:
+        command = "claude -p --allowedTools Bash --output-format stream-json --verbose"
+        finish({"command": command}, programs.environment("claude", Path.home(), server.url))
