@@ -134,6 +134,11 @@ def in_source(pattern, folder="supervisor"):
     return {name for path in (ROOT / folder).rglob("*.py") for name in re.findall(pattern, path.read_text())}
 
 
+def is_extended(line, by):
+    """Whether `by` is the same call with more arguments after its own, which must be optional."""
+    return line.endswith(")") and by.startswith(f"{line[:-1]}, ")
+
+
 def test_the_public_surface_is_the_listed_one(project):
     found = {
         *commands(typer.main.get_command(app), "supervisor"),
@@ -153,6 +158,7 @@ def test_the_public_surface_is_the_listed_one(project):
             for name in in_source(r'yield _(?:gauge\(|by\(\s*"\w+",)\s*"(\w+)"', "supervisor/web")
         ),
     }
+    found |= {line for line in LIST.read_text().splitlines() if any(is_extended(line, by=each) for each in found)}
     if os.environ.get("TEST_UPDATE"):
         LIST.write_text("".join(f"{line}\n" for line in sorted(found)))
     assert sorted(found) == LIST.read_text().splitlines()

@@ -88,8 +88,6 @@ class Message:
     """Of a reply: the provider's count of the request and the reply together."""
     cut_off: bool = False
     """Of a reply: it reached its token limit."""
-    failure: str | None = None
-    """Of a reply that was refused or came out malformed: what the provider said of it."""
     opaque: Mapping[str, Any] | None = None
 
     # The rest are set only in a view.
@@ -100,6 +98,9 @@ class Message:
     pinned: bool = field(default=False, metadata=_UNSTORED)
     pieces: tuple["Message", ...] = field(default=(), repr=False, compare=False, metadata=_UNSTORED)
     """The neighbours that were merged into it, if any were."""
+
+    failure: str | None = None
+    """Of a reply that was refused or came out malformed: what the provider said of it."""
 
     @classmethod
     def user(cls, text: str) -> Self:
