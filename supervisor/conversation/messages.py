@@ -90,7 +90,7 @@ class Message:
     """Of a reply: it reached its token limit."""
     opaque: Mapping[str, Any] | None = None
 
-    # The rest are set only in a view.
+    # These four are set only in a view.
     stands_for: int = 0
     """How many messages of the history a note or a summary replaces."""
     span: tuple[int, int] | None = None
