@@ -18,15 +18,19 @@ if TYPE_CHECKING:
     from supervisor.api import Supervisor
 
 DEFAULT_LIMIT = 20
-Iteration = Annotated[int | None, typer.Option(min=1, max=10**12, help="Only this iteration.")]
+Iteration = Annotated[int | None, typer.Option(metavar="N", min=1, max=10**12, help="Only this iteration.")]
 
 
 def list_runs(
     context: typer.Context,
-    status: Annotated[list[str] | None, typer.Option(help="Only runs with this status. May be repeated.")] = None,
+    status: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only runs with this status. May be repeated.")
+    ] = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, max=10**12, help=f"At most this many. Default: {DEFAULT_LIMIT}; with --json, all."),
+        typer.Option(
+            metavar="N", min=1, max=10**12, help=f"At most this many. Default: {DEFAULT_LIMIT}; with --json, all."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:

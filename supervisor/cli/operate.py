@@ -37,7 +37,9 @@ def doctor(
 
 def daemon(
     context: typer.Context,
-    max_runs: Annotated[int, typer.Option(min=1, envvar="SUPERVISOR_MAX_RUNS", help="Runs worked at once.")] = 4,
+    max_runs: Annotated[
+        int, typer.Option(metavar="N", min=1, envvar="SUPERVISOR_MAX_RUNS", help="Runs worked at once.")
+    ] = 4,
     daily_cost_budget: Annotated[
         str, typer.Option(metavar="USD", envvar="SUPERVISOR_DAILY_COST_BUDGET", help="For all its runs together.")
     ] = "none",

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8642
 
 Port = Annotated[
-    int, typer.Option(min=0, max=65535, envvar="SUPERVISOR_WEB_PORT", help="The page's port. 0 picks a free one.")
+    int,
+    typer.Option(
+        metavar="N", min=0, max=65535, envvar="SUPERVISOR_WEB_PORT", help="The page's port. 0 picks a free one."
+    ),
 ]
 Host = Annotated[
     str, typer.Option(metavar="ADDRESS", envvar="SUPERVISOR_WEB_HOST", help="The address that the page listens on.")
