@@ -1,6 +1,7 @@
 """A goal's checks: the commands and reviews that judge the work."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal
@@ -69,6 +70,7 @@ def _outer_groups(pattern: str) -> int:
 
 
 def _name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w[\w .:+-]{0,59}", name):
         raise ValueError("a check's name takes up to 60 letters, digits, spaces and . : + - _")
     return name

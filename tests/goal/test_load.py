@@ -59,6 +59,10 @@ def test_values_arrive_as_typed(load):
     assert goal.agent.env == {"my_Var": "1.10", "B": "no", "C": "010", "D": "22:00", "E": "", "F": "echo $HOME"}
 
 
+def test_a_checks_name_may_have_its_accents_as_separate_characters(load):
+    assert load(START + "check: {name: qualite\u0301, run: make}").check.name == "qualité"
+
+
 def test_only_our_keys_are_respelt(load):
     goal = load("""
         goal: g
