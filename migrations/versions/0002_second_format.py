@@ -1,4 +1,10 @@
-"""A run may have no goal file, and may have a parent and a branch."""
+"""A run may have no goal file, and may have a parent and a branch. Spend is kept by agent and day."""
+
+import json
+import zlib
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -31,3 +37,46 @@ def upgrade() -> None:
     )
     for name in ("digest", "held_by"):
         op.add_column("schedules", sa.Column(name, sa.Text()))
+    _add_charges()
+
+
+def _add_charges() -> None:
+    charges = op.create_table(
+        "charges",
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("day", sa.Text(), nullable=False),
+        sa.Column("agent", sa.Text(), nullable=False),
+        sa.Column("project", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.BigInteger(), nullable=False),
+        sa.Column("cost_usd", sa.Double(), nullable=False),
+        sa.Column("last_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("run_id", "day", "agent", name="pk_charges"),
+    )
+    runs = sa.text("SELECT id, project, agent, tokens_used, cost_usd, updated_at FROM runs")
+    rows: dict[tuple[str, str, str], dict[str, Any]] = {}
+    for run in op.get_bind().execute(runs.columns(updated_at=sa.DateTime())).all():
+        for agent, at, tokens, cost in _spent_by(run):
+            day = at.astimezone().date().isoformat()
+            empty = {"run_id": run.id, "day": day, "agent": agent, "project": run.project, "tokens": 0, "cost_usd": 0}
+            row = rows.setdefault((run.id, day, agent), empty)
+            row["tokens"] += tokens
+            row["cost_usd"] += cost
+            row["last_at"] = at.astimezone(UTC).replace(tzinfo=None)
+    op.bulk_insert(charges, [row for row in rows.values() if row["tokens"] or row["cost_usd"]])
+
+
+def _spent_by(run: sa.Row[Any]) -> Iterator[tuple[str, datetime, int, float]]:
+    """Each attempt names its agent and its time. What no attempt holds was spent in the iteration under way."""
+    tokens_left, cost_left, updated_at = run.tokens_used, run.cost_usd, run.updated_at.replace(tzinfo=UTC)
+    bodies = sa.text("SELECT body FROM attempts WHERE run_id = :run ORDER BY iteration")
+    for body in op.get_bind().scalars(bodies, {"run": run.id}):
+        try:
+            attempt = json.loads(body if body.startswith(b"{") else zlib.decompress(body))
+            at = datetime.fromisoformat(attempt["timestamp"])
+        except (ValueError, KeyError, zlib.error):  # one damaged row must not keep the database from opening
+            continue
+        tokens, cost = min(tokens_left, attempt.get("tokensUsed", 0)), min(cost_left, attempt.get("costUsd", 0))
+        tokens_left, cost_left = tokens_left - tokens, round(cost_left - cost, 10)
+        yield attempt.get("agent", run.agent), at, tokens, cost
+    if tokens_left or cost_left:
+        yield run.agent, updated_at, tokens_left, cost_left

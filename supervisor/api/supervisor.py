@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -14,6 +14,7 @@ from supervisor.clock import Clock
 from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
 from supervisor.run import LIVE, Escalation, Run, Status, StoredAttempt
+from supervisor.spend import SpendRow
 from supervisor.store import daemons, escalations, records, runs, statistics
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
@@ -258,6 +259,12 @@ class Supervisor:
         if last:
             return iter(latest_events(folder, last))
         return read_log(folder, lambda: follow and is_live(self.store, found.id))
+
+    def spend(self, *, by: str = "project", since: str | timedelta | datetime | None = None) -> list[SpendRow]:
+        """What was spent, by `project`, `agent` or `day`, pruned runs included. `since` may be `7d` or a date."""
+        from supervisor.api import spending
+
+        return spending.report(self.store, by, since, self.clock.now())
 
     def statistics(self) -> Statistics:
         return statistics_of(self._fresh())

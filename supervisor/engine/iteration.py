@@ -119,7 +119,7 @@ class LiveIteration:
         total, self._charged = spend + self._unstored, self.provisional
         self._estimated |= spend.estimated
         return {
-            "spend": total,
+            "spend": replace(total, agent=self._opened.mask(spend.agent or self._spec.label)),
             "estimated": self._estimated or self.provisional != NOTHING,
             "rows": {agent_key(key): value for key, value in (state or {}).items()},
         }

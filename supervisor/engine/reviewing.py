@@ -1,4 +1,4 @@
-"""What a run offers a reviewer: an `Iteration` that starts fresh, and whose spend is the run's."""
+"""What a run offers a reviewer: an `Iteration` that starts fresh, and whose spend counts toward the run's."""
 
 import re
 from collections.abc import Mapping

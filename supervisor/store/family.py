@@ -16,8 +16,12 @@ _HOLD_TOTALS = select(runs.c.parent_id, runs.c.tokens_used, runs.c.cost_usd).whe
 _UPDATE = runs.update().where(_this)
 
 
-def charge_ancestors(db: Connection, parent_id: str | None, spend: Spend) -> None:
-    """In the transaction that charges the child, so that no crash lets a plan spend the same money twice."""
+def charge_ancestors(db: Connection, run: Run, spend: Spend) -> str:
+    """In the transaction that charges `run`, so that no crash lets a plan spend the same money twice.
+
+    Returns the id of the topmost run, which is its own if it has no parent.
+    """
+    top_id, parent_id = run.id, run.parent_id
     while parent_id:
         parent = db.execute(_HOLD_TOTALS, {"run": parent_id}).one()
         totals = {
@@ -25,7 +29,8 @@ def charge_ancestors(db: Connection, parent_id: str | None, spend: Spend) -> Non
             "cost_usd": round(parent.cost_usd + spend.cost_usd, 10),
         }
         db.execute(_UPDATE, {"run": parent_id, **totals, **({"estimated": True} if spend.estimated else {})})
-        parent_id = parent.parent_id
+        top_id, parent_id = parent_id, parent.parent_id
+    return top_id
 
 
 def ancestors(store: Store, run: Run) -> Iterator[Run]:

@@ -10,6 +10,7 @@ from supervisor.clock import Clock
 from supervisor.errors import ConflictError
 from supervisor.run import ENDED, Escalation, Run, StoredAttempt
 from supervisor.spend import NOTHING, Spend
+from supervisor.store.charges import add_charge
 from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently
 from supervisor.store.escalations import close_escalation
@@ -79,7 +80,8 @@ class Owner:
                 close_escalation(db, run.id)
             add_outcome(db, run.id, attempt, escalation, notifications)
             if spends:
-                charge_ancestors(db, run.parent_id, spend)
+                top_id = charge_ancestors(db, run, spend)
+                add_charge(db, top_id, run, spend, self.clock.now())
             if run.detached and spends:
                 self.spent_today = add_spend(self.store, db, self.clock.now().astimezone().date(), spend)
             write_state(db, run.id, state or {})

@@ -232,3 +232,16 @@ daily_spend = Table(
     Column("cost_usd", Double, nullable=False),
     Column("notified", Boolean, nullable=False),
 )
+
+# What one agent spent for one run on one day. A child's spend stands under its plan, and pruning leaves these rows.
+charges = Table(
+    "charges",
+    metadata,
+    Column("run_id", Text, primary_key=True),
+    Column("day", Text, primary_key=True),
+    Column("agent", Text, primary_key=True),
+    Column("project", Text, nullable=False),
+    Column("tokens", BigInteger, nullable=False),
+    Column("cost_usd", Double, nullable=False),
+    Column("last_at", Moment, nullable=False),
+)

@@ -27,6 +27,10 @@ def test_each_call_has_its_own_history_and_all_spend_counts(project):
 
     assert lead.requests[1].results == ["counted apples\n", "counted pears\n"]
     assert (run.status, run.tokens_used) == (Status.SUCCEEDED, lead.tokens + second.tokens)
+    assert {row["name"]: row["tokens_used"] for row in project.look("spend", "--by", "agent")} == {
+        "lead": lead.tokens,
+        "helper": second.tokens,
+    }
     assert [len(messages_of(run, history)) for history in ("", "helper-2.1", "helper-2.2")] == [5, 4, 4]
 
 

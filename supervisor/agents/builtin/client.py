@@ -50,6 +50,7 @@ class Client:
 
     def __init__(self, spec: BuiltinSpec, endpoint: Endpoint, window: int, env: Mapping[str, str]) -> None:
         self._endpoint = endpoint
+        self._label = spec.label
         self._prices = spec.prices
         self._settings = _settings(endpoint, spec.max_tokens, window)
         self._translator = Translator(endpoint.provider)
@@ -139,7 +140,7 @@ class Client:
             prices=self._prices,
             base_url=self._endpoint.base_url,
         )
-        return Spend(sent + written, cost or 0.0, estimated)
+        return Spend(sent + written, cost or 0.0, estimated, self._label)
 
     def _fault(self, error: BaseException) -> Fault:
         *_, root = chain = list(_chain(error))
