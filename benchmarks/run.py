@@ -7,6 +7,7 @@ import sys
 
 from commands import iteration, start_up
 from crowd import many_runs
+from large_trees import first_checkpoint, large_trees
 from plans import plan_length, plan_rate
 from sandbox import sandbox
 from steps import at_length, beside_peers
@@ -18,6 +19,8 @@ BENCHMARKS = {
         beside_peers,
         at_length,
         iteration,
+        large_trees,
+        first_checkpoint,
         start_up,
         many_runs,
         worktree,

@@ -1,8 +1,11 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
 
 from supervisor.engine import events, outside, storage
 from supervisor.engine.state import Phase, RunState
@@ -18,16 +21,30 @@ from supervisor.store.liveness import holding, require_host
 from supervisor.store.records import read_attempts
 from supervisor.store.runs import find_run
 from supervisor.text import count, one_line
-from supervisor.workspace.listing import printable
+from supervisor.workspace.diffs import FileChange
 
 
 @dataclass(frozen=True)
 class Diff:
     files: list[str]
+    """A renamed file has both of its names here."""
     diff: str
+    changes: list[FileChange] = field(default_factory=list)
+    """Only when `per_file` was asked for, in place of `diff`."""
+
+    def to_dict(self) -> dict[str, object]:
+        return {"files": self.files, "diff": self.diff}
 
 
-def diff(store: Store, run: Run, iteration: int | None = None, *, stat: bool = False) -> Diff:
+def diff(
+    store: Store,
+    run: Run,
+    iteration: int | None = None,
+    *,
+    stat: bool = False,
+    paths: Sequence[str] = (),
+    per_file: int | None = None,
+) -> Diff:
     """What one iteration changed, or the whole run so far."""
     require_host(store, run, "see its changes")
     state = storage.load(store, run)
@@ -40,8 +57,20 @@ def diff(store: Store, run: Run, iteration: int | None = None, *, stat: bool = F
         after = checkpoints.take()
     if not before or not after:
         return Diff([], "")
-    mask = masker_for(state.goal)
-    return Diff(mask(checkpoints.changed(before, after)), mask(checkpoints.diff(before, after, stat=stat)))
+    files, mask = checkpoints.changed(before, after), masker_for(state.goal)
+    if paths:
+        files = [file for file in files if any(_names(path, file, run.workspace) for path in paths)]
+        after = checkpoints.overlay(before, after, files)
+    if per_file is None:
+        return Diff(mask(files), mask(checkpoints.diff(before, after, stat=stat)))
+    changes = checkpoints.file_changes(before, after, per_file)
+    return Diff(mask(files), "", [FileChange(**mask(vars(change))) for change in changes])
+
+
+def _names(path: str, file: str, workspace: str) -> bool:
+    """As git reads a path: the file itself, a folder that holds it, or a glob whose `*` also matches a slash."""
+    path = os.path.relpath(Path(workspace, path), workspace)
+    return path == "." or f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path)
 
 
 @dataclass(frozen=True)
@@ -129,7 +158,7 @@ def _before_tampering(store: Store, state: RunState) -> _Target:
     sound = baseline.with_all_tests or start
     last = _attempt(store, run, run.iterations).checkpoint if run.iterations else None
     suspect = set(storage.workspace_of(store, state).checkpoints.changed(sound, last)) if sound and last else set()
-    return _Target(sound, name, lambda path: printable(path) in suspect)
+    return _Target(sound, name, suspect.__contains__)
 
 
 def _attempt(store: Store, run: Run, iteration: int) -> StoredAttempt:

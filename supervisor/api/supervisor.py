@@ -280,11 +280,22 @@ class Supervisor:
 
     # A run's changes
 
-    def diff(self, run: str, iteration: int | None = None, *, stat: bool = False) -> Diff:
-        """What one iteration changed, or the whole run so far."""
+    def diff(
+        self,
+        run: str,
+        iteration: int | None = None,
+        *,
+        stat: bool = False,
+        paths: Sequence[str] = (),
+        per_file: int | None = None,
+    ) -> Diff:
+        """What one iteration changed, or the whole run so far; in all files, or in `paths` within the workspace.
+
+        With `per_file`, `changes` lists every file, each with up to that many bytes of its own patch.
+        """
         from supervisor.api import changes
 
-        return changes.diff(self.store, self.get(run), iteration, stat=stat)
+        return changes.diff(self.store, self.get(run), iteration, stat=stat, paths=paths, per_file=per_file)
 
     def restore(
         self,

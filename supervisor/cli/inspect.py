@@ -168,6 +168,9 @@ def logs(
 
 def diff(
     name: RunName,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[-- PATHS]", help="Only these files or folders of the workspace.")
+    ] = None,
     iteration: Iteration = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how much each changed.")] = False,
     as_json: Json = False,
@@ -175,11 +178,11 @@ def diff(
     """What a run has changed in its workspace."""
 
     with open_supervisor() as supervisor:
-        found = supervisor.diff(name, iteration, stat=stat)
+        found = supervisor.diff(name, iteration, stat=stat, paths=paths or ())
     if as_json:
-        print_json(vars(found))
+        print_json(found.to_dict())
     elif not found.files:
-        warn("No files were changed.")
+        warn("None of those files were changed." if paths else "No files were changed.")
     elif sys.stdout.isatty():
         say(found.diff.rstrip("\n"))
     else:

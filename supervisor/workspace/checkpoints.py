@@ -1,47 +1,42 @@
 """Saves the workspace's files, in a git directory of our own, so that any iteration can be shown or brought back."""
 
-import json
 import os
 import re
 import shutil
+import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+
+from dulwich.errors import ApplyDeltaError, ChecksumMismatch, FileFormatException
+from dulwich.objects import ObjectID
+from dulwich.objects import Tree as GitTree
 
 from supervisor.errors import SupervisorError
-from supervisor.process.executor import Executor
-from supervisor.process.masking import Masker
 from supervisor.text import one_line
-from supervisor.workspace.durable import write_durably
-from supervisor.workspace.listing import Files, IdentityCache, Lister, RuleBook, printable
-from supervisor.workspace.objects import Objects
+from supervisor.workspace.diffs import FileChange, diff_text, file_changes
+from supervisor.workspace.listing import Files, IdentityCache, Lister, Listing, RuleBook, printable
+from supervisor.workspace.objects import Objects, create_repository, open_objects
 from supervisor.workspace.patterns import Globs
-from supervisor.workspace.repository import with_folders
-from supervisor.workspace.restoring import put_back
-from supervisor.workspace.trees import Entry, Tree, differences, is_placeholder, load_tree, save_file, save_tree
+from supervisor.workspace.repository import object_folder, with_folders
+from supervisor.workspace.restoring import Plan, Restorer
+from supervisor.workspace.scopes import Scope, Scopes, permissions_for, permissions_in
+from supervisor.workspace.trees import Entry, Tree, content_of, differing_paths, load_tree, save_file, save_tree
 
-MAX_DIFF_CHARACTERS = 2_000_000
-_DIFF_TIMEOUT_SECONDS = 120
-_FIRST = "first"
+_DAMAGE = (KeyError, ValueError, AssertionError, zlib.error, ApplyDeltaError, ChecksumMismatch, FileFormatException)
 
 
 class CheckpointError(SupervisorError):
     """A checkpoint, or the record of the protected files, cannot be written or read."""
 
 
-class _Scope(NamedTuple):
-    """What decided which files a checkpoint holds."""
-
-    rules: RuleBook
-    protect: list[str]
-
-
 class Checkpoints:
     """The checkpoints of one run. A checkpoint's id is its fingerprint: equal files give an equal id.
 
     Files that `protect` covers are saved even when the agent hides them, or when they were ignored all along.
+    Paths, given and returned, are within the workspace and `printable`.
     """
 
     def __init__(
@@ -52,9 +47,10 @@ class Checkpoints:
         self._root = Path(self._lister.root)
         self._workspace = str(workspace)
         self._protect = list(protect)
-        self._objects = Objects(self._directory)
-        self._cache = IdentityCache[Entry]()
-        self._latest: tuple[Tree, bytes] | None = None
+        self._globs = Globs(protect, self._workspace)
+        self._scopes = Scopes(self._directory, self._workspace)
+        self._latest: tuple[str, Tree] | None
+        self._forget()
 
     @property
     def missing(self) -> str | None:
@@ -71,60 +67,52 @@ class Checkpoints:
         if not (os.access(self._root, os.R_OK | os.X_OK) and self._root.is_dir()):
             raise CheckpointError(f"The workspace {self._root} is gone or unreadable. Put it back, then resume.")
         with explained("take a checkpoint", self._directory):
-            return self._save(*self._now())[1].hex()
+            return self._save(self._now())[0]
+
+    def paths(self, checkpoint: str) -> list[str]:
+        """The path of each file, in order."""
+        with self._open("read the checkpoint") as objects:
+            return _in_order(self._files(objects, checkpoint))
+
+    def read(self, checkpoint: str, path: str) -> bytes | None:
+        """A file's content, or a link's target. None if it is not there, or was too large or unreadable to save."""
+        with self._open("read the checkpoint") as objects:
+            entry = Entry(stat.S_IFDIR, self._known(objects, checkpoint))
+            for name in path.split("/"):
+                folder = objects[entry.object_id]
+                items = folder.items() if isinstance(folder, GitTree) else []
+                if not (found := [item for item in items if printable(os.fsdecode(item.path)) == name]):
+                    return None
+                entry = Entry(found[0].mode, found[0].sha)
+            return None if stat.S_ISDIR(entry.mode) else content_of(objects, entry)
+
+    def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
+        """A new checkpoint: `base`, with these files as they are in `source`. The workspace is not touched."""
+        chosen = set(paths)
+        with self._open("take a checkpoint") as objects:
+            files = self._files(objects, base)
+            taken = {path: entry for path, entry in self._files(objects, source).items() if printable(path) in chosen}
+            in_the_way = with_folders(taken)
+            kept = {path: files[path] for path in files.keys() - in_the_way if printable(path) not in chosen}
+            kept = {path: entry for path, entry in kept.items() if taken.keys().isdisjoint(with_folders([path]))}
+            return save_tree(objects, kept | taken, (base, files))
 
     def changed(self, before: str, after: str) -> list[str]:
         """The paths of the files that were added, modified or deleted, in order."""
         if before == after:
             return []
-        with explained("compare checkpoints", self._directory):
-            old, new = differences(self._objects, self._known(before), self._known(after))
-        return [printable(path) for path in sorted(old.keys() | new.keys())]
-
-    def paths(self, checkpoint: str) -> list[str]:
-        """The path of each file, in order."""
-        return sorted(map(printable, self._files(checkpoint)))
-
-    def read(self, checkpoint: str, path: str) -> bytes | None:
-        """A file's content, or a link's target. None if it is not there, or was too large or unreadable to save."""
-        entry = {printable(name): entry for name, entry in self._files(checkpoint).items()}.get(path)
-        with explained("read the checkpoint", self._directory):
-            content = entry and self._objects.read(entry.object_id)
-        return None if content is None or is_placeholder(content) else content
-
-    def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
-        """A new checkpoint: `base`, with these files as they are in `source`. The workspace is not touched."""
-        chosen = set(paths)
-        taken = {path: entry for path, entry in self._files(source).items() if printable(path) in chosen}
-        in_the_way = with_folders(list(taken))
-        kept = {
-            path: entry
-            for path, entry in self._files(base).items()
-            if printable(path) not in chosen and path not in in_the_way and not with_folders([path]) & taken.keys()
-        }
-        with explained("take a checkpoint", self._directory), self._objects.new_pack() as pack:
-            return save_tree(pack, kept | taken).hex()
-
-    def _files(self, checkpoint: str) -> Tree:
-        with explained("read the checkpoint", self._directory):
-            return load_tree(self._objects, self._known(checkpoint))
+        with self._open("compare checkpoints") as objects:
+            return _in_order(differing_paths(objects, self._known(objects, before), self._known(objects, after)))
 
     def diff(self, before: str, after: str, *, stat: bool = False) -> str:
         """A patch, or with `stat` a line for each file. It is not masked."""
-        if self.missing:
-            raise CheckpointError(self.missing)
-        with explained("compare checkpoints", self._directory):
-            trees = [self._known(checkpoint).hex() for checkpoint in (before, after)]
-        # With no HOME, git finds none of the user's settings or attributes.
-        env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
-        form = "--stat=100" if stat else "--patch"
-        command = ["git", "--git-dir=.", "-c", "core.quotePath=false", "diff-tree", "-r", "-M", form, *trees]
-        executor = Executor(self._directory, env, Masker())
-        finished = executor.run(command, merge=False, limit=MAX_DIFF_CHARACTERS, timeout=_DIFF_TIMEOUT_SECONDS)
-        if not finished.ok:
-            cause = one_line(finished.errors) or "it took too long"
-            raise CheckpointError(f"git could not compare the checkpoints in {self._directory}: {cause}")
-        return finished.output
+        self._require_comparable(before, after)
+        return diff_text(self._directory, before, after, stat=stat)
+
+    def file_changes(self, before: str, after: str, patch_bytes: int) -> list[FileChange]:
+        """Each changed file as git counts them, with the start of its patch. It is not masked."""
+        self._require_comparable(before, after)
+        return file_changes(self._directory, before, after, patch_bytes)
 
     def restore(
         self,
@@ -135,74 +123,109 @@ class Checkpoints:
     ) -> str:
         """Put the workspace back, or `only` some paths, and return a checkpoint of what was there.
 
-        `on_left` gets each path that still differs, because that checkpoint or the restored one could not save it.
+        `on_left` gets each path that could not be put back.
         """
-        with explained("restore the checkpoint", self._directory):
-            wanted = load_tree(self._objects, self._known(checkpoint))
-            self._root.mkdir(parents=True, exist_ok=True)
-            files, scope = self._now()
-            # By the checkpoint's own rules: what a later .gitignore hides goes, and what it lays bare stays.
-            then = self._stored_scope(checkpoint) or self._stored_scope(_FIRST) or scope
-            removable = self._lister.by(then.rules, also=wanted) | self._protected_files(then)
-            present, before = self._save(files | removable, scope)
-        with explained(f"finish the restore (what was there is saved as {before.hex()})", self._directory):
-            wanted = {path: entry for path, entry in wanted.items() if not only or only(path)}
-            left = put_back(self._objects, self._root, present, wanted, set(filter(only, removable)))
-        for path in left:
+        with self.restoring(checkpoint, only) as (plan, carry_out):
+            carry_out()
+        for path in plan.left:
             if on_left:
-                on_left(printable(path))
-        return before.hex()
+                on_left(path)
+        return plan.saved
 
-    def _now(self) -> tuple[Files, _Scope]:
-        files, rules = self._lister.now()
-        scope = _Scope(rules, self._protect)
-        return files | self._protected_files(scope), scope
+    @contextmanager
+    def restoring(
+        self, checkpoint: str, only: Callable[[str], bool] | None = None
+    ) -> Iterator[tuple[Plan, Callable[[], None]]]:
+        """What a restore would do, and the function that does it. Until that is called, no file changes."""
+        with self._open("restore the checkpoint") as objects:
+            wanted, now = self._files(objects, checkpoint), self._now()
+            then = self._scopes.of(checkpoint) or Scope.of(now, self._protect)
+            undo = self._scopes.undo(checkpoint)
+            # A file is known to be new only if the checkpoint would have seen it, so this goes by its own rules.
+            seen = self._lister.by(then.book, also=[*wanted, *undo])
+            known = seen.files | self._protected_files(then.book, Globs(then.protect, self._workspace))
+            now = Listing(now.files | known, now.rules, now.folder_modes | seen.folder_modes)
+            saved, present = self._save(now)
+            differing = {path for path in {*wanted, *known} if present.get(path) != wanted.get(path)}
+            chosen = {path for path in differing if not only or only(printable(path))}
+            restorer = Restorer(objects, self._root, self._directory / "aside", present, wanted)
+            plan = restorer.plan(saved, chosen, differing - chosen)
 
-    def _protected_files(self, scope: _Scope) -> Files:
-        """By the first ignore rules, as `Protection` sees them."""
-        if not scope.protect:
-            return {}
-        first = self._stored_scope(_FIRST) or scope
-        return self._lister.by(first.rules, only=Globs(scope.protect, self._workspace))
+        def carry_out() -> None:
+            had = permissions_in(now, with_folders([*plan.write, *plan.remove]))
+            with explained("restore the checkpoint", self._directory):
+                restorer.set_aside(plan)
+                self._scopes.store_undo(saved, had)
+            with explained(f"finish the restore (what was there is saved as {saved})", self._root):
+                restorer.carry_out(plan, partial(permissions_for, then, undo, had))
 
-    def _save(self, files: Files, scope: _Scope) -> tuple[Tree, bytes]:
         try:
-            with self._objects.new_pack() as pack:
-                if self._latest and self._latest[1] not in self._objects:  # the directory was removed
-                    self._forget()
-                tree = self._cache.identify(
-                    files, lambda path, status: save_file(pack, self._lister.root + path, status)
-                )
-                if not self._latest or self._latest[0] != tree:
-                    self._latest = (tree, save_tree(pack, tree))
-                if self._latest[1] not in self._objects:
-                    self._store_scope(self._latest[1].hex(), scope)
+            yield Plan(saved, *map(_in_order, (plan.write, plan.remove, plan.left, plan.others))), carry_out
+        finally:
+            objects.close()
+
+    def restored_paths(self) -> set[str]:
+        """All that any restore has changed."""
+        with explained("read the checkpoint", self._directory):
+            return set(map(printable, self._scopes.restored_paths()))
+
+    def _now(self) -> Listing:
+        listing = self._lister.now()
+        listing.files.update(self._protected_files(listing.rules, self._globs))
+        return listing
+
+    def _protected_files(self, rules: RuleBook, globs: Globs) -> Files:
+        """By the first ignore rules, as `Protection` sees them."""
+        if not globs:
+            return {}
+        first = self._scopes.first()
+        return self._lister.by(first.book if first else rules, only=globs).files
+
+    def _save(self, listing: Listing) -> tuple[str, Tree]:
+        try:
+            if is_first := create_repository(self._directory):
+                self._forget()  # the directory may have been removed
+            with open_objects(self._directory) as objects:
+                if is_first and (top := self._lister.repository) and (lender := object_folder(top)):
+                    objects.borrow_from(lender)
+                tree = self._cache.identify(listing.files, lambda path, status: save_file(objects, path, status))
+                if not self._latest or self._latest[1] != tree:
+                    self._latest = (save_tree(objects, tree, self._latest), tree)
+                    self._scopes.store(self._latest[0], Scope.of(listing, self._protect))
         except BaseException:
             self._forget()
             raise
         return self._latest
 
     def _forget(self) -> None:
-        """The cache stands for content that is on disk, and that is in doubt."""
-        self._cache, self._latest = IdentityCache[Entry](), None
+        """The cache stands for content that is on disk, so it goes when that is in doubt."""
+        self._cache = IdentityCache[Entry](self._lister.root)
+        self._latest = None
 
-    def _store_scope(self, checkpoint: str, scope: _Scope) -> None:
-        """It seldom changes, so a checkpoint has a file of its own only if its scope differs from the first."""
-        first = self._stored_scope(_FIRST)
-        if scope != first:
-            write_durably(self._scope_path(checkpoint if first else _FIRST), json.dumps(scope._asdict()).encode())
+    @contextmanager
+    def _open(self, action: str) -> Iterator[Objects]:
+        with explained(action, self._directory), open_objects(self._directory) as objects:
+            yield objects
 
-    def _stored_scope(self, name: str) -> _Scope | None:
-        path = self._scope_path(name)
-        return _Scope(**json.loads(path.read_bytes())) if path.exists() else None
+    def _files(self, objects: Objects, checkpoint: str) -> Tree:
+        return load_tree(objects, self._known(objects, checkpoint))
 
-    def _scope_path(self, name: str) -> Path:
-        return self._directory / "scopes" / f"{name}.json"
-
-    def _known(self, checkpoint: str) -> bytes:
-        if not re.fullmatch(r"[0-9a-f]{40}", checkpoint) or not self._objects.has(bytes.fromhex(checkpoint)):
+    def _known(self, objects: Objects, checkpoint: str) -> ObjectID:
+        name = ObjectID(os.fsencode(checkpoint))
+        if not (re.fullmatch(rb"[0-9a-f]{40}", name) and name in objects and isinstance(objects[name], GitTree)):
             raise CheckpointError(f"There is no checkpoint {one_line(checkpoint, 40)} in {self._directory}.")
-        return bytes.fromhex(checkpoint)
+        return name
+
+    def _require_comparable(self, *checkpoints: str) -> None:
+        if self.missing:
+            raise CheckpointError(self.missing)
+        with self._open("compare checkpoints") as objects:
+            for checkpoint in checkpoints:
+                self._known(objects, checkpoint)
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    return [printable(path) for path in sorted(paths)]
 
 
 @contextmanager
@@ -215,7 +238,7 @@ def explained(action: str, directory: Path) -> Iterator[None]:
         raise CheckpointError(
             f"Cannot {action}: {error.strerror} ({place}). Check free space and permissions there, then try again."
         ) from error
-    except (KeyError, ValueError, zlib.error) as error:
+    except _DAMAGE as error:
         raise CheckpointError(
             f"Cannot {action}: the files in {directory} are damaged. Put them back from a backup, or start a new run."
         ) from error

@@ -1,12 +1,14 @@
 """Lists the files of a workspace that count, by today's ignore rules or by those of an earlier moment."""
 
+import errno
 import os
 import re
 import stat
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property, lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
 
@@ -14,20 +16,38 @@ from supervisor.home import home
 from supervisor.workspace.patterns import Globs, IgnoreRules
 from supervisor.workspace.repository import TrackedFiles, read_rules, repository_excludes, user_excludes, with_folders
 
-Files = dict[str, os.stat_result]  # by path within the workspace
-RuleBook = dict[str, str]  # the ignore patterns of each folder that has any, by its absolute path with a last slash
+Version = tuple[int, ...]  # a file's mode, then what else any write to it changes
+Files = dict[str, Version]  # by path within the workspace
 
 # Running the tests writes these, so they are nobody's work, even once an agent has committed them.
 _NEVER_LISTED = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".eslintcache", ".DS_Store"}
 )
 _IGNORED_BY_DEFAULT = "node_modules/\n.venv/\n.tox/\n.nox/\n.nyc_output/\n.coverage\n*.pyc\n.*.sw[a-p]\n"
+# What a path gives once it has been removed, or something of another kind has taken its place.
+_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
+_version = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _Identity = TypeVar("_Identity")
 
 
+class RuleBook(NamedTuple):
+    """All that decided which files were seen, at one moment."""
+
+    root: str
+    """Where the workspace was. It may have moved since."""
+    folders: dict[str, str]
+    """The ignore patterns of each folder that had any. Like `root`, it is an absolute path with a last slash."""
+
+
+class Listing(NamedTuple):
+    files: Files
+    rules: RuleBook
+    folder_modes: dict[str, int]
+
+
 class _Folder(NamedTuple):
-    path: str  # absolute, with a last slash
+    prefix: str  # within the workspace: empty, or with a last slash
     rules: IgnoreRules
     repository: str | None
     is_ignored: bool
@@ -39,87 +59,95 @@ class Lister:
         # An own file may be a link, and then both ends are ours.
         own = {Path(os.path.realpath(path)) for path in (*own_files, home())}
         own |= {Path(os.path.realpath(path.parent), path.name) for path in own_files}
-        self._own = {str(path) for path in own}
-        self._twins = re.compile("|".join(re.escape(f"{path.parent}/.{path.name}.") + r"[^/]*\.tmp" for path in own))
-        self._tracked = TrackedFiles()
+        self._own = {str(path).removeprefix(self.root) for path in own}
+        self._drafts = re.compile("|".join(re.escape(f"{path.parent}/.{path.name}.") + r"[^/]*\.tmp" for path in own))
+        self._tracked = TrackedFiles(self.root)
         self._rules = lru_cache(maxsize=1024)(IgnoreRules)
         self._no_rules = IgnoreRules()
-        self._verdicts: dict[str, tuple[IgnoreRules, dict[str, bool]]] = {}
 
-    def now(self) -> tuple[Files, RuleBook]:
-        """What git would track, nested repositories included, and the rules that said so."""
-        book = dict(self._outer_rules)
+    @cached_property
+    def repository(self) -> str | None:
+        """The top of the git repository that the workspace is in."""
+        tops = (str(folder).rstrip("/") + "/" for folder in (Path(self.root), *Path(self.root).parents))
+        return next((top for top in tops if os.path.lexists(top + ".git")), None)
 
-        def rules_of(folder: str, names: set[str]) -> str:
-            if text := self._rules_on_disk(folder, names):
-                book[folder] = book.get(folder, "") + text
-            return book.get(folder, "")
+    def now(self) -> Listing:
+        """What git would track, nested repositories included."""
+        book = RuleBook(self.root, dict(self._outer_rules))
 
-        tracked = cache(self._tracked.of)
-        return self._walk(book, rules_of, lambda path, top: top is not None and path in tracked(top)), book
+        def note_rules(folder: str, names: set[str] | None) -> None:
+            # What cannot be read counts as ignored, so that nothing in it is later taken for new.
+            if text := "*" if names is None else self._rules_on_disk(folder, names):
+                book.folders[folder] = book.folders.get(folder, "") + text
 
-    def by(self, book: RuleBook, *, also: Iterable[str] = (), only: Globs | None = None) -> Files:
+        return self._walk(book, cache(lambda top: self._tracked.of(top) if top else ()), on_folder=note_rules)
+
+    def by(self, book: RuleBook, *, also: Iterable[str] = (), only: Globs | None = None) -> Listing:
         """What the rules in `book` let through, and the paths in `also`, whatever today's ignore files say."""
-        forced = {self.root + path for path in with_folders(list(also))}
-        return self._walk(book, lambda folder, _: book.get(folder, ""), lambda path, _: path in forced, only)
+        forced = with_folders(also)
+        return self._walk(book, lambda _: forced, only)
 
     def _walk(
         self,
         book: RuleBook,
-        rules_of: Callable[[str, set[str]], str],
-        is_forced: Callable[[str, str | None], bool],
+        forced_in: Callable[[str | None], Container[str]],
         only: Globs | None = None,
-    ) -> Files:
+        on_folder: Callable[[str, set[str] | None], None] = lambda folder, names: None,
+    ) -> Listing:
         rules = self._no_rules
-        for above in sorted(folder for folder in book if len(folder) < len(self.root)):
-            rules = self._rules(above, book[above], rules)
-        files: Files = {}
-        pending = [_Folder(self.root, rules, self._enclosing_repository, is_ignored=False)]
+        for above in sorted(folder for folder in book.folders if len(folder) < len(book.root)):
+            rules = self._rules(above, book.folders[above], rules)
+        listing = Listing({}, book, {})
+        pending = [_Folder("", rules, self.repository, is_ignored=False)]
         while pending:
-            folder, entries = self._enter(pending.pop(), rules_of)
-            for entry, is_folder, is_ignored in self._judged(folder, entries):
-                path = entry.path[len(self.root) :]
-                if only is not None:
-                    if not (only.may_cover_within(path) if is_folder else only.cover(path)):
-                        continue
-                    is_ignored = is_ignored and not only.spell_out(path)
-                if is_ignored and not is_forced(entry.path, folder.repository):
+            folder = pending.pop()
+            place, place_in_book = self.root + folder.prefix, book.root + folder.prefix
+            try:
+                with _unless_replaced(), _scanned(place) as (mode, entries):
+                    names = {entry.name for entry in entries}
+                    on_folder(place, names)
+                    if text := book.folders.get(place_in_book):
+                        folder = folder._replace(rules=self._rules(place_in_book, text, folder.rules))
+                    if ".git" in names:
+                        folder = folder._replace(repository=place)
+                    listing.folder_modes[folder.prefix[:-1]] = mode
+                    pending += self._add(listing, folder, entries, forced_in(folder.repository), only)
+            except PermissionError:  # any other error must not pass for an empty folder
+                on_folder(place, None)
+        return listing
+
+    def _add(
+        self,
+        listing: Listing,
+        folder: _Folder,
+        entries: list[os.DirEntry[str]],
+        forced: Container[str],
+        only: Globs | None,
+    ) -> Iterator[_Folder]:
+        """Add one folder's files to the listing, and yield the folders to go into."""
+        files, root, prefix, ignores = listing.files, listing.rules.root, folder.prefix, folder.rules.ignores
+        for entry in entries:
+            name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
+            path = prefix + name
+            is_draft = name[0] == "." and self._drafts.fullmatch(self.root + path)
+            if name in _NEVER_LISTED or path in self._own or is_draft:
+                continue
+            if only is not None and not (only.may_cover_within(path) if is_folder else only.cover(path)):
+                continue
+            if is_folder or path not in forced:
+                is_ignored = folder.is_ignored or ignores(root + path, is_folder)
+                is_ignored = is_ignored and not (only and only.spell_out(path))
+                if is_ignored and path not in forced:
                     continue
                 if is_folder:
-                    pending.append(folder._replace(path=entry.path + "/", is_ignored=is_ignored))
-                elif status := _status(entry):
-                    files[path] = status
-        return files
-
-    def _enter(
-        self, folder: _Folder, rules_of: Callable[[str, set[str]], str]
-    ) -> tuple[_Folder, list[os.DirEntry[str]]]:
-        entries: list[os.DirEntry[str]] = []
-        # Any other error must not pass for an empty folder.
-        with suppress(FileNotFoundError, NotADirectoryError, PermissionError), os.scandir(folder.path) as scan:
-            entries = list(scan)
-        names = {entry.name for entry in entries}
-        if text := rules_of(folder.path, names):
-            folder = folder._replace(rules=self._rules(folder.path, text, folder.rules))
-        return (folder._replace(repository=folder.path) if ".git" in names else folder), entries
-
-    def _judged(
-        self, folder: _Folder, entries: list[os.DirEntry[str]]
-    ) -> Iterator[tuple[os.DirEntry[str], bool, bool]]:
-        """Each entry that is neither ours nor a cache, with whether it is a folder and whether it is ignored."""
-        # Matching costs more than listing, so a folder's verdicts stand for as long as its rules do.
-        rules, verdicts = self._verdicts.get(folder.path, (None, {}))
-        if rules is not folder.rules or len(verdicts) > 2 * len(entries):
-            verdicts = {}
-            self._verdicts[folder.path] = (folder.rules, verdicts)
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            path = entry.path + "/" if is_folder else entry.path
-            if path not in verdicts:
-                if entry.name in _NEVER_LISTED or entry.path in self._own or self._twins.fullmatch(path):
+                    yield folder._replace(prefix=path + "/", is_ignored=is_ignored)
                     continue
-                verdicts[path] = folder.rules.ignores(path)
-            yield entry, is_folder, folder.is_ignored or verdicts[path]
+            try:
+                version = _version(entry.stat(follow_symlinks=False))
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(version[0]) or stat.S_ISLNK(version[0]):
+                files[path] = version
 
     @staticmethod
     def _rules_on_disk(folder: str, names: set[str]) -> str:
@@ -127,14 +155,9 @@ class Lister:
         return excludes + (read_rules(folder + ".gitignore") if ".gitignore" in names else "")
 
     @cached_property
-    def _enclosing_repository(self) -> str | None:
-        tops = (str(folder).rstrip("/") + "/" for folder in (Path(self.root), *Path(self.root).parents))
-        return next((top for top in tops if os.path.lexists(top + ".git")), None)
-
-    @cached_property
-    def _outer_rules(self) -> RuleBook:
+    def _outer_rules(self) -> dict[str, str]:
         """Our defaults, the user's excludes, and the rules of a repository that the workspace is a part of."""
-        top = self._enclosing_repository or self.root
+        top = self.repository or self.root
         general = _IGNORED_BY_DEFAULT + user_excludes(top) + "\n"
         book, rules, folder = {top: general}, self._no_rules, top
         for name in self.root[len(top) :].split("/")[:-1]:
@@ -142,7 +165,7 @@ class Lister:
             book[folder] = book.get(folder, "") + self._rules_on_disk(folder, names)
             rules = IgnoreRules(folder, book[folder], rules)
             folder += name + "/"
-            if rules.ignores(folder):  # it is no part after all, as under a home folder that is kept in git
+            if rules.ignores(folder[:-1], True):  # it is no part after all, as under a home folder that is kept in git
                 return {self.root: general}
         return book
 
@@ -150,23 +173,25 @@ class Lister:
 class IdentityCache(Generic[_Identity]):
     """Reads a file again only if it may have changed."""
 
-    def __init__(self) -> None:
-        self._known: dict[str, tuple[tuple[int, ...], _Identity]] = {}
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._versions: Files = {}
+        self._identities: dict[str, _Identity] = {}
 
     def identify(self, files: Files, read: Callable[[str, os.stat_result], _Identity]) -> dict[str, _Identity]:
-        """`read`'s answer for each file that is still there."""
-        now, identities, known = time.time_ns(), {}, {}
-        for path, status in files.items():
-            version = (status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode)
-            cached = self._known.get(path)
-            if cached and cached[0] == version:
-                identities[path], known[path] = cached[1], cached
-                continue
-            with suppress(FileNotFoundError):
-                identities[path] = read(path, status)
+        """`read`'s answer for each file that is still there. It gets the absolute path."""
+        now, versions, identities = time.time_ns(), self._versions.copy(), self._identities.copy()
+        stale = [path for path, version in files.items() if versions.get(path) != version]
+        for path in (*stale, *(identities.keys() - files.keys())):
+            versions.pop(path, None)
+            identities.pop(path, None)
+        for path in stale:
+            with _unless_replaced():
+                status = os.lstat(self._root + path)
+                identities[path] = read(self._root + path, status)
                 if _has_settled(status.st_ctime_ns, now):
-                    known[path] = (version, identities[path])
-        self._known = known
+                    versions[path] = _version(status)
+        self._versions, self._identities = versions, identities
         return identities
 
 
@@ -181,10 +206,21 @@ def _has_settled(changed_ns: int, now_ns: int) -> bool:
     return changed_ns + tick_ns < now_ns
 
 
-def _status(entry: os.DirEntry[str]) -> os.stat_result | None:
-    """None for a socket, a pipe or a device, and for a file that is gone or out of reach."""
+@contextmanager
+def _scanned(folder: str) -> Iterator[tuple[int, list[os.DirEntry[str]]]]:
+    """Its mode and its entries. They are looked up from the open folder, which is quicker than by whole paths."""
+    descriptor = os.open(Path(folder), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
     try:
-        status = entry.stat(follow_symlinks=False)
-    except (FileNotFoundError, PermissionError):
-        return None
-    return status if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode) else None
+        with os.scandir(descriptor) as entries:
+            yield os.fstat(descriptor).st_mode, list(entries)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _unless_replaced() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REPLACED:
+            raise

@@ -1,173 +1,143 @@
-"""A bare git directory that we write ourselves, one pack for each checkpoint.
+"""A run's git objects: dulwich's store, with writes that survive a power cut.
 
-Going through git would take several processes a checkpoint, an index whose lock a crash leaves behind, and a sync for
-each new file. The format is that of gitformat-pack(5), without deltas, so git reads what is here.
+dulwich's own writes take lock files, which a crash leaves behind and on which two processes collide.
 """
 
-import hashlib
-import struct
-import zlib
-from bisect import bisect_right
+import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Literal
+
+from dulwich.object_store import DiskObjectStore
+from dulwich.objects import ObjectID, RawObjectID, ShaFile
+from dulwich.pack import Pack, PackFileDisappeared, write_pack_index, write_pack_objects
 
 from supervisor.workspace.durable import draft_in, make_folder, publish, sync_folder, write_durably
 
-Kind = Literal["blob", "tree"]
-
-_TYPE_NUMBERS = {"tree": 2, "blob": 3}
-_ID_SIZE = 20
-_INDEX_START = b"\xfftOc\0\0\0\2"
-_FAR = 1 << 31  # an offset from here on goes into a table of its own
+_FEWEST_IN_A_PACK = 20
+_BATCH_BYTES = 32_000_000
+_MOST_PACKS = 60
 # No ref points to a checkpoint, so `git gc` has to be told to leave them.
 _CONFIG = b"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\npreciousObjects = true\n"
 
 
-class Objects:
+class Objects(DiskObjectStore):
+    """What is added can be read at once, and is on disk after `flush`."""
+
     def __init__(self, directory: Path) -> None:
-        self._directory = directory
-        self._packs = directory / "objects" / "pack"
-        self._indexed: set[Path] = set()
-        self._places: dict[bytes, tuple[Path, int]] = {}
+        super().__init__(directory / "objects")
+        self._folder = directory / "objects"
+        self._lender: Path | None = None
+        self._unsynced: set[Path] = set()
+        self._unwritten: dict[bytes, ShaFile] = {}
+        self._unwritten_bytes = 0
+        self._known_packs = self.packs
 
-    def __contains__(self, object_id: bytes) -> bool:
-        return object_id in self._places
+    def borrow_from(self, lender: Path) -> None:
+        """Share another repository's objects by hard links, which outlast its `git gc` and its removal."""
+        self._lender = lender
+        for index in lender.glob("pack/*.idx"):
+            if self._link(f"pack/{index.stem}.pack"):
+                self._link(f"pack/{index.name}")
+        self._known_packs = self.packs
 
-    def has(self, object_id: bytes) -> bool:
-        """Unlike `in`, this also looks at what other processes have written."""
-        if object_id not in self._places:
-            self._load_indexes()
-        return object_id in self._places
+    def add_object(self, obj: ShaFile) -> None:
+        loose = _loose_name(obj)
+        if not (self._is_packed(obj) or os.path.lexists(f"{self._folder}/{loose}") or self._link(loose)):
+            self._queue(obj)
 
-    def read(self, object_id: bytes) -> bytes:
-        """Raises KeyError for an unknown object, and zlib.error for a damaged one."""
-        pack, offset = self._places[object_id]
-        with pack.open("rb") as file:
-            file.seek(offset)
-            while file.read(1) >= b"\x80":  # the type and the size
-                pass
-            inflater, pieces = zlib.decompressobj(), []
-            while not inflater.eof:
-                if not (piece := file.read(16_384)):
-                    raise zlib.error(f"{pack.name} is cut short")
-                pieces.append(inflater.decompress(piece))
-        return b"".join(pieces)
+    def get_raw(self, name: RawObjectID | ObjectID) -> tuple[int, bytes]:
+        if (obj := self._unwritten.get(name)) is not None:
+            return obj.type_num, obj.as_raw_string()
+        return super().get_raw(name)
 
-    @contextmanager
-    def new_pack(self) -> Iterator["Pack"]:
-        """What is added to the pack is on disk when the block ends. After an error, none of it is."""
-        if not (self._indexed and self._packs.is_dir()):
-            self._prepare()
-        with ExitStack() as cleanup:
-            pack = Pack(self, self._packs, cleanup)
-            yield pack
-            if index := pack.seal():
-                self._load_index(index)
+    def flush(self) -> None:
+        """A few objects get a file each. Many get a pack, which takes one sync for them all."""
+        if len(self._unwritten) >= _FEWEST_IN_A_PACK:
+            self._write_pack(list(self._unwritten.values()))
+        else:
+            for obj in self._unwritten.values():
+                write_durably(self._folder / _loose_name(obj), obj.as_legacy_object())
+        self._unwritten, self._unwritten_bytes = {}, 0
+        while self._unsynced:
+            sync_folder(self._unsynced.pop())
 
-    def _prepare(self) -> None:
-        if not (self._directory / "HEAD").exists():
-            make_folder(self._directory / "refs")
-            write_durably(self._directory / "config", _CONFIG)
-            write_durably(self._directory / "HEAD", b"ref: refs/heads/none\n")
-        make_folder(self._packs)
-        sync_folder(self._packs)  # the last writer may have died just before it did this
-        self._indexed, self._places = set(), {}
-        self._load_indexes()
+    def merge_small_packs(self) -> None:
+        """dulwich keeps files open for each pack that it searches, and a process may have only so many."""
+        if len(self._known_packs) <= _MOST_PACKS:
+            return
+        with suppress(FileNotFoundError, PackFileDisappeared):  # another process is merging them
+            small = sorted(self._folder.glob("pack/*.idx"), key=_pack_size)[: -_MOST_PACKS // 2]
+            for index in small:
+                with Pack(str(index.with_suffix("")), object_format=self.object_format) as pack:
+                    for obj in pack.iterobjects():
+                        self._queue(obj)
+            self.flush()
+            for index in small:
+                index.unlink()
+                index.with_suffix(".pack").unlink()
+        self.close()  # forgets the packs that are gone
+        self._known_packs = self.packs
 
-    def _load_indexes(self) -> None:
-        for index in set(self._packs.glob("*.idx")) - self._indexed:
-            self._load_index(index)
+    def _is_packed(self, obj: ShaFile) -> bool:
+        """`in` would list the packs afresh for each object that it does not find."""
+        with suppress(PackFileDisappeared):
+            return any(obj.id in pack for pack in self._known_packs)
+        return False
 
-    def _load_index(self, index: Path) -> None:
-        data, pack = index.read_bytes(), index.with_suffix(".pack")
-        if _sha1(data[:-_ID_SIZE]) != data[-_ID_SIZE:] or not pack.exists():
-            return  # damaged: its objects count as absent, and are saved again when they are next seen
-        ids_at = len(_INDEX_START) + 256 * 4
-        (count,) = struct.unpack_from(">I", data, ids_at - 4)
-        offsets_at = ids_at + count * (_ID_SIZE + 4)
-        for number, offset in enumerate(struct.unpack_from(f">{count}I", data, offsets_at)):
-            if offset >= _FAR:
-                (offset,) = struct.unpack_from(">Q", data, offsets_at + 4 * count + 8 * (offset - _FAR))
-            start = ids_at + number * _ID_SIZE
-            self._places[data[start : start + _ID_SIZE]] = (pack, offset)
-        self._indexed.add(index)
+    def _queue(self, obj: ShaFile) -> None:
+        self._unwritten[obj.id] = obj
+        self._unwritten_bytes += obj.raw_length()
+        if self._unwritten_bytes > _BATCH_BYTES:
+            self.flush()
 
+    def _write_pack(self, objects: list[ShaFile]) -> None:
+        """The pack, then the index that makes it visible. The name is new, so merging never removes what it wrote."""
+        folder, name = self._folder / "pack", f"pack-{os.urandom(20).hex()}"
+        with draft_in(folder) as pack, draft_in(folder) as index:
+            places, checksum = write_pack_objects(pack, objects, self.object_format, compression_level=1)
+            write_pack_index(index, sorted((sha, *place) for sha, place in places.items()), checksum)
+            publish(pack, folder / f"{name}.pack")
+            publish(index, folder / f"{name}.idx")
+        self._unsynced.add(folder)
 
-class Pack:
-    """The objects that one checkpoint adds. With none, it touches no file."""
-
-    def __init__(self, objects: Objects, folder: Path, cleanup: ExitStack) -> None:
-        self._objects = objects
-        self._folder = folder
-        self._cleanup = cleanup
-        self._draft: IO[bytes] | None = None
-        self._records: dict[bytes, tuple[int, int]] = {}  # CRC and offset
-
-    def add(self, kind: Kind, content: bytes) -> bytes:
-        """Returns the object's id."""
-        object_id = _sha1(b"%s %d\0%s" % (kind.encode(), len(content), content))
-        if object_id not in self._objects and object_id not in self._records:
-            if self._draft is None:
-                self._draft = self._cleanup.enter_context(draft_in(self._folder))
-                self._draft.write(_pack_start(0))
-            record = _record_start(kind, len(content)) + zlib.compress(content, level=1)
-            self._records[object_id] = (zlib.crc32(record), self._draft.tell())
-            self._draft.write(record)
-        return object_id
-
-    def seal(self) -> Path | None:
-        """Publish the pack, then the index that makes it visible. Returns the index."""
-        if self._draft is None:
-            return None
-        self._draft.seek(0)
-        self._draft.write(_pack_start(len(self._records)))
-        self._draft.seek(0)
-        checksum = hashlib.sha1(usedforsecurity=False)
-        while piece := self._draft.read(1 << 20):
-            checksum.update(piece)
-        self._draft.write(checksum.digest())
-        index = self._folder / f"pack-{checksum.hexdigest()}.idx"
-        publish(self._draft, index.with_suffix(".pack"))
-        write_durably(index, _index_of(self._records, checksum.digest()))
-        return index
+    def _link(self, name: str) -> bool:
+        """False if the lender lacks it, or is on another disk."""
+        if not (self._lender and os.path.lexists(f"{self._lender}/{name}")):
+            return False
+        if (folder := (self._folder / name).parent) not in self._unsynced:
+            folder.mkdir(exist_ok=True)
+            self._unsynced |= {folder, self._folder}
+        with suppress(OSError):
+            os.link(f"{self._lender}/{name}", f"{self._folder}/{name}")
+            return True
+        return False
 
 
-def _pack_start(count: int) -> bytes:
-    return struct.pack(">4sII", b"PACK", 2, count)
+@contextmanager
+def open_objects(directory: Path) -> Iterator[Objects]:
+    """What is added is on disk when the block ends."""
+    with closing(Objects(directory)) as objects:
+        objects.merge_small_packs()
+        yield objects
+        objects.flush()
 
 
-def _record_start(kind: Kind, size: int) -> bytes:
-    """The type, then the size from its lowest bits up. A byte's top bit says that another follows."""
-    start, size = bytearray([_TYPE_NUMBERS[kind] << 4 | size & 0x0F]), size >> 4
-    while size:
-        start[-1] |= 0x80
-        start.append(size & 0x7F)
-        size >>= 7
-    return bytes(start)
+def create_repository(directory: Path) -> bool:
+    """Make `directory` a bare repository. False if it already is one."""
+    if (directory / "HEAD").exists():
+        return False
+    make_folder(directory / "refs")
+    make_folder(directory / "objects")
+    write_durably(directory / "config", _CONFIG)
+    write_durably(directory / "HEAD", b"ref: refs/heads/none\n")
+    return True
 
 
-def _index_of(records: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
-    ids = sorted(records)
-    first_bytes = [object_id[0] for object_id in ids]
-    offsets: list[int] = []
-    far: list[int] = []
-    for _, offset in map(records.__getitem__, ids):
-        offsets.append(offset if offset < _FAR else _FAR + len(far))
-        if offset >= _FAR:
-            far.append(offset)
-    tables = (
-        _INDEX_START,
-        struct.pack(">256I", *(bisect_right(first_bytes, byte) for byte in range(256))),
-        *ids,
-        struct.pack(f">{len(ids)}I", *(records[object_id][0] for object_id in ids)),
-        struct.pack(f">{len(ids)}I{len(far)}Q", *offsets, *far),
-        pack_checksum,
-    )
-    index = b"".join(tables)
-    return index + _sha1(index)
+def _loose_name(obj: ShaFile) -> str:
+    name = obj.id.decode()
+    return f"{name[:2]}/{name[2:]}"
 
 
-def _sha1(data: bytes) -> bytes:
-    return hashlib.sha1(data, usedforsecurity=False).digest()
+def _pack_size(index: Path) -> int:
+    return index.with_suffix(".pack").stat().st_size

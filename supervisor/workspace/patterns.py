@@ -1,49 +1,22 @@
 """The patterns of .gitignore, and the `protect` globs, which are spelt the same way."""
 
+import io
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cache
 from itertools import takewhile
 from typing import Self
 
-_TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]|.", re.DOTALL)
-_MEMBER = re.compile(r"\[:(\w+):\]|(\\.|.)(?:-(\\.|.))?", re.DOTALL)
+from dulwich.ignore import Pattern, read_ignore_patterns
+from dulwich.wildmatch import MalformedPattern
+
+from supervisor.workspace.repository import with_folders
+
 _BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
-_NOTHING = "(?!)"
-_CLASSES = {
-    "alnum": "a-zA-Z0-9",
-    "alpha": "a-zA-Z",
-    "blank": r" \t",
-    "cntrl": r"\x00-\x1f\x7f",
-    "digit": "0-9",
-    "graph": "!-~",
-    "lower": "a-z",
-    "print": " -~",
-    "punct": r"!-/:-@\[-`{-~",
-    "space": r" \t\n\r",
-    "upper": "A-Z",
-    "xdigit": "0-9a-fA-F",
-}
-
-
-@dataclass(frozen=True)
-class _Pattern:
-    negated: bool
-    anchored: bool  # otherwise it matches a name at any depth
-    folders_only: bool
-    segments: tuple[str, ...]
-
-    @classmethod
-    def parse(cls, line: str) -> Self:
-        body = line.removeprefix("!").removesuffix("/")
-        return cls(line.startswith("!"), "/" in body, line.endswith("/"), tuple(body.removeprefix("/").split("/")))
-
-    @property
-    def regex(self) -> str:
-        *folders, last = self.segments
-        start = "" if self.anchored else "(?:.*/)?"
-        middle = "".join("(?:.*/)?" if _is_any_depth(folder) else _name_regex(folder) + "/" for folder in folders)
-        return start + middle + (".*[^/]" if _is_any_depth(last) else "(?=[^/])" + _name_regex(last))
+# dulwich matches by backtracking, and would take years over *a*a*a*a*a*a*a*a*b.
+_TOO_MANY_STARS = re.compile(rb"\*(?:[^*/]+\*+){4}")
 
 
 class IgnoreRules:
@@ -52,38 +25,33 @@ class IgnoreRules:
     def __init__(self, folder: str = "", text: str = "", above: Self | None = None) -> None:
         self._folder = folder
         self._above = above
-        # The last pattern that matches decides, and a regex takes the first alternative.
-        self._patterns = [_Pattern.parse(line) for line in reversed(_pattern_lines(text))]
-        choices = (f"{pattern.regex}{'/' if pattern.folders_only else '/?'}()" for pattern in self._patterns)
-        self._regex = re.compile("|".join(choices) or _NOTHING, re.DOTALL)
+        self._patterns = _compiled(read_ignore_patterns(io.BytesIO(os.fsencode(text))))[::-1]  # the last one decides
+        self.ignores = cache(self._ignores)  # matching costs more than listing
 
-    def ignores(self, path: str) -> bool:
-        """Paths are absolute, and a folder's ends with a slash. Whether a parent is ignored is not asked."""
-        match = self._regex.fullmatch(path[len(self._folder) :])
-        if match and match.lastindex:
-            return not self._patterns[match.lastindex - 1].negated
-        return self._above is not None and self._above.ignores(path)
+    def _ignores(self, path: str, is_folder: bool) -> bool:
+        """Paths are absolute. Whether a parent is ignored is not asked."""
+        name = os.fsencode(path[len(self._folder) :])
+        for pattern in self._patterns:
+            if pattern.matches(name, is_folder):
+                return pattern.is_exclude
+        return self._above is not None and self._above._ignores(path, is_folder)
 
 
 class Globs:
     """`protect` globs. Each covers what it matches and all beneath it. Paths are relative to the workspace."""
 
     def __init__(self, globs: Iterable[str], workspace: str = "") -> None:
-        lines = [line for glob in globs for line in _alternatives(glob.strip())]
-        patterns = [_Pattern.parse(_as_ignore_line(line, workspace)) for line in lines]
-        self._tests = [(_covering(pattern), not pattern.negated) for pattern in reversed(patterns)]
-        wanted = [pattern for pattern in patterns if not pattern.negated]
-        self._anywhere = not all(pattern.anchored for pattern in wanted)
+        lines = [_as_ignore_line(line, workspace) for glob in globs for line in _alternatives(glob.strip())]
+        # People write app/[id]/page.tsx as it is on disk, so each line also stands for itself.
+        spellings = (os.fsencode(spelling) for line in lines for spelling in (line, _as_written(line)))
+        self._patterns = _compiled(spellings)[::-1]
+        wanted = [line.removesuffix("/") for line in lines if not line.startswith("!")]
+        self._anywhere = not all("/" in line for line in wanted)
         self._stems = tuple(map(_stem, wanted))
+        self.cover = cache(self._cover)
 
     def __bool__(self) -> bool:
         return bool(self._stems)
-
-    def cover(self, path: str) -> bool:
-        for regex, verdict in self._tests:
-            if regex.fullmatch(path):
-                return verdict
-        return False
 
     def may_cover_within(self, folder: str) -> bool:
         return self._anywhere or f"{folder}/".startswith(self._stems) or self.spell_out(folder)
@@ -92,46 +60,20 @@ class Globs:
         """Whether a glob names `path` with no wildcard, as `.env` and `data/**` name `.env` and `data`."""
         return any(stem.startswith(f"{path}/") for stem in self._stems)
 
-
-def _pattern_lines(text: str) -> list[str]:
-    lines = (_without_trailing_spaces(line.removesuffix("\r")) for line in text.split("\n"))
-    return [line for line in lines if line and not line.startswith("#")]
-
-
-def _without_trailing_spaces(line: str) -> str:
-    bare = line.rstrip(" ")
-    is_escaped = (len(bare) - len(bare.rstrip("\\"))) % 2
-    return line[: len(bare) + is_escaped]
+    def _cover(self, path: str) -> bool:
+        names = [(os.fsencode(name), name != path) for name in with_folders([path])]
+        matching = (pattern for pattern in self._patterns if any(pattern.matches(*name) for name in names))
+        return next((pattern.is_exclude for pattern in matching), False)
 
 
-def _is_any_depth(segment: str) -> bool:
-    return len(segment) > 1 and not segment.strip("*")
-
-
-def _name_regex(segment: str) -> str:
-    runs = [""]  # what lies between the stars
-    for token in _TOKEN.findall(segment):
-        if token.startswith("*"):
-            runs.append("")
-        elif token.startswith("["):
-            runs[-1] += _set_regex(token[1:-1]) if len(token) > 1 else _NOTHING
-        else:
-            runs[-1] += {"?": "[^/]", "\\": _NOTHING}.get(token, re.escape(token[-1]))
-    if len(runs) == 1:
-        return runs[0]
-    # Atomic groups, or a pattern such as *a*a*a*a*b would take ages to fail.
-    return runs[0] + "".join(f"(?>[^/]*?{run})" for run in runs[1:-1]) + "[^/]*" + runs[-1]
-
-
-def _set_regex(body: str) -> str:
-    negated = body.startswith(("!", "^"))
-    members = ""
-    for name, first, last in _MEMBER.findall(body[negated:]):
-        if name and name not in _CLASSES:
-            return _NOTHING
-        low, high = first[-1:], max(first[-1:], last[-1:])
-        members += _CLASSES[name] if name else f"{re.escape(low)}-{re.escape(high)}"
-    return f"(?!/)[{'^' * negated}{members}]"
+def _compiled(lines: Iterable[bytes]) -> list[Pattern]:
+    """As in git, a malformed pattern matches nothing."""
+    patterns = []
+    for line in lines:
+        with suppress(MalformedPattern):
+            if not _TOO_MANY_STARS.search(line):
+                patterns.append(Pattern(line))
+    return patterns
 
 
 def _alternatives(glob: str) -> list[str]:
@@ -153,14 +95,11 @@ def _as_ignore_line(glob: str, workspace: str) -> str:
     return sign + ("**" if body == "/" else body)
 
 
-def _covering(pattern: _Pattern) -> re.Pattern[str]:
-    regex = pattern.regex + ("/.*" if pattern.folders_only else "(?:/.*)?")
-    # People write app/[id]/page.tsx as it is on disk.
-    as_written = re.escape("/".join(pattern.segments)) + "(?:/.*)?"
-    return re.compile(f"{regex}|{as_written}", re.DOTALL)
+def _as_written(line: str) -> str:
+    return re.sub(r"[\[\\]", r"\\\g<0>", line)
 
 
-def _stem(pattern: _Pattern) -> str:
+def _stem(line: str) -> str:
     """The segments before the first wildcard, each followed by a slash."""
-    literal = takewhile(lambda segment: not re.search(r"[*?\[\\]", segment), pattern.segments)
+    literal = takewhile(lambda segment: not re.search(r"[*?\[\\]", segment), line.removeprefix("/").split("/"))
     return "".join(f"{segment}/" for segment in literal)

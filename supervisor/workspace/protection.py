@@ -18,10 +18,11 @@ _UNPROTECTED = "unprotected"
 
 @dataclass(frozen=True)
 class _Baseline:
-    rules: RuleBook  # frozen, or a new .gitignore could hide a new file
+    rules: dict[str, str]  # frozen, or a new .gitignore could hide a new file
     files: dict[str, str]  # each protected file's mode and digest
     outputs: list[str]  # what the check adds among them
     rewritten: list[str]  # what the check changed before any agent had a hand in it, and so may change again
+    root: str = ""  # of the rules; older records have none
 
 
 class Protection:
@@ -33,7 +34,7 @@ class Protection:
         self._written = list(globs)
         self._globs = Globs(globs, self._workspace)
         self._lister = Lister(workspace, [*own_files, directory])
-        self._cache = IdentityCache[str]()
+        self._cache = IdentityCache[str](self._lister.root)
 
     def baseline(self, previous: str | None = None) -> str:
         """Record the protected files as they are now. What `previous` knew for the check's output stays so."""
@@ -44,7 +45,7 @@ class Protection:
             files, rules = self._now()
             for path in outputs:
                 files.pop(path, None)
-            return self._store(_Baseline(rules, files, outputs, []))
+            return self._store(_Baseline(rules.folders, files, outputs, [], rules.root))
 
     def violations(self, baseline: str) -> list[str]:
         """Each protected path that differs from the baseline, such as "tests/test_a.py (deleted)"."""
@@ -86,8 +87,8 @@ class Protection:
         if not self._globs:
             return []
         with explained("list the protected files", self._folder):
-            visible, rules = self._lister.now()
-            paths = {*visible, *self._lister.by(rules, only=self._globs)}
+            visible, rules, _ = self._lister.now()
+            paths = {*visible, *self._lister.by(rules, only=self._globs).files}
         return [
             glob
             for glob in self._written
@@ -95,20 +96,13 @@ class Protection:
         ]
 
     def _now(self) -> tuple[dict[str, str], RuleBook]:
-        visible, rules = self._lister.now()
-        return self._cache.identify(self._lister.by(rules, also=visible, only=self._globs), self._version), rules
+        visible, rules, _ = self._lister.now()
+        files = self._lister.by(rules, also=visible, only=self._globs).files
+        return self._cache.identify(files, _version), rules
 
     def _seen_by(self, baseline: _Baseline) -> dict[str, str]:
-        files = self._lister.by(baseline.rules, also=baseline.files, only=self._globs)
-        return self._cache.identify(files, self._version)
-
-    def _version(self, path: str, status: os.stat_result) -> str:
-        mode, full_path = mode_of(status), self._lister.root + path
-        try:
-            content = link_target(full_path).hex() if mode == LINK else digest_of(full_path)
-        except PermissionError:
-            content = f"unreadable {status.st_size} {status.st_mtime_ns}"
-        return f"{mode.decode()} {content}"
+        rules = RuleBook(baseline.root or self._workspace + "/", baseline.rules)
+        return self._cache.identify(self._lister.by(rules, also=baseline.files, only=self._globs).files, _version)
 
     def _store(self, baseline: _Baseline) -> str:
         data = json.dumps(vars(baseline), sort_keys=True).encode()
@@ -127,3 +121,11 @@ class Protection:
 
     def _path(self, name: str) -> Path:
         return self._folder / f"{name}.json"
+
+
+def _version(path: str, status: os.stat_result) -> str:
+    try:
+        content = link_target(path).hex() if mode_of(status) == LINK else digest_of(path)
+    except PermissionError:
+        content = f"unreadable {status.st_size} {status.st_mtime_ns}"
+    return f"{mode_of(status):o} {content}"

@@ -3,6 +3,7 @@
 import os
 import stat
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 _TIMEOUT_SECONDS = 60
@@ -12,11 +13,12 @@ _LARGEST_RULES = 1 << 20
 class TrackedFiles:
     """Knows what each repository tracks, and asks git again only when an index has changed."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: str) -> None:
+        self._root = root
         self._known: dict[str, tuple[tuple[int, ...], frozenset[str]]] = {}
 
     def of(self, top: str) -> frozenset[str]:
-        """The absolute paths of the files that the repository at `top` tracks, and of their folders."""
+        """The files that the repository at `top` tracks, and their folders, by their paths within the root."""
         try:
             index = (_git_directory(top) / "index").stat()
         except OSError:
@@ -24,11 +26,14 @@ class TrackedFiles:
         version = (index.st_ino, index.st_ctime_ns, index.st_size)
         if top not in self._known or self._known[top][0] != version:
             names = _ask_git(top, "ls-files", "-z").split("\0")
-            self._known[top] = (version, frozenset(top + name for name in with_folders(names)))
+            self._known[top] = (
+                version,
+                frozenset((top + name).removeprefix(self._root) for name in with_folders(names)),
+            )
         return self._known[top][1]
 
 
-def with_folders(paths: list[str]) -> set[str]:
+def with_folders(paths: Iterable[str]) -> set[str]:
     """These relative paths, and every folder on the way to them."""
     found: set[str] = set()
     for path in paths:
@@ -58,6 +63,12 @@ def user_excludes(top: str) -> str:
     configured = _ask_git(top, "config", "--path", "--get", "core.excludesFile").removesuffix("\n")
     settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (never raises)
     return read_rules(Path(top, configured) if configured else Path(settings, "git", "ignore"))
+
+
+def object_folder(top: str) -> Path | None:
+    """Where the repository keeps its objects, if their ids are of the kind that checkpoints have."""
+    kind, _, folder = _ask_git(top, "rev-parse", "--show-object-format", "--git-path", "objects").partition("\n")
+    return Path(top, folder.removesuffix("\n")) if kind == "sha1" else None
 
 
 def _git_directory(top: str) -> Path:

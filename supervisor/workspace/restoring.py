@@ -1,69 +1,107 @@
-"""Puts a checkpoint's files back, and removes or overwrites nothing that is not saved."""
+"""Puts a checkpoint's files back. It plans first, and removes or overwrites nothing that it could not bring back."""
 
+import io
 import os
+import shutil
 import stat
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from supervisor.workspace.durable import draft_in, publish, sync_folder
 from supervisor.workspace.objects import Objects
-from supervisor.workspace.trees import EXECUTABLE, LINK, Tree, is_placeholder
+from supervisor.workspace.trees import EXECUTABLE, LINK, Entry, Tree, content_of, open_file
 
 
-def put_back(objects: Objects, root: Path, present: Tree, wanted: Tree, removable: Collection[str]) -> list[str]:
-    """Turn the files `present`, which have just been saved, into those `wanted`. Returns the paths left as they were.
+@dataclass(frozen=True)
+class Plan:
+    saved: str
+    """The checkpoint of what is there, which undoes the restore."""
+    write: list[str]
+    remove: list[str]
+    left: list[str]
+    """Cannot be put back: no copy was saved, none can be saved now, or something else is in the way."""
+    others: list[str]
+    """Differ too, but were not asked for."""
 
-    Of the files that are not wanted, only those in `removable` go: the checkpoint says nothing about the others.
+
+class Restorer:
+    """Turns the files `present`, which have just been saved, into those `wanted`.
+
+    A file that is too large for a checkpoint is copied to the folder `aside` before it goes, and comes back from there.
     """
 
-    def is_saved(tree: Tree, path: str) -> bool:
-        return path not in tree or not is_placeholder(objects.read(tree[path].object_id))
+    def __init__(self, objects: Objects, root: Path, aside: Path, present: Tree, wanted: Tree) -> None:
+        self._objects, self._root, self._aside = objects, root, aside
+        self._present, self._wanted = present, wanted
 
-    paths = {path for path in {*wanted, *removable} if present.get(path) != wanted.get(path)}
-    # This reads every object that is needed, so damage comes to light before the first change.
-    left = {path for path in paths if not (is_saved(present, path) and is_saved(wanted, path))}
-    for path in sorted(paths - left - wanted.keys()):
-        _remove(root, Path(path))
-    for path in sorted((paths - left) & wanted.keys()):
-        if path in present or _make_room(root, Path(path)):
-            _write(root / path, wanted[path].mode, objects.read(wanted[path].object_id))
-        else:
-            left.add(path)
-    return sorted(left)
+    def plan(self, saved: str, chosen: set[str], others: set[str]) -> Plan:
+        """This reads every object that is needed, so damage comes to light before the first change."""
+        possible = {path for path in chosen if self._can_keep(path) and self._has_copy(path)}
+        remove = possible - self._wanted.keys()
+        write = {path for path in possible - remove if path in self._present or self._has_room(path, remove)}
+        return Plan(saved, sorted(write), sorted(remove), sorted(chosen - write - remove), sorted(others))
 
+    def set_aside(self, plan: Plan) -> None:
+        for path in (*plan.write, *plan.remove):
+            if (entry := self._present.get(path)) and content_of(self._objects, entry) is None:
+                with open_file(str(self._root / path)) as large, draft_in(self._aside) as draft:
+                    shutil.copyfileobj(large, draft)
+                    publish(draft, self._copy_of(entry))
+                sync_folder(self._aside)
 
-def _remove(root: Path, path: Path) -> None:
-    (root / path).unlink(missing_ok=True)
-    with suppress(OSError):  # up to the first folder that is not empty
-        for folder in path.parents[:-1]:
-            (root / folder).rmdir()
+    def carry_out(self, plan: Plan, permissions: Callable[[str, bool], int]) -> None:
+        """`permissions` gets a path, and whether it is to be executable."""
+        self._root.mkdir(parents=True, exist_ok=True)
+        for path in map(Path, plan.remove):
+            (self._root / path).unlink(missing_ok=True)
+            with suppress(OSError):  # up to the first folder that is not empty
+                for folder in path.parents[:-1]:
+                    (self._root / folder).rmdir()
+        for name in plan.write:
+            for folder in reversed(Path(name).parents[:-1]):
+                if not os.path.lexists(self._root / folder):
+                    (self._root / folder).mkdir(0o700)
+                    (self._root / folder).chmod(permissions(str(folder), True) | 0o700)
+            entry = self._wanted[name]
+            self._write(self._root / name, entry, permissions(name, entry.mode == EXECUTABLE))
 
+    def _can_keep(self, path: str) -> bool:
+        entry = self._present.get(path)
+        is_saved = entry is None or content_of(self._objects, entry) is not None
+        return is_saved or os.access(self._root / path, os.R_OK, effective_ids=True)
 
-def _make_room(root: Path, path: Path) -> bool:
-    """Create the folders of a new file. False if something that was not saved is in the way."""
-    for folder in (root / parent for parent in reversed(path.parents[:-1])):
-        if not os.path.lexists(folder):
-            folder.mkdir()
-        elif not stat.S_ISDIR(folder.lstat().st_mode):
-            return False
-    if not (root / path).is_symlink():
-        for empty, _, _ in os.walk(root / path, topdown=False):
-            with suppress(OSError):
+    def _has_copy(self, path: str) -> bool:
+        entry = self._wanted.get(path)
+        return entry is None or content_of(self._objects, entry) is not None or self._copy_of(entry).exists()
+
+    def _has_room(self, path: str, removed: Collection[str]) -> bool:
+        """Whether a new file can go there, once the files in `removed` have gone."""
+        for place in (*map(str, reversed(Path(path).parents[:-1])), path):
+            if place in removed or not os.path.lexists(self._root / place):
+                return True
+            if not stat.S_ISDIR((self._root / place).lstat().st_mode):
+                return False
+        inside = (item for item in (self._root / path).rglob("*") if not stat.S_ISDIR(item.lstat().st_mode))
+        return all(str(item.relative_to(self._root)) in removed for item in inside)
+
+    def _write(self, path: Path, entry: Entry, permissions: int) -> None:
+        """A new file replaces the old, so that nothing is written through a link, hard or symbolic."""
+        content = content_of(self._objects, entry)
+        if not path.is_symlink():
+            for empty, _, _ in os.walk(path, topdown=False):
                 Path(empty).rmdir()
-    return not os.path.lexists(root / path)
+        path.unlink(missing_ok=True)
+        if content is not None and entry.mode == LINK:
+            path.symlink_to(os.fsdecode(content))
+            return
+        with (
+            self._copy_of(entry).open("rb") if content is None else io.BytesIO(content) as source,
+            os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file,
+        ):
+            os.fchmod(file.fileno(), permissions)  # whatever the umask
+            shutil.copyfileobj(source, file)
 
-
-def _write(path: Path, mode: bytes, content: bytes) -> None:
-    """A new file replaces the old, so that nothing is written through a link, hard or symbolic."""
-    kept = path.stat().st_mode & 0o666 if path.exists() and not path.is_symlink() else None
-    path.unlink(missing_ok=True)
-    if mode == LINK:
-        path.symlink_to(os.fsdecode(content))
-        return
-    permissions = 0o666 if kept is None else kept
-    if mode == EXECUTABLE:
-        permissions |= (permissions & 0o444) >> 2
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file:
-        file.write(content)
-    if kept is not None:
-        path.chmod(permissions)  # whatever the umask
+    def _copy_of(self, entry: Entry) -> Path:
+        return self._aside / entry.object_id.decode()

@@ -1,60 +1,82 @@
 """A workspace's files as git trees, and back."""
 
+import errno
 import hashlib
 import os
-import re
 import stat
-from collections import defaultdict
-from typing import BinaryIO, NamedTuple
+from io import BufferedReader
+from typing import NamedTuple
 
-from supervisor.workspace.objects import Objects, Pack
+from dulwich.diff_tree import tree_changes
+from dulwich.object_store import commit_tree_changes, iter_tree_contents
+from dulwich.objects import Blob, ObjectID
+from dulwich.objects import Tree as GitTree
+
+from supervisor.workspace.objects import Objects
 from supervisor.workspace.repository import with_folders
 
-FILE, EXECUTABLE, LINK, _FOLDER = b"100644", b"100755", b"120000", b"40000"
+FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
 
 MAX_FILE_BYTES = 10_000_000
 _MAX_HASHED_BYTES = 250_000_000
 
 # Stands in for the content of a file that is not saved, so that a change to it still shows.
 _PLACEHOLDER = b"[supervisor did not save this file: "
-_TREE_LINE = re.compile(rb"(\d+) ([^\0]+)\0(.{20})", re.DOTALL)
 
 
 class Entry(NamedTuple):
-    mode: bytes
-    object_id: bytes
+    mode: int
+    object_id: ObjectID
 
 
 Tree = dict[str, Entry]  # by path within the workspace
 
 
-def save_file(pack: Pack, path: str, status: os.stat_result) -> Entry:
-    mode = mode_of(status)
-    if mode == LINK:
-        return Entry(mode, pack.add("blob", link_target(path)))
-    try:
-        with open_file(path) as file:
-            content = file.read() if os.fstat(file.fileno()).st_size <= MAX_FILE_BYTES else None
-        if content is None:
-            content = _placeholder(status, digest_of(path) if status.st_size <= _MAX_HASHED_BYTES else None)
-    except PermissionError:
-        content = _placeholder(status, None)
-    return Entry(mode, pack.add("blob", content))
+def save_file(objects: Objects, path: str, status: os.stat_result) -> Entry:
+    blob = Blob.from_string(link_target(path) if mode_of(status) == LINK else _content(path, status))
+    objects.add_object(blob)
+    return Entry(mode_of(status), blob.id)
 
 
-def is_placeholder(content: bytes) -> bool:
-    return content.startswith(_PLACEHOLDER)
+def save_tree(objects: Objects, tree: Tree, base: tuple[str, Tree] | None = None) -> str:
+    """Returns its id. With `base`, an id and its files, only the folders that differ from that are built."""
+    base_id, old = base or (None, {})
+    added = {path: entry for path, entry in tree.items() if old.get(path) != entry}
+    # A file that takes a folder's place has already removed all that was in it.
+    removed = [path for path in old.keys() - tree.keys() if added.keys().isdisjoint(with_folders([path]))]
+    changes: list[tuple[bytes, int | None, ObjectID | None]] = [(os.fsencode(path), None, None) for path in removed]
+    changes += [(os.fsencode(path), entry.mode, entry.object_id) for path, entry in added.items()]
+    return commit_tree_changes(objects, ObjectID(base_id.encode()) if base_id else GitTree(), changes).decode()
 
 
-def mode_of(status: os.stat_result) -> bytes:
+def load_tree(objects: Objects, root: ObjectID) -> Tree:
+    return {os.fsdecode(path): Entry(mode, sha) for path, mode, sha in iter_tree_contents(objects, root)}
+
+
+def differing_paths(objects: Objects, old: ObjectID, new: ObjectID) -> set[str]:
+    sides = (side for change in tree_changes(objects, old, new) for side in (change.old, change.new))
+    return {os.fsdecode(side.path) for side in sides if side}
+
+
+def content_of(objects: Objects, entry: Entry) -> bytes | None:
+    """None for a file that was too large or unreadable to be saved."""
+    content = objects[entry.object_id].as_raw_string()
+    return None if content.startswith(_PLACEHOLDER) else content
+
+
+def mode_of(status: os.stat_result) -> int:
     if stat.S_ISLNK(status.st_mode):
         return LINK
     return EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
 
 
-def open_file(path: str) -> BinaryIO:
+def open_file(path: str) -> BufferedReader:
     """Neither follows a link nor waits on a pipe, should one have taken the file's place since it was listed."""
-    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        os.close(descriptor)
+        raise FileNotFoundError(errno.ENOENT, "It is no longer a file", path)
+    return os.fdopen(descriptor, "rb")
 
 
 def link_target(path: str) -> bytes:
@@ -62,56 +84,18 @@ def link_target(path: str) -> bytes:
 
 
 def digest_of(path: str) -> str:
-    digest = hashlib.sha256()
     with open_file(path) as file:
-        while piece := file.read(1 << 18):
-            digest.update(piece)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def save_tree(pack: Pack, tree: Tree) -> bytes:
-    """Returns the id of the root."""
-    lines: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)  # of each folder, by their place in git's order
-
-    def enter(path: str, entry: Entry) -> None:
-        folder, _, name = path.rpartition("/")
-        encoded = os.fsencode(name)
-        order = encoded + b"/" if entry.mode == _FOLDER else encoded
-        lines[folder][order] = b"%s %s\0%s" % (entry.mode, encoded, entry.object_id)
-
-    def save(folder: str) -> bytes:
-        return pack.add("tree", b"".join(line for _, line in sorted(lines[folder].items())))
-
-    for path, entry in tree.items():
-        enter(path, entry)
-    for folder in sorted(with_folders(list(lines)), key=len, reverse=True):
-        enter(folder, Entry(_FOLDER, save(folder)))
-    return save("")
-
-
-def load_tree(objects: Objects, root: bytes) -> Tree:
-    return differences(objects, None, root)[1]
-
-
-def differences(objects: Objects, old_root: bytes | None, new_root: bytes) -> tuple[Tree, Tree]:
-    """The entries that only the old tree has, and those that only the new one has. Equal folders are not read."""
-    sides: tuple[Tree, Tree] = ({}, {})
-    pending: list[tuple[str, bytes | None, bytes | None]] = [("", old_root, new_root)]
-    while pending:
-        prefix, *ids = pending.pop()
-        old, new = (set(_TREE_LINE.findall(objects.read(tree_id))) if tree_id else set() for tree_id in ids)
-        folders: defaultdict[str, list[bytes | None]] = defaultdict(lambda: [None, None])
-        for side, lines in enumerate((old - new, new - old)):
-            for mode, name, object_id in lines:
-                path = prefix + os.fsdecode(name)
-                if mode == _FOLDER:
-                    folders[path][side] = object_id
-                else:
-                    sides[side][path] = Entry(mode, object_id)
-        pending += [(f"{path}/", old_id, new_id) for path, (old_id, new_id) in folders.items()]
-    return sides
-
-
-def _placeholder(status: os.stat_result, digest: str | None) -> bytes:
-    version = f"SHA-256 {digest}" if digest else f"written at {status.st_mtime_ns} ns"
+def _content(path: str, status: os.stat_result) -> bytes:
+    version = f"written at {status.st_mtime_ns} ns"
+    try:
+        if status.st_size <= MAX_FILE_BYTES:
+            with open_file(path) as file:
+                return file.read()
+        if status.st_size <= _MAX_HASHED_BYTES:
+            version = f"SHA-256 {digest_of(path)}"
+    except PermissionError:
+        pass
     return _PLACEHOLDER + f"{status.st_size:,} bytes, {version}]\n".encode()

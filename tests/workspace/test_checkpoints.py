@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.workspace import objects
 from supervisor.workspace.checkpoints import CheckpointError, Checkpoints
+from supervisor.workspace.listing import Lister
 from supervisor.workspace.trees import MAX_FILE_BYTES
 from tests.support import wait_for
 
@@ -39,6 +39,12 @@ def saved(tmp_path):
     return paths
 
 
+def room_taken(directory):
+    """By the files that are nowhere else."""
+    files = [path.stat() for path in directory.rglob("*") if path.is_file()]
+    return sum(file.st_size for file in files if file.st_nlink == 1)
+
+
 def wait_until_cached(path):
     """Until the file is old enough for a checkpoint to trust its times."""
     wait_for(lambda: time.time() - path.stat().st_ctime > 0.05)
@@ -64,9 +70,7 @@ def test_an_edit_that_keeps_the_size_and_the_time_is_seen(checkpoints, folder):
     assert checkpoints.changed(before, checkpoints.take()) == ["a"]
 
 
-@pytest.mark.parametrize("far", [objects._FAR, 40])
-def test_another_process_reads_what_was_saved(checkpoints, directory, folder, monkeypatch, far):
-    monkeypatch.setattr(objects, "_FAR", far)  # the second has the offsets of a pack over 2 GB
+def test_another_process_reads_what_was_saved(checkpoints, directory, folder):
     folder.write({"a": os.urandom(100_000)})
     other = Checkpoints(directory, folder.path)
     other.take()
@@ -78,7 +82,7 @@ def test_another_process_reads_what_was_saved(checkpoints, directory, folder, mo
 
 
 def test_git_agrees_with_what_we_write_and_its_gc_keeps_it(checkpoints, directory, folder):
-    folder.write({name: name * 100 for name in ODD_NAMES})
+    folder.write({name: name * 100 for name in ODD_NAMES} | {f"many/{n}": str(n) for n in range(30)})
     folder.sh("chmod +x a0; ln -s ./a//b link")
     checkpoint = checkpoints.take()
     assert folder.sh("git init -q; git add -A; git write-tree").strip() == checkpoint
@@ -180,18 +184,21 @@ def test_a_large_file_changes_the_fingerprint_and_is_not_saved(checkpoints, dire
     assert checkpoints.take() == start
     folder.write({"data": LARGE + b"2"})
     assert "+[supervisor did not save this file: 10,000,002 bytes" in checkpoints.diff(start, checkpoints.take())
-    assert sum(pack.stat().st_size for pack in directory.rglob("*.pack")) < 1000
+    assert room_taken(directory) < 2000
 
 
-def test_restore_leaves_what_it_could_not_save(checkpoints, folder):
+def test_restore_sets_large_files_aside_and_leaves_what_it_could_not_save(checkpoints, folder):
     folder.write({".gitignore": "*.log", "grown": "1", "shrunk": LARGE, "blocked": "1", "piped/a": "1", "plain": "1"})
     start = checkpoints.take()
-    folder.sh("rm -r blocked piped; mkfifo piped; mv shrunk grown; ln grown new")
+    folder.sh("rm -r blocked piped; mkfifo piped; mv shrunk grown; echo >> grown; ln grown new")
     folder.write({"shrunk": "2", "blocked/a.log": "2", "plain": "2"})
     edited, left = folder.contents(), []
-    checkpoints.restore(start, left.append)
-    assert left == ["blocked", "grown", "new", "piped/a", "shrunk"]
-    assert folder.contents() == edited | {"plain": (b"1", False)}
+    undo = checkpoints.restore(start, left.append)
+    assert left == ["blocked", "piped/a", "shrunk"]
+    assert folder.contents() | {"new": edited["new"]} == edited | dict.fromkeys(["plain", "grown"], (b"1", False))
+    assert not (folder.path / "new").exists()
+    checkpoints.restore(undo)
+    assert folder.contents() == edited
 
 
 @pytest.fixture
@@ -268,8 +275,8 @@ def test_a_checkpoint_is_synced_before_its_id_is_returned(checkpoints, directory
 def test_a_damaged_or_unknown_checkpoint_changes_nothing(checkpoints, directory, folder):
     folder.write({"a": os.urandom(5000)})
     start = checkpoints.take()
-    (pack,) = directory.rglob("*.pack")
-    pack.write_bytes(pack.read_bytes()[:100] + b"damage" + pack.read_bytes()[106:])
+    blob = max(directory.glob("objects/*/*"), key=lambda path: path.stat().st_size)
+    blob.write_bytes(blob.read_bytes()[:100] + b"damage" + blob.read_bytes()[106:])
     folder.write({"a": "2", "b": "2"})
     edited = folder.contents()
     for checkpoint, message in ((start, "damaged"), ("0" * 40, "no checkpoint"), ("--output=x", "no checkpoint")):
@@ -304,3 +311,59 @@ def test_an_overlay_takes_some_files_from_another_checkpoint(checkpoints, folder
     }
     assert (checkpoints.read(mixed, "tests/d"), checkpoints.read(mixed, "tests")) == (None, None)
     assert folder.contents() == contents
+
+
+@pytest.mark.parametrize("packing", ["true", "git gc -q"])
+def test_the_first_checkpoint_shares_the_repository_s_objects_and_outlasts_them(
+    checkpoints, directory, folder, packing
+):
+    folder.write({f"src/{n}": os.urandom(10_000) for n in range(30)})
+    folder.sh(f"git init -q; git add -A; git commit -qm all; {packing}; echo uncommitted > notes")
+    original, start = folder.sh("cksum notes src/*"), checkpoints.take()
+    assert room_taken(directory) < 5000
+    folder.sh("git rm -qr src; git commit -q --amend --allow-empty -m none; git reflog expire --expire=now --all")
+    folder.sh("git gc -q --prune=now; rm notes")
+    Checkpoints(directory, folder.path).restore(start)
+    assert folder.sh("cksum notes src/*") == original
+
+
+def test_a_repository_with_longer_ids_lends_nothing(checkpoints, directory, folder):
+    folder.write({"a": "1"})
+    folder.sh("git init -q --object-format=sha256; git add a; git commit -qm a; git gc -q")
+    assert checkpoints.read(checkpoints.take(), "a") == b"1"
+    assert not list(directory.rglob("*.pack"))
+
+
+def test_a_long_run_s_packs_are_merged(checkpoints, directory, folder):
+    taken = []
+    for turn in range(65):
+        folder.write({str(n): f"{turn} {n}" for n in range(20)})
+        taken.append(checkpoints.take())
+    assert len(list(directory.rglob("*.pack"))) < 40
+    assert [checkpoints.read(checkpoint, "7") for checkpoint in taken] == [b"%d 7" % turn for turn in range(65)]
+
+
+def test_each_changed_file_is_listed_with_its_own_patch(checkpoints, folder):
+    folder.write({"old": "same\n" * 20, "big": "", "link": "a file\n", "login.py": "a\n"})
+    start = checkpoints.take()
+    folder.write({"big": "diff --git a/x b/x\n" * 150_000, "image": b"\0", "login.py": "b\nc\n", "tab\t": "x\n"})
+    folder.sh("mv old new; ln -sf new link")
+    changes = {change.path: change for change in checkpoints.file_changes(start, checkpoints.take(), 1000)}
+    assert [(c.path, c.renamed_from, c.added, c.removed, c.cut) for c in changes.values()] == [
+        ("big", None, 150_000, 0, True),
+        ("image", None, None, None, False),
+        ("link", None, 1, 1, False),
+        ("login.py", None, 2, 1, False),
+        ("new", "old", 0, 0, False),
+        ("tab\t", None, 1, 0, False),
+    ]
+    assert 900 < len(changes["big"].patch) <= 1000
+    assert changes["login.py"].patch.endswith("-a\n+b\n+c\n")
+
+
+@pytest.mark.parametrize("swap", ["rm -r d; echo > d", "rm d/a; mkdir d/a", "rm d/a; mkfifo d/a", "rm -r d; ln -s d d"])
+def test_a_path_that_changes_its_kind_during_a_checkpoint_is_no_error(checkpoints, folder, monkeypatch, swap):
+    folder.write({"d/a": "1", "kept": "1"})
+    listed = Lister.now
+    monkeypatch.setattr(Lister, "now", lambda lister: (listed(lister), folder.sh(swap))[0])
+    assert checkpoints.paths(checkpoints.take()) == ["kept"]

@@ -46,7 +46,7 @@ def test_a_path_with_brackets_covers_itself():
 
 
 def test_many_stars_fail_quickly():
-    assert not IgnoreRules("/", "*a" * 30 + "*b").ignores("/" + "a" * 250)
+    assert not IgnoreRules("/", "*a" * 30 + "*b").ignores("/" + "a" * 250, False)
 
 
 def test_ignore_files_mean_what_they_mean_to_git(folder):
