@@ -1,5 +1,6 @@
 """Small helpers for text that people read."""
 
+import math
 import re
 from collections.abc import Sequence
 
@@ -56,4 +57,7 @@ def duration(seconds: float) -> str:
 
 
 def dollars(amount: float) -> str:
+    """A small amount gets the places that it needs, so that nothing which was paid for reads as free."""
+    if 0 < amount < 0.001:
+        return f"${amount:.{1 - math.floor(math.log10(amount))}f}".rstrip("0")
     return f"${amount:,.4f}" if 0 < amount < 0.1 and round(amount, 2) != amount else f"${amount:,.2f}"

@@ -28,6 +28,7 @@ from tests.harness import work
 from tests.support import ROOT
 
 LIST = ROOT / "tests/public_surface.txt"
+THE_PAGES_OWN = ("/bar", "/key", "/static")
 
 
 def commands(command, name):
@@ -149,7 +150,7 @@ def test_the_public_surface_is_the_listed_one(project):
         *json_fields(project),
         *(f"status {status}" for status in Status),
         *(f"trigger {trigger}" for trigger in Trigger),
-        *(f"route {route.path}" for route in ROUTES if route.path not in ("/key", "/static")),  # the pages' own
+        *(f"route {route.path}" for route in ROUTES if route.path not in THE_PAGES_OWN),
         *(f"route action {action}" for action in actions._ACTIONS),
         *(f"route field {name}" for name in actions._FIELDS),
         *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+)"')),

@@ -193,9 +193,9 @@ class Supervisor:
             [] if self.daemon_is_up() else [run for run in runs.daemon_runs(self.store) if not run.parent_id]
         )
 
-    def inbox(self, *, limit: int | None = None, offset: int = 0) -> list[Escalation]:
+    def inbox(self, *, search: str = "", limit: int | None = None, offset: int = 0) -> list[Escalation]:
         """The open escalations, oldest first."""
-        return escalations.inbox(self.store, limit, offset)
+        return escalations.inbox(self.store, limit, offset, search)
 
     def inbox_size(self) -> int:
         return statistics.inbox_size(self.store)
@@ -213,6 +213,14 @@ class Supervisor:
         from supervisor.engine import storage
 
         return storage.load(self.store, runs.find_run(self.store, run)).progress
+
+    def waiting_guidance(self, run: str) -> list[str]:
+        """What people have said that the agent has not been told, oldest first."""
+        from supervisor.engine import storage
+
+        found = runs.find_run(self.store, run)
+        given = storage.load(self.store, found).position.guidance_given
+        return records.read_guidance(self.store, found.id, given, found.last_guidance)
 
     def attempts(self, run: str, first: int = 1, last: int | None = None) -> list[StoredAttempt]:
         return records.read_attempts(self.store, self._id(run), first, last)

@@ -28,7 +28,8 @@ def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None, *, signed_o
 def first_check(state: RunState, verdict: Verdict) -> Attempt:
     """A check outside any iteration, in the form that the tally takes."""
     outcome: Literal["success", "failure"] = "success" if verdict.passed else "failure"
-    found = {"error": verdict.failure or None} | _measures(verdict)
+    output = clip(verdict.output, PASSING_OUTPUT) if verdict.passed else None
+    found = {"error": verdict.failure or None, "check_output": output} | _measures(verdict)
     return Attempt(iteration=state.run.iterations, action="the first check", outcome=outcome, **found)
 
 

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -21,51 +23,76 @@ Listener = Callable[[Event], None]
 FILE_LIMIT = 4_000_000
 VALUE_LIMIT = 2000
 OUTPUT_BURST, OUTPUT_PER_SECOND = 500, 20
+HELD_LINES, HOLD_SECONDS = 10, 1
 
 
 def make_logger(mask: Masker, *listeners: Listener | None, **context: Any) -> FilteringBoundLogger:
-    def finish(_: Any, level: str, event: EventDict) -> tuple[tuple[Event], dict[str, Any]]:
+    def write(event: Event) -> None:
         # Masked before it is cut, or a cut could leave half a secret.
-        values = {key: clip(v, VALUE_LIMIT) if isinstance(v, str) else v for key, v in mask(dict(event)).items()}
-        return ({"timestamp": now().isoformat(timespec="milliseconds"), "level": level} | values,), {}
+        values = {key: clip(v, VALUE_LIMIT) if isinstance(v, str) else v for key, v in mask(event).items()}
+        stamped = {"timestamp": now().isoformat(timespec="milliseconds")} | values
+        for listener in filter(None, listeners):
+            with suppress(OSError):  # a full disk or a closed terminal must not stop the run
+                listener(stamped)
+
+    def with_level(_: Any, level: str, event: EventDict) -> tuple[tuple[Event], dict[str, Any]]:
+        return ({"level": level, **event},), {}
 
     logger = structlog.wrap_logger(
-        _Fanout([listener for listener in listeners if listener]),
-        processors=[_OutputThrottle(), structlog.processors.format_exc_info, finish],
+        _OutputThrottle(write),
+        processors=[structlog.processors.format_exc_info, with_level],
         wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
     )
     return cast(FilteringBoundLogger, logger.bind(**context))
 
 
-class _Fanout:
-    def __init__(self, listeners: list[Listener]) -> None:
-        self.listeners = listeners
+class _OutputThrottle:
+    """Keeps an agent that prints without end from flooding the terminal, and from pushing the rest out of the log.
+
+    Of a flood, the newest lines are written a moment later, after a note of the gap: the agent may then fall silent.
+    """
+
+    def __init__(self, write: Listener) -> None:
+        self._write = write
+        self._allowance, self._at = float(OUTPUT_BURST), time.monotonic()
+        self._held: deque[Event] = deque(maxlen=HELD_LINES)
+        self._skipped = 0
+        self._mutex = threading.RLock()
 
     def info(self, event: Event) -> None:
-        for listener in self.listeners:
-            with suppress(OSError):  # a full disk or a closed terminal must not stop the run
-                listener(event)
+        with self._mutex:
+            if event["event"] == "output" and (self._held or not self._take_allowance()):
+                self._hold(event)
+            else:
+                self._release()
+                self._write(event)
 
     warning = error = exception = info
 
+    def _take_allowance(self) -> bool:
+        before, self._at = self._at, time.monotonic()
+        self._allowance = min(OUTPUT_BURST, self._allowance + (self._at - before) * OUTPUT_PER_SECOND)
+        allowed = self._allowance >= 1
+        self._allowance -= allowed
+        return allowed
 
-class _OutputThrottle:
-    """Keeps an agent that prints without end from flooding the terminal, and from pushing the rest out of the log."""
+    def _hold(self, event: Event) -> None:
+        if not self._held:
+            timer = threading.Timer(HOLD_SECONDS, self._release)
+            timer.daemon = True
+            timer.start()
+        self._skipped += len(self._held) == HELD_LINES
+        self._held.append(event)
 
-    def __init__(self) -> None:
-        self.allowance, self.at, self.skipped = float(OUTPUT_BURST), time.monotonic(), 0
-
-    def __call__(self, _: Any, level: str, event: EventDict) -> EventDict:
-        if event["event"] == "output":
-            before, self.at = self.at, time.monotonic()
-            self.allowance = min(OUTPUT_BURST, self.allowance + (self.at - before) * OUTPUT_PER_SECOND)
-            if self.allowance < 1:
-                self.skipped += 1
-                raise structlog.DropEvent
-            self.allowance -= 1
-        if self.skipped:
-            event["lines_skipped"], self.skipped = self.skipped, 0
-        return event
+    def _release(self) -> None:
+        with self._mutex:
+            if self._skipped:
+                context = {key: value for key, value in self._held[0].items() if key != "line"}
+                self._write(context | {"event": "lines_skipped", "lines_skipped": self._skipped})
+            self._allowance -= len(self._held)
+            self._skipped = 0
+            while self._held:
+                self._write(self._held.popleft())
 
 
 class LogFile:

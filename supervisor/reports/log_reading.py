@@ -13,7 +13,7 @@ from supervisor.text import one_line
 
 Event = dict[str, Any]
 
-TRANSCRIPT = frozenset({"output", "said", "tool_call", "tool_result"})
+TRANSCRIPT = frozenset({"output", "lines_skipped", "said", "tool_call", "tool_result"})
 """The events that are the agent's doings, and not ours."""
 
 _WORDING = {
@@ -22,6 +22,7 @@ _WORDING = {
     "check_started": "{check} started",
     "check_ended": "{check} {verdict}",
     "output": "  | {line}",
+    "lines_skipped": "  | [… {lines_skipped} lines skipped …]",
     "said": "  | {text}",
     "tool_call": "  > {tool} {input}",
     "tool_result": "  < {output}",

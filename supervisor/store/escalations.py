@@ -5,11 +5,14 @@ from sqlalchemy import ColumnElement, Connection, select
 from supervisor.clock import now
 from supervisor.run import Escalation
 from supervisor.store.database import Store
-from supervisor.store.tables import escalations
+from supervisor.store.search import matching
+from supervisor.store.tables import escalations, runs
 
 
-def inbox(store: Store, limit: int | None = None, offset: int = 0) -> list[Escalation]:
-    return _select(store, escalations.c.closed_at.is_(None), limit=limit, offset=offset)
+def inbox(store: Store, limit: int | None = None, offset: int = 0, search: str = "") -> list[Escalation]:
+    words = matching(search, escalations.c.reason)
+    found = [runs.c.id == escalations.c.run_id, *words] if words else []
+    return _select(store, escalations.c.closed_at.is_(None), *found, limit=limit, offset=offset)
 
 
 def open_escalation(store: Store, run_id: str) -> Escalation | None:

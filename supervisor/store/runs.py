@@ -4,11 +4,12 @@ from collections.abc import Collection
 from pathlib import PurePath
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, or_, select
+from sqlalchemy import ColumnElement, Row, func, select
 
 from supervisor.errors import NotFoundError
 from supervisor.run import FOR_THE_DAEMON, HOLDING, UNFINISHED, Run, Status
 from supervisor.store.database import Store
+from supervisor.store.search import matching
 from supervisor.store.tables import runs
 from supervisor.text import one_line
 
@@ -69,10 +70,7 @@ def list_runs(
     store: Store, statuses: Collection[Status] = (), *, search: str = "", limit: int | None = None, offset: int = 0
 ) -> list[Run]:
     conditions: list[ColumnElement[bool]] = [IS_TOP, runs.c.status.in_(statuses)] if statuses else [IS_TOP]
-    if search:
-        columns = (runs.c.id, runs.c.goal, runs.c.workspace, runs.c.agent)
-        conditions.append(or_(*(column.icontains(search, autoescape=True) for column in columns)))
-    return select_runs(store, *conditions, limit=limit, offset=offset)
+    return select_runs(store, *conditions, *matching(search), limit=limit, offset=offset)
 
 
 def count_by_status(store: Store) -> dict[Status, int]:

@@ -8,26 +8,33 @@ key is kept in the browser's storage, which does tell ports apart.
 import hmac
 import ipaddress
 import re
+from base64 import b64encode
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
-from urllib.parse import quote, urlencode
+from hashlib import sha256
+from urllib.parse import quote, unquote, urlencode
 
+from markupsafe import Markup
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from supervisor.web.rendering import templates
+from supervisor.web.rendering import STATIC, templates
 
 KEY_HEADER = "x-supervisor-key"
 COOKIE_SECONDS = 30 * 86400
 LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
 
+# The style sheets need the token too, so the sign-in page holds its own copy, which the policy allows by its hash.
+_SIGN_IN_STYLE = Markup((STATIC / "base.css").read_text(encoding="utf-8"))
+_STYLE_HASH = b64encode(sha256(_SIGN_IN_STYLE.encode()).digest()).decode()
+
 _HEADERS = {
     "content-security-policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{_STYLE_HASH}'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
@@ -135,7 +142,7 @@ class Gate:
         return None
 
     def _sign_in(self, request: Request, grant: Grant | None) -> Response:
-        right = _same(request.query_params["token"].strip(), self.access.token)
+        right = any(_same(token, self.access.token) for token in _tokens_in(request.query_params["token"]))
         if not right and grant is None:
             return _ask_for_token(request, wrong=True)
         # One slash only: two would name another host.
@@ -150,12 +157,19 @@ class Gate:
 _SIGN_IN_AGAIN = "Open the sign-in link in another tab, then send this again."
 
 
+def _tokens_in(pasted: str) -> list[str]:
+    """People paste the token, the sign-in link, or the whole line that it was printed on."""
+    return [pasted.strip(), *map(unquote, re.findall(r"[?&]token=([^&#\s]+)", pasted))]
+
+
 def _ask_for_token(request: Request, *, wrong: bool = False) -> Response:
     headers = {"www-authenticate": 'Bearer realm="supervisor"'}
     if KEY_HEADER in request.headers:
         return PlainTextResponse(f"This browser is signed out. {_SIGN_IN_AGAIN}\n", 401, headers)
     if "text/html" in request.headers.get("accept", ""):
-        return HTMLResponse(templates.get_template("sign_in.html").render(wrong=wrong), 401, headers)
+        return HTMLResponse(
+            templates.get_template("sign_in.html").render(wrong=wrong, style=_SIGN_IN_STYLE), 401, headers
+        )
     return PlainTextResponse("Send the token, as `Authorization: Bearer TOKEN`.\n", 401, headers)
 
 

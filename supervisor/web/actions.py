@@ -10,8 +10,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from supervisor.api import Supervisor
-from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.errors import CapReachedError, ConflictError, StorageError, SupervisorError
 from supervisor.goal.caps import parse_cap
+from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
 from supervisor.run import CAPS, STOPPED, Run
 from supervisor.text import one_line, plain
@@ -60,7 +61,7 @@ def _require_as_seen(supervisor: Supervisor, run: Run, form: Form) -> None:
     escalation = supervisor.escalation(run.id)
     if "escalation" in form and form["escalation"] != (escalation.id if escalation else ""):
         cause = "That escalation has been answered already" if form["escalation"] else "The run has escalated since"
-        raise ConflictError(f"{cause}, so nothing was changed. Run {run.id} is now {run.status}.")
+        raise ConflictError(f"{cause}, so nothing was changed.")
 
 
 def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
@@ -69,17 +70,27 @@ def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
     workspace = form.get("workspace") or "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")
-    resume = partial(
+    caps, reload = _caps(run, form), form.get("reload", "").lower() not in ("", "0", "false", "no", "off")
+    # A total that the page filled in, and the person left alone, gives way to a goal file that raises the cap.
+    untouched = {cap for cap, total in raised_caps(run).items() if form.get(cap) == total and form.get("offered")}
+    resume_with = partial(
         supervisor.resume,
         run.id,
         form.get("message", ""),
-        caps=_caps(run, form),
         agent=form.get("agent", "").strip() or None,
-        reload=form.get("reload", "").lower() not in ("", "0", "false", "no", "off"),
+        reload=reload,
         accept_changes=workspace == "accept",
         escalation_id=form.get("escalation") or None,
         detach=True,
     )
+
+    def resume() -> None:
+        typed = {cap: total for cap, total in caps.items() if not (reload and cap in untouched)}
+        try:
+            resume_with(caps=typed)
+        except CapReachedError as error:
+            resume_with(caps=typed | {cap: caps[cap] for cap in reached_caps(error.run) if cap in caps})
+
     if workspace in ("keep", "accept"):
         resume()
         return {"did": "resume"}
@@ -120,4 +131,4 @@ def _tell(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
 
 
 _ACTIONS = {"resume": _resume, "cancel": _cancel, "pause": _pause, "tell": _tell}
-_FIELDS = ("message", *CAPS, "agent", "reload", "workspace", "escalation", "back")
+_FIELDS = ("message", *CAPS, "agent", "reload", "workspace", "escalation", "offered", "back")

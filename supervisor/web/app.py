@@ -1,7 +1,5 @@
 """Every address that the server answers."""
 
-from pathlib import Path
-
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,7 +12,7 @@ from supervisor.api import Supervisor
 from supervisor.errors import StorageError
 from supervisor.web import actions, buttons, monitoring, pages
 from supervisor.web.access import Access, Gate, trade_cookie
-from supervisor.web.rendering import render
+from supervisor.web.rendering import STATIC, render
 
 MAX_REQUEST_BYTES = 512 * 1024
 """Room for the longest guidance in any script, percent-encoded."""
@@ -25,13 +23,15 @@ ROUTES = [
     Route("/runs/{run}", pages.overview),
     Route("/runs/{run}/changes", pages.changes),
     Route("/runs/{run}/transcript", pages.transcript),
+    Route("/runs/{run}/log", pages.log),
     Route("/runs/{run}/iterations/{iteration}", pages.iteration),
     Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
     Route("/answer/{run}/{escalation}/{button}", buttons.answer, methods=["POST"]),
+    Route("/bar", pages.bar),
     Route("/key", trade_cookie, methods=["POST"]),
     Route("/metrics", monitoring.metrics),
     Route("/healthz", monitoring.health),
-    Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    Mount("/static", StaticFiles(directory=STATIC)),
 ]
 
 

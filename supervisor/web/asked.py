@@ -6,9 +6,10 @@ from starlette.requests import Request
 from supervisor.api import Supervisor
 from supervisor.errors import NotFoundError
 from supervisor.run import Run
-from supervisor.text import one_line
+from supervisor.text import one_line, plain
 
 LARGEST_NUMBER = 10**9
+LONGEST_SEARCH = 200
 
 
 def supervisor_of(request: Request) -> Supervisor:
@@ -22,6 +23,10 @@ def run_of(request: Request) -> tuple[Supervisor, Run]:
         return supervisor, supervisor.get(request.path_params["run"])
     except NotFoundError as error:
         raise HTTPException(404, str(error)) from None
+
+
+def search_of(request: Request) -> str:
+    return plain(request.query_params.get("q", "")).strip()[:LONGEST_SEARCH]
 
 
 def number_of(request: Request, name: str) -> int | None:

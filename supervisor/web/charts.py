@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import Any
 
 from supervisor.api import Supervisor
+from supervisor.ledger.model import Attempt
 from supervisor.run import Escalation, Run
 from supervisor.text import dollars
+from supervisor.web.figures import compact, figure
 
 MOST_DOTS = 40
 MOST_MARKS = 12
@@ -29,14 +31,13 @@ class Point:
     tokens: int
     cost_usd: float
     agent: str
+    better: str
 
     @classmethod
     def of(cls, iteration: int, body: dict[str, Any]) -> "Point":
         spend = body.get("tokensUsed", 0), body.get("costUsd", 0)
-        failed = body["outcome"] == "failure"
-        return cls(
-            iteration, body.get("failing"), body.get("score"), failed, "broken" in body, *spend, body.get("agent", "")
-        )
+        measures = body.get("failing"), body.get("score"), body["outcome"] == "failure", "broken" in body
+        return cls(iteration, *measures, *spend, body.get("agent", ""), body.get("better", ""))
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Plot:
     title: str
     ticks: list[tuple[float, str]]
     dots: list[Dot]
+    better: str = ""
 
 
 @dataclass(frozen=True)
@@ -74,18 +76,34 @@ class Chart:
     """Whether there is room to draw each iteration as a shape of its own."""
 
 
-def chart_of(supervisor: Supervisor, run: Run, escalations: Sequence[Escalation]) -> Chart | None:
+@dataclass(frozen=True)
+class _Axis:
+    """Where each iteration goes, and what it is called."""
+
+    x_of: Callable[[float], float]
+    name_of: Callable[[int], str]
+
+
+def chart_of(
+    supervisor: Supervisor, run: Run, escalations: Sequence[Escalation], last_check: Attempt | None = None
+) -> Chart | None:
+    """`last_check` came after every iteration, and has a place of its own."""
     if not run.iterations:
         return None
     starts = range(1, run.iterations + 1, _CHUNK)
     points = [point for at in starts for point in _points(supervisor, run.id, at, min(at + _CHUNK - 1, run.iterations))]
-    slot = 100 / (run.iterations + 1)
+    end = [Point.of(run.iterations + 1, last_check.to_dict())] if last_check else []
+    slot = 100 / (run.iterations + 1 + len(end))
+
+    def name_of(iteration: int) -> str:
+        return "At the end" if iteration > run.iterations else f"Iteration {iteration}" if iteration else "At the start"
 
     def x_of(iteration: float) -> float:
         return round((iteration + 0.5) * slot, 3)
 
     step = max(1, int(_round_up(run.iterations / 6)))
     ticks = [(x_of(at), f"{at:,}" if at else "start") for at in range(0, run.iterations + 1, step)]
+    ticks += [(x_of(point.iteration), "end") for point in end if step == 1]
     marks: list[Mark] = []
     for after, kind, label in sorted(_events(points, escalations))[-MOST_MARKS:]:
         x = x_of(after + 0.5)
@@ -93,7 +111,8 @@ def chart_of(supervisor: Supervisor, run: Run, escalations: Sequence[Escalation]
         marks.append(Mark(len(marks) + 1, x, row, kind, label))
     sparse = run.iterations <= MOST_DOTS
     bar_width = round(min(slot * 0.6, 5) if sparse else slot, 3)
-    return Chart(_measure(points, x_of), _spend(points, x_of), ticks, marks, bar_width, sparse)
+    axis = _Axis(x_of, name_of)
+    return Chart(_measure([*points, *end], axis), _spend(points, axis), ticks, marks, bar_width, sparse)
 
 
 @lru_cache(maxsize=512)
@@ -119,29 +138,30 @@ def _events(points: Sequence[Point], escalations: Sequence[Escalation]) -> Itera
             yield before.iteration, "handover", f"{after.agent} took over at iteration {after.iteration:,}"
 
 
-def _measure(points: Sequence[Point], x_of: Callable[[float], float]) -> Plot:
+def _measure(points: Sequence[Point], axis: _Axis) -> Plot:
     """The score, or else the failing count, or else whether each attempt failed."""
     if scores := {point.iteration: point.score for point in points if point.score is not None}:
-        return _plot("Score", scores, x_of, "{:.6g}".format, low=min(scores.values()))
+        better = next((point.better for point in reversed(points) if point.better), "")
+        return replace(_plot("Score", scores, axis, figure, low=min(scores.values())), better=better)
     if any(point.failing for point in points):
         counts = {point.iteration: point.failing if point.failed else 0 for point in points if not point.broken}
         known = {iteration: failing for iteration, failing in counts.items() if failing is not None}
-        return _plot("Failing", known, x_of, compact, least_step=1)
+        return _plot("Failing", known, axis, compact, least_step=1)
     outcomes = {point.iteration: float(point.failed) for point in points}
-    return _plot("Failed", outcomes, x_of, lambda failed: "yes" if failed else "no", least_step=1)
+    return _plot("Failed", outcomes, axis, lambda failed: "yes" if failed else "no", least_step=1)
 
 
-def _spend(points: Sequence[Point], x_of: Callable[[float], float]) -> Plot:
+def _spend(points: Sequence[Point], axis: _Axis) -> Plot:
     paid = [point for point in points if point.iteration]
     if any(point.cost_usd for point in paid):
-        return _plot("Cost", {point.iteration: point.cost_usd for point in paid}, x_of, dollars, steps=2)
-    return _plot("Tokens", {point.iteration: point.tokens for point in paid}, x_of, compact, least_step=1, steps=2)
+        return _plot("Cost", {point.iteration: point.cost_usd for point in paid}, axis, dollars, steps=2)
+    return _plot("Tokens", {point.iteration: point.tokens for point in paid}, axis, compact, least_step=1, steps=2)
 
 
 def _plot(
     title: str,
     values: dict[int, Any],
-    x_of: Callable[[float], float],
+    axis: _Axis,
     in_words: Callable[[float], str],
     *,
     low: float = 0,
@@ -158,7 +178,7 @@ def _plot(
 
     ticks = [(y_of(rung), in_words((bottom + rung) * step)) for rung in range(rungs + 1)]
     dots = [
-        Dot(x_of(at), y_of(value / step - bottom), f"{f'Iteration {at}' if at else 'At the start'}: {in_words(value)}")
+        Dot(axis.x_of(at), y_of(value / step - bottom), f"{axis.name_of(at)}: {in_words(value)}")
         for at, value in values.items()
     ]
     return Plot(title, ticks, dots)
@@ -175,12 +195,3 @@ def sparkline(trend: Sequence[float]) -> list[tuple[float, float]]:
     low, high = min(trend), max(trend)
     heights = [(value - low) / (high - low) if high > low else 0.5 for value in trend]
     return [(round(100 * at / (len(trend) - 1), 1), round(100 - 100 * height, 1)) for at, height in enumerate(heights)]
-
-
-def compact(number: float) -> str:
-    """950, 12.4k, 2M."""
-    rounded = float(f"{number:.3g}")
-    for suffix, size in (("B", 1e9), ("M", 1e6), ("k", 1e3)):
-        if rounded >= size:
-            return f"{rounded / size:g}{suffix}"
-    return f"{rounded:g}"

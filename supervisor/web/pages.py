@@ -11,23 +11,30 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.api import Supervisor
-from supervisor.errors import DamagedStateError, NotFoundError
-from supervisor.reports.log_reading import in_words
-from supervisor.reports.page import raised_caps
-from supervisor.run import ENDED, HOLDING, STOPPED, Escalation, Run, Status
-from supervisor.text import count, one_line, plain
-from supervisor.web.asked import number_of, run_of, supervisor_of
+from supervisor.errors import DamagedStateError
+from supervisor.reports.progress import Progress
+from supervisor.run import ENDED, HOLDING, STOPPED, Run, Status
+from supervisor.text import count, one_line
+from supervisor.web.asked import number_of, run_of, search_of, supervisor_of
 from supervisor.web.charts import chart_of
 from supervisor.web.diffs import changes_of
+from supervisor.web.logs import latest_lines, printed_in
+from supervisor.web.names import project_names
+from supervisor.web.outcomes import outcome_of
 from supervisor.web.plan import plan_view
+from supervisor.web.questions import Question, in_place, untold
 from supervisor.web.rendering import render
 from supervisor.web.transcript import WINDOW, entries_of
 
 ESCALATIONS_A_PAGE = 20
+UNFOLDED_CARDS = 3
+"""With more than these in the inbox, each card starts folded."""
+MOST_CARDS = 100
 RUNS_A_PAGE = 50
 ATTEMPTS_A_PAGE = 25
 AT_A_GLANCE = 8
-LATEST_EVENTS = 10
+LATEST_EVENTS = 15
+LOG_EVENTS = 500
 
 
 @dataclass(frozen=True)
@@ -39,58 +46,46 @@ class Refusal:
     form: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class Question:
-    """A stopped run, with what its form needs."""
-
-    run: Run
-    escalation: Escalation | None
-    raised: dict[str, str]
-    best: int | None
-    """An earlier iteration that left the workspace better than it is."""
-    daemon_up: bool
-
-    @classmethod
-    def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
-        best = None
-        with suppress(DamagedStateError):
-            best = supervisor.progress(run.id).tally.best_iteration
-        restorable = best and best != run.iterations and run.host == supervisor.host
-        return cls(run, escalation, raised_caps(run), best if restorable else None, supervisor.daemon_is_up(run.host))
-
-
 def inbox(request: Request) -> Response:
-    supervisor = supervisor_of(request)
-    waiting = supervisor.inbox_size()
-    page = min(number_of(request, "page") or 1, _pages(waiting, ESCALATIONS_A_PAGE))
-    escalations = supervisor.inbox(limit=ESCALATIONS_A_PAGE, offset=(page - 1) * ESCALATIONS_A_PAGE)
+    supervisor, search = supervisor_of(request), search_of(request)
+    page, shown = number_of(request, "page") or 1, request.query_params.getlist("shown")[:MOST_CARDS]
+    if not shown:
+        page = min(page, _pages(supervisor.inbox_size(), ESCALATIONS_A_PAGE))
+    listed = supervisor.inbox(search=search, limit=ESCALATIONS_A_PAGE + 1, offset=(page - 1) * ESCALATIONS_A_PAGE)
+    escalations = in_place(supervisor, shown, listed[:ESCALATIONS_A_PAGE])
     questions = [Question.of(supervisor, supervisor.get(item.run_id), item) for item in escalations]
     others = {*HOLDING, Status.QUEUED, Status.PAUSED, Status.INTERRUPTED}
-    return _page(
+    unfinished, ended = supervisor.runs(others, limit=AT_A_GLANCE), supervisor.lately_ended(AT_A_GLANCE)
+    return render_page(
         request,
         "inbox.html",
-        live=_address("/", page=page),
+        live=_address("/", q=search, page=page),
         questions=questions,
+        unfolded=len(listed) <= UNFOLDED_CARDS,
+        search=search,
         page=page,
-        more=page * ESCALATIONS_A_PAGE < waiting,
+        more=len(listed) > ESCALATIONS_A_PAGE,
         stranded=[run for run in supervisor.unattended() if not run.detached][:AT_A_GLANCE],
-        unfinished=supervisor.runs(others, limit=AT_A_GLANCE),
-        ended=supervisor.lately_ended(AT_A_GLANCE),
+        interrupted=supervisor.runs(Status.INTERRUPTED, limit=RUNS_A_PAGE),
+        unfinished=unfinished,
+        ended=ended,
+        projects=project_names([*(question.run for question in questions), *unfinished, *ended]),
     )
 
 
 def runs(request: Request) -> Response:
     supervisor, page = supervisor_of(request), number_of(request, "page") or 1
-    status, search = request.query_params.get("status", ""), plain(request.query_params.get("q", "")).strip()[:200]
+    status, search = request.query_params.get("status", ""), search_of(request)
     if status and status not in set(Status):
         raise HTTPException(400, f"There is no status '{one_line(status, 40)}'. Choose from {', '.join(Status)}.")
     statuses = [Status(status)] if status else []
     found = supervisor.runs(statuses, search=search, limit=RUNS_A_PAGE + 1, offset=(page - 1) * RUNS_A_PAGE)
-    return _page(
+    return render_page(
         request,
         "runs.html",
         live=_address("/runs", status=status, q=search, page=page),
         runs=found[:RUNS_A_PAGE],
+        projects=project_names(found),
         counts=supervisor.counts(),
         status=status,
         search=search,
@@ -103,18 +98,23 @@ def overview(request: Request, refusal: Refusal | None = None) -> Response:
     supervisor, run = run_of(request)
     page = min(number_of(request, "page") or 1, _pages(run.iterations, ATTEMPTS_A_PAGE))
     newest = run.iterations - (page - 1) * ATTEMPTS_A_PAGE
-    escalations = supervisor.escalations(run.id)
-    return _page(
+    escalations, progress = supervisor.escalations(run.id), _progress(supervisor, run)
+    # A check outside any iteration, such as after a person's own edits, is in no attempt.
+    last_check = progress.tally.checked if progress and run.status is Status.SUCCEEDED else None
+    return render_page(
         request,
         "overview.html",
         refusal.status if refusal else 200,
-        live=None if refusal or run.status in ENDED else _address(f"/runs/{run.id}", page=page),
+        live="" if refusal else _live(run, "", page=page),
         run=run,
         refusal=refusal,
         question=Question.of(supervisor, run, supervisor.escalation(run.id)) if run.status in STOPPED else None,
         answered=[escalation for escalation in escalations if escalation.closed_at][-AT_A_GLANCE:],
-        events=_latest_events(supervisor, run),
-        chart=chart_of(supervisor, run, escalations),
+        events=_at_work(supervisor, run),
+        untold=untold(supervisor, run),
+        in_iteration=progress and progress.in_iteration and run.status not in ENDED,
+        last_check=last_check,
+        chart=chart_of(supervisor, run, escalations, last_check),
         attempts=supervisor.attempts(run.id, newest - ATTEMPTS_A_PAGE + 1, newest)[::-1],
         plan=plan_view(run.tasks, number_of(request, "page")) if run.tasks else None,
         page=page,
@@ -128,45 +128,63 @@ def iteration(request: Request) -> Response:
     if number > run.iterations:
         raise HTTPException(404, f"Run {run.id} has had {count(run.iterations, 'iteration')}.")
     [attempt] = supervisor.attempts(run.id, number, number)
-    return _page(request, "iteration.html", run=run, attempt=attempt, changes=changes_of(supervisor, run, number))
+    return render_page(
+        request,
+        "iteration.html",
+        live=_live(run, f"/iterations/{number}"),
+        run=run,
+        attempt=attempt,
+        printed=printed_in(supervisor, run, number),
+        changes=changes_of(supervisor, run, number),
+    )
 
 
 def changes(request: Request) -> Response:
     supervisor, run = run_of(request)
-    live = None if run.status in ENDED else f"/runs/{run.id}/changes"
-    return _page(request, "changes.html", live=live, run=run, changes=changes_of(supervisor, run))
+    return render_page(
+        request, "changes.html", live=_live(run, "/changes"), run=run, changes=changes_of(supervisor, run)
+    )
 
 
 def transcript(request: Request) -> Response:
+    """With no place asked for, it shows the newest messages, and follows them."""
     supervisor, run = run_of(request)
-    first = number_of(request, "from")
+    asked = number_of(request, "from")
     if number := number_of(request, "iteration"):
         opening = next(supervisor.messages(run.id, history=None, iteration=number, limit=1), None)
-        first = opening.message.seq if opening else None
-    # The newest messages, with room left on the page for those to come.
-    latest = 1 if run.last_seq <= WINDOW else run.last_seq - WINDOW // 2 + 1
-    first = first if first and first <= run.last_seq else latest
-    return _page(
+        asked = opening.message.seq if opening else None
+    asked = asked if asked and asked <= run.last_seq else 0
+    first = asked or max(1, run.last_seq - WINDOW + 1)
+    return render_page(
         request,
         "transcript.html",
-        live=None if run.status in ENDED else f"/runs/{run.id}/transcript?from={first}",
+        live=_live(run, "/transcript", **{"from": asked}),
         run=run,
         entries=entries_of(supervisor, run, first),
+        following=not asked and run.status in HOLDING,
+        events=[] if asked else _at_work(supervisor, run),
         first=first,
         last=min(run.last_seq, first + WINDOW - 1),
         earlier=max(1, first - WINDOW),
     )
 
 
-def _page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
+def log(request: Request) -> Response:
+    supervisor, run = run_of(request)
+    lines = latest_lines(supervisor, run, LOG_EVENTS)
+    return render_page(request, "log.html", live=_live(run, "/log"), run=run, lines=lines)
+
+
+def bar(request: Request) -> Response:
+    """The update of a page whose content cannot change."""
+    return render_page(request, "bar.html", section=request.query_params.get("section", ""))
+
+
+def render_page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
     """Adds what every page shows: the size of the inbox, the daemon, and the outcome of an action."""
-    supervisor: Supervisor = request.app.state.supervisor
-    query = request.query_params
-    acted_on = None
-    with suppress(NotFoundError):
-        acted_on = supervisor.get(plain(query.get("run", ""))) if "did" in query else None
-    about: Run | None = values.get("run") or acted_on
-    saved = query.get("saved", "")
+    supervisor = supervisor_of(request)
+    outcome = outcome_of(supervisor, request.query_params)
+    about: Run | None = values.get("run") or (outcome.run if outcome else None)
     return render(
         request,
         template,
@@ -175,17 +193,25 @@ def _page(request: Request, template: str, code: int = 200, /, **values: Any) ->
         waiting=supervisor.inbox_size(),
         daemon_up=supervisor.daemon_is_up(supervisor.host),
         its_daemon_up=about and supervisor.daemon_is_up(about.host),
-        acted_on=acted_on,
-        did=query.get("did"),
-        saved=saved if saved.isalnum() else "",
+        outcome=outcome,
         **values,
     )
 
 
-def _latest_events(supervisor: Supervisor, run: Run) -> list[str]:
-    """What a working run is doing now. Another host's has its log there."""
-    at_work_here = run.status in HOLDING and run.host == supervisor.host
-    return [in_words(event) for event in supervisor.logs(run.id, last=LATEST_EVENTS)] if at_work_here else []
+def _progress(supervisor: Supervisor, run: Run) -> Progress | None:
+    with suppress(DamagedStateError):
+        return supervisor.progress(run.id)
+    return None
+
+
+def _at_work(supervisor: Supervisor, run: Run) -> list[str]:
+    """What a working run is doing now."""
+    return latest_lines(supervisor, run, LATEST_EVENTS) if run.status in HOLDING else []
+
+
+def _live(run: Run, path: str, **query: int) -> str:
+    """Where one of a run's pages gets its updates."""
+    return "" if run.status in ENDED else _address(f"/runs/{run.id}{path}", **query)
 
 
 def _pages(items: int, size: int) -> int:

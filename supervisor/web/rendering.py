@@ -10,10 +10,15 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from supervisor.clock import local, now
+from supervisor.ledger.reading import cut_trace
+from supervisor.reports.page import held_back
 from supervisor.text import clip, count, dollars, duration, one_line, plain
-from supervisor.web.charts import compact, sparkline
+from supervisor.web.charts import sparkline
+from supervisor.web.figures import compact, figure
 from supervisor.web.markdown import sections_of
+from supervisor.web.names import headline
 
+STATIC = Path(__file__).with_name("static")
 CAP_LABELS = {
     "max_iterations": "Max iterations",
     "token_budget": "Token budget",
@@ -36,11 +41,6 @@ def _age(moment: datetime) -> str:
     return "just now"
 
 
-def _headline(goal: str) -> str:
-    """A goal file is often Markdown, whose first line is its heading."""
-    return one_line(goal.strip().partition("\n")[0].lstrip("# ") or goal, 160)
-
-
 def _as_text(value: object) -> object:
     return plain(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
@@ -60,9 +60,12 @@ templates.filters |= {
     "clip": clip,
     "compact": compact,
     "count_of": count,
+    "cut_trace": cut_trace,
     "dollars": dollars,
     "duration": duration,
-    "headline": _headline,
+    "figure": figure,
+    "held_back": held_back,
+    "headline": headline,
     "local": local,
     "number": "{:,}".format,
     "one_line": one_line,

@@ -9,22 +9,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from sqlalchemy import select
-
 from supervisor import Supervisor
 from supervisor.store import tables
 from supervisor.web.server import WebServer
 from tests.harness import work
 from tests.model_server import ModelServer, Say, shell
 from tests.support import Project
-from tests.web.client import Site, blocked
+from tests.web.client import Site, blocked, rows_of
 
 RUNS, ESCALATED, ITERATIONS, STEPS = 10_000, 1_000, 1_000, 20_000
-
-
-def rows_of(db, table, run):
-    key = table.c.id if table is tables.runs else table.c.run_id
-    return [row._asdict() for row in db.execute(select(table).where(key == run.id))]
 
 
 def add_many_runs(store, project):

@@ -6,6 +6,11 @@ from dataclasses import dataclass
 from http.client import HTTPConnection, HTTPMessage
 from urllib.parse import urlencode, urlsplit
 
+from sqlalchemy import select
+
+from supervisor.clock import now
+from supervisor.run import new_id
+from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run
 from tests.harness import work
@@ -87,3 +92,20 @@ def marked_up(project):
 def now_of(run):
     with Store() as store:
         return get_run(store, run.id)
+
+
+def copy_of(store, run, **columns):
+    """Another run in the same state, which is quicker than working one."""
+    name = new_id()
+    with store.writing() as db:
+        [row] = rows_of(db, tables.runs, run)
+        db.execute(tables.runs.insert(), row | {"id": name, "goal_file": f"/{name}.yaml"} | columns)
+        db.execute(tables.state.insert(), [row | {"run_id": name} for row in rows_of(db, tables.state, run)])
+        for row in rows_of(db, tables.escalations, run):
+            db.execute(tables.escalations.insert(), row | {"id": new_id(), "run_id": name, "created_at": now()})
+    return get_run(store, name)
+
+
+def rows_of(db, table, run):
+    key = table.c.id if table is tables.runs else table.c.run_id
+    return [row._asdict() for row in db.execute(select(table).where(key == run.id))]

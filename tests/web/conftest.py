@@ -1,8 +1,15 @@
+import shutil
+
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from supervisor import Supervisor
 from supervisor.web.server import WebServer
+from tests.support import NO_SHORTCUTS, PATIENCE
 from tests.web.client import Site
+
+expect.set_options(timeout=PATIENCE * 1000)
+SCREENS = {"desktop": {"width": 1280, "height": 900}, "phone": {"width": 375, "height": 700}}
 
 
 @pytest.fixture
@@ -21,3 +28,32 @@ def site(supervisor):
     server = WebServer(supervisor, "127.0.0.1", 0, ["Inbox.Example.com"])
     with server.serving():
         yield Site(server.sign_in_url)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        (pytest.fail if NO_SHORTCUTS else pytest.skip)("needs a browser: put chromium on the PATH")
+    with sync_playwright() as playwright:
+        # No name resolves, so the browser itself reaches nothing outside either.
+        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
+        yield playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test if a script throws, or the page breaks its own content security policy."""
+    with browser.new_context() as context:
+        context.set_default_timeout(PATIENCE * 1000)
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
+        yield page
+    assert not faults
+
+
+@pytest.fixture(params=SCREENS)
+def screen(request, page):
+    """The page, at each width."""
+    page.set_viewport_size(SCREENS[request.param])
+    return page

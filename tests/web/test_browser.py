@@ -1,40 +1,14 @@
 """The pages in a real browser."""
 
-import shutil
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.harness import escalation_of
-from tests.support import NO_SHORTCUTS, PATIENCE, Project, wait_for
+from tests.support import Project, wait_for
 from tests.web.client import MARKUP, blocked, marked_up, now_of, site_of
-
-expect.set_options(timeout=PATIENCE * 1000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if NO_SHORTCUTS else pytest.skip)("needs a browser: put chromium on the PATH")
-    with sync_playwright() as playwright:
-        # No name resolves, so the browser itself reaches nothing outside either.
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost"
-        yield playwright.chromium.launch(executable_path=chromium, args=[offline, "--disable-gpu"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if a script throws, or the page breaks its own content security policy."""
-    with browser.new_context() as context:
-        context.set_default_timeout(PATIENCE * 1000)
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        yield page
-    assert not faults
 
 
 @contextmanager
@@ -135,7 +109,7 @@ def test_a_link_from_another_site_signs_in_and_another_local_server_cannot_act(p
 def test_markup_stays_text_and_every_page_fits_a_phone(page, site, project):
     at = f"/runs/{marked_up(project).id}"
     page.set_viewport_size({"width": 340, "height": 700})
-    for path in ("/", "/runs", at, f"{at}/iterations/1", f"{at}/transcript"):
+    for path in ("/", "/runs", at, f"{at}/iterations/1", f"{at}/transcript", f"{at}/log"):
         page.goto(f"{site.url}{path}?token={site.token}")
         assert MARKUP in page.inner_text("main")
         assert page.locator("main :is(img, script, a[href^=http])").count() == 0

@@ -14,6 +14,7 @@ from supervisor.store.tables import escalations, runs
 from supervisor.web import pages, transcript
 from supervisor.web.charts import chart_of
 from supervisor.web.markdown import sections_of
+from supervisor.web.names import headline
 from tests.harness import work
 from tests.model_server import ModelServer, Say
 from tests.support import Project, wait_for
@@ -44,7 +45,7 @@ def test_markup_in_a_goal_an_action_and_an_error_stays_text(any_database, site, 
         reply = site.get(path)
         assert MARKUP in reply.text
         assert not re.search(r'<img src=[xy]|<script>|href="http|src="/b|\x1b|\x07', reply.body)
-    assert site.get(f"{at}/iterations/1").text.count(MARKUP) == 4  # heading, action, error and patch
+    assert site.get(f"{at}/iterations/1").text.count(MARKUP) == 5  # heading, action, error, output and patch
     assert "<script>" not in site.get("/runs?q=%22%3E%3Cscript%3E%00&did=resume&run=%00").body
 
 
@@ -176,3 +177,37 @@ def test_a_broken_database_is_reported_and_not_to_strangers(site, store):
     assert (reply := site.send("GET", "/healthz")).status == 503
     assert reply.body == "unavailable\n"
     assert "Storage error" in site.get("/metrics", 503).text
+
+
+def test_a_search_takes_every_word_in_any_field_and_case(any_database, supervisor, store):
+    first = add_run(store, 1, workspace="/srv/billing", agent="codex")
+    second = add_run(store, 2, workspace="/srv/Übersicht (Straße)", status=Status.PAUSED)
+    for search, found in [
+        ("CODEX billing goal", [first]),
+        ("billing paused", []),
+        ("übersicht PAUSED", [second]),
+        ("U\N{COMBINING DIAERESIS}BERSICHT", [second]),
+        ("(straße)", [second]),
+        ("ü.*", []),
+    ]:
+        assert [run.id for run in supervisor.runs(search=search)] == [run.id for run in found], search
+
+
+@pytest.mark.parametrize(
+    ("goal", "title"),
+    [
+        ("#482 Fix the login", "#482 Fix the login"),
+        ("## Fix C# ##\nmore", "Fix C#"),
+        ('---\ntitle: "Ship it"\n---\n# Notes', "Ship it"),
+        ("+++\nowner = 1\n+++\n\n<!-- a\ntemplate -->\n=====\nShip it", "Ship it"),
+        ("---", "---"),
+    ],
+)
+def test_a_goal_is_titled_as_its_writer_would(goal, title):
+    assert headline(goal) == title
+
+
+def test_a_run_that_is_held_back_says_so(site, store):
+    run = add_run(store, 1, status=Status.INTERRUPTED, detached=True, crashes=2)
+    for path in ("/", f"/runs/{run.id}"):
+        assert "it is held back" in site.get(path).text

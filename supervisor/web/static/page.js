@@ -1,49 +1,36 @@
 // Keeps the page up to date, and sends its forms without leaving it. Without this script, the pages still work.
 
-import { morph } from "./morph.js";
+import { forgetDelivered, restoreDrafts } from "./drafts.js";
+import { ask, post } from "./server.js";
+import { cardsToKeep, show } from "./update.js";
 
-const KEY = "supervisor-key";
 const POLL_MS = 1500;
 
-// Counts actions, so that a page which was asked for before one is not shown after it.
-let actions = 0;
-const sending = new WeakSet();
+// The query that says what was last done here. It goes with each update, so the server words it as things now stand.
+let outcome = document.getElementById("outcome").dataset.query;
+// Counts updates, so that an answer which comes late never replaces a newer one.
+let updates = 0;
 
-// Another server on this host is sent our cookie too, but cannot see this port's storage. So the cookie that may
-// act is traded for one that only reads, and a key that is kept here.
-async function tradeCookie() {
-  if (!("keyIsDue" in document.body.dataset)) return;
-  localStorage.setItem(KEY, storedKey()); // throws where storage is off, and the cookie then stays as it is
-  const response = await fetch("/key", { method: "POST", headers: { "X-Supervisor-Key": storedKey() } });
-  if (response.ok) localStorage.setItem(KEY, await response.text());
+function addressOfUpdate() {
+  const { section } = document.getElementById("bar").dataset;
+  const address = new URL(document.body.dataset.live || (outcome ? location.pathname : `/bar?section=${section}`), location);
+  for (const [name, value] of new URLSearchParams(outcome)) address.searchParams.set(name, value);
+  for (const card of cardsToKeep()) address.searchParams.append("shown", card);
+  return address;
 }
 
-function storedKey() {
-  try {
-    return localStorage.getItem(KEY) ?? "none";
-  } catch {
-    return "none";
-  }
-}
-
-function show(html) {
-  const fresh = new DOMParser().parseFromString(html, "text/html");
-  const outcome = [...fresh.getElementById("outcome").children];
-  document.title = fresh.title;
-  morph(document.body, fresh.body);
-  return outcome;
-}
-
-async function refresh() {
-  const before = actions;
+async function update() {
+  const mine = ++updates;
   let trouble = "";
   try {
-    const response = await fetch(document.body.dataset.live);
-    const text = await response.text();
-    if (response.status === 401) trouble = "Signed out. Open the sign-in link in another tab.";
-    else if (!response.ok) trouble = text;
-    else if (before === actions) show(text);
+    const { response, text } = await ask(addressOfUpdate());
+    if (mine !== updates) return;
+    if (response.ok) {
+      show(text);
+      outcome = document.getElementById("outcome").dataset.query;
+    } else trouble = response.status === 401 ? "Signed out. Open the sign-in link in another tab." : text;
   } catch {
+    if (mine !== updates) return;
     trouble = "The server does not answer, so this page may be out of date.";
   }
   const connection = document.getElementById("connection");
@@ -52,40 +39,66 @@ async function refresh() {
 
 async function poll() {
   const began = performance.now();
-  if (document.body.dataset.live && !document.hidden) await refresh();
+  if (!document.hidden) await update();
   // A slow page is asked for less often, so that watching never takes much from the runs.
   setTimeout(poll, Math.min(15000, Math.max(POLL_MS, 5 * (performance.now() - began))));
 }
 
-async function send(form, address) {
-  await traded;
-  const body = new URLSearchParams(new FormData(form));
-  const response = await fetch(address, { method: "POST", body, headers: { "X-Supervisor-Key": storedKey() } });
-  const text = await response.text();
-  if (!response.ok) return text;
-  actions += 1;
-  if (/\/(resume|tell)$/.test(address)) form.reset(); // what was typed has been delivered
-  const outcome = document.getElementById("outcome");
-  outcome.replaceChildren(...show(text));
-  outcome.focus();
+// Returns the refusal, if there is one.
+async function send(form, button) {
+  const sent = new URLSearchParams(new FormData(form));
+  const drafts = button.classList.contains("primary") ? [...form.querySelectorAll("[data-draft]")] : [];
+  const { response, text } = await post(button.getAttribute("formaction") ?? form.action, sent);
+  if (!response.redirected) return text.trim();
+  forgetDelivered(drafts, sent);
+  const next = new URL(response.url);
+  if (next.pathname !== new URL(document.body.dataset.live || location, location).pathname) {
+    location.assign(next);
+    await new Promise(() => {}); // the form stays busy until the next page is there
+  }
+  outcome = next.search;
+  await update();
+  document.getElementById("outcome").focus({ preventScroll: true });
   return "";
 }
 
+function isConfirmed(form, button) {
+  const { confirm: always, confirmEmpty } = button.dataset;
+  const question = always ?? (form.elements.message?.value.trim() ? undefined : confirmEmpty);
+  return !question || confirm(question);
+}
+
 document.addEventListener("submit", async (event) => {
-  const { target: form, submitter } = event;
+  const form = event.target;
   if (form.method !== "post") return;
   event.preventDefault();
-  if (sending.has(form) || (submitter?.dataset.confirm && !confirm(submitter.dataset.confirm))) return;
-  sending.add(form);
-  const address = submitter?.getAttribute("formaction") ?? form.action;
-  const refusal = await send(form, address).catch(() => "The server does not answer. Try again.");
-  form.querySelector(".refusal").textContent = refusal.trim();
-  sending.delete(form);
+  const button = event.submitter ?? form.querySelector("button.primary");
+  if (!button || form.ariaBusy || !isConfirmed(form, button)) return;
+  const refusal = form.querySelector(".refusal");
+  form.ariaBusy = "true";
+  refusal.textContent = "";
+  refusal.textContent = await send(form, button).catch(
+    () => "The server did not answer, so this may not have been done. What you typed is kept.",
+  );
+  form.ariaBusy = null;
+  if (refusal.textContent) refusal.scrollIntoView({ block: "nearest" });
 });
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
 });
 
-const traded = tradeCookie().catch(() => {});
+document.addEventListener("click", (event) => {
+  if (!event.target.matches("#outcome .dismiss")) return;
+  event.preventDefault();
+  const notice = document.getElementById("outcome");
+  notice.replaceChildren();
+  notice.dataset.query = outcome = "";
+  updates += 1;
+});
+
+document.addEventListener("visibilitychange", () => document.hidden || update());
+
+restoreDrafts();
+if (document.querySelector("[data-follow]")) scrollTo(0, document.documentElement.scrollHeight);
 setTimeout(poll, POLL_MS);

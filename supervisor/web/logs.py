@@ -1,0 +1,26 @@
+"""The parts of a run's log that the pages show. Another host's run has its log there."""
+
+from collections import deque
+
+from supervisor.api import Supervisor
+from supervisor.reports.log_reading import in_words
+from supervisor.run import Run
+
+PRINTED_LINES = 300
+
+
+def latest_lines(supervisor: Supervisor, run: Run, number: int) -> list[str]:
+    return [in_words(event) for event in supervisor.logs(run.id, last=number)] if run.host == supervisor.host else []
+
+
+def printed_in(supervisor: Supervisor, run: Run, iteration: int) -> list[str]:
+    """The last lines that the agent's program printed in one iteration, on stdout or stderr."""
+    lines: deque[str] = deque(maxlen=PRINTED_LINES)
+    current = None
+    for event in supervisor.logs(run.id) if run.host == supervisor.host else ():
+        if event["event"] == "iteration_started":
+            if (current := event["iteration"]) > iteration:
+                break
+        elif current == iteration and event["event"] in ("output", "lines_skipped"):
+            lines.append(event["line"] if "line" in event else in_words(event).removeprefix("  | "))
+    return list(lines)

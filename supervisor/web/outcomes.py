@@ -1,0 +1,49 @@
+"""What a page says of the last action. Each update words it anew, so it is shown only while it is true."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from supervisor.api import Supervisor
+from supervisor.errors import NotFoundError
+from supervisor.run import ENDED, LIVE, Run, Status
+from supervisor.text import plain
+from supervisor.web.questions import untold
+
+_STOPS = {"pause": Status.PAUSED, "cancel": Status.CANCELLED}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    did: str
+    saved: str
+    """The checkpoint that undoes a restore."""
+
+    @property
+    def query(self) -> str:
+        return urlencode({"did": self.did, "run": self.run.id, "saved": self.saved})
+
+
+def outcome_of(supervisor: Supervisor, query: Mapping[str, str]) -> Outcome | None:
+    if "did" not in query:
+        return None
+    try:
+        run = supervisor.get(plain(query.get("run", "")))
+    except NotFoundError:
+        return None
+    saved = query.get("saved", "")
+    outcome = Outcome(run, query["did"], saved if saved.isalnum() else "")
+    return outcome if _holds(supervisor, outcome) else None
+
+
+def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
+    run = outcome.run
+    match outcome.did:
+        case "resume":
+            return run.status in LIVE or bool(outcome.saved)
+        case "tell":
+            return run.status not in ENDED and bool(untold(supervisor, run))
+        case "pause" | "cancel":
+            return _STOPS[outcome.did] in (run.status, run.requested)
+    return False
