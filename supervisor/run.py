@@ -178,6 +178,11 @@ class Escalation:
         return json_of(self, _ESCALATION_JSON)
 
 
+def with_escalation(run: Run, escalation: Escalation | None) -> dict[str, Any]:
+    """The JSON of one run by itself, with the escalation that it has open."""
+    return run.to_dict() | {"escalation": escalation and escalation.to_dict()}
+
+
 @dataclass(frozen=True)
 class StoredAttempt:
     iteration: int

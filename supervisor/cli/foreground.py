@@ -12,6 +12,7 @@ import typer
 
 from supervisor.api import Supervisor
 from supervisor.cli.advice import choices_for_changed_goal
+from supervisor.cli.github import write_step_summary
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.reports.log import Listener
@@ -19,7 +20,7 @@ from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
 from supervisor.reports.totals import spend_line, status_line
-from supervisor.run import LIVE, Run, Status
+from supervisor.run import LIVE, Run, Status, with_escalation
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}
@@ -40,6 +41,7 @@ class Terminal:
     def work(self, working: Working) -> NoReturn:
         with _stop_on_signals() as stop, self._display() as listener:
             run = working(on_event=listener, stop=stop)
+        write_step_summary(self.supervisor, run)
         with suppress(OSError):  # the terminal may be gone
             self._report(run)
         if run.status is Status.ESCALATED:
@@ -98,7 +100,7 @@ class Terminal:
         if not self.as_json:
             say(self._in_words(run))
             return
-        print_json(run.to_dict())
+        print_json(with_escalation(run, self.supervisor.escalation(run.id)))
         if self.log_format is LogFormat.TEXT and not queued:
             warn(self._in_words(run))
 

@@ -10,7 +10,7 @@ from supervisor.cli.output import ago, log_printer, print_json, print_json_list,
 from supervisor.clock import local
 from supervisor.errors import SupervisorError
 from supervisor.reports.totals import branch_facts, spend_line, status_line
-from supervisor.run import Run
+from supervisor.run import Run, with_escalation
 from supervisor.task import tally_of
 from supervisor.text import clip, dollars, listed, one_line
 
@@ -68,7 +68,7 @@ def show(name: RunName, as_json: Json = False) -> None:
         run = supervisor.get(name)
         escalation = supervisor.escalation(run.id)
         if as_json:
-            print_json(run.to_dict() | {"escalation": escalation and escalation.to_dict()})
+            print_json(with_escalation(run, escalation))
             return
         say(_facts(run))
         say(f"\n{escalation.summary if escalation else _progress(supervisor, run)}")

@@ -1,0 +1,99 @@
+"""The workflow in deploy/, with the goal file of docs/ci.md, run step by step as GitHub's runner would."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from ruamel.yaml import YAML
+
+from supervisor.api.sandboxing import sandbox_fault
+from tests.branches.repository import CHECK, FIXES, Repository, git
+from tests.branches.test_delivery import URL, stand_in_for_gh
+from tests.support import NO_SHORTCUTS, PATIENCE, ROOT, SUPERVISOR, needs_program
+
+WORKFLOW = YAML(typ="safe").load(ROOT / "deploy/github/supervisor.yml")
+GOAL = YAML(typ="safe").load(re.search(r"(?s)```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text())[1])
+
+
+@pytest.fixture
+def repo(tmp_path, migrated_home, monkeypatch):
+    if not NO_SHORTCUTS and sandbox_fault():
+        pytest.skip("needs bubblewrap")
+    needs_program("jq")
+    monkeypatch.setenv("ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{Path(SUPERVISOR).parent}", prepend=":")
+    repo = Repository(tmp_path)
+    shutil.copytree(migrated_home, repo.home)
+    repo.remote = repo.add_remote()
+    stand_in_for_gh(repo)
+    for name in ("sudo", "pipx", "npm"):
+        repo.program(name, f'echo {name} "$@" >> $ROOT/installed')
+    Path(os.environ["HOME"], ".gitconfig").unlink()  # a runner has no identity
+    return repo
+
+
+def run_job(repo, agent, goal=""):
+    """Returns each step's exit code by its name, the run and the summary."""
+    repo.goal(**GOAL | {"agent": {"command": agent}, "check": CHECK})
+    contexts = {
+        "vars.SUPERVISOR_SOURCE": "https://forge.example/supervisor@1234",
+        "github.token": "token-of-the-job",
+        "secrets.ANTHROPIC_API_KEY": "dummy-key",
+        "inputs.goal": goal,
+    }
+    summary, codes = repo.root / "summary.md", {}
+    runner = {"RUNNER_TEMP": str(repo.root), "GITHUB_STEP_SUMMARY": str(summary), "RUNNER_ENVIRONMENT": "github-hosted"}
+    for step in WORKFLOW["jobs"]["work"]["steps"]:
+        if "run" in step and any(codes.values()) == ("failure()" in step.get("if", "")):
+            env = (
+                os.environ
+                | runner
+                | {name: contexts.get(text.strip("${ }"), text) for name, text in step["env"].items()}
+            )
+            done = subprocess.run(
+                ["bash", "-ec", step["run"]], cwd=repo.workspace, env=env, timeout=PATIENCE, check=False
+            )
+            codes[step["name"]] = done.returncode
+    return codes, json.loads((repo.root / "run.json").read_text()), summary.read_text()
+
+
+def test_a_success_ends_in_a_pull_request(repo):
+    goal = 'Write "42"; $(touch obeyed) *'
+    codes, run, summary = run_job(repo, f'{FIXES}; echo "$GH_TOKEN" > seen.txt', goal)
+    assert codes == {"Install": 0, "Set up git": 0, "Work on the goal": 0}
+    assert "pipx install loop-supervisor @ git+https://forge.example/supervisor@1234" in repo.lines("installed")
+    assert (run["goal"], run["verified"], run["pull_request"], run["escalation"]) == (goal, True, URL, None)
+    assert [git(repo.remote, "show", f"{run['branch']}:{name}") for name in ("answer.txt", "seen.txt")] == ["42", ""]
+    assert all(part in summary for part in (f"# Run {run['id']} succeeded", URL, CHECK, "Wrote the answer."))
+
+
+def test_an_escalation_fails_the_job_and_keeps_the_work(repo):
+    codes, run, summary = run_job(repo, "echo 41 > answer.txt; echo 'BLOCKED: Which answer?'")
+    assert (codes["Work on the goal"], codes["Push unfinished work"]) == (2, 0)
+    assert (run["goal"], run["escalation"]["trigger"]) == (GOAL["goal"], "blocked")
+    assert git(repo.remote, "show", f"{run['branch']}:answer.txt") == "41"
+    assert all(part in summary for part in ("Which answer?", "cannot be resumed", f"on the branch {run['branch']}"))
+
+
+def test_an_agents_words_stay_text_in_the_summary(project):
+    asked = "Is `<b>` or <details> right, `` ![see](https://example.com/a.png)?"
+    project.write("../said", f"BLOCKED: {asked}")
+    project.goal(agent={"command": "cat ../said"}, check="false")
+    summary = project.write("../summary.md", "From an earlier command\n")
+    project.run("start", exits=2, env={"GITHUB_STEP_SUMMARY": str(summary)})
+    html = MarkdownIt().render(summary.read_text())
+    assert html.startswith("<p>From an earlier command</p>\n<h1>Run ")
+    assert "Is <code>&lt;b&gt;</code> or &lt;details&gt; right, `` ![see](https://example.com/a.png)?" in html
+    assert not re.search("<details|<img|<a |cannot be resumed", html)
+
+
+def test_a_summary_that_cannot_be_written_changes_no_exit_code(project):
+    project.goal(agent={"command": "true"}, check="true")
+    assert (
+        "cannot write the step summary" in project.run("start", env={"GITHUB_STEP_SUMMARY": str(project.root)}).stderr
+    )
