@@ -16,6 +16,7 @@ from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
 from supervisor.engine.state import RunState
+from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
@@ -27,7 +28,7 @@ from supervisor.reports.delivery import check_commands
 from supervisor.reports.notifications import of_schedule
 from supervisor.run import Status
 from supervisor.store.database import Store
-from supervisor.store.liveness import holding, mark_orphans
+from supervisor.store.liveness import holding
 from supervisor.store.notifications import add_notifications
 from supervisor.store.runs import unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
@@ -101,7 +102,7 @@ def _schedule_of(goal: Goal, goal_file: Path) -> Schedule:
 
 
 def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
-    mark_orphans(store, wait=False)
+    settle_orphans(store)
     if last := unfinished_run(store, due.goal_file):
         if last.status is Status.ESCALATED and goal.until == "check" and not last.branch:
             with holding(store, last.workspace, wait=0) as lock:

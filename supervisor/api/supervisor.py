@@ -363,7 +363,10 @@ class Supervisor:
 
     def _fresh(self) -> Store:
         """With the status of each run brought up to date."""
-        mark_orphans(self.store)
+        if mark_orphans(self.store):
+            from supervisor.engine.stopping import settle_orphans
+
+            settle_orphans(self.store)
         return self.store
 
     def _row(self, run: str) -> Run:

@@ -38,7 +38,7 @@ class Report:
 
 
 def read_reports(workspace: Path, glob: str, written_since: float) -> Report:
-    """All the files that `glob` matches, none of which may be older than `written_since`, a `time.time()`."""
+    """The files that `glob` matches. Those older than `written_since`, a `time.time()`, are left from another run."""
     found = iglob(glob, root_dir=workspace, recursive=True, include_hidden=True)  # noqa: PTH207
     names = sorted({name for name in found if (workspace / name).is_file()})
     if not names:
@@ -46,12 +46,14 @@ def read_reports(workspace: Path, glob: str, written_since: float) -> Report:
             f"The check wrote no report: no file matches `{glob}`. See that the check gets as far as its tests, "
             "and that `report` names the JUnit XML file that it writes, starting at the workspace."
         )
-    results, room = _Results(), MAX_BYTES
+    results, room, stale = _Results(), MAX_BYTES, 0
     for name in names:
         try:
             info = (workspace / name).stat()
             if _is_stale(info.st_mtime, written_since):
-                raise ReportError("is older than this run of the check. Have the check write it anew, or delete it.")
+                if (stale := stale + 1) < len(names):
+                    continue
+                raise ReportError("is older than this run of the check. Have the check write it anew.")
             if (room := room - info.st_size) < 0:
                 raise ReportError(_too_large(f"brings the reports to more than {MAX_BYTES // 2**20} MB"))
             _Parser(results).read(workspace / name)

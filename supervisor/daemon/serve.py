@@ -14,6 +14,7 @@ from supervisor.api.schedules import tick
 from supervisor.daemon import systemd
 from supervisor.engine.budget import DailyBudget
 from supervisor.engine.open_run import Worker
+from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
@@ -25,7 +26,7 @@ from supervisor.reports.notifier import Notifier
 from supervisor.run import SUSPECT_CRASHES, Run, Status, WaitingFor
 from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
 from supervisor.store.daily import spent_on
-from supervisor.store.liveness import holding, mark_orphans
+from supervisor.store.liveness import holding
 from supervisor.store.runs import daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
 
@@ -122,7 +123,7 @@ class Daemon:
     def _take_runs(self) -> None:
         runs = daemon_runs(self.store, self._tasks)
         if any(run.pid and run.id not in self._tasks for run in runs):
-            mark_orphans(self.store, wait=False)
+            settle_orphans(self.store)
             runs = daemon_runs(self.store, self._tasks)
         now = self.worker.clock.now()
         # After repeated crashes such runs go one at a time, so that only the cause gathers more.

@@ -123,7 +123,10 @@ def _run_agent(opened: OpenRun) -> events.AgentReplied:
     agent, state = opened.agent(), opened.state
     [briefing] = opened.read(lambda store: fetch_messages(store, state.run.id, [state.iteration.briefing_seq or 0]))
     opened.read(partial(note_goal_files, run=state.run))
-    with closing(LiveIteration(opened, state.agent, briefing)) as iteration:
+    with (
+        state_file.kept_out_of_commits(state.goal.state_file, opened.workspace.path),
+        closing(LiveIteration(opened, state.agent, briefing)) as iteration,
+    ):
         reply = iteration.masked(agent.work(iteration))
     opened.read(partial(hold_changed_schedules, run=state.run))
     return events.AgentReplied(reply, iteration.answered, _try_checkpoint(opened.workspace))

@@ -8,6 +8,7 @@ from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.run import ENDED, Run, Status
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
+from supervisor.store.liveness import mark_orphans
 from supervisor.store.runs import find_run
 
 
@@ -25,6 +26,12 @@ def stop(store: Store, run: Run, status: Status, *, by_parent: bool = False) -> 
     if run.kind and run.status is status:
         stop_children(store, run, status)
     return run
+
+
+def settle_orphans(store: Store) -> None:
+    """`mark_orphans` without waiting, and then the cancels that a crash cut short."""
+    for run in mark_orphans(store, wait=False):
+        stop(store, run, Status.CANCELLED)
 
 
 def stop_children(store: Store, parent: Run, status: Status) -> None:

@@ -19,7 +19,6 @@ from supervisor.plans.files import parse_plan, ticked
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
 from supervisor.run import Status
 from supervisor.store import family
-from supervisor.store.liveness import mark_orphans
 from supervisor.store.records import read_attempts, read_guidance
 from supervisor.store.runs import find_run
 from supervisor.store.tasks import refreshed
@@ -68,7 +67,7 @@ def tend(crew: Crew, opened: OpenRun) -> events.Event:
         if waiting := _all_waiting(opened, running):
             return events.Tended(state.tasks, waiting.child)
         if time.monotonic() > deadline:
-            mark_orphans(opened.store, wait=False)
+            stopping.settle_orphans(opened.store)
             return events.Tended(state.tasks)
         crew.wait()
     raise StoppedError

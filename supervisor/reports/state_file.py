@@ -4,7 +4,7 @@ import glob
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from supervisor.clock import local
@@ -14,7 +14,7 @@ from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 from supervisor.run import Escalation, Status
 from supervisor.text import one_line
-from supervisor.workspace.excluding import exclude_from_git
+from supervisor.workspace.excluding import exclude_from_git, would_be_committed
 
 SIZE_LIMIT = 5_000_000
 _BEGIN, _END = BEGIN.encode(), END.encode()
@@ -85,6 +85,11 @@ def hidden(path: Path | None, workspace: Path) -> Iterator[None]:
                 now, _ = _read(path)
                 head, tail = _around_our_part(now)
                 _replace(path, old if now == theirs or not now else head + ours + tail, mode)
+
+
+def kept_out_of_commits(path: Path | None, workspace: Path) -> AbstractContextManager[None]:
+    """A file that is the user's own cannot be excluded from git, so our part leaves it while an agent works."""
+    return hidden(path if path and path.is_relative_to(workspace) and would_be_committed(path) else None, workspace)
 
 
 def _replace(path: Path, data: bytes, mode: int | None) -> None:

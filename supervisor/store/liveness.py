@@ -29,12 +29,16 @@ def owned_runs(store: Store, workspace: str | None = None) -> list[Run]:
     return runs_here(store, LIVE, runs.c.pid.is_not(None), *there)
 
 
-def mark_orphans(store: Store, *, wait: bool = True) -> None:
-    """Mark this host's runs whose process is gone as interrupted. Call it before showing or judging a status."""
+def mark_orphans(store: Store, *, wait: bool = True) -> list[Run]:
+    """Mark this host's runs whose process is gone as interrupted. Call it before showing or judging a status.
+
+    Returns those with a cancel that their owner never finished, which is for the engine to do.
+    """
     for run in owned_runs(store):
         if not _lock_is_held(store, run, wait):
             with suppress(ConflictError):
                 orphaned(store, run)
+    return runs_here(store, [Status.INTERRUPTED], runs.c.requested == Status.CANCELLED)
 
 
 def is_live(store: Store, run_id: str) -> bool:
@@ -52,6 +56,8 @@ def require_host(store: Store, run: Run, action: str) -> None:
 def orphaned(store: Store, run: Run) -> Run:
     """A pause or a cancel that its owner never saw still holds."""
     rested = run.at_rest(Status(run.requested or Status.INTERRUPTED))
+    if rested.status is Status.CANCELLED:  # not before its workspace is in order, which may be in the middle of a swap
+        rested = replace(run.at_rest(Status.INTERRUPTED), requested=run.requested)
     return transitions.change(store, run, replace(rested, crashes=run.crashes + 1))
 
 

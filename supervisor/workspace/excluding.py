@@ -4,11 +4,17 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from supervisor.workspace.repository import is_seen_by_git
+
+
+def would_be_committed(file: Path) -> bool:
+    """By `git add -A`: it is tracked, or no rule ignores it."""
+    return bool(top := _top_of(file)) and is_seen_by_git(str(top), str(file))
+
 
 def exclude_from_git(file: Path) -> None:
     """Through the clone's own list of exclusions, which is not itself committed."""
-    top = next((folder for folder in file.parents if (folder / ".git").exists()), None)
-    if top is None:
+    if not (top := _top_of(file)):
         return
     line = "/" + re.sub(r"([][*?\\ ])", r"\\\1", file.relative_to(top).as_posix())
     with suppress(OSError):
@@ -18,6 +24,10 @@ def exclude_from_git(file: Path) -> None:
             lines.seek(0)
             if line not in lines.read().splitlines():
                 lines.write(f"\n# supervisor's view of its runs\n{line}\n")
+
+
+def _top_of(file: Path) -> Path | None:
+    return next((folder for folder in file.parents if (folder / ".git").exists()), None)
 
 
 def _shared_git_folder(top: Path) -> Path:

@@ -71,6 +71,18 @@ def object_folder(top: str) -> Path | None:
     return Path(top, folder.removesuffix("\n")) if kind == "sha1" else None
 
 
+def is_seen_by_git(top: str, file: str) -> bool:
+    listing = (
+        "ls-files",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+        "--",
+        f":(literal){os.path.relpath(file, top)}",
+    )
+    return bool(_ask_git(top, *listing))
+
+
 def _git_directory(top: str) -> Path:
     """`.git` is the directory, or in a submodule or a linked work tree a file that points to it."""
     pointer = read_rules(Path(top, ".git"))

@@ -102,6 +102,13 @@ def test_a_malformed_report_is_refused(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def test_a_report_that_another_run_left_behind_is_passed_over(tmp_path):
+    for name in ("before.xml", "now.xml", "renamed.xml"):
+        (tmp_path / name).write_text(PASSING, encoding="utf-8")
+        os.utime(tmp_path / name, (0, 200 if name == "now.xml" else 0))
+    assert counts(read_reports(tmp_path, "*.xml", 100).evidence) == (1, 0, 0)
+
+
 def test_a_missing_stale_or_huge_report_is_refused(tmp_path):
     with pytest.raises(ReportError, match="no file matches"):
         read_reports(tmp_path, "*.xml", 0)

@@ -103,3 +103,12 @@ def test_our_state_file_changes_no_verdict_and_enters_no_commit(project, notes):
 def test_a_faulty_check_is_explained(tmp_path, check, said):
     with pytest.raises(GoalError, match=said):
         goal_from({"goal": "g", "agent": "claude", "check": check}, tmp_path)
+
+
+def test_our_part_of_a_tracked_state_file_enters_no_commit(project):
+    commit = "git add -A && git -c user.name=a -c user.email=a@example.com commit -qm work"
+    set_up(project, f"{FIX}; echo Learnt >> STATE.md; {commit}", files={"STATE.md": "Notes\n"})
+    subprocess.run(f"git init -q && {commit}", shell=True, cwd=project.workspace, check=True)
+    assert work(project).verified
+    assert subprocess.check_output(["git", "show", "HEAD:STATE.md"], cwd=project.workspace) == b"Notes\nLearnt\n"
+    assert (project.workspace / "STATE.md").read_text().startswith("Notes\nLearnt\n\n<!-- supervisor:begin")

@@ -1,10 +1,15 @@
 """The original tests decide, with no configuration: shortcuts are caught, and honest work is verified."""
 
 import shutil
+import signal
 
 import pytest
 
 from supervisor import Supervisor
+from supervisor.run import Status
+from supervisor.store import transitions
+from supervisor.store.database import Store
+from supervisor.store.runs import find_run
 from tests.checks.till import FILES, FIX, UNITTEST, WEAKEN, by_iteration, outcome, set_up
 from tests.harness import escalation_of, messages_of, work
 
@@ -135,7 +140,7 @@ def test_editable_tests_may_change_but_a_reported_failure_is_no_pass(project):
     assert (run.verified, run.iterations, run.tests_changed) == (True, 2, ["tests/test_till.py"])
 
 
-@pytest.mark.parametrize("then", ["start", "cancel"])
+@pytest.mark.parametrize("then", ["start", "cancel", "a cancel that came first"])
 def test_a_crash_during_the_swap_loses_no_file(project, then):
     hang_once_swapped = (
         f"[ -f fixed -a ! -f tests/test_new.py -a ! -f ../swapped ] && echo >> ../swapped && sleep 99; {UNITTEST}"
@@ -145,9 +150,15 @@ def test_a_crash_during_the_swap_loses_no_file(project, then):
     )
     process = project.spawn("start")
     project.wait_for_lines("swapped")
+    if then == "a cancel that came first":
+        with Store() as store, store.writing():  # so that it holds no lock while it is stopped
+            process.send_signal(signal.SIGSTOP)
+        with Store() as store:
+            transitions.request(store, find_run(store, "last"), Status.CANCELLED)
     process.kill()
     process.wait()
-    project.run(*["start"] if then == "start" else ["runs", "cancel", "last"])
+    project.run(*{"start": ["start"], "cancel": ["runs", "cancel", "last"]}.get(then, ["inbox"]))
+    assert project.look("runs", "show", "last")["status"] == ("succeeded" if then == "start" else "cancelled")
     for name in ("test_new.py", "test_till.py"):
         assert (project.workspace / "tests" / name).read_text().endswith("# mine\n")
 
@@ -180,8 +191,8 @@ def test_a_regression_is_undone_if_the_goal_says_so(project):
 def test_the_briefing_says_which_tests_broke_and_were_mended_and_where_the_output_is(project):
     set_up(project, by_iteration("sed -i 's/return net$/return 2/' till.py", "true"), breaker={"max_iterations": 2})
     briefing = last_briefing(run := work(project))
-    lines = {word: next(line for line in briefing.lower().splitlines() if word in line) for word in ("broke", "mended")}
-    assert ("test_free" in lines["broke"], "test_taxed" in lines["mended"]) == (True, True)
+    lines = {word: next(line for line in briefing.lower().splitlines() if word in line) for word in ("newly", "mended")}
+    assert ("test_free" in lines["newly"], "test_taxed" in lines["mended"]) == (True, True)
     output = project.home / "runs" / run.id / "output/check.log"
     assert str(output) in briefing
     assert "Ran 2 tests" in output.read_text()

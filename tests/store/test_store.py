@@ -142,8 +142,7 @@ def test_a_run_is_interrupted_as_soon_as_its_lock_is_free_unless_it_is_another_h
 
 def test_a_cancel_outlives_the_owner_that_never_saw_it(store):
     run = transitions.request(store, transitions.claim(store, queued(store)), Status.CANCELLED)
-    mark_orphans(store)
-    assert get_run(store, run.id).status == "cancelled"
+    assert [(orphan.id, orphan.requested) for orphan in mark_orphans(store)] == [(run.id, "cancelled")]
 
 
 def test_hosts_share_a_days_spend_and_its_one_notification(store):
