@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from supervisor.cli import branches, control, init, inspect, ledger, operate, schedules, service, spend, start, web
+from supervisor.cli import branches, control, init, inspect, ledger, mcp, operate, schedules, service, spend, start, web
 from supervisor.cli.help import HeadedGroup
 
 
@@ -47,7 +47,7 @@ def _options(
 _add(app, "In the evening", init.init, operate.doctor, start.start)
 _add(app, "In the morning", inspect.inbox, spend.spend, web.web)
 _add(app, "In the background", operate.daemon, operate.backup)
-_add(app, "For other programs", ledger.ledger, init.schema)
+_add(app, "For other programs", mcp.mcp, ledger.ledger, init.schema)
 
 runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a unique prefix or `last`.")
 runs.callback(invoke_without_command=True)(inspect.list_runs)

@@ -14,7 +14,7 @@ import signal
 import sys
 import time
 
-from supervisor.process.system import become_keeper, family, is_suspended, join_lock
+from supervisor.process.system import ancestors, become_keeper, family, is_suspended, join_lock
 
 # From SIGTERM to SIGKILL: for a child that is asked to stop, and for what an exit or a dead supervisor leaves behind.
 GRACE_SECONDS = 2.0
@@ -32,6 +32,11 @@ def launcher(entry: str, *arguments: object) -> list[str]:
     # -I and -S keep it from the workspace's modules and from site-packages, so it is told where this package is.
     code = f"import sys; sys.path.append(sys.argv[1]); from {__name__} import {entry}; {entry}(*sys.argv[2:])"
     return [sys.executable, "-I", "-S", "-c", code, __file__.rsplit("/", 3)[0], *map(str, arguments)]
+
+
+def owners() -> set[int]:
+    """The parent of each keeper that this process is under. A child cannot leave its keeper by detaching."""
+    return {parent for parent, command in ancestors() if __name__.encode() in command}
 
 
 def serve(lifeline_fd: str, *lock_fds: str) -> None:

@@ -39,6 +39,27 @@ def family(leader: int, pipes: tuple[int, ...] = ()) -> set[int]:
     return found - {leader}
 
 
+def ancestors() -> list[tuple[int, bytes]]:
+    """For each process that this one descends from: its parent's id, and its own command line."""
+    processes = _processes_from_proc() if LINUX else _processes_from_ps()
+    found, pid = [], os.getppid()
+    while pid in processes:
+        parent, _ = processes.pop(pid)
+        found.append((parent, _command_line(pid)))
+        pid = parent
+    return found
+
+
+def _command_line(pid: int) -> bytes:
+    if not LINUX:
+        return _ps("-ww", "-p", str(pid), "-o", "command=")
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
 def is_suspended(pid: int) -> bool:
     state = _stat(pid) if LINUX else _ps("-p", str(pid), "-o", "stat=").split()
     return bool(state) and state[0].startswith(b"T")

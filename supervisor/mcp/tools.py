@@ -1,0 +1,146 @@
+"""The tools. Their docstrings and descriptions are what a model reads, and each result is bounded to suit one."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from supervisor.api import Supervisor
+from supervisor.api.callers import require_outside_runs
+from supervisor.api.doctor import start_findings
+from supervisor.api.goals import GoalSource, file_of, read_goal
+from supervisor.errors import SupervisorError
+from supervisor.run import Run, Status, json_of, with_escalation
+from supervisor.text import clip, one_line
+
+DIFF_PAGE = 40_000
+"""Characters."""
+_LISTED_FILES = 200
+_LISTED_FIELDS = ("id", "status", "trigger", "verified", "project", "branch", "iterations", "cost_usd", "updated_at")
+
+Json = dict[str, Any]
+RunName = Annotated[str, Field(description="A run's id, a unique prefix of it, or `last`.")]
+Limit = Annotated[int, Field(ge=1, le=100)]
+Offset = Annotated[int, Field(ge=0, le=10**12)]
+
+
+@dataclass(frozen=True)
+class Tools:
+    supervisor: Supervisor
+
+    def start_run(
+        self,
+        goal: Annotated[str, Field(description="What to achieve. The agent knows nothing of this conversation.")] = "",
+        agent: Annotated[str, Field(description="claude, codex, gemini, opencode, provider:model or a command.")] = "",
+        check: Annotated[str, Field(description="A shell command that passes when the goal is met.")] = "",
+        workspace: Annotated[str, Field(description="The absolute path of the folder to work in.")] = "",
+        branch: Annotated[bool, Field(description="Work on a git branch, and leave the checkout alone.")] = False,
+        goal_file: Annotated[str, Field(description="The path of a goal.yaml, which the above override.")] = "",
+        keys: Annotated[
+            Json | None, Field(description='With no file, more goal keys: {"breaker": {"cost_budget": 5}}.')
+        ] = None,
+    ) -> Json:
+        """Hand a goal to the daemon, and return at once. Give `goal`, `agent` and `check`, or a `goal_file`.
+
+        Pass any `warnings` on to the user.
+        """
+        require_outside_runs(self.supervisor)
+        if goal_file and keys:
+            raise SupervisorError("Give `goal_file` or `keys`, not both.")
+        source: GoalSource = Path(goal_file).expanduser() if goal_file else keys or {}
+        folder = workspace and str(Path(workspace).expanduser().absolute())
+        given: dict[str, str | bool] = {
+            "goal": goal,
+            "agent": agent,
+            "check": check,
+            "workspace": folder,
+            "branch": branch,
+        }
+        overrides = {key: value for key, value in given.items() if value}
+        findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
+        run = self.supervisor.start(source, detach=True, overrides=overrides)
+        return self._handed_over(run, *(finding.detail for finding in findings))
+
+    def list_runs(self, status: Status | None = None, search: str = "", limit: Limit = 20, offset: Offset = 0) -> Json:
+        """The runs in brief, newest first."""
+        runs = self.supervisor.runs(status or (), search=search, limit=limit + 1, offset=offset)
+        return {"runs": [_in_brief(run) for run in runs[:limit]], "more": len(runs) > limit}
+
+    def get_run(self, run: RunName) -> Json:
+        """How a run stands, with its open escalation and a plan's tasks. Only `verified` means its checks passed."""
+        return self._in_full(self.supervisor.get(run))
+
+    def inbox(self, limit: Limit = 5, offset: Offset = 0) -> Json:
+        """The escalations that wait for the user, oldest first, and the `unattended` runs that nobody is working."""
+        return {
+            "escalations": [escalation.to_dict() for escalation in self.supervisor.inbox(limit=limit, offset=offset)],
+            "total": self.supervisor.inbox_size(),
+            "unattended": [_in_brief(run) for run in self.supervisor.unattended()[:limit]],
+        }
+
+    def get_diff(
+        self,
+        run: RunName,
+        iteration: Annotated[int | None, Field(ge=1, le=10**12)] = None,
+        stat: Annotated[bool, Field(description="Only the files, and how much each changed.")] = False,
+        offset: Annotated[Offset, Field(description="The `next_offset` of the part before.")] = 0,
+    ) -> Json:
+        """What a run has changed, in all or in one iteration. A long diff comes in parts."""
+        found, end = self.supervisor.diff(run, iteration, stat=stat), offset + DIFF_PAGE
+        return {
+            "files": found.files[:_LISTED_FILES],
+            "total_files": len(found.files),
+            "diff": found.diff[offset:end],
+            "next_offset": end if end < len(found.diff) else None,
+        }
+
+    def answer(
+        self,
+        run: RunName,
+        message: Annotated[str, Field(description="The answer, or what to try instead.")] = "",
+        escalation_id: Annotated[str, Field(description="The one that was read, so that no newer is answered.")] = "",
+        caps: Annotated[
+            dict[str, float | str | None] | None,
+            Field(description="New totals of max_iterations, token_budget, cost_budget or time_budget."),
+        ] = None,
+        tampering: Annotated[
+            Literal["undo", "accept"] | None, Field(description="What to do with changes to tests or protected files.")
+        ] = None,
+        accept: Annotated[bool, Field(description="Do not go on: end it as succeeded and unverified.")] = False,
+    ) -> Json:
+        """Give the user's decision to a run that has escalated or is paused. The daemon goes on with it.
+
+        Raise a cap or accept anything only if the user has said so.
+        """
+        require_outside_runs(self.supervisor)
+        supervisor, read = self.supervisor, escalation_id or None
+        run_id = supervisor.get(run).id
+        if accept and (message or caps or tampering):
+            raise SupervisorError("`accept` ends the run as it is. Leave out `message`, `caps` and `tampering`.")
+        if accept:
+            return self._handed_over(supervisor.accept(run_id, escalation_id=read, detach=True))
+        resume = partial(supervisor.resume, run_id, message, caps=caps, escalation_id=read, detach=True)
+        if tampering == "undo":
+            supervisor.restore(run_id, first=resume)
+            return self._handed_over(supervisor.get(run_id))
+        return self._handed_over(resume(accept_changes=tampering == "accept"))
+
+    def cancel_run(self, run: RunName) -> Json:
+        """End a run for good. Its work stays in its folder, or on its branch."""
+        require_outside_runs(self.supervisor)
+        return self._in_full(self.supervisor.cancel(run))
+
+    def _in_full(self, run: Run) -> Json:
+        shortened = {"goal": clip(run.goal, 4000), "result": run.result and clip(run.result, 4000)}
+        return with_escalation(run, self.supervisor.escalation(run.id)) | shortened
+
+    def _handed_over(self, run: Run, *warnings: str) -> Json:
+        if run.status is Status.QUEUED:
+            warnings += tuple(self.supervisor.daemon_warnings(self.supervisor.progress(run.id).goal, run.host))
+        return self._in_full(run) | {"warnings": list(warnings)}
+
+
+def _in_brief(run: Run) -> Json:
+    return json_of(run, _LISTED_FIELDS) | {"goal": one_line(run.goal)}
