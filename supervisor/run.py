@@ -47,14 +47,14 @@ CAPS = ("max_iterations", *BUDGETS)
 SUSPECT_CRASHES = 2
 """Runs that were at work in this many crashes of the daemon take turns, so that only the cause gathers more."""
 
-_RUN_JSON = (
+RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
     "waiting_until", "waiting_for", "result", "verified", "checks", "tests_changed",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
     "created_at", "updated_at", "parent_id",
     "project", "branch", "commit", "change", "pull_request",
 )  # fmt: skip
-_ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
+ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
 
 
 def new_id() -> str:
@@ -125,7 +125,7 @@ class Run:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` and notifications show."""
-        return json_of(self, _RUN_JSON)
+        return json_of(self, RUN_JSON)
 
     @property
     def tasks(self) -> tuple[Task, ...]:
@@ -175,7 +175,7 @@ class Escalation:
     closed_at: datetime | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        return json_of(self, _ESCALATION_JSON)
+        return json_of(self, ESCALATION_JSON)
 
 
 def with_escalation(run: Run, escalation: Escalation | None) -> dict[str, Any]:

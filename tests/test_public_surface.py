@@ -23,6 +23,7 @@ from supervisor.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.web import actions
+from supervisor.web.api.app import make_api
 from supervisor.web.app import ROUTES
 from tests.harness import work
 from tests.support import ROOT
@@ -115,6 +116,7 @@ def json_fields(project):
         "runs diff last",
         "runs restore last --iteration 0",
         "inbox",
+        "spend",
         "doctor",
         "schedules add goal.yaml",
         "runs logs last",
@@ -129,6 +131,17 @@ def json_fields(project):
     for name, value in values.items():
         yield from (f"json {name}: {key}" for key in (value[0] if isinstance(value, list) else value))
     yield from (f"json attempt: {field.alias or name}" for name, field in Attempt.model_fields.items())
+
+
+def api_surface():
+    document = make_api(None, 0).openapi()
+    for path, methods in document["paths"].items():
+        for method, operation in methods.items():
+            yield f"api {method} {path}"
+            yield from (f"api {method} {path} {each['name']}" for each in operation.get("parameters", ()))
+    for name, schema in document["components"]["schemas"].items():
+        if not name.startswith(("Run", "Escalation", "Status")):  # listed as the commands' JSON
+            yield from (f"api {name}: {key}" for key in schema.get("properties") or schema["enum"])
 
 
 def in_source(pattern, folder="supervisor"):
@@ -151,6 +164,7 @@ def test_the_public_surface_is_the_listed_one(project):
         *(f"status {status}" for status in Status),
         *(f"trigger {trigger}" for trigger in Trigger),
         *(f"route {route.path}" for route in ROUTES if route.path not in THE_PAGES_OWN),
+        *api_surface(),
         *(f"route action {action}" for action in actions._ACTIONS),
         *(f"route field {name}" for name in actions._FIELDS),
         *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+)"')),

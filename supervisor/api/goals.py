@@ -1,5 +1,6 @@
 """A goal in any of the forms that a caller may give it."""
 
+import os
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -10,10 +11,11 @@ from supervisor.errors import SupervisorError
 from supervisor.goal.load import goal_from, load_goal
 from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides, overridden
+from supervisor.goal.section import Source
 from supervisor.text import plain
 
 GoalSource = Goal | Mapping[str, Any] | str | PathLike[str]
-"""A goal, the keys of a goal file, or the path of one. Without a file, paths start at the current folder."""
+"""A goal, the keys of a goal file, or the path of one. Without a file, paths start at its workspace."""
 
 
 def located(goal_file: str | PathLike[str]) -> Path:
@@ -30,10 +32,18 @@ def read_goal(source: GoalSource, overrides: Overrides | None = None) -> Goal:
     """The goal as a run stores it, with no secret in its text."""
     if isinstance(source, Goal | Mapping):
         keys = {key: getattr(source, key) for key in source.model_fields_set} if isinstance(source, Goal) else source
-        goal = goal_from(overridden(keys, overrides or {}), Path.cwd())
+        goal = _from_keys(overridden(keys, overrides or {}))
     else:
         goal = load_goal(located(source), overrides)
     for path in (file_of(source), goal.workspace):
         if plain(str(path)) != str(path):
             raise SupervisorError(f"The path {str(path)!r} has characters that cannot be stored. Rename it.")
     return goal.model_copy(update={"goal": masker_for(goal)(goal.goal)})
+
+
+def _from_keys(keys: dict[str, Any]) -> Goal:
+    """As if from a file in its workspace. Otherwise all the goals that a server starts would share one STATE.md."""
+    given = keys.get("workspace")
+    if given and isinstance(given, str | Path) and os.path.isdir(folder := Source(Path.cwd()).locate(given)):  # noqa: PTH112
+        return goal_from(keys | {"workspace": folder}, folder)
+    return goal_from(keys, Path.cwd())

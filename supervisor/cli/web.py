@@ -46,7 +46,7 @@ def web(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST, allow_host: AllowH
 
 
 def listen(supervisor: "Supervisor", host: str, port: int, allowed_hosts: list[str] | None) -> "WebServer":
-    for module in ("jinja2", "prometheus_client", "python_multipart", "starlette", "uvicorn"):
+    for module in ("fastapi", "jinja2", "prometheus_client", "python_multipart", "starlette", "uvicorn"):
         require_extra(module, "web", "The web page")
     from supervisor.web.server import WebServer
 

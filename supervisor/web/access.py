@@ -21,6 +21,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from supervisor.web.api.problems import is_for_api, turned_away
 from supervisor.web.rendering import STATIC, templates
 
 KEY_HEADER = "x-supervisor-key"
@@ -123,9 +124,9 @@ class Gate:
         """The response to a request that goes no further."""
         reading = request.method in ("GET", "HEAD")
         if not self.access.knows_host(request.headers.get("host", "")):
-            return PlainTextResponse("This server does not go by that name. Allow it with --allow-host NAME.\n", 400)
+            return _refusal(request, 400, "This server does not go by that name. Allow it with --allow-host NAME.")
         if not reading and _is_cross_site(request):
-            return PlainTextResponse("A post from another site is refused.\n", 403)
+            return _refusal(request, 403, "A post from another site is refused.")
         if request.scope["path"] == "/healthz":
             return None
         if request.method == "POST" and request.scope["path"].startswith("/answer/"):
@@ -137,7 +138,7 @@ class Gate:
             return _ask_for_token(request)
         has_key = _same(request.headers.get(KEY_HEADER, ""), self.access.secret(Grant.KEY))
         if not reading and grant is Grant.READ and not has_key:
-            return PlainTextResponse(f"This browser may only read. {_SIGN_IN_AGAIN}\n", 403)
+            return _refusal(request, 403, f"This browser may only read. {_SIGN_IN_AGAIN}")
         request.state.key_is_due = grant is Grant.FULL
         return None
 
@@ -165,12 +166,18 @@ def _tokens_in(pasted: str) -> list[str]:
 def _ask_for_token(request: Request, *, wrong: bool = False) -> Response:
     headers = {"www-authenticate": 'Bearer realm="supervisor"'}
     if KEY_HEADER in request.headers:
-        return PlainTextResponse(f"This browser is signed out. {_SIGN_IN_AGAIN}\n", 401, headers)
+        return _refusal(request, 401, f"This browser is signed out. {_SIGN_IN_AGAIN}", headers)
     if "text/html" in request.headers.get("accept", ""):
         return HTMLResponse(
             templates.get_template("sign_in.html").render(wrong=wrong, style=_SIGN_IN_STYLE), 401, headers
         )
-    return PlainTextResponse("Send the token, as `Authorization: Bearer TOKEN`.\n", 401, headers)
+    return _refusal(request, 401, "Send the token, as `Authorization: Bearer TOKEN`.", headers)
+
+
+def _refusal(request: Request, status: int, reason: str, headers: dict[str, str] | None = None) -> Response:
+    if is_for_api(request.scope["path"]):
+        return turned_away(status, reason, headers)
+    return PlainTextResponse(f"{reason}\n", status, headers)
 
 
 def _is_cross_site(request: Request) -> bool:

@@ -6,12 +6,14 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
 from supervisor.web import actions, buttons, monitoring, pages
 from supervisor.web.access import Access, Gate, trade_cookie
+from supervisor.web.api.app import make_api
+from supervisor.web.api.problems import is_for_api, turned_away
 from supervisor.web.rendering import STATIC, render
 
 MAX_REQUEST_BYTES = 512 * 1024
@@ -39,7 +41,19 @@ def make_app(supervisor: Supervisor, access: Access) -> ASGIApp:
     handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
     app = Starlette(routes=ROUTES, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
     app.state.supervisor, app.state.access = supervisor, access
-    return Gate(app, access)
+    api = make_api(supervisor, MAX_REQUEST_BYTES)
+
+    def chosen(request: Request) -> ASGIApp:
+        if not is_for_api(request.scope["path"]):
+            return app
+        if int(request.headers.get("content-length", 0)) > MAX_REQUEST_BYTES:  # the library would refuse in plain text
+            return turned_away(413, f"A body is at most {MAX_REQUEST_BYTES // 1024} KB.")
+        return api
+
+    async def either(scope: Scope, receive: Receive, send: Send) -> None:
+        await chosen(Request(scope))(scope, receive, send)
+
+    return Gate(either, access)
 
 
 def _problem(request: Request, error: Exception) -> Response:

@@ -1,0 +1,76 @@
+"""The queries and the bodies that the API takes."""
+
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from supervisor.run import CAPS, Status
+from supervisor.spend import SpendBy
+from supervisor.web.asked import LARGEST_NUMBER
+
+
+class _Asked(BaseModel):
+    # A misspelt `escalation_id` that was ignored would answer whichever escalation is open.
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+
+class Listing(_Asked):
+    q: str = Field("", max_length=200)
+    """Words to search for."""
+    limit: int = Field(50, ge=1, le=500)
+    offset: int = Field(0, ge=0, le=LARGEST_NUMBER)
+
+
+class RunListing(Listing):
+    status: list[Status] = []
+    """May be repeated."""
+
+
+class SpendQuery(_Asked):
+    by: SpendBy = SpendBy.PROJECT
+    since: str | None = Field(None, max_length=200)
+    """Such as 7d, 12h or 2026-03-01."""
+
+
+class DiffQuery(_Asked):
+    iteration: int | None = Field(None, ge=1, le=LARGEST_NUMBER)
+    stat: bool = False
+    """Only how much each file changed."""
+
+
+class Start(_Asked):
+    """Give a `goal_file`, or else a `goal`, an `agent` and a `workspace`. Paths are absolute, and the server's."""
+
+    goal_file: str | None = None
+    """A goal.yaml. `goal`, `agent`, `check`, `workspace` and `branch` override it."""
+    goal: str | None = None
+    agent: str | None = None
+    """A preset such as `claude`, provider:model or a command."""
+    check: str | None = None
+    workspace: str | None = None
+    branch: bool = False
+    keys: dict[str, Any] = {}
+    """With no file, any other keys of a goal."""
+    new: bool = False
+    """Cancel the file's unfinished run, and start afresh."""
+
+
+class Acceptance(_Asked):
+    escalation_id: str | None = None
+    """The escalation that was read. If that is no longer open, nothing is done."""
+
+
+class Answer(Acceptance):
+    message: str = ""
+    caps: dict[str, float | str | None] = Field({}, description=f"New totals of {', '.join(CAPS)}. Null lifts one.")
+    agent: str | None = None
+    reload: bool = False
+    """Read the goal file again."""
+    restore: bool = False
+    """First undo the tampering that stopped the run."""
+    accept_changes: bool = False
+    """Accept the changes to tests and protected files."""
+
+
+class Words(_Asked):
+    message: str

@@ -1,0 +1,147 @@
+"""Each route makes the call that its command makes. Work always goes to the daemon."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Query, Request
+from starlette.responses import JSONResponse, Response
+
+from supervisor.api import Supervisor
+from supervisor.api.doctor import start_findings
+from supervisor.api.goals import GoalSource, file_of, read_goal
+from supervisor.api.merging import Merged
+from supervisor.errors import ConflictError, SupervisorError
+from supervisor.run import LIVE, Escalation, Run, Status, with_escalation
+from supervisor.spend import SpendRow
+from supervisor.text import plain
+from supervisor.web.api import asked, shown
+from supervisor.web.asked import supervisor_of
+
+router = APIRouter()
+
+Ours = Annotated[Supervisor, Depends(supervisor_of)]
+_NEXT = {"description": 'The next page, as `rel="next"`, unless this is the last.', "schema": {"type": "string"}}
+_PAGED: dict[int | str, dict[str, Any]] = {200: {"headers": {"Link": _NEXT}}}
+
+
+@router.get("/runs", response_model=list[shown.Run], responses=_PAGED)
+def list_runs(supervisor: Ours, request: Request, page: Annotated[asked.RunListing, Query()]) -> Response:
+    """Newest first. A plan stands for its tasks."""
+    found = supervisor.runs(page.status, search=plain(page.q), limit=page.limit + 1, offset=page.offset)
+    return _paged(request, page, found)
+
+
+@router.get("/runs/{run}", response_model=shown.RunInFull)
+def get_run(supervisor: Ours, run: str) -> Response:
+    """`run` is an id, a unique prefix or `last`, here and everywhere."""
+    found = supervisor.get(run)
+    return JSONResponse(with_escalation(found, supervisor.escalation(found.id)))
+
+
+@router.get("/runs/{run}/diff", response_model=shown.Diff)
+def get_diff(supervisor: Ours, run: str, query: Annotated[asked.DiffQuery, Query()]) -> Response:
+    """What the run has changed, in all or in one iteration."""
+    found = supervisor.diff(run, query.iteration, stat=query.stat)
+    return JSONResponse(found.to_dict())
+
+
+@router.get("/inbox", response_model=list[shown.Escalation], responses=_PAGED)
+def inbox(supervisor: Ours, request: Request, page: Annotated[asked.Listing, Query()]) -> Response:
+    """The open escalations, oldest first."""
+    return _paged(request, page, supervisor.inbox(search=plain(page.q), limit=page.limit + 1, offset=page.offset))
+
+
+@router.get("/spend")
+def spend(supervisor: Ours, query: Annotated[asked.SpendQuery, Query()]) -> list[SpendRow]:
+    """What the agents have spent, in pruned runs too."""
+    return supervisor.spend(by=query.by, since=query.since)
+
+
+@router.post("/runs", response_model=shown.RunWithWarnings)
+def start(supervisor: Ours, body: asked.Start) -> Response:
+    """Start a goal. A goal file that has an unfinished run goes on with it, or shows its escalation."""
+    overrides = body.model_dump(include={"goal", "agent", "check", "workspace", "branch"}, exclude_defaults=True)
+    source = _source(body)
+    findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
+    run = supervisor.start(source, detach=True, new=body.new, overrides=overrides)
+    return _outcome(supervisor, run, *(finding.detail for finding in findings))
+
+
+@router.post("/runs/{run}/resume", response_model=shown.RunWithWarnings)
+def resume(supervisor: Ours, run: str, body: asked.Answer | None = None) -> Response:
+    """Go on with a stopped run, and so answer its escalation. Answering a task gives back its plan."""
+    found, body = supervisor.get(run), body or asked.Answer()
+    if found.status in LIVE:  # a request that is sent twice must not answer twice
+        raise ConflictError(f"There is nothing to resume: the status of run {found.id} is {found.status}.")
+    answer = partial(supervisor.resume, found.id, **body.model_dump(exclude={"restore"}), detach=True)
+    if not body.restore:
+        return _outcome(supervisor, answer())
+    supervisor.restore(found.id, first=answer)
+    return _outcome(supervisor, supervisor.get(found.id))
+
+
+@router.post("/runs/{run}/accept", response_model=shown.RunWithWarnings)
+def accept(supervisor: Ours, run: str, body: asked.Acceptance | None = None) -> Response:
+    """Have an escalated run end as succeeded and unverified, with its work as it is."""
+    return _outcome(supervisor, supervisor.accept(run, escalation_id=body.escalation_id if body else None, detach=True))
+
+
+@router.post("/runs/{run}/tell", response_model=shown.RunWithWarnings)
+def tell(supervisor: Ours, run: str, body: asked.Words) -> Response:
+    """Give guidance, which the agent gets at its next step or iteration."""
+    return _outcome(supervisor, supervisor.tell(run, body.message))
+
+
+@router.post("/runs/{run}/pause", response_model=shown.RunWithWarnings)
+def pause(supervisor: Ours, run: str) -> Response:
+    """Stop the agent, and keep the run for `resume`."""
+    return _outcome(supervisor, supervisor.pause(run))
+
+
+@router.post("/runs/{run}/cancel", response_model=shown.RunWithWarnings)
+def cancel(supervisor: Ours, run: str) -> Response:
+    """End a run for good. Its work stays in its folder, or on its branch."""
+    return _outcome(supervisor, supervisor.cancel(run))
+
+
+@router.post("/runs/{run}/revise", response_model=shown.RunWithWarnings)
+def revise(supervisor: Ours, run: str, body: asked.Words) -> Response:
+    """Start a new run on a succeeded run's work, with its branch and pull request."""
+    return _outcome(supervisor, supervisor.revise(run, body.message, detach=True))
+
+
+@router.post("/runs/{run}/merge")
+def merge(supervisor: Ours, run: str) -> Merged:
+    """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""
+    return supervisor.merge(run)
+
+
+def _source(body: asked.Start) -> GoalSource:
+    """The server's own folder means nothing to a client, so no path may start there."""
+    workspace = body.workspace or body.keys.get("workspace")
+    if body.goal_file and body.keys:
+        raise SupervisorError("Give `goal_file` or `keys`, not both.")
+    if not (body.goal_file or workspace):
+        raise SupervisorError("Give a `goal_file`, or the `workspace` that the goal is to be worked in.")
+    for name, path in (("goal_file", body.goal_file), ("workspace", workspace)):
+        if path and not (isinstance(path, str) and path.isprintable() and Path(path).is_absolute()):
+            raise SupervisorError(f"`{name}` takes an absolute path on the server's machine.")
+    return body.goal_file or body.keys
+
+
+def _paged(request: Request, page: asked.Listing, found: Sequence[Run | Escalation]) -> Response:
+    """`found` has one more than the page holds, unless it is the last."""
+    following = request.url.include_query_params(offset=page.offset + page.limit)
+    link = {"link": f'<{following.path}?{following.query}>; rel="next"'} if len(found) > page.limit else {}
+    return JSONResponse([item.to_dict() for item in found[: page.limit]], headers=link)
+
+
+def _outcome(supervisor: Supervisor, run: Run, *warnings: str) -> Response:
+    run = supervisor.get(run.id)
+    if run.requested:
+        warnings += (f"The run will be {run.requested} as soon as its process answers.",)
+    if run.status is Status.QUEUED:
+        warnings += tuple(supervisor.daemon_warnings(supervisor.progress(run.id).goal, run.host))
+    return JSONResponse(with_escalation(run, supervisor.escalation(run.id)) | {"warnings": warnings})
