@@ -10,7 +10,7 @@ from typing import Literal, cast
 
 from supervisor.agents.factory import check_setup
 from supervisor.api.branching import worktrees
-from supervisor.api.sandboxing import sandbox_fault
+from supervisor.api.sandboxing import sandbox_fault, unit_fault
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.environment import current_path, environment, require_variables
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
@@ -143,7 +143,7 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
     for reviewer in (goal.reviewer_of(check) for check in goal.checks if check.review and check.agent):
         yield "reviewer", reviewer.label, partial(check_setup, reviewer, goal, env)
     for role, command in (("setup", goal.setup), *(("check", check.run) for check in goal.checks)):
-        if command:
+        if command and not goal.is_wrapped:
             yield role, command, partial(_require_program, role, command, goal, env["PATH"])
     if goal.deliver == "pull-request":
         yield "deliver", "a forge's program is installed", partial(_require_forge, goal, env)
@@ -220,7 +220,7 @@ def machine_findings() -> Iterator[Finding]:
         yield Finding("git", "ok", git)
     else:
         yield Finding("git", "warning", "Runs work without it, but `runs diff` does not. Install git.")
-    if fault := sandbox_fault():
+    if fault := sandbox_fault() or unit_fault():
         yield Finding("sandbox", "warning", f"Runs work without it, but not with `sandbox: true`. {fault}")
     else:
         yield Finding("sandbox", "ok", "`sandbox: true` works here")

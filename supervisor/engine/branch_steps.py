@@ -122,7 +122,9 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> even
     run, how, git = state.progress.run, state.goal.deliver, worktree.outside
     address = run.pull_request
     if isinstance(how, DeliverCommand):
-        executor = Executor(opened.workspace.path, storage.environment_of(state), opened.mask, git.executor.lock)
+        # The worktree's own environment puts its programs first, and those are the agent's.
+        env = git.executor.env if state.goal.sandbox else storage.environment_of(state)
+        executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
         delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
     elif how and run.commit:
         delivery.push(git, worktree.branch, run.commit)

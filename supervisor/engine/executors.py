@@ -13,7 +13,7 @@ from supervisor.engine.state import RunState
 from supervisor.engine.storage import environment_of
 from supervisor.environment import masker_for
 from supervisor.errors import SetupError
-from supervisor.goal.agents import AgentSpec
+from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.variables import expand_all
 from supervisor.home import run_folder
@@ -48,7 +48,7 @@ def executor_of(
     plain = Executor(workspace, environment_of(state), masker_for(goal), lock)
     top = Path(state.branch.worktree) if state.branch else workspace
     sandbox = _sandbox(goal, top, run_folder(home, state.run.id) / "sandbox", home, plain.env, on_denial)
-    return replace(plain, sandbox=sandbox, access=_granted(goal, workspace, state.run.goal_file))
+    return replace(plain, sandbox=sandbox, access=_granted(goal, Path(state.run.project), state.run.goal_file))
 
 
 @contextmanager
@@ -83,17 +83,28 @@ def _sandbox(
     return Bubblewrap(top, folder, home, env, goal.sandbox.shares_network, on_denial)
 
 
-def _granted(goal: Goal, workspace: Path, goal_file: str | None) -> Access:
+def _granted(goal: Goal, project: Path, goal_file: str | None) -> Access:
+    """`project` is the user's own folder, which for a run on a branch is not the goal's workspace."""
     if not (spec := goal.sandbox):
         return Access()
-    # The goal file sets these limits, and the scripts that notify and deliver run outside them.
-    folder = Path(goal_file).parent if goal_file else workspace
-    outside = [(folder, getattr(target, "command", "")) for target in goal.notify]
-    outside.append((workspace, getattr(goal.deliver, "command", "")))
-    named = [place / word for place, command in outside for word in re.findall(r"[\w./@+-]+", command)]
-    scripts = [Path(os.path.normpath(path)) for path in named if _is_script(path)]
-    fixed = (*scripts, *([Path(goal_file)] if goal_file else []))
+    fixed = (*_run_outside(goal, project, goal_file), *([Path(goal_file)] if goal_file else []))
     return Access(read=spec.read, write=spec.write, fixed=fixed, hosts=spec.network, variables=spec.env)
+
+
+def _run_outside(goal: Goal, project: Path, goal_file: str | None) -> Iterator[Path]:
+    """The files of code that the goal names, and that run with the user's rights."""
+    folder = Path(goal_file).parent if goal_file else project
+    for target in goal.notify:
+        yield from _scripts(getattr(target, "command", ""), folder, folder)
+    # The worktree may be still to make, so the user's checkout tells which words are scripts.
+    yield from _scripts(getattr(goal.deliver, "command", ""), project, goal.workspace)
+    managers = (spec.conversation_manager.type for spec in goal.all_agents if isinstance(spec, BuiltinSpec))
+    yield from (Path(name.rpartition(":")[0]) for name in managers if ".py:" in name)
+
+
+def _scripts(command: str, found_in: Path, run_in: Path) -> list[Path]:
+    words = re.findall(r"[\w./@+-]+", command)
+    return [Path(os.path.normpath(run_in / word)) for word in words if _is_script(found_in / word)]
 
 
 def _is_script(path: Path) -> bool:

@@ -223,6 +223,11 @@ class Goal(Section):
         return named([self.check] if isinstance(self.check, Check) else self.check or ())
 
     @property
+    def is_wrapped(self) -> bool:
+        """Then its programs may be in a container, and not on this machine's PATH."""
+        return bool(self.sandbox and self.sandbox.command)
+
+    @property
     def all_agents(self) -> tuple[AgentSpec, ...]:
         reviewers = (self.reviewer_of(check) for check in self.checks if check.review)
         return (self.agent, *self.race, *self.fallback, *self.agents.values(), *reviewers)

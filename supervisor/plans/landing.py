@@ -15,6 +15,7 @@ from supervisor.errors import SetupError
 from supervisor.goal.mistakes import GoalError
 from supervisor.home import run_folder
 from supervisor.plans.files import parse_plan, ticked
+from supervisor.process.files import FileError, Files
 from supervisor.process.lock import Lock
 from supervisor.task import Assignment, TaskStatus
 from supervisor.text import listed
@@ -43,7 +44,7 @@ def commit(opened: OpenRun) -> events.Event:
     if assignment.file:
         if worktree.branch.rechecks:  # the check may have changed the files again
             worktree.stage(tree)
-        _tick(worktree.path / assignment.file, assignment)
+        _tick(worktree.path, assignment.file, assignment)
         tree = worktree.snapshot()
     worktree.point_at(base)
     return branch_steps.commit_files(opened, tree)
@@ -155,11 +156,13 @@ def _moved(opened: OpenRun, worktree: Worktree, tree: str, tip: str) -> events.B
     return events.BranchMoved(tip, carried)
 
 
-def _tick(file: Path, assignment: Assignment) -> None:
+def _tick(top: Path, name: str, assignment: Assignment) -> None:
     """If a person has removed the task from the branch's file, or the file itself, its work lands all the same."""
-    with suppress(FileNotFoundError, GoalError):
-        written = parse_plan(data := file.read_bytes(), file, assignment.tag)
+    files = Files(top)  # the agent may have made it a link to another project's
+    with suppress(FileError, GoalError):
+        with files.open(name) as file:
+            written = parse_plan(data := file.read(), top / name, assignment.tag)
         unticked = {entry.task.id: entry.task for entry in written.entries if entry.task.status is TaskStatus.TODO}
         by_title = [task.id for task in unticked.values() if task.title == assignment.title]
         is_in_place = assignment.task_id in by_title or not by_title
-        file.write_bytes(ticked(data, written, [assignment.task_id if is_in_place else by_title[0]]))
+        files.write(name, ticked(data, written, [assignment.task_id if is_in_place else by_title[0]]))

@@ -8,6 +8,7 @@ from typing import Any
 from supervisor.clock import local
 from supervisor.environment import current_path
 from supervisor.goal.model import Goal
+from supervisor.process.search_path import path_outside
 from supervisor.reports.by_telegram import telegram_chats
 from supervisor.reports.page import raised_caps
 from supervisor.reports.progress import Progress
@@ -51,6 +52,9 @@ class Audience:
         about = {"run_id": run.id, "status": run.status, "trigger": run.trigger, "goal": run.goal, "run": run.to_dict()}
         folder = Path(run.goal_file).parent if run.goal_file else Path(run.project)
         targets = (_of_goal(self.goal, folder, self.path) if self.goal else []) + _for_all(self.store)
+        if not self.goal or self.goal.sandbox:
+            for target in (target for target in targets if "path" in target):
+                target["path"] = path_outside(run.workspace, target["path"])
         return _addressed(self.store, targets, {"event": event, "title": title, "summary": summary} | about | details)
 
 

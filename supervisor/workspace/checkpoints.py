@@ -107,12 +107,12 @@ class Checkpoints:
     def diff(self, before: str, after: str, *, stat: bool = False) -> str:
         """A patch, or with `stat` a line for each file. It is not masked."""
         self._require_comparable(before, after)
-        return diff_text(self._directory, before, after, stat=stat)
+        return diff_text(self._directory, self._workspace, before, after, stat=stat)
 
     def file_changes(self, before: str, after: str, patch_bytes: int) -> list[FileChange]:
         """Each changed file as git counts them, with the start of its patch. It is not masked."""
         self._require_comparable(before, after)
-        return file_changes(self._directory, before, after, patch_bytes)
+        return file_changes(self._directory, self._workspace, before, after, patch_bytes)
 
     def restore(
         self,

@@ -10,6 +10,7 @@ from pathlib import Path
 from supervisor.errors import SupervisorError
 from supervisor.process.executor import Executor
 from supervisor.process.masking import Masker
+from supervisor.process.search_path import path_outside
 from supervisor.text import one_line
 from supervisor.workspace.listing import printable
 
@@ -30,16 +31,16 @@ class FileChange:
     """Whether the patch goes on."""
 
 
-def diff_text(directory: Path, before: str, after: str, *, stat: bool) -> str:
-    return _diff_tree(directory, "--stat=100" if stat else "--patch", before, after)
+def diff_text(directory: Path, workspace: str, before: str, after: str, *, stat: bool) -> str:
+    return _diff_tree(directory, workspace, "--stat=100" if stat else "--patch", before, after)
 
 
-def file_changes(directory: Path, before: str, after: str, patch_bytes: int) -> list[FileChange]:
+def file_changes(directory: Path, workspace: str, before: str, after: str, patch_bytes: int) -> list[FileChange]:
     """Every file, with up to `patch_bytes` of its patch while they come to less than MAX_DIFF_CHARACTERS in all."""
-    with _output_of(directory, "--numstat", "-z", before, after) as output:
+    with _output_of(directory, workspace, "--numstat", "-z", before, after) as output:
         fields = iter(printable(os.fsdecode(b"".join(output))).split("\0")[:-1])
     changes = []
-    with _output_of(directory, "--patch", before, after) as output:
+    with _output_of(directory, workspace, "--patch", before, after) as output:
         for counts, (patch, cut) in zip(fields, _patches(output, patch_bytes), strict=True):
             *lines, path = counts.split("\t", 2)
             old_path, path = (None, path) if path else (next(fields), next(fields))
@@ -63,16 +64,17 @@ def _patches(lines: Iterable[bytes], limit: int) -> Iterator[tuple[bytearray, bo
 
 
 @contextmanager
-def _output_of(directory: Path, *arguments: str) -> Iterator[Iterable[bytes]]:
+def _output_of(directory: Path, workspace: str, *arguments: str) -> Iterator[Iterable[bytes]]:
     """All of it, however long."""
     with tempfile.NamedTemporaryFile() as output:
-        _diff_tree(directory, f"--output={output.name}", *arguments)
+        _diff_tree(directory, workspace, f"--output={output.name}", *arguments)
         yield output
 
 
-def _diff_tree(directory: Path, *arguments: str) -> str:
+def _diff_tree(directory: Path, workspace: str, *arguments: str) -> str:
+    path = path_outside(workspace, os.environ.get("PATH", ""))
     # With no HOME, git finds none of the user's settings or attributes.
-    env = {"PATH": os.environ.get("PATH", os.defpath), "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+    env = {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
     command = ["git", "--git-dir=.", "-c", "core.quotePath=false", "diff-tree", "-r", "-M", *arguments]
     executor = Executor(directory, env, Masker())
     finished = executor.run(command, merge=False, limit=MAX_DIFF_CHARACTERS, timeout=_TIMEOUT_SECONDS)

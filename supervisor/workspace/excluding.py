@@ -1,5 +1,6 @@
 """Keeping a file of ours out of the commits of the repository that it is in."""
 
+import os
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,9 @@ def exclude_from_git(file: Path) -> None:
         return
     line = "/" + re.sub(r"([][*?\\ ])", r"\\\1", file.relative_to(top).as_posix())
     with suppress(OSError):
-        exclusions = _shared_git_folder(top) / "info" / "exclude"
+        exclusions = Path(os.path.realpath(_shared_git_folder(top)), "info", "exclude")
+        if os.path.realpath(exclusions) != str(exclusions):  # an agent's link may lead to any file of the user's
+            return
         exclusions.parent.mkdir(exist_ok=True)
         with exclusions.open("a+", errors="surrogateescape") as lines:
             lines.seek(0)

@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from supervisor.process.search_path import path_outside
+
 _TIMEOUT_SECONDS = 60
 _LARGEST_RULES = 1 << 20
 
@@ -25,7 +27,7 @@ class TrackedFiles:
             return frozenset()
         version = (index.st_ino, index.st_ctime_ns, index.st_size)
         if top not in self._known or self._known[top][0] != version:
-            names = _ask_git(top, "ls-files", "-z").split("\0")
+            names = _ask_git(top, "ls-files", "-z", workspace=self._root).split("\0")
             self._known[top] = (
                 version,
                 frozenset((top + name).removeprefix(self._root) for name in with_folders(names)),
@@ -89,9 +91,10 @@ def _git_directory(top: str) -> Path:
     return Path(top, pointer.removeprefix("gitdir:").strip() if pointer.startswith("gitdir:") else ".git")
 
 
-def _ask_git(top: str, *arguments: str) -> str:
-    """What git prints; nothing if it fails or is not installed."""
+def _ask_git(top: str, *arguments: str, workspace: str = "") -> str:
+    """What git prints; nothing if it fails or is not installed. Give the `workspace` if `top` may be inside it."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+    env["PATH"] = path_outside(workspace or top, env.get("PATH", ""))
     command = ["git", f"--git-dir={_git_directory(top)}", "--work-tree=.", "-c", "core.fsmonitor=false", *arguments]
     try:
         answer = subprocess.run(

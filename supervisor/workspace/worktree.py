@@ -53,7 +53,11 @@ class Worktree:
         if self.outside.tip(name) != base:
             require_free(self.outside, name)
             self.outside("branch", "--no-track", name, base)
-        self.outside("worktree", "add", "--quiet", str(self.path), name)
+        if self.inside.executor.sandbox:  # the commit may be an agent's, and a hook or a filter may run its code
+            self.outside("worktree", "add", "--quiet", "--no-checkout", str(self.path), name)
+            self.git("checkout", "--quiet", "--force", "--no-recurse-submodules")
+        else:
+            self.outside("worktree", "add", "--quiet", str(self.path), name)
         if (self.path / ".gitmodules").exists():
             self.outside("-C", str(self.path), "submodule", "update", "--init", "--recursive")
         shutil.copy2(self.git_dir / "index", self._index)  # it knows that the files are unchanged

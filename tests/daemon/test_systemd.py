@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from supervisor.api.sandboxing import unit_fault
 from supervisor.cli.service import install
 from supervisor.daemon.service import UNIT, environment_path, unit_path
 from supervisor.daemon.systemd import notify, watchdog_interval
@@ -151,3 +152,14 @@ def test_the_system_unit_is_hardened():
 
     assert passes("system")
     assert not passes("user")
+
+
+@pytest.mark.parametrize("kind", ["system", "user"])
+def test_our_units_allow_the_sandbox_and_doctor_names_a_setting_that_does_not(kind, tmp_path):
+    unit = Path(shutil.copy(ROOT / "deploy" / kind / UNIT, tmp_path))
+    assert unit_fault(unit) is None
+
+    (changes := tmp_path / f"{UNIT}.d").mkdir()
+    (changes / "1.conf").write_text("[Service]\nRestrictNamespaces=yes\nProtectHostname = true\n")
+    (changes / "2.conf").write_text("[Service]\nRestrictNamespaces=no\n# ProtectKernelLogs=yes\n")
+    assert unit_fault(unit).endswith("[Service]: ProtectHostname=no")

@@ -3,6 +3,7 @@
 import os
 import shutil
 import socketserver
+import ssl
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -46,6 +47,19 @@ def serving(address, tls=None):
             yield server
         finally:
             server.shutdown()
+
+
+def certified(folder, host):
+    """A server's TLS context for `host`, and the file of the certificate that its clients are to trust."""
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    subject = ["-subj", f"/CN={host}", "-addext", f"subjectAltName=DNS:{host}", "-addext", "basicConstraints=CA:FALSE"]
+    new_key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", key]
+    subprocess.run(
+        ["openssl", "req", "-x509", *new_key, "-out", certificate, *subject], check=True, capture_output=True
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate
 
 
 def git(folder, *words):

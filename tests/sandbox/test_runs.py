@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import ssl
-import subprocess
 from pathlib import Path
 
 import psutil
@@ -16,7 +14,7 @@ from supervisor.run import Status
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import escalation_of, work
 from tests.model_server import Say, shell
-from tests.sandbox.decoys import FETCH, serving
+from tests.sandbox.decoys import FETCH, certified, serving
 from tests.support import alive, wait_for
 
 ONCE = {"max_iterations": 1}
@@ -79,12 +77,7 @@ def test_only_the_agent_has_its_login_its_state_and_its_provider(project, monkey
 
 
 def test_a_stalled_run_says_what_was_denied_and_goes_on_with_tls_once_that_is_allowed(project, monkeypatch):
-    key, certificate = project.root / "key.pem", project.root / "certificate.pem"
-    subject = ["-subj", "/CN=localhost", "-addext", "subjectAltName=DNS:localhost"]
-    make = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-keyout", key, "-out", certificate, *subject]
-    subprocess.run(make, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = certified(project.root, "localhost")
     monkeypatch.setenv("CURL_CA_BUNDLE", str(certificate))
     with serving("127.0.0.1", tls) as server:
         fetch = f"{FETCH} --noproxy '' https://localhost:{server.server_address[1]} -o fetched"

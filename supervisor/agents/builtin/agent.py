@@ -143,7 +143,12 @@ def _check_server(name: str, goal: Goal, env: Mapping[str, str]) -> None:
     expand_all({"": server.url or "", **server.headers}, env)
     path = {**env, **expand_all(server.env, env)}.get("PATH", "")
     # A program in the workspace may be one that `setup` is still to make.
-    if server.command and "/" not in server.command and not shutil.which(server.command, path=path):
+    if (
+        server.command
+        and "/" not in server.command
+        and not goal.is_wrapped
+        and not shutil.which(server.command, path=path)
+    ):
         raise SetupError(
             f"The MCP server `{name}` needs the program `{server.command}`, which is not on the PATH ({path}). "
             "Install it. `command` is the program alone, and its arguments go in `args`."

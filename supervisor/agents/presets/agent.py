@@ -23,11 +23,12 @@ PRESETS: dict[str, type[Preset]] = {"claude": Claude, "codex": Codex, "gemini": 
 class PresetAgent:
     def __init__(self, spec: PresetSpec, goal: Goal | None = None) -> None:
         self._spec = spec
+        self._goal = goal
         self._needs_price = goal is not None and goal.breaker.cost_budget is not None
 
     def work(self, iteration: Iteration) -> Reply:
         spec, executor = self._spec, iteration.executor
-        if missing := _missing_program(spec, executor.env):
+        if missing := _missing_program(spec, self._goal, executor.env):
             return Reply(Ending.ENVIRONMENT, reason=missing)
 
         def preset_for(session: str | None) -> Preset:
@@ -52,7 +53,7 @@ def check_setup(spec: PresetSpec, goal: Goal, env: Mapping[str, str]) -> None:
 
     A login can live in many places, so only a launch can tell whether there is one.
     """
-    if missing := _missing_program(spec, env):
+    if missing := _missing_program(spec, goal, env):
         raise SetupError(missing)
     preset = PRESETS[spec.preset]
     if goal.breaker.cost_budget is None or preset.reports_cost or spec.model in (None, *preset.aliases):
@@ -61,9 +62,9 @@ def check_setup(spec: PresetSpec, goal: Goal, env: Mapping[str, str]) -> None:
         raise SupervisorError(no_price(preset.title, spec.model))
 
 
-def _missing_program(spec: PresetSpec, env: Mapping[str, str]) -> str | None:
+def _missing_program(spec: PresetSpec, goal: Goal | None, env: Mapping[str, str]) -> str | None:
     preset, path = PRESETS[spec.preset], env.get("PATH", "")
-    if shutil.which(spec.preset, path=path):
+    if (goal and goal.is_wrapped) or shutil.which(spec.preset, path=path):
         return None
     return (
         f"{preset.title} is not installed: there is no `{spec.preset}` on the PATH ({path}). "

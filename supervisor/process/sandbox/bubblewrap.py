@@ -21,6 +21,7 @@ from supervisor.process.sandbox.git import GitStandIn
 from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_others
 from supervisor.process.sandbox.network import PROXY_VARIABLES, REFUSAL, SOCKETS, Network, open_network
 from supervisor.process.sandbox.toolchains import pythons_of, toolchains
+from supervisor.process.search_path import folders_of, path_outside
 from supervisor.text import one_line
 
 _ISOLATION = (
@@ -32,11 +33,13 @@ _FOR_ROOT = ("--ro-bind", "/proc/sys", "/proc/sys", "--cap-add", "CAP_SETFCAP")
 _TMP = Path("/tmp")
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/usr/sbin"
 _INSTALL = "Install bubblewrap, socat and tinyproxy, as with: apt install bubblewrap socat tinyproxy-bin"
+UNIT_OBSTACLES = ("RestrictNamespaces", "ProtectKernelTunables", "ProtectKernelLogs", "ProtectHostname")
+"""Settings of systemd. The first forbids namespaces. The others cover parts of /proc, which then cannot be mounted."""
 _NO_NAMESPACES = (
     "This system may forbid user namespaces. On Ubuntu 24.04 or later, give /usr/bin/bwrap an AppArmor profile with "
     "`userns,`. Elsewhere, see that the sysctls user.max_user_namespaces and kernel.unprivileged_userns_clone are "
-    "not 0. A systemd unit must not set RestrictNamespaces, ProtectKernelTunables, ProtectKernelLogs or "
-    "ProtectHostname. In a container, use `sandbox: {command: [...]}`, or let the container be the sandbox."
+    f"not 0. A systemd unit must not turn on any of {', '.join(UNIT_OBSTACLES)}. "
+    "In a container, use `sandbox: {command: [...]}`, or let the container be the sandbox."
 )
 
 
@@ -166,7 +169,7 @@ class Bubblewrap(Sandbox):
             mounts.hide(self.workspace.parent)
 
     def _tools(self, mounts: Mounts, env: Mapping[str, str]) -> list[Path]:
-        folders = tuple(folder for folder in _folders(env.get("PATH", "")) if not mounts.may_write(folder))
+        folders = tuple(folder for folder in folders_of(env.get("PATH", "")) if not mounts.may_write(folder))
         if folders not in self._toolchains:
             self._toolchains[folders] = toolchains(folders, self._home)
         found = [*self._toolchains[folders], *pythons_of(Path(env["PWD"]), self._home)]
@@ -191,8 +194,7 @@ class Bubblewrap(Sandbox):
     @cached_property
     def _trusted_path(self) -> str:
         """The sandbox's own programs run outside it, so they are never taken from the workspace."""
-        folders = [folder for folder in _folders(self.env.get("PATH", "")) if not folder.is_relative_to(self.workspace)]
-        return os.pathsep.join([*map(str, folders), _SYSTEM_PATH])
+        return os.pathsep.join([path_outside(self.workspace, self.env.get("PATH", "")), _SYSTEM_PATH])
 
     def _copy_of(self, path: Path) -> Path:
         copy = self.folder / "copies" / path.name
@@ -242,7 +244,3 @@ class Bubblewrap(Sandbox):
         for denial in denials.in_output(output, cwd, mounts, self.state_folder):
             if not (denial.key == "network" and self.shares_network):
                 self.on_denial(denial)
-
-
-def _folders(path: str) -> list[Path]:
-    return [Path(os.path.normpath(folder)) for folder in path.split(os.pathsep) if os.path.isabs(folder)]
