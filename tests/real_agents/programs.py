@@ -24,6 +24,22 @@ def environment(name, home, url, *, retries=True):
     return {"HOME": str(home), "PATH": path, "TZ": "UTC"} | _SETTINGS[name](home, url, retries)
 
 
+def log_in(name, home, env):
+    """Move the key out of `env` and the settings, into the file where the program keeps its login."""
+    if name == "claude":
+        login = {"accessToken": KEY, "expiresAt": int(time.time() + 86_400) * 1000, "scopes": ["user:inference"]}
+        _write(home / ".claude/.credentials.json", json.dumps({"claudeAiOauth": login}))
+    elif name == "codex":
+        _replace(home / ".codex/config.toml", 'env_key = "SCRIPTED_API_KEY"', "requires_openai_auth = true")
+        _write(home / ".codex/auth.json", json.dumps({"OPENAI_API_KEY": KEY}))
+    elif name == "gemini":
+        _write(home / ".gemini/.env", f"GEMINI_API_KEY={KEY}\n")
+    else:
+        _replace(home / ".config/opencode/opencode.json", f', "apiKey": "{KEY}"', "")
+        _write(home / ".local/share/opencode/auth.json", json.dumps({"scripted": {"type": "api", "key": KEY}}))
+    return {variable: value for variable, value in env.items() if value != KEY}
+
+
 def write_file(name, path, line):
     """A call of the program's own tool that writes one line to a file."""
     return {
@@ -129,6 +145,11 @@ def _qwen(home, url, _retries):
     }
     _write(home / ".qwen/settings.json", json.dumps(settings))
     return {"OPENAI_BASE_URL": f"{url}/v1", "OPENAI_API_KEY": KEY, "OPENAI_MODEL": "coder"}
+
+
+def _replace(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
 
 
 def _write(path, text):

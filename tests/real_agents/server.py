@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
 
+PROVIDER = "provider.test"
 REASONING = 5
 """Of each answer's output tokens, in the formats that count reasoning."""
 CACHE_WRITE = 50
@@ -45,6 +46,9 @@ class Server(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = list(script)
         self.requests = []
+        self.headers = []
+        self.tls = None
+        """Set it to have the server be an HTTP proxy as well, behind which it is https://provider.test."""
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -65,7 +69,17 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_CONNECT(self):
+        if self.path != f"{PROVIDER}:443":
+            self._send(403, "{}")
+            return
+        self.send_response(200)
+        self.end_headers()
+        with self.server.tls.wrap_socket(self.connection, server_side=True) as tunnel:
+            _Handler(tunnel, self.client_address, self.server)
+
     def do_POST(self):
+        self.server.headers.append(str(self.headers))
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         path = self.path.partition("?")[0]
         if path.endswith(":generateContent"):

@@ -1,6 +1,5 @@
 """One word is enough: each kind of agent finishes a goal in the sandbox, with its login, a virtualenv and git."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,8 +8,8 @@ import pytest
 
 from tests.model_server import ModelServer, Say, shell
 from tests.real_agents import programs
-from tests.real_agents.server import Answer, Server
-from tests.sandbox.decoys import git, make_repository, require_programs
+from tests.real_agents.server import PROVIDER, Answer, Server
+from tests.sandbox.decoys import certified, git, make_repository, require_programs
 
 pytestmark = [
     pytest.mark.real_agents,
@@ -39,9 +38,9 @@ def finish(project, branch):
         keys = {}
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.workspace / ".venv"], check=True)
 
-    def finish(agent, env=None):
+    def finish(agent, env=None, sandbox=True):
         check = ".venv/bin/python -B test.py && node test.js"
-        project.goal(agent=agent, check=check, sandbox=True, breaker={"max_iterations": 1}, **keys)
+        project.goal(agent=agent, check=check, sandbox=sandbox, breaker={"max_iterations": 1}, **keys)
         run = project.json("start", "goal.yaml", env=env)
         record = project.run("runs", "messages", "last", "--json").stdout + project.run("runs", "logs", "last").stdout
         assert (run["status"], run["verified"]) == ("succeeded", True)
@@ -53,13 +52,21 @@ def finish(project, branch):
     return finish
 
 
-@pytest.mark.parametrize("name", programs.NAMES)
-def test_a_preset(name, finish):
+def working(name):
     script = [Answer("Working.", programs.run_command(name, command)) for command in (MEND, COMMIT)]
-    with Server(*script, Answer("Mended.")) as server:
-        env = programs.environment(name, Path(os.environ["HOME"]), server.url)
+    return Server(*script, Answer("Mended."))
+
+
+@pytest.mark.parametrize("name", programs.NAMES)
+def test_a_preset(name, finish, project):
+    """As a real provider is reached: with a stored login, by name, over TLS and through the sandbox's proxy."""
+    with working(name) as server:
+        server.tls, certificate = certified(project.root, PROVIDER)
+        env = programs.log_in(name, Path.home(), programs.environment(name, Path.home(), f"https://{PROVIDER}"))
+        env |= {"HTTPS_PROXY": server.url, "SSL_CERT_FILE": str(certificate), "NODE_EXTRA_CA_CERTS": str(certificate)}
         run = finish({"preset": name, "model": programs.MODELS[name]}, env)
 
+    assert programs.KEY in server.headers[-1]
     assert (run["tokens_used"] > 0, run["estimated"]) == (True, False)
 
 
@@ -81,7 +88,13 @@ def test_the_built_in_agent(finish):
 
 
 def test_a_command_that_runs_a_real_program(finish):
-    script = [Answer("Working.", programs.run_command("claude", command)) for command in (MEND, COMMIT)]
-    with Server(*script, Answer("Mended.")) as server:
+    with working("claude") as server:
         command = "claude -p --allowedTools Bash --output-format stream-json --verbose"
         finish({"command": command}, programs.environment("claude", Path.home(), server.url))
+
+
+def test_an_acp_agent_that_is_no_preset(finish):
+    with working("qwen") as server:
+        env = programs.environment("qwen", Path.home(), server.url)
+        handed = {name: f"${{{name}}}" for name in env if name.startswith("OPENAI_")}
+        finish({"acp": "qwen --acp --auth-type openai", "env": handed}, env, sandbox={"write": "~/.qwen"})
