@@ -56,7 +56,7 @@ def with_byproducts(step: StepFunction[E]) -> StepFunction[E]:
         worktree = worktree_of(opened)
         tree = worktree.snapshot()
         event = step(opened)
-        worktree.note_byproducts()
+        worktree.note_byproducts(furnishings=opened.state.phase is Phase.SETUP)
         if not isinstance(event, events.Checked):
             return event
         # After the check, since a runner such as uv makes the worktree's virtualenv only then.
@@ -157,7 +157,10 @@ def _put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
         return events.WorktreeRemoved(empty=not branch.inherited)
     # The tip of a branch that has had a success stays that success.
     name = f"{branch.name}-unfinished-{run.id}" if run.commit or branch.inherited or state.goal.plan else branch.name
-    saved = worktree.save(f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n", name)
+    # Tasks land on a plan's branch while its worktree holds it, so the files there are only out of date.
+    outdated = state.goal.plan and state.phase is Phase.TASKS and worktree.holds_branch
+    message = f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n"
+    saved = not outdated and worktree.save(message, name)
     tip = git.tip(branch.name)
     if branch.inherited and not run.commit and tip and tip != branch.base and worktree.path.exists():
         git("update-ref", f"refs/heads/{name}", git.tip(name) or tip)
@@ -185,7 +188,8 @@ def place_in_words(state: RunState) -> str:
     """What the agent must know of the folder that it is in."""
     if state.branch:
         return (
-            f"You work in a git worktree of your own, on the branch {state.branch.name}. Stay in it, and do not push. "
+            f"You work in a git worktree of your own, on the branch {state.branch.name}. Stay on it, and do not push. "
+            "Do not use git stash, which other people share. "
             "Your work is committed for you when it is done, with your last reply as the commit's text."
         )
     if state.uncommitted:

@@ -71,7 +71,7 @@ def move_branch(worktree: Worktree, name: str, old: str, new: str) -> bool:
     tip, _, checkout = git("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
     if tip != old:
         return False
-    if checkout:
+    if checkout and Path(checkout).parent != worktree.path.parent.resolve():  # the plan's own worktree holds it
         raise SetupError(f"{name} is checked out in {checkout}, so nothing can land on it. Switch to another branch.")
     Path(worktree.branch.git_dir, f"{ref}.lock").unlink(missing_ok=True)  # left by a git that was killed
     git("update-ref", ref, new, old)

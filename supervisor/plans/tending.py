@@ -50,6 +50,10 @@ def tend(crew: Crew, opened: OpenRun) -> events.Event:
         return _put_in_force(opened)
     if opened.state.position.accepted:
         _stop_children(crew, opened, Status.CANCELLED)
+    # While tasks work, the branch is held, or an agent could switch to it and commit there what nothing has checked.
+    worktree = branch_steps.worktree_of(opened)
+    if not worktree.outside.checkout_of(worktree.branch.name):
+        worktree.hold_branch()
     deadline = time.monotonic() + LONGEST_STEP
     while not opened.stop_wanted():
         state = replace(opened.state, tasks=_refreshed(opened, opened.state.tasks))
@@ -166,7 +170,7 @@ def _come_to_rest(opened: OpenRun) -> events.TasksRested:
 
 
 def _check_out_tip(worktree: Worktree) -> str:
-    """Detached, since the branch moves as tasks land."""
+    """Detached, so that a person can check the branch out while the plan is at rest."""
     tip = landing.tip_of(worktree.outside, worktree.branch.name)
     worktree.check_out(tip)
     return tip

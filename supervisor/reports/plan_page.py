@@ -52,10 +52,10 @@ def _landed(task: Task) -> str:
 def _parked(task: Task, waiting: Sequence[Task]) -> str:
     if not (child := task.child):
         return _named(task)
-    holds = f" It holds up {inline(', '.join(other.id for other in waiting))}." if waiting else ""
+    holds = f"; holds up {inline(', '.join(other.id for other in waiting))}" if waiting else ""
     paragraphs = [
-        f"{_named(task)} ({count(child.iterations, 'iteration')}, {spend_in_words(child.spend)})",
-        f"{child.trigger or child.status}: {inline(child.reason, 500)}{holds}",
+        f"{_named(task)} ({count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}{holds})",
+        f"{child.trigger or child.status}: {inline(child.reason, 500)}",
         f"    {child.command or f'supervisor runs resume {child.id}'}",
         f"Its own page: `supervisor runs show {child.id}`. To drop it: `supervisor runs cancel {child.id}`",
     ]

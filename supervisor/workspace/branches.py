@@ -78,7 +78,7 @@ def require_free(git: Git, name: str) -> None:
 
 
 def require_not_checked_out(git: Git, name: str) -> None:
-    if folder := git("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{name}"):
+    if folder := git.checkout_of(name):
         raise BranchError(
             f"The branch {name} is checked out in {folder}, and git allows that in one place only. "
             "Switch to another branch there, or end the run that works there."

@@ -36,6 +36,8 @@ def commit_tree(
             "changes in a submodule. From a repository that you made or cloned, remove the .git folder."
         )
     parent = _parent(worktree, run_id, known)
+    if worktree.has_furnishings(parent):  # the history that is pushed must hold no `.env` and no virtualenv
+        parent = known or worktree.branch.base
     git("update-ref", ref, parent)
     git("symbolic-ref", "HEAD", ref)
     worktree.stage(tree)

@@ -103,6 +103,10 @@ class Git:
     def tip(self, branch: str) -> str | None:
         return self.commit_of(f"refs/heads/{branch}")
 
+    def checkout_of(self, branch: str) -> str:
+        """The folder in which `branch` is checked out, if there is one."""
+        return self("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", f"{commit}^{{tree}}")
 

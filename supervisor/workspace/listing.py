@@ -23,7 +23,9 @@ Files = dict[str, Version]  # by path within the workspace
 _NEVER_LISTED = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".eslintcache", ".DS_Store"}
 )
-_IGNORED_BY_DEFAULT = "node_modules/\n.venv/\n.tox/\n.nox/\n.nyc_output/\n.coverage\n*.pyc\n.*.sw[a-p]\n"
+_TOOL_FOLDERS = ("node_modules", ".venv", ".tox", ".nox", ".nyc_output")
+_IGNORED_BY_DEFAULT = "".join(f"{name}/\n" for name in _TOOL_FOLDERS) + ".coverage\n*.pyc\n.*.sw[a-p]\n"
+LEFT_BY_TOOLS = _NEVER_LISTED | {*_TOOL_FOLDERS, ".coverage"}
 # What a path gives once it has been removed, or something of another kind has taken its place.
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 

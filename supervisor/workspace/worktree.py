@@ -2,8 +2,9 @@
 
 import json
 import os
+import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,8 +15,10 @@ from supervisor.errors import SetupError
 from supervisor.workspace.branches import require_free
 from supervisor.workspace.durable import write_durably
 from supervisor.workspace.git import Git, unquoted, without_git_location
+from supervisor.workspace.listing import LEFT_BY_TOOLS
 
 _SUBMODULE_MODE = "160000 "
+_IN_TOOL_FOLDER = re.compile(rf"(?:[^/]+/)*?(?:{'|'.join(map(re.escape, LEFT_BY_TOOLS))})(?=/|$)")
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,14 @@ class Worktree:
         """The id of a tree with the work: all the files, but for ignored ones and byproducts."""
         git = self._with_own_index
         Path(f"{self._index}.lock").unlink(missing_ok=True)
-        git("read-tree", "--reset", "HEAD" if git.commit_of("HEAD") else self.branch.base)
+        git("read-tree", "--reset", head := git.commit_of("HEAD") or self.branch.base)
         git("add", "--update")
-        byproducts = self._byproducts()
-        new = [path for path in self._untracked() if byproducts.get(path) != self._signature(path)]
+        if head != self.branch.base:  # an agent's `git add -A` does not make work of a byproduct
+            added = git("diff-index", "--cached", "--name-only", "--diff-filter=A", self.branch.base).splitlines()
+            self._update_index("--force-remove", paths=set(added).difference(self._work_among(added)))
+        new = self._work_among(self._untracked())
         self._nested.update(path for path in new if unquoted(path).endswith("/"))
-        if files := [path for path in new if path not in self._nested]:
-            git("update-index", "--add", "--replace", "--stdin", stdin="\n".join(files) + "\n")
+        self._update_index("--add", "--replace", paths=set(new) - self._nested)
         return git("write-tree")
 
     def stage(self, tree: str) -> None:
@@ -92,24 +96,41 @@ class Worktree:
     def point_at(self, commit: str) -> None:
         """Put the run's branch there, and HEAD on that branch. No file changes."""
         self._refs("update-ref", f"refs/heads/{self.branch.name}", commit)
+        self.hold_branch()
+
+    def hold_branch(self) -> None:
+        """Put HEAD on the run's branch, so that git lets no other worktree check it out, reset it or delete it."""
         self._refs("symbolic-ref", "HEAD", f"refs/heads/{self.branch.name}")
+
+    @property
+    def holds_branch(self) -> bool:
+        return self._refs.ask("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{self.branch.name}"
 
     @property
     def _refs(self) -> Git:
         """A change of branch that was made in a sandbox would stay there."""
         return replace(self.outside, options=(f"--git-dir={self.git_dir}", "-c", "core.hooksPath=/dev/null"))
 
-    def note_byproducts(self) -> None:
-        """What has appeared since the last snapshot is a setup's or a check's, and no work until someone edits it."""
+    def note_byproducts(self, *, furnishings: bool = False) -> None:
+        """What has appeared since the last snapshot is no work until someone edits it.
+
+        `furnishings` are those of `copy` and the setup, as opposed to a check's.
+        """
         noted = {path: self._signature(path) for path in self._untracked() if path not in self._nested}
-        if noted != self._byproducts():
-            write_durably(self.records / "byproducts.json", json.dumps(noted).encode())
+        if noted != self._noted("byproducts"):
+            for kind in ("furnishings", "byproducts") if furnishings else ("byproducts",):
+                write_durably(self.records / f"{kind}.json", json.dumps(noted).encode())
+
+    def has_furnishings(self, commit: str) -> bool:
+        """Whether the commits of this run that lead to `commit` have added any, as `git add -A` does."""
+        if commit == self.branch.base or not (furnishings := self._noted("furnishings")):
+            return False
+        added = self.git("log", "--format=", "--name-only", "--diff-filter=A", f"{self.branch.base}..{commit}")
+        return not furnishings.keys().isdisjoint(added.splitlines())
 
     def nested_work(self, tree: str) -> list[str]:
         """Repositories inside this one with work that `tree` cannot hold, and that would go with the worktree."""
-        byproducts = self._byproducts()
-        nested = [unquoted(path) for path in self._untracked() if path not in byproducts]
-        found = [path.rstrip("/") for path in nested if path.endswith("/")]
+        found = [path.rstrip("/") for path in map(unquoted, self._work_among(self._untracked())) if path.endswith("/")]
         for line in self.git("ls-tree", "-r", tree).splitlines():
             path = unquoted(line.partition("\t")[2])
             if line.startswith(_SUBMODULE_MODE) and (self.path / path / ".git").exists():
@@ -164,13 +185,24 @@ class Worktree:
         """The agent's staging stays as it is, and the flags with which an index hides a change have no say."""
         return self.git.with_env(GIT_INDEX_FILE=str(self._index))
 
+    def _update_index(self, *options: str, paths: Collection[str]) -> None:
+        if paths:
+            self._with_own_index("update-index", *options, "--stdin", stdin="".join(f"{path}\n" for path in paths))
+
+    def _work_among(self, new: Sequence[str]) -> list[str]:
+        """All but unedited byproducts and what tools leave behind, unless the repository keeps that very folder."""
+        left = {path: found[0] for path in new if (found := _IN_TOOL_FOLDER.match(unquoted(path)))}
+        listed = self.git("ls-tree", "--name-only", self.branch.base, "--", *set(left.values())) if left else ""
+        kept, byproducts = {None, *map(unquoted, listed.splitlines())}, self._noted("byproducts")
+        return [path for path in new if left.get(path) in kept and byproducts.get(path) != self._signature(path)]
+
     def _untracked(self) -> list[str]:
         """Quoted, as git prints and reads them. A repository inside this one ends in a slash."""
         return self._with_own_index("ls-files", "--others", "--exclude-standard").splitlines()
 
-    def _byproducts(self) -> dict[str, str]:
+    def _noted(self, kind: str) -> dict[str, str]:
         with suppress(FileNotFoundError):
-            return dict(json.loads((self.records / "byproducts.json").read_bytes()))
+            return dict(json.loads((self.records / f"{kind}.json").read_bytes()))
         return {}
 
     def _signature(self, path: str) -> str:
@@ -194,7 +226,7 @@ class Worktree:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy2(file, target, follow_symlinks=False)
         if sources:
-            self.note_byproducts()
+            self.note_byproducts(furnishings=True)
 
 
 def _matches(project: Path, globs: Sequence[str]) -> list[Path]:

@@ -60,6 +60,23 @@ def test_whatever_the_agent_does_with_git(repo, agent, kept):
     assert repo.git("merge-base", "main", run.branch) == repo.git("rev-parse", "main") == base
 
 
+def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):
+    repo.commit({"vendor/node_modules/kept.js": ""})
+    repo.write("secret.env", "KEY=1\n")
+    tools = "mkdir -p __pycache__ node_modules; touch __pycache__/a.pyc node_modules/a.js vendor/node_modules/new.js"
+    agent = f"{FIXES}; {tools}; git add -A; git commit -qm Mine; touch .venv/later .coverage"
+    check, work_alone = f"touch check.log; {CHECK}", ["answer.txt", "vendor/node_modules/new.js"]
+
+    repo.on_branch(agent, check=check, setup="mkdir .venv")
+    run = work(repo)
+    assert repo.git("diff", "--name-only", "main", run.commit).split() == work_alone
+    assert repo.subjects(run.commit) == ["Make the check pass", "Mine"]
+
+    repo.on_branch(agent, check=check, setup="mkdir .venv; touch .venv/python", branch={"copy": "secret.env"})
+    run = work(repo)
+    assert repo.git("log", "--format=", "--name-only", f"main..{run.commit}").split() == work_alone
+
+
 def test_large_and_oddly_named_files_and_an_edited_byproduct_are_committed(repo):
     agent = f"{FIXES}; head -c 11000000 /dev/zero > big; touch \"$(printf 'a \\377\\n*')\"; echo more >> made"
     repo.on_branch(agent, setup="echo first > made")

@@ -2,6 +2,7 @@
 
 import json
 
+from tests.branches.repository import PAUSE
 from tests.plans.night import (
     AGENT,
     EIGHT_TASKS,
@@ -35,7 +36,7 @@ def test_six_of_eight_land_by_themselves_and_one_answer_finishes_the_rest(repo):
     for page in (told["summary"], (repo.workspace / "STATE.md").read_text(), repo.run("runs", "show", "last").stdout):
         assert "how do I round?" in page
         assert f'supervisor runs resume {hard} -m "your answer"' in page
-        assert "It holds up behind" in page
+        assert "holds up behind" in page
         assert all(task["commit"][:8] in page for task in run["tasks"] if task["commit"])
     assert [listed["id"] for listed in repo.look("runs")] == [run["id"]]
     assert repo.look("runs", "show", hard)["parent_id"] == run["id"]
@@ -67,6 +68,22 @@ def test_a_conflict_goes_back_to_the_agent_until_no_marker_is_left(repo):
     assert statuses(run) == {"a": "landed", "b": "landed"}
     assert sorted(repo.git("show", f"{run['branch']}:answer.txt").split()) == ["0", "a", "b"]
     assert sorted(repo.look("runs", "show", task["run_id"])["iterations"] for task in run["tasks"]) == [1, 3]
+
+
+def test_an_agent_cannot_switch_to_the_plans_branch_and_a_person_can_once_it_rests(repo):
+    careless = "git switch -q night && echo broken > x.txt && git add . && git commit -qm Mine && git switch -q -"
+    plan_goal(repo, EIGHT_TASKS.partition("- [ ] Write b")[0], f"{careless}; {AGENT}", branch="night")
+    run = repo.json("start", exits=2)
+    assert_each_landed_once(repo, run)
+    repo.git("switch", "night")
+
+
+def test_a_plan_that_is_cancelled_after_a_landing_leaves_only_its_branch(repo):
+    agent = f"test $SUPERVISOR_TASK_ID = a || {{ {PAUSE}; }}; {AGENT}"
+    plan_goal(repo, tasks("a", "b"), agent, branch="night")
+    repo.kill_at_pause("start")
+    repo.json("runs", "cancel", "last")
+    assert (repo.branches(), repo.subjects("night")) == (["main", "night"], ["Write a"])
 
 
 def test_tasks_land_from_inside_a_sandbox(repo):
