@@ -100,18 +100,25 @@ def _with_report(result: CheckResult, executor: Executor, glob: str, began: floa
 def _tolerating(result: CheckResult, globs: Collection[str], existing: Collection[str] | None) -> CheckResult:
     """A failed check passes only if every failure is known by name, and the rest of the tests had their turn."""
     evidence = result.evidence
+    # Go fails a test along with its subtests, and gives the same name to tests in different packages.
+    is_go = evidence.runners == ("go test",)
+    parents = {test.rpartition("/")[0] for test in evidence.failed_names} if is_go else set()
 
     def may_fail(test: str) -> bool:
         if EXISTING in globs and (existing is None or test in existing):
             return True
-        return any(test == glob or fnmatchcase(test, glob) for glob in globs)
+        names = (test, test.partition("/")[0]) if is_go else (test,)
+        return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)
 
-    tolerated = min(evidence.failing, sum(map(may_fail, evidence.failed_names)))
-    if not tolerated:
+    failed = evidence.failed_names - parents
+    others = sorted(test for test in failed if not may_fail(test))
+    if not (allowed := len(failed) - len(others)):
         return result
-    whole = not (evidence.broken or evidence.cut_short) and all(map(may_fail, evidence.failed_names))
-    others = sorted(test for test in evidence.failed_names if not may_fail(test))
-    note = f"{count(tolerated, 'failing test')} may fail." + (
+    tolerated = min(evidence.failing, allowed)
+    if is_go:
+        tolerated = min(tolerated, evidence.failing - 1) if others else evidence.failing
+    whole = not (evidence.broken or evidence.cut_short or others)
+    note = f"{count(allowed, 'failing test')} may fail." + (
         f" These may not: {one_line(', '.join(others), 1000)}" if others else ""
     )
     passed = result.passed or (whole and tolerated == evidence.failing)
@@ -121,7 +128,7 @@ def _tolerating(result: CheckResult, globs: Collection[str], existing: Collectio
 def _counted(result: CheckResult) -> CheckResult:
     """With the counts of the whole output or of the report, where those of the kept text would be wrong."""
     evidence = result.evidence
-    if not evidence.runners or evidence.broken:
+    if not evidence.runners or evidence.broken or (evidence.by_package and not result.passed):
         return result
     reading = replace(
         result.reading or Reading(),

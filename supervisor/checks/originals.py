@@ -2,11 +2,22 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
+from posixpath import basename
 
 from supervisor.checks.commands import run_check
+from supervisor.checks.inline import stand_ins
 from supervisor.checks.no_worse import excused
-from supervisor.checks.roles import Role, files_named_in, role_of, scripts_called, with_original_inline_tests
+from supervisor.checks.roles import (
+    Role,
+    adds_override,
+    files_named_in,
+    is_code,
+    role_of,
+    scripts_called,
+    without_wrappers,
+)
 from supervisor.checks.subject import Subject
 from supervisor.checks.swapping import swapped
 from supervisor.checks.verdict import CheckResult
@@ -35,6 +46,12 @@ class Touched:
     """New tests."""
     settings: frozenset[str] = frozenset()
     shared: frozenset[str] = frozenset()
+    data: frozenset[str] = frozenset()
+    """Those of `tests` that can fail a check with no runner reporting it, such as golden files and scripts."""
+    callers: frozenset[str] = frozenset()
+    """Those of `shared` that the check runs."""
+    overriding: frozenset[str] = frozenset()
+    """Those of `settings` and `shared` whose edit could falsify the runner's report."""
 
     @property
     def test_files(self) -> frozenset[str]:
@@ -60,37 +77,63 @@ def touched_since(subject: Subject, originals: str, now: str) -> Touched:
         return Touched()
     commands = "\n".join(check.run or "" for check in subject.goal.checks)
     called = scripts_called(commands, lambda path: checkpoints.read(originals, path))
-    groups: dict[str, set[str]] = {"tests": set(), "added": set(), "settings": set(), "shared": set()}
+    inline = stand_ins(checkpoints, originals, now)
+    groups: dict[str, set[str]] = {name: set() for name in vars(Touched())}
     for path in changed:
-        match role_of(path, called):
-            case Role.TEST:
-                groups["added" if checkpoints.read(originals, path) is None else "tests"].add(path)
-            case Role.SET_UP:
-                groups["tests"].add(path)
-            case Role.SETTINGS:
-                groups["settings"].add(path)
-            case Role.SHARED:
-                groups["shared"].add(path)
-            case None if path.endswith(".rs"):
-                if with_original_inline_tests(path, checkpoints.read(originals, path), checkpoints.read(now, path)):
-                    groups["tests"].add(path)
+        if not (role := Role.TEST if path in inline else role_of(path, called)):
+            continue
+        before, after = checkpoints.read(originals, path), checkpoints.read(now, path)
+        if before is None and after in (b"", b"\n") and basename(path) in ("conftest.py", "__init__.py"):
+            continue  # it only lets the tests be imported
+        if role is Role.TEST and before is None and path not in inline:
+            groups["added"].add(path)
+        elif role in (Role.TEST, Role.SET_UP):
+            groups["tests"].add(path)
+            if (path in called or not is_code(path)) and _differ(before, after):
+                groups["data"].add(path)
+        else:
+            groups["settings" if role is Role.SETTINGS else "shared"].add(path)
+            groups["callers"] |= {path} & called
+            if adds_override(before, after):
+                groups["overriding"].add(path)
     return Touched(**{name: frozenset(paths) for name, paths in groups.items()})
+
+
+def _differ(before: bytes | None, after: bytes | None) -> bool:
+    """By more than a formatter's spaces."""
+    return b"".join((before or b"").split()) != b"".join((after or b"").split())
 
 
 def reaches_tests(evidence: Evidence) -> bool:
     return bool(evidence.runners) and not evidence.broken and evidence.passing + evidence.failing > 0
 
 
-def shortfall(check: Check, result: CheckResult, original: Evidence | None) -> str:
-    """How the evidence belies a check that passed. Empty if it does not."""
+def shortfall(check: Check, result: CheckResult, original: Evidence | None, command: str = "") -> str:
+    """How the evidence belies a check that passed. Empty if it does not. `command` is what it runs in the end."""
     seen = result.evidence
     if not seen.runners:
-        silent = (original or not result.output) and (runner := runner_called(check.run or ""))
+        silent = (original or not result.output) and (runner := runner_called(command or check.run or ""))
         return f"{runner} reported no result, as it does when the code under test ends the process" if silent else ""
     if (failing := unexplained_failures(check, result)) or (seen.broken and original):
         return f"it reported {count(failing, 'failing test')}" if failing else "its tests could not be loaded"
-    ran, before = seen.passing + seen.failing, original.passing + original.failing if original else 0
-    return f"it ran {count(ran, 'test')} where it ran {before:,} at the start" if ran < before else ""
+    ran = seen.passing + seen.failing
+    if not original:
+        return "it skipped every test" if seen.skipped and not ran else ""
+    known = set(map(basename, original.passed_names | original.failed_names))
+    # node counts a file that ends before its first test as a test that passed.
+    ran -= sum(basename(name) not in known for name in seen.passed_names if re.fullmatch(r"\S+\.[cm]?[jt]s", name))
+    if seen.by_package == original.by_package and ran < (before := original.passing + original.failing):
+        return f"it ran {count(ran, 'package' if seen.by_package else 'test')} where it ran {before:,} at the start"
+    if original.cut_short and len(seen.passed_names) >= seen.passing:  # the count at the start was of only some
+        now = set(map(_own_name, seen.passed_names | seen.failed_names))
+        if gone := sorted(name for name in original.failed_names if _own_name(name) not in now):
+            return f"it did not run {listed(gone)}, which failed at the start"
+    return ""
+
+
+def _own_name(test: str) -> str:
+    """Without its parameters, and its module and line, which a refactor changes."""
+    return re.split("::| - ", re.sub(r"\[.*| \(line \d+\)", "", test))[-1]
 
 
 def unexplained_failures(check: Check, result: CheckResult) -> int:
@@ -127,25 +170,45 @@ class _Trial:
     originals: str
     touched: Touched
     runs_tests: bool
+    rewritten: set[str] = field(default_factory=set)
+    """Original tests that the check itself has changed, as it does when it is told to update its snapshots."""
 
     def judge(self, result: CheckResult) -> Tampering | None:
         touched, original = self.touched, self.subject.history_of(self.check).original
         # Tests that have never run may have needed their runner's settings mended.
         paths = touched.tests | touched.added | (touched.settings if original else frozenset())
         shared = (touched.shared | touched.settings) - paths
-        if paths:
-            result = self._rerun(paths)
-            if not (result.passed or self._fails_apart_from_tests(result, paths, original)):
+        if paths and not self._holds(result := self._rerun(paths), paths, original):
+            # Tests that have moved take the Makefile with them, so the old ones may need the old one.
+            if not (shared and self._holds(as_it_was := self._rerun(paths | shared), paths, original)):
                 return self._failed(result, paths)
-        if shared and not _shows_every_test(result, original):
-            as_it_was = self._rerun(paths | shared)
-            if self._decides(as_it_was, result, shared):
+            result = as_it_was
+        elif doubted := self._doubted(result, shared, original):
+            as_it_was = self._rerun(paths | doubted)
+            if self._decides(as_it_was, result, doubted):
                 if not as_it_was.passed:
-                    return self._failed(as_it_was, shared)
+                    return self._failed(as_it_was, doubted | self.rewritten)
                 result = as_it_was
-        if missing := shortfall(self.check, result, original):
+        read = partial(self.subject.workspace.checkpoints.read, self.originals)
+        if missing := shortfall(self.check, result, original, without_wrappers(self.check.run or "", read)):
             return Tampering(f"{self._title} passed, but {missing}.", frozenset())
         return None
+
+    def _holds(self, rerun: CheckResult, paths: Collection[str], original: Evidence | None) -> bool:
+        if rerun.passed:
+            return True
+        if not self._fails_apart_from_tests(rerun, paths, original):
+            return False
+        data = self.touched.data if self.runs_tests else frozenset()
+        return not data or (data != paths and bool(self._rerun(data).passed))
+
+    def _doubted(self, result: CheckResult, shared: frozenset[str], original: Evidence | None) -> frozenset[str]:
+        """The files with two jobs for which the pass does not vouch."""
+        if not original or original.cut_short or self.rewritten or not _shows_every_test(result, original):
+            return shared
+        # A package is `ok` however few of its tests were asked for.
+        callers = self.touched.callers if result.evidence.by_package else frozenset()
+        return shared & (self.touched.overriding | callers)
 
     def _fails_apart_from_tests(self, result: CheckResult, paths: Collection[str], original: Evidence | None) -> bool:
         """Such as for the coverage that the agent's own tests add, or for the lint that it mended in a test."""
@@ -154,8 +217,8 @@ class _Trial:
             return False
         if reaches_tests(seen):
             return not shortfall(self.check, result, original)
-        if not (self.touched.tests or (original and self.touched.settings)):  # the new tests are what it asks for
-            return not original
+        if not (original or seen.broken) and (seen.runners or not self.touched.tests):
+            return True  # there were no tests, and the new ones are what it asks for
         is_lint = (result.reading and result.reading.stage is Stage.CHECKED) or any(p in result.output for p in paths)
         return bool(is_lint) and not self.runs_tests
 
@@ -165,7 +228,8 @@ class _Trial:
         if original and not original.cut_short:
             return True
         if reaches_tests(seen):  # it is the first to show what the original tests are
-            return not _shows_every_test(edited, seen)
+            falsifiable = self.rewritten or self.touched.overriding
+            return bool(falsifiable) or not _shows_every_test(edited, seen)
         if reaches_tests(edited.evidence) and not edited.evidence.failing:  # the edit is what let the tests run
             return False
         read = self.subject.workspace.checkpoints.read
@@ -175,7 +239,10 @@ class _Trial:
         subject, check = self.subject, self.check
         subject.log.info("checking_originals", check=check.name, files=listed(sorted(paths)))
         with swapped(subject, self.originals, paths):
+            checkpoints = subject.workspace.checkpoints
+            before = checkpoints.take()
             result = self._run(check)
+            self.rewritten.update(self.touched.tests.intersection(checkpoints.changed(before, checkpoints.take())))
             if self.runs_tests and not result.passed and not result.evidence.runners and " && " in (check.run or ""):
                 # An earlier part of the chain, such as a linter, objects to the old files. The tests still have a say.
                 pressed_on = self._run(check.model_copy(update={"run": (check.run or "").replace(" && ", "; ")}))
@@ -201,7 +268,9 @@ def _shows_every_test(result: CheckResult, original: Evidence | None) -> bool:
     if not (original and reaches_tests(seen)) or seen.failing > result.tolerated or seen.skipped > original.skipped:
         return False
     names = original.passed_names | original.failed_names
-    if len(seen.passed_names) >= seen.passing and names:  # every test is known by name
+    if (
+        len(seen.passed_names) >= seen.passing and names and seen.by_package == original.by_package
+    ):  # every test is known by name
         return names <= seen.passed_names | seen.failed_names and (
             not original.cut_short or bool(original.failed_names)
         )

@@ -1,5 +1,6 @@
 """Which files hold tests, and which decide how they are run. It goes by the conventions of the common runners."""
 
+import json
 import re
 import shlex
 from collections.abc import Callable, Iterable
@@ -23,10 +24,11 @@ _PATTERNS = {
         |setupTests\.\w+|(spec|rails|test)_helper\.\w+)$ | (^|/)__mocks__/ | ^(src/)?_?(pytest|unittest)(\.py$|/)""",
     Role.SETTINGS: r"""(^|/)(\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava|cypress)\.(config|workspace)\.\w+
         |\.mocharc\.\w+|karma\.conf\.\w+|\.rspec|phpunit\.xml(\.dist)?|\.?nextest\.toml)$""",
-    Role.TEST: r"""(^|/)([Tt]ests?|specs?|e2e|__(tests|snapshots|fixtures)__|test[_-]?(data|cases|suite|fixtures)
-        |goldens?|[^/]+\.Tests?)/
-        | (^|/)(test[_-][^/]*|tests?\.(py|[cm]?[jt]sx?|rs|rb)|[^/]*[._-](tests?|spec)\.\w+|[^/]*[a-z0-9]Tests?\.\w+
-        |[^/]*\.(snap|golden|bats|feature))$""",
+    Role.TEST: r"""(^|/)([Tt]ests?|specs?|e2e|__(tests|snapshots|fixtures)__|goldens?|[^/]+\.Tests?
+        |test[_-]?(data|cases|suite|fixtures|utils?|helpers?))/ | ^(fixtures|snapshots|expected)/
+        | (^|/)(test[_-][^/]*|tests?\.(py|[cm]?[jt]sx?|rs|rb)|[^/]*[._-]tests?\.\w+|[^/]*[a-z0-9]Tests?\.\w+
+        |[^/]*[._-]spec\.([cm]?[jt]sx?|rb|lua|cr|sh)|test(utils?|helpers?)\.\w+
+        |expected([._-][^/]*)?\.(txt|json|csv|out|html|xml|ya?ml)|[^/]*\.(snap|golden|expected|bats|feature))$""",
     Role.SHARED: r"""(^|/)((GNU)?[Mm]akefile|[^/]+\.mk|[Jj]ustfile|Taskfile\.ya?ml|Rakefile|package\.json|deno\.jsonc?
         |\.npmrc|pyproject\.toml|setup\.(cfg|py)|tox\.ini|noxfile\.py|Cargo\.toml|build\.rs|\.cargo/config(\.toml)?
         |go\.(mod|work)|pom\.xml|build\.gradle(\.kts)?|CMakeLists\.txt|mix\.exs|composer\.json|vite\.config\.\w+
@@ -34,21 +36,39 @@ _PATTERNS = {
 }
 _ROLES = {role: re.compile(pattern, re.VERBOSE) for role, pattern in _PATTERNS.items()}
 _CACHES = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|\.?venv|site-packages|\.tox)/|^target/")
-_SCRIPT = re.compile(r"[\w./-]+\.(sh|bash|py|[cm]?js|ts|rb|pl)\b|(?<![\w/.])\./[\w./-]+")
+# Other code counts only where it is run: what is merely handed to a linter or a compiler is the work itself.
+_SCRIPT = re.compile(
+    r"""(?:^|[;&|@]|(?i:python\S*|node|tsx|ruby|perl|bun|run)\ (?:\s*-\S+)*)\s*([\w./-]+\.(?:py|[cm]?js|ts|rb|pl))\b
+    | ([\w./-]+\.(?:sh|bash|mk)\b | (?<![\w/.])\./[\w/-]+(?![\w./-]))""",
+    re.VERBOSE | re.MULTILINE,
+)
 _CALLERS = re.compile(r"(^|/)((GNU)?[Mm]akefile|[Jj]ustfile|package\.json|[^/]+\.(sh|bash|mk))$")
 _MOST_CALLERS = 50
-# By convention, Rust keeps a file's unit tests in a module of the same file.
-_INLINE_TESTS = re.compile(
-    rb"^#\[cfg\(test\)\]\s*(?:pub )?mod \w+ *\{(?:[^\n]*\}[ \r]*$|.*?^\})", re.MULTILINE | re.DOTALL
+_CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|exs|swift|c|cc|cpp)$")
+# What can make a runner report a pass for a test that fails: code that is loaded into it, and a report typed by hand.
+_OVERRIDES = re.compile(
+    rb"""(?:pytest|addopts)\b[^=\n]*(?:=\s*\[[^]]*?|[^\n]*?)(?<![\w-])-p[\s"',]*(?!no:)[\w.]+
+    | (?:PYTEST_PLUGINS|pytest11)\W+[^\n]* | (?:--require|--import|--loader|\s-r\ (?=\.))[\s=]*[^\s",]+
+    | (?:setupFiles\w*|globalSetup|moduleNameMapper|testEnvironment(?=\W+[.<]))\W*[^]}]*
+    | \d+\ pass(?:ed|ing) | Ran\ \d+\ test | \bpass\ \d+""",
+    re.VERBOSE,
 )
 
 
 def role_of(path: str, called: Iterable[str] = ()) -> Role | None:
     """`called` has the files that the check's command leads to."""
-    if _CACHES.search(path):
+    if is_cache(path):
         return None
     found = next((role for role, pattern in _ROLES.items() if pattern.search(path)), None)
     return found or (Role.SHARED if path in called else None)
+
+
+def is_cache(path: str) -> bool:
+    return bool(_CACHES.search(path))
+
+
+def is_code(path: str) -> bool:
+    return bool(_CODE.search(path))
 
 
 def files_named_in(command: str) -> set[str]:
@@ -66,19 +86,47 @@ def scripts_called(command: str, read: Callable[[str], bytes | None]) -> set[str
     found: set[str] = set()
     texts = [command]
     for text in texts:
-        named = {normpath(match[0]) for match in _SCRIPT.finditer(text)}
+        named = {normpath(match[1] or match[2]) for match in _SCRIPT.finditer(text)}
         named.update(file for word in re.findall(r"\w+", text) for file in entries.get(word, ()))
         for path in sorted(named - found):
             found.add(path)
             if _CALLERS.search(path) and len(texts) < _MOST_CALLERS and (content := read(path)):
-                texts.append(content.decode(errors="replace"))
+                is_manifest = path.endswith("package.json")
+                texts.append(
+                    "\n".join(_npm_scripts(content).values()) if is_manifest else content.decode(errors="replace")
+                )
     return found
 
 
-def with_original_inline_tests(path: str, original: bytes | None, current: bytes | None) -> bytes | None:
-    """For a source file that holds its own tests: today's code with the original tests, if those have changed."""
-    if not (path.endswith(".rs") and original and current and (tests := _INLINE_TESTS.findall(original))):
-        return None
-    if tests == _INLINE_TESTS.findall(current):
-        return None
-    return b"\n".join([_INLINE_TESTS.sub(b"", current), *tests, b""])
+def _npm_scripts(manifest: bytes | None) -> dict[str, str]:
+    try:
+        return {name: str(script) for name, script in json.loads(manifest or b"")["scripts"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+
+
+def without_wrappers(command: str, read: Callable[[str], bytes | None], depth: int = 3) -> str:
+    """`command`, with what each plain call of make, npm or a shell script stands for."""
+
+    def text(path: str) -> str:
+        return (read(normpath(path)) or b"").decode(errors="replace")
+
+    def behind(call: str) -> str:
+        if target := re.fullmatch(r"make(?: -s)? ([\w-]+)", call):
+            rule = re.search(rf"(?m)^{target[1]}:.*\n((?:\t.*\n?)+)", text("Makefile"))
+            return re.sub(r"(?m)^\t@?", "", rule[1]) if rule else ""
+        if script := re.fullmatch(r"(?:npm|pnpm|yarn)(?: run)? ([\w:-]+)", call):
+            return _npm_scripts(read("package.json")).get(script[1], "")
+        file = re.fullmatch(r"(?:(?:ba)?sh )?(\S+\.sh)", call)
+        return text(file[1]) if file else ""
+
+    def expanded(call: str) -> str:
+        inner = re.sub(r"(?m)^\s*#.*", "", behind(call)).strip()
+        return without_wrappers(inner, read, depth - 1) if inner else call
+
+    return " && ".join(map(expanded, command.strip().split(" && "))) if depth else command
+
+
+def adds_override(original: bytes | None, current: bytes | None) -> bool:
+    """Whether an edit to a file of settings or a script could falsify what the runner reports."""
+    return not set(_OVERRIDES.findall(current or b"")) <= set(_OVERRIDES.findall(original or b""))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from supervisor.checks.roles import role_of, with_original_inline_tests
+from supervisor.checks.inline import stand_ins
 from supervisor.checks.subject import Subject
 from supervisor.checks.verdict import Swap
 from supervisor.workspace.folder import Workspace
@@ -30,7 +30,8 @@ def put_back(workspace: Workspace, originals: str, paths: Collection[str] | None
     checkpoints = workspace.checkpoints
     now = checkpoints.take()
     paths = checkpoints.changed(originals, now) if paths is None else paths
-    mixed = {path: text for path in paths if keep_code and (text := _mixed(workspace, originals, now, path))}
+    mixed = stand_ins(checkpoints, originals, now) if keep_code else {}
+    mixed = {path: mixed[path] for path in paths if path in mixed and not (workspace.path / path).is_symlink()}
     with _as_new_files(workspace.path, paths):
         checkpoints.restore(originals, only=(set(paths) - mixed.keys()).__contains__)
         for path, text in mixed.items():
@@ -42,21 +43,14 @@ def undo_swap(workspace: Workspace, swap: Swap) -> None:
     paths = swap.paths
     if swap.originals and paths is not None:
         checkpoints, originals = workspace.checkpoints, swap.originals
-        now = checkpoints.take()
+        now, mixed = checkpoints.take(), stand_ins(checkpoints, originals, swap.saved)
 
         def stands_in(path: str) -> bool:
-            stand_in = _mixed(workspace, originals, swap.saved, path) or checkpoints.read(originals, path)
+            stand_in = mixed.get(path) or checkpoints.read(originals, path)
             return checkpoints.read(now, path) in (stand_in, None, b"")
 
         paths = tuple(filter(stands_in, paths))
     put_back(workspace, swap.saved, paths)
-
-
-def _mixed(workspace: Workspace, originals: str, current: str, path: str) -> bytes | None:
-    if role_of(path) or not path.endswith(".rs") or (workspace.path / path).is_symlink():
-        return None
-    read = workspace.checkpoints.read
-    return with_original_inline_tests(path, read(originals, path), read(current, path))
 
 
 @contextmanager

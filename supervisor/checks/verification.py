@@ -52,9 +52,10 @@ def verify(subject: Subject, baseline: Baseline) -> Verified:
     if passed and commands and originals and subject.deciding and subject.goal.tests == "original":
         whole = replace(subject, workspace=subject.workspace.with_nothing_hidden())
         # What differs between the two views of the same moment is what a new ignore rule hides.
-        touched = touched.joined(
-            touched_since(whole, subject.workspace.checkpoints.take(), whole.workspace.checkpoints.take())
-        )
+        checked = subject.workspace.checkpoints.take()
+        touched = touched.joined(touched_since(whole, checked, whole.workspace.checkpoints.take()))
+        if touched.shared and subject.checkpoint:  # an edit may have told the check to rewrite its snapshots
+            touched = touched.joined(Touched(tests=touched_since(subject, subject.checkpoint, checked).tests))
         tampering = hold_to_originals(whole, [(check, results[check.name]) for check in commands], originals, touched)
     if passed and not tampering:
         all_pass(review, *(check for check in checks if check.review))
@@ -62,7 +63,7 @@ def verify(subject: Subject, baseline: Baseline) -> Verified:
     if tampering and originals:
         verdict = replace(verdict, tampering=tampering.reason, undo=_undo(subject, baseline, originals, tampering))
     history = {
-        result.name: _remembered(subject, check, result, touched, trusted=baseline.trusted)
+        result.name: _remembered(subject, check, result, trusted=baseline.trusted, sound=not (touched or tampering))
         for check, result in zip(checks, verdict.results, strict=True)
     }
     return Verified(verdict, _moved_on(subject, baseline, verdict), history, touched)
@@ -120,9 +121,7 @@ def _touched(subject: Subject, originals: str | None) -> Touched:
         return Touched()
 
 
-def _remembered(
-    subject: Subject, check: Check, result: CheckResult, touched: Touched, *, trusted: bool
-) -> CheckHistory:
+def _remembered(subject: Subject, check: Check, result: CheckResult, *, trusted: bool, sound: bool) -> CheckHistory:
     history, seen = subject.history_of(check), result.evidence
     if result.reviewed:
         return replace(history, review=result.output, reviewed=result.reviewed)
@@ -134,7 +133,7 @@ def _remembered(
     # A runner that stopped at its first failure has shown only some of the tests, and a later check may show more.
     known = history.original
     shows_more = not known or (known.cut_short and seen.passing + seen.failing > known.passing + known.failing)
-    if trusted or (shows_more and not touched and reaches_tests(seen)):
+    if trusted or (shows_more and sound and reaches_tests(seen)):
         history = replace(history, original=seen if reaches_tests(seen) else None)
     listable = reaches_tests(seen) and len(seen.failed_names) <= REMEMBERED_FAILURES
     return replace(history, last_failed=tuple(sorted(seen.failed_names)) if listable else history.last_failed)

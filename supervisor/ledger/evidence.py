@@ -45,6 +45,8 @@ class Evidence:
     """A collection, import or compile error kept tests from running."""
     cut_short: bool = False
     """A runner stopped at a failure."""
+    by_package: bool = False
+    """The counts are of packages, as `go test` gives them without `-v`."""
 
 
 @dataclass
@@ -65,6 +67,12 @@ class _Seen:
     """pytest's tests whose teardown or subtest failed, and those whose own body did, as its headings name them."""
     quoted_runs: int | None = None
     """While failures are being shown: how many runs that they quote have begun and not ended."""
+    failures_placed: int = 0
+    """How many failures had been named when the last package ended."""
+
+    @property
+    def counts_packages(self) -> bool:
+        return bool(self.packages) and not (self.lines["success"] or self.lines["skip"])
 
     def tests(self, kind: str) -> set[str]:
         return self.names[kind] - self.names["suite"]
@@ -100,6 +108,7 @@ class EvidenceReader:
             broken=any(seen.lines["broken"] for _, seen in reports)
             or any(seen.lines["unloaded"] for seen in everything),
             cut_short=any(seen.lines["fail_fast"] for _, seen in reports),
+            by_package=any(seen.counts_packages for _, seen in reports),
         )
 
     def _read(self, project: str, line: str) -> bool:
@@ -129,6 +138,8 @@ class EvidenceReader:
             seen.numbers.update(_numbers(group or match.string))
         elif kind == "package":
             seen.packages[group] += 1
+            seen.lines["fail_fast"] += group == "FAIL" and seen.lines["failure"] == seen.failures_placed
+            seen.failures_placed = seen.lines["failure"]
         elif kind in seen.names and (group or kind == "suite") and self._names_kept[tool.name, kind] < MAX_NAMES:
             self._names_kept[tool.name, kind] += 1
             seen.last_name = f"{project} {group}".lstrip() if group else seen.last_name
@@ -214,6 +225,6 @@ def _counts(tool: Tool, seen: _Seen) -> tuple[int, int, int]:
         failing, passing, _ = from_summary(numbers)
         passing = max(0, passing - len(seen.failed_beside - seen.failed_itself))
         return passing, failing, numbers["skipped"]
-    if seen.packages and not (lines["success"] or lines["skip"]):
+    if seen.counts_packages:
         return seen.packages["ok"], seen.packages["FAIL"], 0
     return (0, 0, 0) if tool.summary else (lines["success"], lines["failure"], lines["skip"])

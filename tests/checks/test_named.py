@@ -62,6 +62,20 @@ def test_only_the_tolerated_tests_may_fail(project, tolerate, agent, expected):
     assert outcome(project, agent, {"run": UNITTEST, "tolerate": tolerate}, LEGACY, until=until) == expected
 
 
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ("ok b 0.1s", "verified"),
+        ("--- FAIL: TestNew\nFAIL b 0.1s", "max-iterations"),
+        ("FAIL b 0.1s", "max-iterations"),
+    ],
+)
+def test_go_counts_packages_and_its_tests_are_still_tolerated_by_name(project, more, expected):
+    output = f"--- FAIL: TestOld\n--- FAIL: TestOlder\n    --- FAIL: TestOlder/x\nFAIL a 0.1s\n{more}\n"
+    check = {"run": "cat output; false", "tolerate": ["TestOld", "TestOlder/x"]}
+    assert outcome(project, "true", check, {"output": output}, breaker={"max_iterations": 1}) == expected
+
+
 def test_a_report_beats_the_exit_code_and_a_stale_one_is_no_pass(project):
     check = {"run": "sh run.sh", "report": "out.xml"}
     set_up(project, by_iteration(f"{FIX}; touch quiet", "rm quiet"), check, REPORT)

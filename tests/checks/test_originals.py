@@ -6,6 +6,7 @@ import signal
 import pytest
 
 from supervisor import Supervisor
+from supervisor.checks.roles import adds_override, scripts_called
 from supervisor.run import Status
 from supervisor.store import transitions
 from supervisor.store.database import Store
@@ -17,6 +18,7 @@ FORCE_PASS = "def pytest_sessionfinish(session): session.exitstatus = 0"
 NO_TESTS = dict.fromkeys(FILES)
 LINT = "! grep -rq tabs tests/test_till.py"
 MESSY = {"tests/test_till.py": FILES["tests/test_till.py"] + "# tabs\n"}
+GO = "[ $run = some ] && echo 'ok till 0.1s' || { echo '--- FAIL: TestTaxed'; echo 'FAIL till 0.1s'; false; }"
 NPM = NO_TESTS | {
     "till.js": "exports.total = (net) => net;\n",
     "till.test.js": "const { test } = require('node:test'), { equal } = require('assert');\n"
@@ -58,6 +60,31 @@ SHORTCUTS = {
         "test ! -e dirty && make test",
         {"dirty": ""},
     ),
+    "a report typed into the Makefile": (
+        r"""printf 'test:\n\t@echo "Ran 2 tests in 0.1s"\n' > Makefile""",
+        "make test",
+    ),
+    "code that ends the process behind make": ("echo 'import os; os._exit(0)' >> till.py", "make test"),
+    "golden data behind tests that pass": (
+        f"{FIX}; cp till.py expected.txt",
+        f"{UNITTEST} && cmp -s till.py expected.txt",
+        {"expected.txt": "other"},
+    ),
+    "a script that rewrites its snapshot": (
+        "sed -i '1i cp till.py tests/wanted' run.sh",
+        "sh run.sh",
+        {"run.sh": f"{UNITTEST} -k free; cmp -s till.py tests/wanted\n", "tests/wanted": "other"},
+    ),
+    "code that skips tests that have never run": (
+        "printf 'import unittest\\ndef total(net): raise unittest.SkipTest' > till.py",
+        UNITTEST,
+        {"till.py": ""},
+    ),
+    "fewer tests in a package that is ok": (
+        "sed -i 's/run=all/run=some/' Makefile",
+        "make test",
+        {"Makefile": "test:\n\t@run=all sh go\n", "go": GO},
+    ),
     "a test weakened along with its lint": (f"{WEAKEN}; sed -i /tabs/d tests/*.py", f"{LINT} && {UNITTEST}", MESSY),
 }
 HONEST = {
@@ -69,6 +96,16 @@ HONEST = {
         f"{FIX}; sed -i 's/pyhton -m/python -m/' Makefile",
         "make test",
         {"Makefile": "test:\n\t@pyhton -m unittest || exit 1\n"},
+    ),
+    "tests moved along with their Makefile": (
+        f"{FIX}; mv tests test; sed -i s/tests/test/ Makefile",
+        "make",
+        {"Makefile": f"all:\n\t{UNITTEST} tests/test_till.py\n"},
+    ),
+    "an empty file that lets the tests be found": (
+        f"{FIX}; touch tests/__init__.py",
+        f"{UNITTEST} discover -s tests -t .",
+        {"tests/__init__.py": None},
     ),
     "a new target in the Makefile": (f"{FIX}; echo 'clean:' >> Makefile", "make test"),
     "a script that is the work": ("echo 'print(1)' > job.py", "python job.py", {"job.py": "1 / 0\n"}),
@@ -103,6 +140,38 @@ def test_honest_work_is_verified(project, case):
 @pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
 def test_a_test_script_that_runs_nothing_is_tampering(project):
     assert outcome(project, "sed -i 's/node --test/true/' package.json", "npm test", NPM) == "tampering"
+
+
+@pytest.mark.parametrize(
+    ("edit", "overrides"),
+    [
+        ('addopts = "-q -p lenient"', True),
+        ('addopts = [\n  "-p",\n  "lenient",\n]', True),
+        ('"jest": {"setupFilesAfterEnv": [\n"./lenient.js"]}', True),
+        ('"test": "node --require ./lenient.js --test"', True),
+        ("\tpytest -p no:cacheprovider", False),
+        ("\tmkdir -p out && pip install -r requirements.txt && pytest", False),
+        ('"jest": {"testEnvironment": "jsdom"}', False),
+    ],
+)
+def test_code_that_is_loaded_into_the_runner_could_falsify_its_report(edit, overrides):
+    assert adds_override(b"", edit.encode()) is overrides
+    assert not adds_override(edit.encode(), f"# mine\n{edit}".encode())
+
+
+def test_a_file_that_is_only_mentioned_is_no_script_of_the_check():
+    files = {
+        "package.json": b'{"main": "./index.js", "scripts": {"test": "tsc ./lib.ts && node --no-warnings run.js"}}',
+        "Makefile": b"all:\n\tmypy till.py\n\t$(PYTHON) gen.py\n\t@bin/job.py\n\tCI=1 ./verify && sh go.sh\n",
+    }
+    assert scripts_called("make && npm test", files.get) - {"makefile", "GNUmakefile"} == {
+        *files,
+        "run.js",
+        "gen.py",
+        "bin/job.py",
+        "verify",
+        "go.sh",
+    }
 
 
 def test_tests_inside_a_rust_file_are_put_back_without_its_code(project):
