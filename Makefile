@@ -10,7 +10,7 @@ PEER_strands := strands-agents==1.70.0
 # Tests start the command hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo test-agents test-model test-forges bench
+.PHONY: test lint demo test-agents test-model test-forges bench screenshots
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal
@@ -37,6 +37,9 @@ test-forges: .venv/ready .cache/forges/ready
 .cache/forges/ready:
 	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -c conda-forge gitea=1.25 tea=0.12 gh glab
 	touch $@
+
+screenshots: .venv/ready
+	$(BIN)/python -m tests.web.screenshots
 
 # `make bench ONLY=start_up` runs one of them.
 bench: .venv/ready $(foreach peer,dbos langgraph strands loop-context,$(BENCH)/$(peer)/ready)

@@ -153,12 +153,15 @@ def behind(tasks: Sequence[Task], task_id: str) -> list[Task]:
     return found
 
 
+def status_in_words(status: TaskStatus) -> str:
+    return {TaskStatus.TODO: "to do", TaskStatus.DONE: "done before"}.get(status, status)
+
+
 def tally_of(tasks: Iterable[Task]) -> str:
     """Such as "6 landed, 1 parked, 1 waiting"."""
     counts = Counter(task.status for task in tasks)
-    words = {TaskStatus.TODO: "to do", TaskStatus.DONE: "done before"}
     order = sorted(TaskStatus, key=lambda status: status is not TaskStatus.LANDED)
-    return ", ".join(f"{counts[status]:,} {words.get(status, status)}" for status in order if counts[status])
+    return ", ".join(f"{counts[status]:,} {status_in_words(status)}" for status in order if counts[status])
 
 
 def mending_task(tasks: Sequence[Task]) -> Task:

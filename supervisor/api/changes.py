@@ -21,6 +21,7 @@ from supervisor.store.liveness import holding, require_host
 from supervisor.store.records import read_attempts
 from supervisor.store.runs import find_run
 from supervisor.text import count, one_line
+from supervisor.workspace.checkpoints import Checkpoints
 from supervisor.workspace.diffs import FileChange
 
 
@@ -63,8 +64,26 @@ def diff(
         after = checkpoints.overlay(before, after, files)
     if per_file is None:
         return Diff(mask(files), mask(checkpoints.diff(before, after, stat=stat)))
-    changes = checkpoints.file_changes(before, after, per_file)
-    return Diff(mask(files), "", [FileChange(**mask(vars(change))) for change in changes])
+    return Diff(mask(files), "", _by_file(checkpoints, before, after, per_file, mask))
+
+
+def tampering(store: Store, run: Run, per_file: int) -> Diff:
+    """What stopped a run for tampering, as far as `restore` would undo it."""
+    require_host(store, run, "see its changes")
+    if run.trigger != Trigger.TAMPERING:
+        return Diff([], "")
+    state = storage.load(store, run)
+    checkpoints, target = storage.workspace_of(store, state).checkpoints, _before_tampering(store, state)
+    if not (before := target.checkpoint) or not (after := state.checkpoints.latest):
+        return Diff([], "")
+    files, mask = list(filter(target.only, checkpoints.changed(before, after))), masker_for(state.goal)
+    return Diff(
+        mask(files), "", _by_file(checkpoints, before, checkpoints.overlay(before, after, files), per_file, mask)
+    )
+
+
+def _by_file(checkpoints: Checkpoints, before: str, after: str, per_file: int, mask: Masker) -> list[FileChange]:
+    return [FileChange(**mask(vars(change))) for change in checkpoints.file_changes(before, after, per_file)]
 
 
 def _names(path: str, file: str, workspace: str) -> bool:

@@ -184,7 +184,7 @@ class Supervisor:
         return runs.count_by_status(self.store)
 
     def lately_ended(self, limit: int) -> list[Run]:
-        return statistics.lately_ended(self.store, limit)
+        return [with_tasks(self.store, run) for run in statistics.lately_ended(self.store, limit)]
 
     def unattended(self) -> list[Run]:
         """The runs that nobody will work: interrupted in a terminal, or the daemon's while it is down."""
@@ -304,6 +304,12 @@ class Supervisor:
         from supervisor.api import changes
 
         return changes.diff(self.store, self.get(run), iteration, stat=stat, paths=paths, per_file=per_file)
+
+    def tampering(self, run: str, *, per_file: int) -> Diff:
+        """The changes that stopped a run for tampering, as `diff` gives them by file."""
+        from supervisor.api import changes
+
+        return changes.tampering(self.store, self.get(run), per_file)
 
     def restore(
         self,

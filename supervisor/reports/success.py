@@ -27,14 +27,22 @@ def success_text(progress: Progress) -> str:
 def success_facts(progress: Progress) -> dict[str, str]:
     """What a person needs in order to know how far to trust it."""
     run = progress.run
-    tests_seen = any(check["passing"] for check in run.checks)
-    held = " (the original tests pass too)" if run.verified and tests_seen and progress.goal.tests == "original" else ""
+    held = " (the original tests pass too)" if passed_original_tests(progress) else ""
     facts = {
-        "Checks": checks_line(run) + ("" if tests_seen or not run.checks else ". No tests were seen in their output"),
+        "Checks": checks_line(run)
+        + ("" if saw_tests(run) or not run.checks else ". No tests were seen in their output"),
         "Files changed": listed(progress.files_changed, 10) or "none",
         "Tests changed": listed(run.tests_changed, 10) + held if run.tests_changed else "none",
     }
     return {label: text for label, text in facts.items() if text}
+
+
+def saw_tests(run: Run) -> bool:
+    return any(check["passing"] for check in run.checks)
+
+
+def passed_original_tests(progress: Progress) -> bool:
+    return progress.run.verified and saw_tests(progress.run) and progress.goal.tests == "original"
 
 
 def checks_line(run: Run) -> str:

@@ -1,6 +1,6 @@
 """What a person can do from a page. Each action calls what its command calls."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from urllib.parse import urlencode
 
@@ -15,45 +15,37 @@ from supervisor.goal.caps import parse_cap
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
 from supervisor.run import CAPS, STOPPED, Run
-from supervisor.text import one_line, plain
+from supervisor.text import plain
 from supervisor.web import pages
-from supervisor.web.access import KEY_HEADER
 from supervisor.web.asked import run_of
+from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
 from supervisor.web.rendering import CAP_LABELS
 
-Form = Mapping[str, str]
 Outcome = dict[str, str]
-"""What the next page tells of it."""
+"""What the next page tells of it. It may name another `run` for that page."""
 
 
 async def act(request: Request) -> Response:
     if not (action := _ACTIONS.get(request.path_params["action"])):
         raise HTTPException(404, f"The actions are {', '.join(_ACTIONS)}.")
-    kind = request.headers.get("content-type", "").lower()
-    has_body = request.headers.get("content-length", "0") != "0" or "transfer-encoding" in request.headers
-    if (kind or has_body) and not kind.startswith(("application/x-www-form-urlencoded", "multipart/form-data")):
-        raise HTTPException(415, "Send the fields as a form, as `curl --data-urlencode` does.")
-    async with request.form(max_files=0, max_fields=50) as fields:
-        form = {name: plain(str(value)) for name, value in fields.items()}
-    return await run_in_threadpool(_perform, request, action, form)
+    return await run_in_threadpool(_perform, request, action, await form_of(request))
 
 
 def _perform(request: Request, action: Callable[[Supervisor, Run, Form], Outcome], form: Form) -> Response:
     supervisor, run = run_of(request)
     try:
-        if unknown := form.keys() - _FIELDS:
-            raise SupervisorError(f"There is no field '{one_line(min(unknown), 40)}'. Use {', '.join(_FIELDS)}.")
+        require_known(form, _FIELDS)
         _require_as_seen(supervisor, run, form)
         outcome = action(supervisor, run, form)
+        outcome.setdefault("run", run.id)
     except StorageError:
         raise
     except SupervisorError as error:
-        status = 409 if isinstance(error, ConflictError) else 422
-        if KEY_HEADER in request.headers or request.headers.get("authorization", "").lower().startswith("bearer"):
-            return PlainTextResponse(f"{plain(str(error))}\n", status)
-        return pages.overview(request, pages.Refusal(status, str(error), form))
-    back = "/" if form.get("back") == "inbox" else f"/runs/{run.id}"
-    return RedirectResponse(f"{back}?{urlencode(outcome | {'run': run.id})}", 303)
+        if is_from_script(request):
+            return PlainTextResponse(f"{plain(str(error))}\n", status_of(error))
+        return pages.overview(request, pages.Refusal(status_of(error), str(error), form))
+    back = "/" if form.get("back") == "inbox" else f"/runs/{outcome['run']}"
+    return RedirectResponse(f"{back}?{urlencode(outcome)}", 303)
 
 
 def _require_as_seen(supervisor: Supervisor, run: Run, form: Form) -> None:
@@ -70,7 +62,7 @@ def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
     workspace = form.get("workspace") or "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")
-    caps, reload = _caps(run, form), form.get("reload", "").lower() not in ("", "0", "false", "no", "off")
+    caps, reload = _caps(run, form), is_ticked(form, "reload")
     # A total that the page filled in, and the person left alone, gives way to a goal file that raises the cap.
     untouched = {cap for cap, total in raised_caps(run).items() if form.get(cap) == total and form.get("offered")}
     resume_with = partial(
@@ -108,7 +100,7 @@ def _caps(run: Run, form: Form) -> dict[str, float | None]:
             except ValueError as error:
                 raise SupervisorError(f"{CAP_LABELS[cap]}: {error}.") from None
     for cap in reached_caps(run.with_caps(caps)):
-        if not form.get("reload"):  # the goal file may raise it
+        if not is_ticked(form, "reload"):  # the goal file may raise it
             raise SupervisorError(
                 f"{CAP_LABELS[cap]}: the run has used that much already. Give a higher total, or `none`."
             )
@@ -130,5 +122,27 @@ def _tell(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
     return {"did": "tell"}
 
 
-_ACTIONS = {"resume": _resume, "cancel": _cancel, "pause": _pause, "tell": _tell}
+def _accept(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+    supervisor.accept(run.id, escalation_id=form.get("escalation") or None, detach=True)
+    return {"did": "accept"}
+
+
+def _merge(supervisor: Supervisor, run: Run, _: Form) -> Outcome:
+    merged = supervisor.merge(run.id)
+    return {"did": "merge" if merged.changed else "merge-nothing", "into": merged.into}
+
+
+def _revise(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+    return {"did": "revise", "run": supervisor.revise(run.id, form.get("message", ""), detach=True).id}
+
+
+_ACTIONS = {
+    "resume": _resume,
+    "accept": _accept,
+    "cancel": _cancel,
+    "pause": _pause,
+    "tell": _tell,
+    "merge": _merge,
+    "revise": _revise,
+}
 _FIELDS = ("message", *CAPS, "agent", "reload", "workspace", "escalation", "offered", "back")

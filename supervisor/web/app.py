@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
-from supervisor.web import actions, buttons, monitoring, pages
+from supervisor.web import actions, buttons, monitoring, pages, starting
 from supervisor.web.access import Access, Gate, trade_cookie
 from supervisor.web.api.app import make_api
 from supervisor.web.api.problems import is_for_api, turned_away
@@ -29,6 +29,7 @@ ROUTES = [
     Route("/runs/{run}/iterations/{iteration}", pages.iteration),
     Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
     Route("/answer/{run}/{escalation}/{button}", buttons.answer, methods=["POST"]),
+    Route("/start", starting.start, methods=["GET", "POST"]),
     Route("/bar", pages.bar),
     Route("/key", trade_cookie, methods=["POST"]),
     Route("/metrics", monitoring.metrics),

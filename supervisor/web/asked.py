@@ -29,6 +29,10 @@ def search_of(request: Request) -> str:
     return plain(request.query_params.get("q", "")).strip()[:LONGEST_SEARCH]
 
 
+def files_of(request: Request) -> list[str]:
+    return [plain(name) for name in request.query_params.getlist("file") if plain(name)]
+
+
 def number_of(request: Request, name: str) -> int | None:
     """From the path or the query. Pages, iterations and messages all count from 1."""
     text = request.path_params.get(name) or request.query_params.get(name)

@@ -13,6 +13,12 @@ def latest_lines(supervisor: Supervisor, run: Run, number: int) -> list[str]:
     return [in_words(event) for event in supervisor.logs(run.id, last=number)] if run.host == supervisor.host else []
 
 
+def denials_of(supervisor: Supervisor, run: Run) -> dict[str, str]:
+    """What the sandbox did not let the run's commands do, each with its remedy."""
+    events = supervisor.logs(run.id) if run.host == supervisor.host else ()
+    return {event["action"]: event["remedy"] for event in events if event["event"] == "sandbox_denied"}
+
+
 def printed_in(supervisor: Supervisor, run: Run, iteration: int) -> list[str]:
     """The last lines that the agent's program printed in one iteration, on stdout or stderr."""
     lines: deque[str] = deque(maxlen=PRINTED_LINES)

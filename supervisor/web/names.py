@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from supervisor.run import Run
 from supervisor.text import one_line
@@ -25,9 +25,16 @@ def headline(goal: str) -> str:
     return one_line(_HEADING_MARKS.sub("", next(worded, goal)), 160)
 
 
+def place_of(run: Run, here: str) -> str:
+    if run.host != here:
+        return f"{run.host}:{run.project}"
+    folder, home = Path(run.project), Path.home()
+    return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
+
+
 def project_names(runs: Iterable[Run]) -> dict[str, str]:
     """By run: the name of its folder, with as much of the path before it as tells it from the others."""
-    places = {run.id: (f"{run.host}:", *PurePath(run.workspace).parts[1:]) for run in runs}
+    places = {run.id: (f"{run.host}:", *PurePath(run.project).parts[1:]) for run in runs}
     endings = Counter(place[start:] for place in set(places.values()) for start in range(len(place)))
 
     def shortest(place: tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """What a page says of the last action. Each update words it anew, so it is shown only while it is true."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlencode
@@ -19,10 +20,12 @@ class Outcome:
     did: str
     saved: str
     """The checkpoint that undoes a restore."""
+    into: str
+    """The branch that a merge went into."""
 
     @property
     def query(self) -> str:
-        return urlencode({"did": self.did, "run": self.run.id, "saved": self.saved})
+        return urlencode({"did": self.did, "run": self.run.id, "saved": self.saved, "into": self.into})
 
 
 def outcome_of(supervisor: Supervisor, query: Mapping[str, str]) -> Outcome | None:
@@ -33,7 +36,7 @@ def outcome_of(supervisor: Supervisor, query: Mapping[str, str]) -> Outcome | No
     except NotFoundError:
         return None
     saved = query.get("saved", "")
-    outcome = Outcome(run, query["did"], saved if saved.isalnum() else "")
+    outcome = Outcome(run, query["did"], saved if saved.isalnum() else "", query.get("into", ""))
     return outcome if _holds(supervisor, outcome) else None
 
 
@@ -42,6 +45,10 @@ def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
     match outcome.did:
         case "resume":
             return run.status in LIVE or bool(outcome.saved)
+        case "accept" | "revise":
+            return run.status in LIVE
+        case "merge" | "merge-nothing":
+            return bool(run.commit and re.fullmatch(r"\S{1,200}", outcome.into))
         case "tell":
             return run.status not in ENDED and bool(untold(supervisor, run))
         case "pause" | "cancel":

@@ -15,10 +15,10 @@ from supervisor.errors import DamagedStateError
 from supervisor.reports.progress import Progress
 from supervisor.run import ENDED, HOLDING, STOPPED, Run, Status
 from supervisor.text import count, one_line
-from supervisor.web.asked import number_of, run_of, search_of, supervisor_of
+from supervisor.web.asked import files_of, number_of, run_of, search_of, supervisor_of
 from supervisor.web.charts import chart_of
 from supervisor.web.diffs import changes_of
-from supervisor.web.logs import latest_lines, printed_in
+from supervisor.web.logs import denials_of, latest_lines, printed_in
 from supervisor.web.names import project_names
 from supervisor.web.outcomes import outcome_of
 from supervisor.web.plan import plan_view
@@ -113,6 +113,8 @@ def overview(request: Request, refusal: Refusal | None = None) -> Response:
         events=_at_work(supervisor, run),
         untold=untold(supervisor, run),
         in_iteration=progress and progress.in_iteration and run.status not in ENDED,
+        progress=progress,
+        denied=denials_of(supervisor, run) if progress and progress.goal.sandbox else {},
         last_check=last_check,
         chart=chart_of(supervisor, run, escalations, last_check),
         attempts=supervisor.attempts(run.id, newest - ATTEMPTS_A_PAGE + 1, newest)[::-1],
@@ -127,23 +129,23 @@ def iteration(request: Request) -> Response:
     number = number_of(request, "iteration") or 1
     if number > run.iterations:
         raise HTTPException(404, f"Run {run.id} has had {count(run.iterations, 'iteration')}.")
-    [attempt] = supervisor.attempts(run.id, number, number)
+    [attempt], files = supervisor.attempts(run.id, number, number), files_of(request)
     return render_page(
         request,
         "iteration.html",
-        live=_live(run, f"/iterations/{number}"),
+        live=_live(run, f"/iterations/{number}", file=files),
         run=run,
         attempt=attempt,
         printed=printed_in(supervisor, run, number),
-        changes=changes_of(supervisor, run, number),
+        changes=changes_of(supervisor, run, number, files),
     )
 
 
 def changes(request: Request) -> Response:
     supervisor, run = run_of(request)
-    return render_page(
-        request, "changes.html", live=_live(run, "/changes"), run=run, changes=changes_of(supervisor, run)
-    )
+    files = files_of(request)
+    found = changes_of(supervisor, run, None, files)
+    return render_page(request, "changes.html", live=_live(run, "/changes", file=files), run=run, changes=found)
 
 
 def transcript(request: Request) -> Response:
@@ -209,7 +211,7 @@ def _at_work(supervisor: Supervisor, run: Run) -> list[str]:
     return latest_lines(supervisor, run, LATEST_EVENTS) if run.status in HOLDING else []
 
 
-def _live(run: Run, path: str, **query: int) -> str:
+def _live(run: Run, path: str, **query: int | list[str]) -> str:
     """Where one of a run's pages gets its updates."""
     return "" if run.status in ENDED else _address(f"/runs/{run.id}{path}", **query)
 
@@ -218,5 +220,5 @@ def _pages(items: int, size: int) -> int:
     return max(1, -(-items // size))
 
 
-def _address(path: str, **query: str | int) -> str:
-    return f"{path}?{urlencode({name: value for name, value in query.items() if value})}"
+def _address(path: str, **query: str | int | list[str]) -> str:
+    return f"{path}?{urlencode({name: value for name, value in query.items() if value}, doseq=True)}"

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 
 from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError, NotFoundError
+from supervisor.ledger.breaker import Trigger
 from supervisor.reports.page import raised_caps
 from supervisor.run import Escalation, Run
+from supervisor.web.diffs import Changes, tampering_of
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Question:
     """An earlier iteration that left the workspace better than it is."""
     untold: list[str]
     daemon_up: bool
+    tampering: Changes | None
 
     @classmethod
     def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
@@ -35,6 +38,7 @@ class Question:
             best if restorable else None,
             untold(supervisor, run),
             supervisor.daemon_is_up(run.host),
+            tampering_of(supervisor, run.id, run.commits) if run.trigger == Trigger.TAMPERING else None,
         )
 
 

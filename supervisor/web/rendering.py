@@ -12,11 +12,14 @@ from starlette.responses import HTMLResponse
 from supervisor.clock import local, now
 from supervisor.ledger.reading import cut_trace
 from supervisor.reports.page import held_back
+from supervisor.reports.success import passed_original_tests, saw_tests
+from supervisor.task import behind, status_in_words, tally_of
 from supervisor.text import clip, count, dollars, duration, one_line, plain
 from supervisor.web.charts import sparkline
 from supervisor.web.figures import compact, figure
+from supervisor.web.graph import NODE_WIDTH
 from supervisor.web.markdown import sections_of
-from supervisor.web.names import headline
+from supervisor.web.names import headline, place_of
 
 STATIC = Path(__file__).with_name("static")
 CAP_LABELS = {
@@ -54,9 +57,10 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"CAP_LABELS": CAP_LABELS}
+templates.globals |= {"CAP_LABELS": CAP_LABELS, "NODE_WIDTH": NODE_WIDTH}
 templates.filters |= {
     "age": _age,
+    "behind": behind,
     "clip": clip,
     "compact": compact,
     "count_of": count,
@@ -69,6 +73,11 @@ templates.filters |= {
     "local": local,
     "number": "{:,}".format,
     "one_line": one_line,
+    "passed_original_tests": passed_original_tests,
+    "place": place_of,
+    "saw_tests": saw_tests,
     "sections": sections_of,
     "sparkline": sparkline,
+    "tally": tally_of,
+    "task_status": status_in_words,
 }

@@ -100,5 +100,8 @@ document.addEventListener("click", (event) => {
 document.addEventListener("visibilitychange", () => document.hidden || update());
 
 restoreDrafts();
+const graph = document.querySelector(".graph");
+const atWork = graph?.querySelector(".node:is(.task-running, .task-parked, .task-todo)");
+if (atWork) graph.scrollBy(atWork.getBoundingClientRect().right + 24 - graph.getBoundingClientRect().right, 0);
 if (document.querySelector("[data-follow]")) scrollTo(0, document.documentElement.scrollHeight);
 setTimeout(poll, POLL_MS);

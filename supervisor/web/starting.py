@@ -1,0 +1,75 @@
+"""The page that starts a goal."""
+
+import os
+from pathlib import Path
+
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
+
+from supervisor.api import Supervisor
+from supervisor.errors import StorageError, SupervisorError
+from supervisor.goal.agents import PRESETS
+from supervisor.run import Run
+from supervisor.text import plain
+from supervisor.web.asked import supervisor_of
+from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
+from supervisor.web.pages import RUNS_A_PAGE, render_page
+
+FIELDS = ("file", "goal", "folder", "check", "agent", "cost_budget", "branch")
+
+
+async def start(request: Request) -> Response:
+    if request.method != "POST":
+        return await run_in_threadpool(_page, request, {})
+    return await run_in_threadpool(_submit, request, await form_of(request))
+
+
+def _page(request: Request, typed: Form, status: int = 200, reason: str = "") -> Response:
+    supervisor = supervisor_of(request)
+    recent = [run for run in supervisor.runs(limit=RUNS_A_PAGE) if run.host == supervisor.host]
+    return render_page(
+        request,
+        "start.html",
+        status,
+        typed=typed,
+        reason=reason,
+        agents=PRESETS,
+        folders=dict.fromkeys(run.project for run in recent),
+        goal_files=dict.fromkeys(run.goal_file for run in recent if run.goal_file),
+    )
+
+
+def _submit(request: Request, form: Form) -> Response:
+    try:
+        run = _start(supervisor_of(request), form)
+    except StorageError:
+        raise
+    except SupervisorError as error:
+        if is_from_script(request):
+            return PlainTextResponse(f"{plain(str(error))}\n", status_of(error))
+        return _page(request, form, status_of(error), str(error))
+    return RedirectResponse(f"/runs/{run.id}", 303)
+
+
+def _start(supervisor: Supervisor, form: Form) -> Run:
+    require_known(form, FIELDS)
+    given = {name: value.strip() for name, value in form.items() if value.strip()}
+    if "file" in given:
+        if len(given) > 1:
+            raise SupervisorError("Give a goal file, or describe the goal, but not both.")
+        path = _whole_path(given["file"], "goal file")
+        is_folder = os.path.isdir(path)  # noqa: PTH112 - pathlib raises for a name that is too long
+        return supervisor.start(path / "goal.yaml" if is_folder else path, detach=True)
+    keys: dict[str, str | bool] = {name: given[name] for name in ("goal", "agent", "check") if name in given}
+    keys["workspace"] = str(_whole_path(given.get("folder", ""), "folder"))
+    keys |= {"branch": True} if is_ticked(form, "branch") else {}
+    caps = {"breaker": {"cost_budget": given["cost_budget"]}} if "cost_budget" in given else {}
+    return supervisor.start(caps, overrides=keys, detach=True)
+
+
+def _whole_path(text: str, what: str) -> Path:
+    """A person at a browser cannot know which folder the server is in."""
+    if not (path := Path(os.path.expanduser(text))).is_absolute():  # noqa: PTH111 - pathlib raises for ~nobody
+        raise SupervisorError(f"Give the whole path of the {what}, from / or ~.")
+    return path
