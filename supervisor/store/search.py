@@ -7,8 +7,8 @@ from sqlalchemy import ColumnElement, func
 
 from supervisor.store.tables import runs
 
-_WORDED = (runs.c.goal, runs.c.project, runs.c.branch, runs.c.goal_file, runs.c.agent, runs.c.status, runs.c.trigger)
-_CODED = (runs.c.id, runs.c.host)
+_WORDED = (runs.c.goal, runs.c.project, runs.c.goal_file, runs.c.agent, runs.c.status, runs.c.trigger)
+_CODED = (runs.c.id, runs.c.host, runs.c.workspace, runs.c.branch)
 _SHORTEST_CODE = 4
 """A shorter word, such as the 2 of "phase 2", is in most ids by chance."""
 

@@ -97,6 +97,7 @@ def now_of(run):
 def copy_of(store, run, **columns):
     """Another run in the same state, which is quicker than working one."""
     name = new_id()
+    columns.setdefault("project", columns.get("workspace", run.project))
     with store.writing() as db:
         [row] = rows_of(db, tables.runs, run)
         db.execute(tables.runs.insert(), row | {"id": name, "goal_file": f"/{name}.yaml"} | columns)
