@@ -10,7 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
-from supervisor.web import actions, buttons, monitoring, pages, starting
+from supervisor.web import actions, buttons, monitoring, pages, spend, starting
 from supervisor.web.access import Access, Gate, trade_cookie
 from supervisor.web.api.app import make_api
 from supervisor.web.api.problems import is_for_api, turned_away
@@ -32,6 +32,7 @@ ROUTES = [
     Route("/start", starting.start, methods=["GET", "POST"]),
     Route("/bar", pages.bar),
     Route("/key", trade_cookie, methods=["POST"]),
+    Route("/spend", spend.spend),
     Route("/metrics", monitoring.metrics),
     Route("/healthz", monitoring.health),
     Mount("/static", StaticFiles(directory=STATIC)),

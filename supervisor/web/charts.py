@@ -77,8 +77,8 @@ class Chart:
 
 
 @dataclass(frozen=True)
-class _Axis:
-    """Where each iteration goes, and what it is called."""
+class Axis:
+    """Where each iteration or day goes, and what it is called."""
 
     x_of: Callable[[float], float]
     name_of: Callable[[int], str]
@@ -111,7 +111,7 @@ def chart_of(
         marks.append(Mark(len(marks) + 1, x, row, kind, label))
     sparse = run.iterations <= MOST_DOTS
     bar_width = round(min(slot * 0.6, 5) if sparse else slot, 3)
-    axis = _Axis(x_of, name_of)
+    axis = Axis(x_of, name_of)
     return Chart(_measure([*points, *end], axis), _spend(points, axis), ticks, marks, bar_width, sparse)
 
 
@@ -138,30 +138,30 @@ def _events(points: Sequence[Point], escalations: Sequence[Escalation]) -> Itera
             yield before.iteration, "handover", f"{after.agent} took over at iteration {after.iteration:,}"
 
 
-def _measure(points: Sequence[Point], axis: _Axis) -> Plot:
+def _measure(points: Sequence[Point], axis: Axis) -> Plot:
     """The score, or else the failing count, or else whether each attempt failed."""
     if scores := {point.iteration: point.score for point in points if point.score is not None}:
         better = next((point.better for point in reversed(points) if point.better), "")
-        return replace(_plot("Score", scores, axis, figure, low=min(scores.values())), better=better)
+        return replace(plot_of("Score", scores, axis, figure, low=min(scores.values())), better=better)
     if any(point.failing for point in points):
         counts = {point.iteration: point.failing if point.failed else 0 for point in points if not point.broken}
         known = {iteration: failing for iteration, failing in counts.items() if failing is not None}
-        return _plot("Failing", known, axis, compact, least_step=1)
+        return plot_of("Failing", known, axis, compact, least_step=1)
     outcomes = {point.iteration: float(point.failed) for point in points}
-    return _plot("Failed", outcomes, axis, lambda failed: "yes" if failed else "no", least_step=1)
+    return plot_of("Failed", outcomes, axis, lambda failed: "yes" if failed else "no", least_step=1)
 
 
-def _spend(points: Sequence[Point], axis: _Axis) -> Plot:
+def _spend(points: Sequence[Point], axis: Axis) -> Plot:
     paid = [point for point in points if point.iteration]
     if any(point.cost_usd for point in paid):
-        return _plot("Cost", {point.iteration: point.cost_usd for point in paid}, axis, dollars, steps=2)
-    return _plot("Tokens", {point.iteration: point.tokens for point in paid}, axis, compact, least_step=1, steps=2)
+        return plot_of("Cost", {point.iteration: point.cost_usd for point in paid}, axis, dollars, steps=2)
+    return plot_of("Tokens", {point.iteration: point.tokens for point in paid}, axis, compact, least_step=1, steps=2)
 
 
-def _plot(
+def plot_of(
     title: str,
     values: dict[int, Any],
-    axis: _Axis,
+    axis: Axis,
     in_words: Callable[[float], str],
     *,
     low: float = 0,

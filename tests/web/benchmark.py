@@ -16,6 +16,7 @@ from tests.harness import work
 from tests.model_server import ModelServer, Say, shell
 from tests.support import Project
 from tests.web.client import Site, blocked, rows_of
+from tests.web.spending import add_spend
 
 RUNS, ESCALATED, ITERATIONS, STEPS = 10_000, 1_000, 1_000, 20_000
 
@@ -29,6 +30,7 @@ def add_many_runs(store, project):
         db.execute(tables.runs.insert(), copies[:ESCALATED] + [c | {"status": "succeeded"} for c in copies[ESCALATED:]])
         db.execute(tables.escalations.insert(), [escalation | {"id": name, "run_id": name} for name in ids[:ESCALATED]])
         db.execute(tables.state.insert(), [item | {"run_id": name} for name in ids[:ESCALATED] for item in state])
+    add_spend(store, ids, days=90)
 
 
 def run_of_many_iterations(store, project):
@@ -68,6 +70,8 @@ def main(root):
         long = f"/runs/{run_of_many_iterations(store, Project(root, 'iterations')).id}"
         steps = f"/runs/{run_of_many_steps(store, Project(root, 'steps')).id}/transcript"
         paths = ["/", "/runs", "/runs?page=200", "/runs?q=nothing", "/metrics", long, f"{long}/iterations/500"]
+        paths += ["/spend", "/spend?days=90", "/api/spend", "/api/spend?by=agent", "/api/spend?by=day&since=7d"]
+        paths += ["/api/runs", "/api/runs?offset=9950", "/api/runs?q=nothing", "/api/inbox", "/api/inbox?offset=950"]
         server = WebServer(supervisor, "127.0.0.1", 0)
         with server.serving():
             for path in [*paths, steps, f"{steps}?from=20000", f"{steps}?iteration=2"]:

@@ -1,0 +1,35 @@
+"""The spend page."""
+
+from playwright.sync_api import expect
+
+from supervisor.text import dollars
+from tests.web.client import MARKUP, blocked
+from tests.web.spending import add_spend
+
+
+def test_the_page_adds_up_the_period_and_fits_a_phone(page, site, store):
+    rows = add_spend(store, [str(number) for number in range(200)], days=40)
+    week = sorted({row["day"] for row in rows})[-7:]
+    page.set_viewport_size({"width": 320, "height": 640})
+    page.goto(site.sign_in_url)
+    page.get_by_role("link", name="Spend").click()
+    expect(page.locator(".days rect")).to_have_count(30)
+    expect(page.locator("#by-project")).to_contain_text("And 5 more")
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+    page.get_by_role("link", name="7 days").click()
+    total = sum(row["cost_usd"] for row in rows if row["day"] in week)
+    expect(page.locator(".used").first).to_have_text(dollars(total))
+    expect(page.locator(".used").last).to_have_text("35")
+
+
+def test_with_no_price_it_charts_tokens_and_names_stay_text(project, site):
+    assert "Nothing was spent" in site.get("/spend").text
+    blocked(project, agent={"name": MARKUP, "command": "echo 'BLOCKED: Why?'"})
+    reply = site.get("/spend?days=1")
+    assert "Tokens by day" in reply.text
+    assert MARKUP in reply.text
+    assert "<img src=x" not in reply.body
+    site.get("/spend?show=cost")
+    for query in ("days=0", "days=366", "show=time"):
+        site.get(f"/spend?{query}", 400)
