@@ -87,7 +87,7 @@ def _days(rows: Sequence[SpendRow], first: date, days: int, measure: Measure) ->
     axis = Axis(lambda place: round((place - places.start + 0.5) * slot, 3), name_of)
     ticks = [(axis.x_of(place), name_of(place)) for place in places[:: -len(places) // _MOST_TICKS]]
     plot = plot_of(measure.title, values, axis, measure.in_words, least_step=measure.least_step)
-    return Days(plot, ticks, round(min(slot * 0.7, 8), 3))
+    return Days(plot, ticks, round(min(slot * 0.7, 8) if slot > 1 else slot, 3))
 
 
 def _shares(rows: Sequence[SpendRow], measure: Measure) -> Shares:

@@ -25,7 +25,7 @@ def test_the_page_adds_up_the_period_and_fits_a_phone(page, site, store):
 
 def test_with_no_price_it_charts_tokens_and_names_stay_text(project, site):
     assert "Nothing was spent" in site.get("/spend").text
-    blocked(project, agent={"name": MARKUP, "command": "echo 'BLOCKED: Why?'"})
+    blocked(project, agents={MARKUP: {"command": "echo BLOCKED: Why"}}, agent=MARKUP)
     reply = site.get("/spend?days=1")
     assert "Tokens by day" in reply.text
     assert MARKUP in reply.text
