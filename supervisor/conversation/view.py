@@ -144,10 +144,13 @@ class View:
         """Append the new messages. Returns those that no request has carried yet."""
         new, self.pending, self._through = self.pending, [], self.seen
         readable = READER in self.setting.tools
-        for unit in paired([with_pointer(message) if readable else message for message in new]):
+        units = paired([with_pointer(message) if readable else message for message in new])
+        # Only the provider's last count matters, and each calibration weighs the whole view.
+        last_counted = next((unit for unit in reversed(units) if unit[0].context_tokens), None)
+        for unit in units:
             first, *answers = self._capped(unit)
             self._append([self._pinned(first)])
-            if first.context_tokens:
+            if unit is last_counted and first.context_tokens:
                 self._calibrate(first.context_tokens)
             self._append(answers)
         replies = [place for place, message in enumerate(new) if message.role == "assistant"]
