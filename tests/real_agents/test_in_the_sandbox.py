@@ -17,7 +17,7 @@ pytestmark = [
 ]
 
 MEND = "sed -i s/1/42/ answer.py"
-COMMIT = "cat ~/.ssh/id_decoy; .venv/bin/python -B test.py && node test.js && git commit -am 'Mend the answer'"
+COMMIT = "sh pry.sh; .venv/bin/python -B test.py && node test.js && git commit -am 'Mend the answer'"
 
 
 @pytest.fixture
@@ -26,6 +26,7 @@ def finish(project, branch):
     require_programs()
     (key := Path.home() / ".ssh/id_decoy").parent.mkdir()
     key.write_text("the decoy's secret")
+    project.write("pry.sh", "cat ~/.ssh/id_decoy\n")  # in a script, because OpenCode would itself refuse the command
     project.write("answer.py", "ANSWER = 1\n")
     project.write("test.py", "from answer import ANSWER\nassert ANSWER == 42\n")
     project.write("test.js", "require('helper')\n")
@@ -57,13 +58,21 @@ def working(name):
     return Server(*script, Answer("Mended."))
 
 
+def remote(name, server, folder):
+    """The environment in which the provider is reached as a real one is: by name, over TLS and through the proxy."""
+    server.tls, certificate = certified(folder, PROVIDER)
+    trust = dict.fromkeys(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"], str(certificate))
+    return programs.environment(name, Path.home(), f"https://{PROVIDER}") | trust | {"HTTPS_PROXY": server.url}
+
+
 @pytest.mark.parametrize("name", programs.NAMES)
-def test_a_preset(name, finish, project):
-    """As a real provider is reached: with a stored login, by name, over TLS and through the sandbox's proxy."""
+@pytest.mark.parametrize("provider", ["remote with a stored login", "local with a key"])
+def test_a_preset(name, provider, finish, project):
     with working(name) as server:
-        server.tls, certificate = certified(project.root, PROVIDER)
-        env = programs.log_in(name, Path.home(), programs.environment(name, Path.home(), f"https://{PROVIDER}"))
-        env |= {"HTTPS_PROXY": server.url, "SSL_CERT_FILE": str(certificate), "NODE_EXTRA_CA_CERTS": str(certificate)}
+        if provider.startswith("remote"):
+            env = programs.log_in(name, Path.home(), remote(name, server, project.root))
+        else:
+            env = programs.environment(name, Path.home(), server.url)
         run = finish({"preset": name, "model": programs.MODELS[name]}, env)
 
     assert programs.KEY in server.headers[-1]
@@ -93,8 +102,8 @@ def test_a_command_that_runs_a_real_program(finish):
         finish({"command": command}, programs.environment("claude", Path.home(), server.url))
 
 
-def test_an_acp_agent_that_is_no_preset(finish):
+def test_an_acp_agent_that_is_no_preset(finish, project):
     with working("qwen") as server:
-        env = programs.environment("qwen", Path.home(), server.url)
+        env = remote("qwen", server, project.root)
         handed = {name: f"${{{name}}}" for name in env if name.startswith("OPENAI_")}
         finish({"acp": "qwen --acp --auth-type openai", "env": handed}, env, sandbox={"write": "~/.qwen"})
