@@ -28,8 +28,10 @@ def choose_branch(git: Git, goal: Goal, run_id: str, worktrees: Path, *, inherit
     found = git.attempt("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
     if not found.ok:
         raise BranchError(
-            f"A run on a branch needs a git repository, and git finds none at {goal.workspace}. "
-            f"Run `git init` there and commit your files, or do without `branch`.\n{found.errors.strip()}"
+            f"Git cannot use the repository at {goal.workspace}.\n{found.errors.strip()}"
+            if in_repository(goal.workspace)
+            else f"A plan, a race or a run on a branch needs a git repository, and there is none at {goal.workspace}. "
+            "Run `git init` there, and commit your files."
         )
     repository, git_dir = found.output.splitlines()
     if worktrees.is_relative_to(repository):
@@ -87,7 +89,8 @@ def require_not_checked_out(git: Git, name: str) -> None:
 
 def uncommitted_work(goal: Goal, goal_file: Path | str | None, env: Mapping[str, str]) -> str:
     """In words, the files of the workspace that differ from its last commit. Empty outside a repository."""
-    folder, ours = goal.workspace, [Path(path) for path in (goal.state_file, goal_file) if path]
+    folder = goal.workspace
+    ours = [Path(path) for path in (goal.state_file, goal_file, goal.plan and goal.plan.file) if path]
     excluded = [f":(exclude,literal){path.relative_to(folder)}" for path in ours if path.is_relative_to(folder)]
     status = None
     with suppress(SetupError):  # a run needs no git

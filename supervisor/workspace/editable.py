@@ -4,13 +4,15 @@ import re
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from supervisor.errors import SetupError
+from supervisor.goal.setups import detect_setup
 from supervisor.process.executor import Executor
 from supervisor.workspace.git import Git
 
-OWN_VIRTUALENV = "python3 -m venv .venv && .venv/bin/pip install -e ."
+_OWN_VIRTUALENV = "python3 -m venv .venv && .venv/bin/pip install -e . pytest"
 # An editable install is a folder on the path, or else a finder that names its source in direct_url.json.
 _PRINT_SOURCES = """
 import glob, json, sys, urllib.parse
@@ -25,22 +27,24 @@ for folder in filter(None, sys.path):
 
 def require_worktree_tested(executor: Executor, checkout: Git, commands: Sequence[str]) -> None:
     """Raises `SetupError` if these checks would reach the tracked files of the user's `checkout`."""
-    words = list(dict.fromkeys(word for command in commands for word in re.findall(r"[^\s;&|()'\"=:]+", command)))
-    for word in words:
+    parts = [re.findall(r"[^\s()'\"=:]+", part) for command in commands for part in re.split(r"[;&|\n]+", command)]
+    for word in chain(*parts):
         if _holds_tracked_files(checkout, word):
             raise SetupError(
                 f"The check names {word}, so it would test your checkout and not the run's worktree. "
                 "Write that path relative to the workspace."
             )
     # `python` and `python3` of one folder are usually one program.
-    pythons = {(Path(python).parent, Path(python).resolve()): python for python in _interpreters(executor, words)}
+    found = (Path(python) for words in parts if words for python in _interpreters(executor, words))
+    pythons = {(python.parent, python.resolve()): str(python) for python in found}
     for python in pythons.values():
         for folder in executor.run([python, "-c", _PRINT_SOURCES], merge=False, timeout=60).output.splitlines():
             if _holds_tracked_files(checkout, folder):
+                setup = detect_setup(executor.cwd, "pytest") or _OWN_VIRTUALENV
                 raise SetupError(
                     f"{python} imports from {folder}, as after an editable install, so the check would test your "
                     "checkout and not the run's worktree. Give the worktree a virtualenv of its own, with your test "
-                    f"tools in it:\n    setup: {OWN_VIRTUALENV} pytest"
+                    f"tools in it:\n    setup: {setup}"
                 )
 
 
@@ -51,7 +55,7 @@ def _holds_tracked_files(checkout: Git, folder: str) -> bool:
 
 
 def _interpreters(executor: Executor, words: Sequence[str]) -> Iterator[str]:
-    """Those that the commands name or whose scripts they name, or else the one that a wrapper such as make finds."""
+    """Those that a command names or whose scripts it names, or else the one that a wrapper such as make finds."""
     named = [python for word in words if (python := _python_of(executor, word))]
     return iter(named or filter(None, (_python_of(executor, name) for name in ("python3", "python", "pytest"))))
 

@@ -211,7 +211,7 @@ def test_what_cannot_work_is_refused_before_there_is_a_run(repo, prepare, keys, 
     assert repo.look("runs") == []
 
 
-@pytest.mark.parametrize("check", ["python -c 'import app'", "sh check.sh"])
+@pytest.mark.parametrize("check", ["python -c 'import app'", f"{sys.executable} -V && sh check.sh"])
 def test_an_editable_install_of_the_checkout_is_never_verified(repo, monkeypatch, check):
     repo.commit({"src/app.py": "", "check.sh": "python -c 'import app'\n"})
     environment = repo.workspace / ".venv"
