@@ -1,5 +1,7 @@
 """Merging a run's branch into the user's checkout: all of it, or nothing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from supervisor.run import UNFINISHED, Run
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
 from supervisor.store.runs import latest_run
+from supervisor.task import Plan
 from supervisor.text import one_line
 from supervisor.workspace.branches import BranchError, fetch_branch
 from supervisor.workspace.git import Git, all_output
@@ -28,7 +31,8 @@ class Merged:
 
 
 def merge(store: Store, run: Run) -> Merged:
-    branch = storage.load(store, run).branch
+    state = storage.load(store, run)
+    branch = state.branch
     if not (branch and run.commit):
         why = "has no branch" if not run.branch else f"is {run.status}, with nothing verified on {run.branch}"
         raise BranchError(f"Run {run.id} {why}, so there is nothing to merge.")
@@ -36,7 +40,7 @@ def merge(store: Store, run: Run) -> Merged:
         raise BranchError(
             f"Run {run.id} was started for {run.project}, which is not here. Merge {run.branch} with git."
         )
-    git = Git.at(run.project, environment(current_path()))
+    git = Git.at(branch.repository, environment(current_path()))
     if not (into := git.ask("symbolic-ref", "--quiet", "--short", "HEAD")):
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")
     if not git.commit_of(run.commit):
@@ -45,11 +49,31 @@ def merge(store: Store, run: Run) -> Merged:
     at_work = latest_run(store, UNFINISHED, project=run.project, branch=branch.name)
     tip = None if at_work else git.tip(branch.name)
     work = tip if tip and git.is_ancestor(run.commit, tip) else run.commit
-    with holding(store, run.project):
+    with holding(store, run.project), _making_way_for(state.plan, git):
         before = git("rev-parse", "HEAD")
         _merge(git, work, branch.name, into)
         after = git("rev-parse", "HEAD")
     return Merged(branch.name, into, after, after != before)
+
+
+@contextmanager
+def _making_way_for(plan: Plan | None, git: Git) -> Iterator[None]:
+    """Git merges over no uncommitted file. But a plan's file that is still as it was read is on the branch, ticked."""
+    name = plan.file if plan and plan.file and git.ask("hash-object", "--", plan.file) == plan.filed_blob else None
+    staged = name and git.ask("rev-parse", f":0:{name}")
+    if not (plan and name) or staged == plan.filed_blob:
+        yield
+        return
+    file, before = git.executor.cwd / name, git("rev-parse", "HEAD")
+    written = file.read_bytes()
+    try:
+        file.unlink()
+        if staged:
+            git("checkout-index", "--index", "--", name)
+        yield
+    finally:
+        if git("rev-parse", "HEAD") == before:
+            file.write_bytes(written)
 
 
 def _merge(git: Git, work: str, name: str, into: str) -> None:

@@ -67,7 +67,8 @@ class _Outline:
     def __init__(self, text: str) -> None:
         ended = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
         self._starts = [0, *accumulate(map(len, ended))]
-        self.lines = [line.rstrip("\r\n").lstrip("\ufeff") for line in ended]
+        # Text that was copied from a page has no-break spaces, after which Markdown sees no heading and no item.
+        self.lines = [line.rstrip("\r\n").lstrip("\ufeff").replace("\xa0", " ") for line in ended]
         self.headings: list[_Heading] = []
         self.boxes: list[_Box] = []
         self._literal: set[int] = set()

@@ -101,6 +101,10 @@ def test_a_checklist():
     assert "Add the table" not in read(CHECKLIST).context
 
 
+def test_no_break_spaces_hide_no_task():
+    assert tasks_of(CHECKLIST.replace(" ", "\xa0"), "a.md") == tasks_of(CHECKLIST, "a.md")
+
+
 def test_after_makes_a_checklist_a_graph():
     tasks = tasks_of("""
         - [ ] Add the table

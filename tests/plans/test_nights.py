@@ -157,8 +157,22 @@ def test_a_plan_need_not_be_committed_and_reload_takes_up_what_was_added_or_rewo
     assert statuses(run) == {"b": "landed", "2": "done", "a": "landed", "hard": "landed"}
     assert run_of(run, "hard") == run_of(first, "hard")
     assert sorted(repo.lines("launches")) == ["a", "b", "hard", "hard"]
-    repo.git("checkout", run["branch"], "--", "PLAN.md")
+    repo.run("runs", "merge", "last")
     assert (repo.workspace / "PLAN.md").read_bytes() == text.replace("[ ]", "[x]").encode()
+
+
+def test_an_edited_plan_file_gives_way_to_a_merge_unless_it_has_been_edited_again(repo):
+    plan_goal(repo, "- [x] Old\n")
+    repo.write("PLAN.md", text := "- [ ] Write a\n")
+    assert "uncommitted" not in repo.run("start").stderr
+    for plan, in_the_way in ((f"{text}- [ ] More\n", "other.txt"), (text, "1.txt")):
+        repo.write("PLAN.md", plan)
+        repo.write(in_the_way, "mine")
+        repo.run("runs", "merge", "last", exits=1)
+        assert (repo.workspace / "PLAN.md").read_text() == plan
+        (repo.workspace / in_the_way).unlink()
+    repo.run("runs", "merge", "last")
+    assert ((repo.workspace / "PLAN.md").read_text(), repo.git("status", "--short")) == ("- [x] Write a\n", "")
 
 
 def test_what_has_landed_is_delivered_and_a_cancelled_task_is_dropped_with_its_work_kept(repo):
