@@ -34,6 +34,38 @@ def test_a_refusal_runs_nothing_and_is_paid_for_stored_and_shown(project, wire, 
 
 
 @pytest.mark.parametrize(
+    ("reason", "requests"), [("guardrail_intervened", 1), ("error", 3), ("insufficient_system_resource", 3)]
+)
+def test_a_compatible_servers_own_word_for_a_failure_runs_nothing(project, reason, requests):
+    run, model = run_script(project, lambda _: Say(calls=[shell("touch ran")], stop_reason=reason))
+
+    assert (run.trigger, run.iterations, model.answered) == ("environment", 0, requests)
+    assert reason in escalation_of(run).reason
+    assert not (project.workspace / "ran").exists()
+
+
+def test_its_own_word_for_a_stop_is_no_failure(project):
+    run, _ = run_script(project, [Say(DONE, stop_reason="eos")])
+    assert run.status is Status.SUCCEEDED
+
+
+@pytest.mark.parametrize(
+    ("status", "body"),
+    [
+        (400, {"error": {"code": "invalid_prompt", "message": "It was flagged"}}),
+        (200, [{"error": {"code": 400, "status": "content_filter", "message": "It was flagged"}}]),
+    ],
+)
+def test_a_blocked_prompt_escalates_at_once_with_its_own_remedy(project, status, body):
+    with Canned([(status, body)]) as server:
+        project.goal(agent=server.agent())
+        run = work(project, ScriptedClock(speed=4000))
+
+    assert (run.trigger, len(server.requests)) == ("environment", 1)
+    assert "It was flagged. Reword the goal" in escalation_of(run).reason
+
+
+@pytest.mark.parametrize(
     ("wire", "fail"),
     [
         ("anthropic", Fail(400, "You have reached your specified API usage limits.", "invalid_request_error")),

@@ -19,10 +19,12 @@ from supervisor.spend import NOTHING
 _MOST_SHRINKS = 3
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 7 * 24 * 3600.0
 _SMALLEST_SUSPECT = 2048  # tokens: no server shortens a prompt below this
+IF_REFUSED = "Reword the goal and resume with --reload, or resume with another agent."
 _REMEDIES = {
     Cause.LOGIN: "Check the key, and that it may use this model.",
     Cause.CREDIT: "Add credit to the account or raise its limit, or resume with another agent.",
     Cause.MAX_TOKENS: "Set a lower `max_tokens` for the agent, and resume with --reload.",
+    Cause.POLICY: IF_REFUSED,
     Cause.REFUSED: "Check the agent's `model`, `base_url` and credentials.",
 }
 

@@ -22,7 +22,7 @@ from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classi
 from supervisor.agents.builtin.network import TIMEOUT
 from supervisor.agents.builtin.providers import provider_of
 from supervisor.agents.builtin.request import Answer, Request
-from supervisor.agents.builtin.translation import Translator, received
+from supervisor.agents.builtin.translation import Translator, finish_reason, received
 from supervisor.agents.builtin.watch import POLL_SECONDS
 from supervisor.agents.builtin.wire import NotStreamedError, Wire
 from supervisor.agents.prices import cost_of
@@ -99,7 +99,7 @@ class Client:
         spend, usage = self._spend(response, request), response.usage
         if (reason := (response.provider_details or {}).get("finish_reason")) == _WINDOW_FULL:
             raise ProviderError(Fault(Cause.OVERFLOW, reason, limit=usage.total_tokens or None), spend)
-        return Answer(received(response), spend, refused=response.finish_reason == "content_filter")
+        return Answer(received(response), spend, refused=finish_reason(response) == "content_filter")
 
     async def _response(self, request: Request) -> theirs.ModelResponse:
         messages = self._translator.translate(request.messages)

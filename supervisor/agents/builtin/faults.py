@@ -19,6 +19,8 @@ class Cause(StrEnum):
     LOGIN = "login"
     CREDIT = "credit"
     MAX_TOKENS = "max-tokens"
+    POLICY = "policy"
+    """The prompt was blocked for what it says."""
     REFUSED = "refused"
 
 
@@ -50,6 +52,7 @@ _NO_CREDIT = re.compile(
     "insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low"
     "|spend_limit_(reached|exceeded)|specified api usage limits"
 )
+_POLICY = re.compile(r"content_filter|content_policy_violation|invalid_prompt")
 _BAD_KEY = re.compile(r"api_key_invalid|api key not valid|api key expired")
 _TRANSIENT = re.compile(r"throttlingexception|overloaded|rate_limit_e|server_error|tool_use_failed")
 _OVERFLOW = re.compile(
@@ -111,6 +114,8 @@ def _cause(status: int | None, text: str, sizes: dict[str, int]) -> Cause:
         return Cause.BUSY
     if _OVERFLOW.search(text):
         return Cause.OVERFLOW
+    if _POLICY.search(text):
+        return Cause.POLICY
     if status == 413:
         return Cause.TOO_LARGE
     return Cause.MAX_TOKENS if _ABOUT_MAX_TOKENS.search(text) else Cause.REFUSED

@@ -1,6 +1,6 @@
 """The step loop. It has no cap on steps: the guard, the budgets and the timeouts bound it."""
 
-from supervisor.agents.builtin.asking import Asking
+from supervisor.agents.builtin.asking import IF_REFUSED, Asking
 from supervisor.agents.builtin.calls import Calls
 from supervisor.agents.builtin.history import History
 from supervisor.agents.builtin.watch import Stop
@@ -9,7 +9,6 @@ from supervisor.conversation.messages import Message, Text
 
 _MOST_IN_A_ROW = 3
 _GO_ON = "Your reply was cut off at its token limit. Go on, more briefly."
-_IF_REFUSED = "Reword the goal and resume with --reload, or resume with another agent."
 _IF_MALFORMED = "Resume to try again, or resume with another agent."
 
 
@@ -45,7 +44,7 @@ def _give_up(history: History, reply: Message, *, refused: bool) -> Reply:
         return Reply(Ending.CRASHED, reason=reason)
     if not reply.calls:  # or their results say it
         history.append(_notice_of(reply))
-    remedy = _IF_REFUSED if refused else f"That makes {_MOST_IN_A_ROW} in a row. {_IF_MALFORMED}"
+    remedy = IF_REFUSED if refused else f"That makes {_MOST_IN_A_ROW} in a row. {_IF_MALFORMED}"
     return Reply(Ending.ENVIRONMENT, reply.text, reason=f"{history.view.setting.model}: {reply.failure} {remedy}")
 
 

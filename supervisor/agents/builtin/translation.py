@@ -15,6 +15,12 @@ from supervisor.text import one_line
 
 _PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
 _EXPLANATIONS = ("finish_reason", "block_reason", "block_reason_message", "refusal_category", "refusal")
+# Compatible servers have finish reasons of their own, which Pydantic AI leaves unmapped. Most only mean "stop".
+_UNMAPPED: dict[theirs.FinishReason, re.Pattern[str]] = {
+    "content_filter": re.compile("refus|filter|guardrail|safety|sensitive"),
+    "length": re.compile("length|max_tokens"),
+    "error": re.compile("error|fail|abort|malformed|insufficient|other"),
+}
 _REPLY_FIELDS = ("provider_name", "canonical_system", "model_name")
 _DROPPED_REASONING = "input_transformations"  # without it, Anthropic refuses each request once after a reduction
 
@@ -50,17 +56,22 @@ def received(response: theirs.ModelResponse) -> Message:
         "assistant",
         tuple(part for part in map(_received_part, response.parts) if part),
         context_tokens=usage.input_tokens + usage.output_tokens if usage.input_tokens else None,
-        cut_off=response.finish_reason == "length",
+        cut_off=finish_reason(response) == "length",
         failure=_failure(response),
         opaque=opaque,
     )
 
 
+def finish_reason(response: theirs.ModelResponse) -> theirs.FinishReason | None:
+    given = str((response.provider_details or {}).get("finish_reason", "")).lower()
+    return response.finish_reason or next((reason for reason, words in _UNMAPPED.items() if words.search(given)), None)
+
+
 def _failure(response: theirs.ModelResponse) -> str | None:
-    details = response.provider_details or {}
-    if response.finish_reason == "content_filter":
+    details, reason = response.provider_details or {}, finish_reason(response)
+    if reason == "content_filter":
         what = "the reply was refused"
-    elif response.finish_reason == "error" or details.get("finish_reason") == "OTHER":  # Gemini's, left unmapped
+    elif reason == "error":
         what = "the provider could not finish the reply"
     else:
         return None

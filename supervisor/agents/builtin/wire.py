@@ -34,6 +34,7 @@ class Wire(Transport):
 def _raise_error_in(content: bytes) -> None:
     """A gateway sends its 200 before it has heard from the provider behind it."""
     body = json.loads(content)
+    body = body[0] if isinstance(body, list) and body else body  # as Google wraps its errors
     if isinstance(body, dict) and body.get("error"):
         code = str(body["error"].get("code")) if isinstance(body["error"], dict) else ""
         raise ProviderError(classify(int(code) if len(code) == 3 and code.isdecimal() else 200, body))
