@@ -9,6 +9,7 @@ from supervisor.api.starting import queue_and_work
 from supervisor.engine.open_run import Worker
 from supervisor.errors import CapReachedError, ConflictError
 from supervisor.ledger.breaker import Trigger
+from supervisor.reports.totals import reached_caps
 from supervisor.run import BUDGETS, Run, Status
 from supervisor.store import family
 from supervisor.store.database import Store
@@ -58,8 +59,8 @@ def _pass_down(store: Store, parent: Run, message: str) -> None:
     for child in family.unfinished_children(store, parent.id) if parent.kind else ():
         asked = message and parent.trigger == Trigger.TASKS_PARKED and child.status is Status.ESCALATED
         with suppress(CapReachedError, ConflictError):
-            if asked or child.trigger == Trigger.ENVIRONMENT:
+            if (asked or child.trigger == Trigger.ENVIRONMENT) and not reached_caps(child):
                 _pass_down(store, child, message)
                 resuming.prepare(store, child, Answer(message), detach=True)()
-            elif message:
+            elif message:  # a task at its cap gets the words once that is raised
                 control.tell(store, child, message)

@@ -13,8 +13,9 @@ def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: st
     if escalation is None or escalation.id != escalation_id:
         raise ConflictError(f"That was answered already, so nothing has changed. Run {run.id}: {status_line(run)}.")
     if button is Button.CANCEL:
-        supervisor.cancel(run.id)
-        return f"Run {run.id} is cancelled. Its files are left as they are."
+        run = supervisor.cancel(run.id, escalation_id=escalation_id)
+        kept = f"Its work is on the branch {run.branch}." if run.branch else "Its files are left as they are."
+        return f"Run {run.id} is cancelled. {kept}"
     if button is Button.ACCEPT:
         worked = supervisor.accept(run.id, escalation_id=escalation_id, detach=True)
         said = f"Run {run.id} is accepted as it is, unverified."

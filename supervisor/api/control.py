@@ -11,9 +11,10 @@ from supervisor.errors import ConflictError, EndedError, EscalatedError, Supervi
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
 from supervisor.ledger.breaker import Trigger
-from supervisor.run import ENDED, Run, Status
+from supervisor.run import ENDED, Escalation, Run, Status
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
+from supervisor.store.escalations import open_escalation
 from supervisor.store.runs import find_run
 from supervisor.task import TaskStatus
 from supervisor.text import plain
@@ -45,7 +46,10 @@ def pause(store: Store, run: Run) -> Run:
     return _stop(store, run, Status.PAUSED)
 
 
-def cancel(store: Store, run: Run) -> Run:
+def cancel(store: Store, run: Run, escalation_id: str | None = None) -> Run:
+    if escalation_id:  # one try, so that it loses to an answer that comes in between
+        require_open(run, open_escalation(store, run.id), escalation_id)
+        run = stopping.stop_at_rest(store, run, Status.CANCELLED)
     run = _stop(store, run, Status.CANCELLED)
     if run.parent_id and run.status is Status.CANCELLED:
         _release_parent(store, find_run(store, run.parent_id))
@@ -77,6 +81,11 @@ def prune(store: Store, before: datetime) -> list[str]:
     if removed:
         store.compact()
     return removed
+
+
+def require_open(run: Run, escalation: Escalation | None, escalation_id: str) -> None:
+    if escalation is None or escalation.id != escalation_id:
+        raise ConflictError(f"That escalation of run {run.id} has been answered already, so nothing was changed.")
 
 
 def require_unfinished(run: Run) -> None:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from supervisor.api.control import guidance_from, require_unfinished
+from supervisor.api.control import guidance_from, require_open, require_unfinished
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import read_goal
 from supervisor.engine import events, outside, storage
@@ -53,8 +53,8 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     escalation = open_escalation(store, run.id)
     if answer.accept and not escalation:
         raise ConflictError(f"Run {run.id} is {run.status}, with no open escalation, so there is nothing to accept.")
-    if answer.escalation_id and (escalation is None or escalation.id != answer.escalation_id):
-        raise ConflictError(f"That escalation of run {run.id} has been answered already, so nothing was changed.")
+    if answer.escalation_id:
+        require_open(run, escalation, answer.escalation_id)
     require_resumable(run)
     state = storage.load(store, run)
     _require_fitting(state, answer)

@@ -149,11 +149,15 @@ class Supervisor:
 
         return self._until(control.pause(self.store, self._row(run)), lambda run: not run.requested, timeout)
 
-    def cancel(self, run: str, *, timeout: float = 20) -> Run:
-        """End a run for good, and leave its workspace as it is. It waits as `pause` does."""
+    def cancel(self, run: str, *, timeout: float = 20, escalation_id: str | None = None) -> Run:
+        """End a run for good, and leave its workspace as it is.
+
+        It waits as `pause` does, and takes an `escalation_id` as `resume` does.
+        """
         from supervisor.api import control
 
-        return self._until(control.cancel(self.store, self._row(run)), lambda run: not run.requested, timeout)
+        asked = control.cancel(self.store, self._row(run), escalation_id)
+        return self._until(asked, lambda run: not run.requested, timeout)
 
     def wait(self, run: str, timeout: float | None = None) -> Run:
         """The run once it needs a person or has ended, or as it stands after `timeout` seconds."""

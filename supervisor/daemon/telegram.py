@@ -14,10 +14,11 @@ from supervisor.api.buttons import press
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.reports.by_telegram import LONGEST_TEXT, REFERENCE, USERS, Telegram
 from supervisor.reports.links import Button
-from supervisor.text import clip
+from supervisor.text import clip, one_line
 
 POLL_SECONDS = 30
 LONGEST_BACKOFF = 60
+LONGEST_POP_UP = 200
 _HELP = "To answer a run, reply in words to the message that asked, or press one of its buttons."
 
 
@@ -83,8 +84,8 @@ class TelegramListener:
         button, run_id, escalation_id = (query.data or "").split("/")
         said = await self._press(Button(button), run_id, escalation_id)
         with suppress(TelegramError):  # it ends the button's spinner, and is refused for a press of some time ago
-            await query.answer()
-        if isinstance(query.message, Message):
+            await query.answer(one_line(said, LONGEST_POP_UP))
+        if isinstance(query.message, Message):  # or it is too old to reply to
             await query.message.reply_text(said, do_quote=True)
 
     async def _on_message(self, bot: Bot, message: Message) -> None:

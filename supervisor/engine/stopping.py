@@ -20,7 +20,7 @@ def stop(store: Store, run: Run, status: Status, *, by_parent: bool = False) -> 
         try:
             if run.pid:
                 return transitions.request(store, run, status)
-            run = _stop_at_rest(store, run, status, by_parent)
+            run = stop_at_rest(store, run, status, by_parent=by_parent)
         except ConflictError:  # it was claimed, or let go, in between
             run = find_run(store, run.id)
     if run.kind and run.status is status:
@@ -39,7 +39,8 @@ def stop_children(store: Store, parent: Run, status: Status) -> None:
         stop(store, child, status, by_parent=True)
 
 
-def _stop_at_rest(store: Store, run: Run, status: Status, by_parent: bool) -> Run:
+def stop_at_rest(store: Store, run: Run, status: Status, *, by_parent: bool = False) -> Run:
+    """Without its children. Raises `ConflictError` if the run has moved on since it was read."""
     try:
         state = storage.load(store, run)
     except DamagedStateError:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from supervisor.errors import SetupError
+from supervisor.ledger.breaker import Trigger
 from supervisor.workspace.durable import draft_in
 
 WEB_URL = "SUPERVISOR_WEB_URL"
@@ -25,8 +26,10 @@ def buttons_of(event: dict[str, Any]) -> dict[Button, str]:
     """Each with its label. Only an escalation has any."""
     if "escalation_id" not in event:
         return {}
-    resume = "Double the cap" if event.get("new_caps") else "Resume"
-    return {Button.RESUME: resume, Button.ACCEPT: "Accept as it is", Button.CANCEL: "Cancel the run"}
+    endings = {Button.ACCEPT: "Accept as it is", Button.CANCEL: "Cancel the run"}
+    if event["trigger"] == Trigger.TAMPERING:  # with the files as they are, it would only stop again
+        return endings
+    return {Button.RESUME: "Double the cap" if event.get("new_caps") else "Resume"} | endings
 
 
 def web_url() -> str | None:

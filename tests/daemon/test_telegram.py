@@ -4,10 +4,14 @@ import json
 import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
 from urllib.parse import parse_qsl
 
 import pytest
 
+from supervisor import Supervisor
+from supervisor.api import control
+from supervisor.errors import ConflictError
 from supervisor.store.notifications import undelivered
 from tests.harness import detach, escalation_of, wait_until, work
 from tests.support import wait_for
@@ -48,7 +52,7 @@ class Chat(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), BotApi)
-        self.sent, self.updates, self.confirmed, self.down = [], [], 0, 0
+        self.sent, self.pop_ups, self.updates, self.confirmed, self.down = [], [], [], 0, 0
         self.changed = threading.Condition()
 
     def call(self, method, given):
@@ -66,6 +70,10 @@ class Chat(ThreadingHTTPServer):
             markup = {"reply_markup": json.loads(given["reply_markup"])} if "reply_markup" in given else {}
             self.sent.append(message(len(self.sent) + 1, BOT, given["text"], **markup))
             return 200, self.sent[-1]
+        if method == "answerCallbackQuery":
+            self.pop_ups.append(given["text"])
+        if method.startswith("/"):
+            return 401, "Unauthorized"
         return 200, user(BOT) if method == "getMe" else True
 
     def add(self, **update):
@@ -149,6 +157,34 @@ def test_a_button_of_an_earlier_escalation_does_not_answer_the_next(project, sto
         chat.press(first, label)
     chat.saying("answered already", times=3)
     assert wait_until(store, run, "escalated").iterations == 2
+
+
+def test_tampering_has_no_resume_and_a_press_on_a_very_old_message_is_answered(project, store, chat, serve):
+    project.goal(agent={"command": "touch rules"}, check="false", protect=["rules"])
+    work(project)
+    serve()
+    asked = chat.saying("tampering")
+    assert [key["text"] for key in asked["reply_markup"]["inline_keyboard"][0]] == ["Accept as it is", "Cancel the run"]
+    chat.press(asked | {"date": 0}, "Cancel")
+    assert "is cancelled" in wait_for(lambda: chat.pop_ups)[0]
+
+
+def test_a_cancel_loses_to_an_answer_that_came_in_between(project, store):
+    project.goal(agent=ASKS)
+    seen = work(project)
+    escalation = escalation_of(seen)
+    with Supervisor() as supervisor:
+        supervisor.resume(seen.id, detach=True)
+        with patch.object(control, "open_escalation", return_value=escalation), pytest.raises(ConflictError):
+            control.cancel(store, seen, escalation.id)
+        with pytest.raises(ConflictError, match="answered already"):
+            supervisor.cancel(seen.id, escalation_id=escalation.id)
+        assert supervisor.get(seen.id).status == "queued"
+
+
+def test_a_token_that_is_rejected_is_reported_and_not_shown(project, chat):
+    daemon = project.spawn("daemon", env={"SUPERVISOR_TELEGRAM_TOKEN": "42:revoked-dummy-token"})
+    assert "revoked" not in wait_for(lambda: "rejected" in (said := daemon.output.read_text()) and said)
 
 
 def test_an_answer_survives_a_restart_and_an_outage(project, store, chat, serve):

@@ -188,6 +188,13 @@ def test_what_has_landed_is_delivered_and_a_cancelled_task_is_dropped_with_its_w
     assert "hard.txt" not in repo.files(run["branch"])
 
 
+def test_words_for_a_plan_are_kept_for_a_task_at_its_cap(repo):
+    plan_goal(repo, tasks("hard"), breaker={"max_iterations": 1})
+    hard = run_of(repo.json("start", exits=2), "hard")
+    repo.run("runs", "resume", "last", "-m", "Round half to even", exits=2)
+    assert statuses(repo.json("runs", "resume", hard, "--max-iterations", "2")) == {"hard": "landed"}
+
+
 def test_one_budget_bounds_all_the_tasks_and_parks_none(repo):
     plan_goal(repo, tasks(*"abcd"), breaker={"cost_budget": 0.5})
     run = repo.json("start", exits=2)
