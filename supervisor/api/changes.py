@@ -8,21 +8,24 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from supervisor.engine import events, outside, storage
-from supervisor.engine.state import Phase, RunState
+from supervisor.engine.catching_up import catch_up
+from supervisor.engine.state import Phase, RunState, with_checkpoints
 from supervisor.environment import masker_for
 from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
 from supervisor.ledger.breaker import Trigger
 from supervisor.process.masking import Masker
+from supervisor.reports import state_file
 from supervisor.reports.log import LogFile, make_logger
 from supervisor.run import ENDED, Run, StoredAttempt
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding, require_host
 from supervisor.store.records import read_attempts
 from supervisor.store.runs import find_run
-from supervisor.text import count, one_line
-from supervisor.workspace.checkpoints import Checkpoints
+from supervisor.text import count, listed
+from supervisor.workspace.checkpoints import Checkpoints, OwnWork, explained
 from supervisor.workspace.diffs import FileChange
+from supervisor.workspace.folder import Workspace
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def diff(
     if iteration is not None:
         attempt = _attempt(store, run, iteration)
         before, after = attempt.checkpoint_before, attempt.checkpoint
-    elif state.phase is Phase.AGENT and not state.checkpoints.left:  # its agent is at work, or was when it died
+    elif _agent_unseen(state):
         after = checkpoints.take()
     if not before or not after:
         return Diff([], "")
@@ -100,14 +103,20 @@ class Restored:
     """The checkpoint of what was there."""
     files: list[str]
     left: list[str]
-    """Files that still differ, because they were too large or unreadable to be saved."""
+    """Files that could not be put back: no copy could be saved, or something else is in the way."""
+    removed: list[str] = field(default_factory=list)
+    """Those of `files` that go."""
+    kept: list[str] = field(default_factory=list)
+    """Files that differ too, but are not known to be the run's."""
 
 
 @dataclass(frozen=True)
 class _Target:
     checkpoint: str | None
     name: str
+    iteration: int | None = None
     only: Callable[[str], bool] | None = None
+    """The files that an escalation named as the run's."""
 
 
 def restore(
@@ -117,34 +126,60 @@ def restore(
     checkpoint: str | None = None,
     *,
     first: Callable[[], object] = lambda: None,
+    everything: bool = False,
+    dry_run: bool = False,
+    on_saved: Callable[[Restored], object] = lambda _: None,
 ) -> Restored:
-    """Put the workspace back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering.
-
-    `first` is called with the workspace held, so a run that it queues cannot start yet. If it raises, no file changes.
-    """
+    """Undo the run's changes back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering."""
     require_host(store, run, "restore its workspace")
     if run.status in ENDED and run.workspace != run.project:
         raise SupervisorError(f"Run {run.id} has ended, and its worktree is gone. Its work is on its branch.")
     with holding(store, run.workspace):
-        run = find_run(store, run.id)
-        state = storage.load(store, run)
+        state = storage.load(store, run := find_run(store, run.id))
         target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, state, iteration)
         if not target.checkpoint:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
-        first()
-        checkpoints = storage.workspace_of(store, state).checkpoints
-        left: list[str] = []
-        saved = checkpoints.restore(target.checkpoint, left.append, only=target.only)
-        with closing(LogFile(run_folder(store.home, run.id))) as file:
-            make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=saved)
-        restored = checkpoints.take()
-        run = find_run(store, run.id)  # it may have been answered meanwhile
-        files = checkpoints.changed(saved, restored)
-        listed = one_line(", ".join(files), 1000)
-        note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed}"
-        guidance = note if files and run.status not in ENDED else ""
-        outside.apply(store, storage.load(store, run), events.Restored(restored), guidance)
-        return Restored(target.name, saved, files, left)
+        workspace = storage.workspace_of(store, state)
+        left = _as_left(workspace, state)
+        own = OwnWork(left, target.iteration) if left and not (everything or target.only) else None
+        notes = state_file.lost_notes(state.goal.state_file, workspace.records, target.iteration)
+        with workspace.checkpoints.restoring(target.checkpoint, target.only, own) as (plan, carry_out):
+            files = [*plan.changed, *([os.path.relpath(notes.file, workspace.path)] if notes else [])]
+            restored = Restored(target.name, plan.saved, files, plan.left, plan.remove, plan.kept)
+            if dry_run:
+                return restored
+            first()
+            if left:
+                _apply(store, run, lambda state: catch_up(workspace, with_checkpoints(state, left=left)))
+            with closing(LogFile(run_folder(store.home, run.id))) as file:
+                make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=plan.saved)
+            on_saved(restored)
+            carry_out()
+        if notes:
+            with explained("put the notes back", notes.file):
+                state_file.put_back(notes)
+        note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed(files)}"
+        _apply(store, run, lambda _: events.Restored(workspace.checkpoints.take()), note if files else "")
+        return restored
+
+
+def _as_left(workspace: Workspace, state: RunState) -> str | None:
+    """The workspace as the run left it. None if it is gone, and so holds nobody's work."""
+    if not workspace.path.is_dir():
+        return None
+    if _agent_unseen(state):
+        return workspace.checkpoints.take()
+    return state.checkpoints.left or state.checkpoints.latest
+
+
+def _agent_unseen(state: RunState) -> bool:
+    """Its agent is at work, or was when its process died."""
+    return state.phase is Phase.AGENT and not state.checkpoints.left
+
+
+def _apply(store: Store, run: Run, event: Callable[[RunState], events.Event], guidance: str = "") -> None:
+    state = storage.load(store, find_run(store, run.id))  # it may have been answered meanwhile
+    outside.apply(store, state, event(state), "" if run.status in ENDED else guidance)
 
 
 def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
@@ -161,23 +196,23 @@ def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
     if number is None:
         raise SupervisorError("The check gave no count or score to tell the best iteration by. Give a number.")
     if number == 0:
-        return _Target(state.checkpoints.start, "the start")
-    return _Target(_attempt(store, run, number).checkpoint, f"the end of iteration {number}")
+        return _Target(state.checkpoints.first or state.checkpoints.start, "the start", 0)
+    return _Target(_attempt(store, run, number).checkpoint, f"the end of iteration {number}", number)
 
 
 def _before_tampering(store: Store, state: RunState) -> _Target:
     """Only the files in question, so that other work stays, and so does whatever a person has done since."""
     run, baseline, start, name = state.run, state.baseline, state.checkpoints.start, "before the tampering"
     if undo := baseline.undo:
-        return _Target(undo.checkpoint, name, set(undo.paths or ()).__contains__)
+        return _Target(undo.checkpoint, name, only=set(undo.paths or ()).__contains__)
     # A run that escalated in format 0001 has no list of them.
     if baseline.violated:
-        return _Target(baseline.untampered or start, name, storage.workspace_of(store, state).protection.covers)
+        return _Target(baseline.untampered or start, name, only=storage.workspace_of(store, state).protection.covers)
     # Tests went missing, and any file that the agent has changed since may be the cause.
     sound = baseline.with_all_tests or start
     last = _attempt(store, run, run.iterations).checkpoint if run.iterations else None
     suspect = set(storage.workspace_of(store, state).checkpoints.changed(sound, last)) if sound and last else set()
-    return _Target(sound, name, suspect.__contains__)
+    return _Target(sound, name, only=suspect.__contains__)
 
 
 def _attempt(store: Store, run: Run, iteration: int) -> StoredAttempt:

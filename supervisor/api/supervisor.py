@@ -322,16 +322,28 @@ class Supervisor:
         *,
         checkpoint: str | None = None,
         first: Callable[[], object] = lambda: None,
+        everything: bool = False,
+        dry_run: bool = False,
+        on_saved: Callable[[Restored], object] = lambda _: None,
     ) -> Restored:
-        """Put the workspace back, after saving what is there. With no target, undo the tampering that stopped the run.
+        """Undo the run's changes, or with `everything` anyone's. With no target, undo the tampering that stopped it.
 
         `first` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
-        If it raises, no file changes.
+        If it raises, no file changes. `on_saved` gets the result before the first file changes.
         """
         from supervisor.api import changes
 
         target = None if iteration is None else str(iteration)
-        return changes.restore(self.store, self.get(run), target, checkpoint, first=first)
+        return changes.restore(
+            self.store,
+            self.get(run),
+            target,
+            checkpoint,
+            first=first,
+            everything=everything,
+            dry_run=dry_run,
+            on_saved=on_saved,
+        )
 
     def merge(self, run: str) -> Merged:
         """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""

@@ -1,14 +1,22 @@
 """The commands that steer a run: `runs tell`, `pause`, `cancel`, `restore` and `prune`."""
 
+import sys
+from collections.abc import Callable
 from datetime import timedelta
-from typing import Annotated
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from supervisor.cli.options import Json, RunName, naming, open_supervisor
-from supervisor.cli.output import print_json, say
+from supervisor.cli.output import print_json, say, warn
+from supervisor.errors import SupervisorError
 from supervisor.run import STOPPED, Run
 from supervisor.text import count, one_line
+
+if TYPE_CHECKING:
+    from supervisor.api.changes import Restored
 
 LISTED_FILES = 20
 
@@ -51,25 +59,51 @@ def restore(
         str | None, typer.Option(metavar="N|best", help="As this iteration left it; 0 is the start.")
     ] = None,
     checkpoint: Annotated[str | None, typer.Option(help="As it was before an earlier restore.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Undo other people's changes too.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would change.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Put the workspace back, after saving what is there. With no option, undo the tampering that stopped the run."""
+    """Undo a run's changes, after saving what is there. With no option, undo the tampering that stopped it."""
     if iteration and checkpoint:
         raise typer.BadParameter("give --iteration or --checkpoint, not both")
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
-        restored = supervisor.restore(run.id, iteration, checkpoint=checkpoint)
-    if as_json:
-        print_json(vars(restored))
-    elif not restored.files and not restored.left:
-        say(f"Nothing in {run.workspace} had to be put back to {restored.to}.")
-    else:
-        say(f"Put {count(len(restored.files), 'file')} in {run.workspace} back to {restored.to}.")
-        for file in restored.files[:LISTED_FILES]:
-            say(f"    {one_line(file)}")
-        for file in restored.left:
-            say(f"Left as it is, being too large or unreadable to save: {one_line(file)}")
-        say(f"To undo that: supervisor runs restore {run.id} --checkpoint {restored.saved}")
+        go_back = partial(supervisor.restore, run.id, iteration, checkpoint=checkpoint, everything=everything)
+        if name == "last" and not dry_run and sys.stdin.isatty() and _is_elsewhere(run):
+            warn(_in_words(run, go_back(dry_run=True), dry_run=True))
+            if not typer.confirm("The last run is another project's. Go on?", err=True):
+                raise SupervisorError("Nothing was changed.")
+        restored = go_back(dry_run=dry_run, on_saved=partial(_show_undo, run, warn if as_json else say))
+    print_json(vars(restored)) if as_json else say(_in_words(run, restored, dry_run=dry_run))
+    if restored.left and not dry_run:
+        raise SystemExit(1)
+
+
+def _is_elsewhere(run: Run) -> bool:
+    return not any(Path.cwd().is_relative_to(Path(folder).resolve()) for folder in (run.workspace, run.project))
+
+
+def _show_undo(run: Run, show: Callable[[str], None], restored: "Restored") -> None:
+    if restored.files:
+        show(f"To undo this: supervisor runs restore {run.id} --checkpoint {restored.saved}")
+
+
+def _in_words(run: Run, restored: "Restored", *, dry_run: bool) -> str:
+    removed, most = set(restored.removed), None if dry_run else LISTED_FILES
+    verb = "Would put" if dry_run else "Put"
+    groups = {
+        f"{verb} {count(len(restored.files), 'file')} in {run.workspace} back to {restored.to}.": [
+            f"{file} (removed)" if file in removed else file for file in restored.files
+        ],
+        "These stay, as they are not known to be the run's. --all puts them back too:": restored.kept,
+        "These cannot be put back, being too large or unreadable to save, or blocked by another file:": restored.left,
+    }
+    lines = [] if restored.files else [f"Nothing in {run.workspace} had to be put back to {restored.to}."]
+    for heading, files in groups.items():
+        shown = [f"    {one_line(file)}" for file in files[:most]]
+        more = [f"    and {len(files) - len(shown):,} more"] if len(files) > len(shown) else []
+        lines += [heading, *shown, *more] if files else []
+    return "\n".join(lines)
 
 
 def prune(

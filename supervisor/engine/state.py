@@ -83,7 +83,9 @@ class IterationState:
 @dataclass(frozen=True)
 class CheckpointIds:
     start: str | None = None
-    """Before the first iteration."""
+    """Before the first iteration, with what others have changed since."""
+    first: str | None = None
+    """`start` as it was taken, if others have changed it."""
     before: str | None = None
     after: str | None = None
     """Before and after the agent's part of the iteration in hand."""
@@ -186,9 +188,9 @@ class RunState:
     @property
     def progress(self) -> Progress:
         run = self.run.with_tasks(with_consequences(self.tasks)) if self.tasks else self.run
-        return Progress(
-            run, self.goal, self.tally, self.failure, self.phase in (Phase.AGENT, Phase.CHECK), self.files_changed
-        )
+        in_iteration, undo = self.phase in (Phase.AGENT, Phase.CHECK), self.baseline.undo
+        tampered = (undo.paths or ()) if undo else ()
+        return Progress(run, self.goal, self.tally, self.failure, in_iteration, self.files_changed, tampered)
 
 
 Fields = ParamSpec("Fields")

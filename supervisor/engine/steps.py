@@ -73,6 +73,7 @@ def _brief(opened: OpenRun) -> events.Briefed:
     if not state.checkpoints.start and checkpoints.missing:
         opened.log.warning("checkpoints_limited", reason=checkpoints.missing)
     before = state.checkpoints.before or state.checkpoints.left or checkpoints.take()
+    state_file.keep_notes(state.goal.state_file, opened.workspace.records, state.run.iterations)
     last = state.run.last_guidance
     oldest = min(state.position.guidance_given, last - REPEATED_GUIDANCE)
     guidance = opened.read(lambda store: read_guidance(store, state.run.id, oldest, last))

@@ -17,7 +17,7 @@ from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
 from supervisor.run import SUSPECT_CRASHES, Run, Status
 from supervisor.task import TaskStatus
-from supervisor.text import clip, duration
+from supervisor.text import clip, duration, listed
 
 _DENIALS_SHOWN = 10
 _NEEDS_WORDS = {Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE}
@@ -100,8 +100,10 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
     run, best = progress.run, progress.tally.best
     ways = []
     if trigger is Trigger.TAMPERING:
+        files = inline(listed(progress.tampered), 2000) if progress.tampered else "those files"
         ways.append(
-            f"That undoes those changes. If they are yours, or welcome: `{resume_command(run)} --accept-changes`"
+            f"That puts back {files}, and nothing else. "
+            f"If the changes are yours, or welcome: `{resume_command(run)} --accept-changes`"
         )
     if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
         ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")

@@ -19,3 +19,5 @@ class Progress:
     in_iteration: bool
     """Whether an iteration has begun and has no verdict yet."""
     files_changed: tuple[str, ...] = ()
+    tampered: tuple[str, ...] = ()
+    """The files that undoing the tampering puts back."""

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from supervisor.clock import local
 from supervisor.ledger.markdown import BEGIN, END, defused
@@ -14,6 +15,7 @@ from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 from supervisor.run import Escalation, Status
 from supervisor.text import one_line
+from supervisor.workspace.durable import write_durably
 from supervisor.workspace.excluding import exclude_from_git, would_be_committed
 
 SIZE_LIMIT = 5_000_000
@@ -115,11 +117,46 @@ def remove_leftovers(path: Path | None) -> None:
 
 def notes(path: Path | None) -> str:
     """What people and the agent have written around our part."""
+    return _notes(path).decode("utf-8-sig", errors="replace").strip()
+
+
+def _notes(path: Path | None) -> bytes:
     try:
         head, tail = _around_our_part(_read(path)[0]) if path else (b"", b"")
     except OSError:
-        return ""
-    return (head + tail).decode("utf-8-sig", errors="replace").strip()
+        return b""
+    return (head + tail).strip()
+
+
+class Notes(NamedTuple):
+    file: Path
+    text: bytes
+
+
+def keep_notes(path: Path | None, records: Path, iterations: int) -> None:
+    """No checkpoint holds the file, so its notes are copied before each iteration."""
+    copy = _copy_of_notes(records, iterations)
+    if (text := _notes(path)) and not copy.exists():
+        write_durably(copy, text)
+
+
+def lost_notes(path: Path | None, records: Path, iterations: int | None) -> Notes | None:
+    """The notes that the next iteration began with, if the file no longer has them."""
+    if path is None or iterations is None or not (copy := _copy_of_notes(records, iterations)).exists():
+        return None
+    text = copy.read_bytes()
+    return None if set(text.splitlines()) <= set(_notes(path).splitlines()) else Notes(path, text)
+
+
+def put_back(lost: Notes) -> None:
+    """Above what the file has now, so that nothing else is lost in its turn."""
+    data, mode = _read(lost.file)
+    lost.file.parent.mkdir(parents=True, exist_ok=True)
+    _replace(lost.file, lost.text + b"\n\n" + data.lstrip(b"\n"), mode)
+
+
+def _copy_of_notes(records: Path, iterations: int) -> Path:
+    return records / "notes" / f"before-iteration-{iterations + 1}.md"
 
 
 def _read(path: Path) -> tuple[bytes, int | None]:

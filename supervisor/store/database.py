@@ -14,7 +14,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from supervisor.errors import ConflictError, StorageError, UnavailableError
 from supervisor.home import home as default_home
-from supervisor.store.sqlite import LOCK_TIMEOUT, SQLite
+from supervisor.store.sqlite import LOCK_TIMEOUT, SQLite, is_emptied
 from supervisor.store.tables import REVISION
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ class Store:
             ) from error
         self.host = self.backend.host
         self._migrate()
+        with self._explained():
+            self.backend.tune()
 
     def __enter__(self) -> Self:
         return self
@@ -123,16 +125,26 @@ def _revision(db: Connection) -> str | None:
 
 def _backend(home: Path, address: str | None) -> "SQLite | Postgres":
     if not address:
-        return SQLite(home / "supervisor.db")
+        return _sqlite(home, home / "supervisor.db")
     wrong = StorageError("$SUPERVISOR_DATABASE_URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:////PATH.")
     try:
         url = make_url(address)
     except (ArgumentError, ValueError):
         raise wrong from None
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
-        return SQLite(Path(str(url.database)).resolve())
+        return _sqlite(home, Path(str(url.database)).resolve())
     if url.get_backend_name() in ("postgresql", "postgres"):
         from supervisor.store.postgres import Postgres
 
         return Postgres(url)
     raise wrong
+
+
+def _sqlite(home: Path, path: Path) -> SQLite:
+    # In this order: while another process makes the database, it is empty, and there is no run yet.
+    if any(home.glob("runs/*")) and is_emptied(path):
+        raise StorageError(
+            f"The database {path} is empty, but {home / 'runs'} holds runs, so it has been cut short. "
+            "Put a backup in its place, or remove it to begin again without those runs."
+        )
+    return SQLite(path)

@@ -72,6 +72,9 @@ class Postgres:
         if done.returncode:
             raise StorageError(f"pg_dump failed: {done.stderr.strip()}")
 
+    def tune(self) -> None:
+        """The server has its own settings."""
+
     def compact(self) -> None:
         with self.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as db:
             db.exec_driver_sql("VACUUM")

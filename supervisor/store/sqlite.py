@@ -21,6 +21,7 @@ OLDEST_VERSION = (3, 35)  # for RETURNING
 
 # On the default 4 KB pages, a row of a little over 2 KB takes a whole page.
 PAGE_SIZE = 16384
+_SMALLEST_PAGE = 512
 _EACH_CONNECTION = """
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;
@@ -112,6 +113,13 @@ class SQLite:
                 if _driver(db).execute("PRAGMA foreign_key_check").fetchone():
                     raise StorageError(f"Upgrading {self.path} would lose rows, so it was left as it was.")
 
+    def tune(self) -> None:
+        """A backup is a single file, and so comes back without WAL."""
+        with self.engine.connect() as db:
+            if _driver(db).execute("PRAGMA journal_mode").fetchone() != ("wal",):
+                with self._turn():
+                    _switch_to_wal(_driver(db))
+
     def insert(self, table: Table) -> Insert:
         return insert(table)
 
@@ -144,6 +152,11 @@ class SQLite:
             self._writer.close()
         self.engine.dispose()
         os.close(self._processes)
+
+
+def is_emptied(path: Path) -> bool:
+    """SQLite would take such a file for a new database, and delete the log beside it."""
+    return path.exists() and path.stat().st_size < _SMALLEST_PAGE
 
 
 def _driver(db: Connection) -> Any:

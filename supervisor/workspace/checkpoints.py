@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from dulwich.errors import ApplyDeltaError, ChecksumMismatch, FileFormatException
 from dulwich.objects import ObjectID
@@ -16,6 +17,7 @@ from dulwich.objects import Tree as GitTree
 
 from supervisor.errors import SupervisorError
 from supervisor.text import one_line
+from supervisor.workspace.authors import Authors
 from supervisor.workspace.diffs import FileChange, diff_text, file_changes
 from supervisor.workspace.listing import Files, IdentityCache, Lister, Listing, RuleBook, printable
 from supervisor.workspace.objects import Objects, create_repository, open_objects
@@ -30,6 +32,15 @@ _DAMAGE = (KeyError, ValueError, AssertionError, zlib.error, ApplyDeltaError, Ch
 
 class CheckpointError(SupervisorError):
     """A checkpoint, or the record of the protected files, cannot be written or read."""
+
+
+class OwnWork(NamedTuple):
+    """What tells a run's changes from other people's."""
+
+    left: str
+    """The workspace as the run last left it."""
+    since: int | None
+    """The iteration that a restore goes back to. None if it undoes an earlier restore."""
 
 
 class Checkpoints:
@@ -49,6 +60,7 @@ class Checkpoints:
         self._protect = list(protect)
         self._globs = Globs(protect, self._workspace)
         self._scopes = Scopes(self._directory, self._workspace)
+        self._authors = self._directory / "authors.json"
         self._latest: tuple[str, Tree] | None
         self._forget()
 
@@ -134,11 +146,16 @@ class Checkpoints:
 
     @contextmanager
     def restoring(
-        self, checkpoint: str, only: Callable[[str], bool] | None = None
+        self, checkpoint: str, only: Callable[[str], bool] | None = None, own: OwnWork | None = None
     ) -> Iterator[tuple[Plan, Callable[[], None]]]:
-        """What a restore would do, and the function that does it. Until that is called, no file changes."""
+        """What a restore would do, and the function that does it. Until that is called, no file changes.
+
+        With `own`, it undoes only the run's changes: a file goes back no further than another's last version of it.
+        """
         with self._open("restore the checkpoint") as objects:
-            wanted, now = self._files(objects, checkpoint), self._now()
+            target, now, authors = self._files(objects, checkpoint), self._now(), Authors.load(self._authors)
+            theirs = authors.others_since(checkpoint, own.since) if own else {}
+            wanted = target | {path: entry for path, entry in theirs.items() if entry}
             then = self._scopes.of(checkpoint) or Scope.of(now, self._protect)
             undo = self._scopes.undo(checkpoint)
             # A file is known to be new only if the checkpoint would have seen it, so this goes by its own rules.
@@ -146,28 +163,47 @@ class Checkpoints:
             known = seen.files | self._protected_files(then.book, Globs(then.protect, self._workspace))
             now = Listing(now.files | known, now.rules, now.folder_modes | seen.folder_modes)
             saved, present = self._save(now)
-            differing = {path for path in {*wanted, *known} if present.get(path) != wanted.get(path)}
-            chosen = {path for path in differing if not only or only(printable(path))}
-            restorer = Restorer(objects, self._root, self._directory / "aside", present, wanted)
-            plan = restorer.plan(saved, chosen, differing - chosen)
+            left = self._files(objects, own.left) if own else present
+
+            def is_to_change(path: str) -> bool:
+                entry = present.get(path)
+                is_ours = entry == left.get(path) or authors.restored(path, entry)
+                # A file that seemed to go while the run rested may only have been hidden by a new ignore rule.
+                return entry != wanted.get(path) and is_ours and theirs.get(path, True) is not None
+
+            asked = {path for path in {*wanted, *known} if not only or only(printable(path))}
+            chosen = set(filter(is_to_change, asked))
+            kept = {path for path in asked - chosen if present.get(path) != target.get(path)}
+            restorer = Restorer(objects, self._root, self._directory / "aside", now.files, present, wanted)
+            plan = restorer.plan(saved, chosen, kept)
 
         def carry_out() -> None:
-            had = permissions_in(now, with_folders([*plan.write, *plan.remove]))
+            had = permissions_in(now, with_folders(plan.changed))
             with explained("restore the checkpoint", self._directory):
                 restorer.set_aside(plan)
                 self._scopes.store_undo(saved, had)
+                with self._updating_authors() as latest:
+                    latest.add_restore(saved, {path: wanted.get(path) for path in plan.changed})
             with explained(f"finish the restore (what was there is saved as {saved})", self._root):
                 restorer.carry_out(plan, partial(permissions_for, then, undo, had))
 
         try:
-            yield Plan(saved, *map(_in_order, (plan.write, plan.remove, plan.left, plan.others))), carry_out
+            yield Plan(saved, *map(_in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
         finally:
             objects.close()
 
-    def restored_paths(self) -> set[str]:
-        """All that any restore has changed."""
-        with explained("read the checkpoint", self._directory):
-            return set(map(printable, self._scopes.restored_paths()))
+    def note_rest(self, iterations: int, left: str, now: str) -> None:
+        """Record that what differs between these checkpoints was changed by others."""
+        with self._open("take a checkpoint") as objects, self._updating_authors() as authors:
+            files = self._files(objects, now)
+            changed = differing_paths(objects, self._known(objects, left), self._known(objects, now))
+            authors.add_rest(iterations, {path: files.get(path) for path in changed})
+
+    @contextmanager
+    def _updating_authors(self) -> Iterator[Authors]:
+        authors = Authors.load(self._authors)
+        yield authors
+        authors.store(self._authors)
 
     def _now(self) -> Listing:
         listing = self._lister.now()

@@ -19,10 +19,11 @@ from supervisor.workspace.repository import TrackedFiles, read_rules, repository
 Version = tuple[int, ...]  # a file's mode, then what else any write to it changes
 Files = dict[str, Version]  # by path within the workspace
 
+RESTORE_DRAFT = ".supervisor-restoring"
 # Running the tests writes these, so they are nobody's work, even once an agent has committed them.
 _NEVER_LISTED = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".eslintcache", ".DS_Store"}
-)
+) | {RESTORE_DRAFT}
 _TOOL_FOLDERS = ("node_modules", ".venv", ".tox", ".nox", ".nyc_output")
 _IGNORED_BY_DEFAULT = "".join(f"{name}/\n" for name in _TOOL_FOLDERS) + ".coverage\n*.pyc\n.*.sw[a-p]\n"
 LEFT_BY_TOOLS = _NEVER_LISTED | {*_TOOL_FOLDERS, ".coverage"}
@@ -200,6 +201,11 @@ class IdentityCache(Generic[_Identity]):
 def printable(path: str) -> str:
     """A path as text that can be stored: bytes that are not UTF-8 become escapes."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def is_unwritten(status: os.stat_result, version: Version) -> bool:
+    """Whether a file's content is as it was. Removing another link to it changes the rest of its version."""
+    return _version(status)[2:] == version[2:]
 
 
 def _has_settled(changed_ns: int, now_ns: int) -> bool:

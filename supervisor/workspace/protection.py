@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -78,6 +78,14 @@ class Protection:
             outputs = sorted(now.keys() - files.keys() | set(then.outputs))
             adopted = replace(then, files=files, outputs=outputs, rewritten=sorted(rewritten))
             return baseline if adopted == then else self._store(adopted)
+
+    def accept(self, baseline: str, paths: Container[str]) -> str:
+        """A baseline that has these files as they are now, and the others as `baseline` has them."""
+        with explained("record the protected files", self._folder):
+            then = self._load(baseline)
+            files = {path: version for path, version in then.files.items() if printable(path) not in paths}
+            files |= {path: version for path, version in self._seen_by(then).items() if printable(path) in paths}
+            return self._store(replace(then, files=files))
 
     def covers(self, path: str) -> bool:
         return self._globs.cover(path)

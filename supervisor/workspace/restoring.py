@@ -10,7 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from supervisor.workspace.durable import draft_in, publish, sync_folder
+from supervisor.workspace.listing import RESTORE_DRAFT, Files, is_unwritten
 from supervisor.workspace.objects import Objects
+from supervisor.workspace.repository import with_folders
 from supervisor.workspace.trees import EXECUTABLE, LINK, Entry, Tree, content_of, open_file
 
 
@@ -22,8 +24,12 @@ class Plan:
     remove: list[str]
     left: list[str]
     """Cannot be put back: no copy was saved, none can be saved now, or something else is in the way."""
-    others: list[str]
-    """Differ too, but were not asked for."""
+    kept: list[str]
+    """Differ too, but are not known to be the run's."""
+
+    @property
+    def changed(self) -> list[str]:
+        return sorted([*self.write, *self.remove])
 
 
 class Restorer:
@@ -32,19 +38,20 @@ class Restorer:
     A file that is too large for a checkpoint is copied to the folder `aside` before it goes, and comes back from there.
     """
 
-    def __init__(self, objects: Objects, root: Path, aside: Path, present: Tree, wanted: Tree) -> None:
+    def __init__(self, objects: Objects, root: Path, aside: Path, listed: Files, present: Tree, wanted: Tree) -> None:
         self._objects, self._root, self._aside = objects, root, aside
-        self._present, self._wanted = present, wanted
+        self._listed, self._present, self._wanted = listed, present, wanted
 
-    def plan(self, saved: str, chosen: set[str], others: set[str]) -> Plan:
+    def plan(self, saved: str, chosen: set[str], kept: set[str]) -> Plan:
         """This reads every object that is needed, so damage comes to light before the first change."""
         possible = {path for path in chosen if self._can_keep(path) and self._has_copy(path)}
         remove = possible - self._wanted.keys()
         write = {path for path in possible - remove if path in self._present or self._has_room(path, remove)}
-        return Plan(saved, sorted(write), sorted(remove), sorted(chosen - write - remove), sorted(others))
+        write -= {path for path in write if not write.isdisjoint(with_folders([path]) - {path})}
+        return Plan(saved, sorted(write), sorted(remove), sorted(chosen - write - remove), sorted(kept))
 
     def set_aside(self, plan: Plan) -> None:
-        for path in (*plan.write, *plan.remove):
+        for path in plan.changed:
             if (entry := self._present.get(path)) and content_of(self._objects, entry) is None:
                 with open_file(str(self._root / path)) as large, draft_in(self._aside) as draft:
                     shutil.copyfileobj(large, draft)
@@ -54,18 +61,26 @@ class Restorer:
     def carry_out(self, plan: Plan, permissions: Callable[[str, bool], int]) -> None:
         """`permissions` gets a path, and whether it is to be executable."""
         self._root.mkdir(parents=True, exist_ok=True)
-        for path in map(Path, plan.remove):
+        for path in map(Path, filter(self._is_as_saved, plan.remove)):
             (self._root / path).unlink(missing_ok=True)
             with suppress(OSError):  # up to the first folder that is not empty
                 for folder in path.parents[:-1]:
                     (self._root / folder).rmdir()
-        for name in plan.write:
+        for name in filter(self._is_as_saved, plan.write):
             for folder in reversed(Path(name).parents[:-1]):
                 if not os.path.lexists(self._root / folder):
                     (self._root / folder).mkdir(0o700)
                     (self._root / folder).chmod(permissions(str(folder), True) | 0o700)
             entry = self._wanted[name]
             self._write(self._root / name, entry, permissions(name, entry.mode == EXECUTABLE))
+
+    def _is_as_saved(self, path: str) -> bool:
+        """An editor may have written it since."""
+        try:
+            status = (self._root / path).lstat()
+        except (FileNotFoundError, NotADirectoryError):
+            return True
+        return stat.S_ISDIR(status.st_mode) or is_unwritten(status, self._listed.get(path, ()))
 
     def _can_keep(self, path: str) -> bool:
         entry = self._present.get(path)
@@ -87,21 +102,25 @@ class Restorer:
         return all(str(item.relative_to(self._root)) in removed for item in inside)
 
     def _write(self, path: Path, entry: Entry, permissions: int) -> None:
-        """A new file replaces the old, so that nothing is written through a link, hard or symbolic."""
-        content = content_of(self._objects, entry)
-        if not path.is_symlink():
-            for empty, _, _ in os.walk(path, topdown=False):
-                Path(empty).rmdir()
-        path.unlink(missing_ok=True)
-        if content is not None and entry.mode == LINK:
-            path.symlink_to(os.fsdecode(content))
-            return
-        with (
-            self._copy_of(entry).open("rb") if content is None else io.BytesIO(content) as source,
-            os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file,
-        ):
-            os.fchmod(file.fileno(), permissions)  # whatever the umask
-            shutil.copyfileobj(source, file)
+        """A whole new file replaces the old: nothing is half written, or written through a link, hard or symbolic."""
+        content, draft = content_of(self._objects, entry), path.with_name(RESTORE_DRAFT)
+        draft.unlink(missing_ok=True)
+        try:
+            if content is not None and entry.mode == LINK:
+                draft.symlink_to(os.fsdecode(content))
+            else:
+                with (
+                    self._copy_of(entry).open("rb") if content is None else io.BytesIO(content) as source,
+                    os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, permissions), "wb") as file,
+                ):
+                    os.fchmod(file.fileno(), permissions)  # whatever the umask
+                    shutil.copyfileobj(source, file)
+            if not path.is_symlink():
+                for empty, _, _ in os.walk(path, topdown=False):
+                    Path(empty).rmdir()
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
 
     def _copy_of(self, entry: Entry) -> Path:
         return self._aside / entry.object_id.decode()

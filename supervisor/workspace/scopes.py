@@ -68,9 +68,6 @@ class Scopes:
     def store_undo(self, saved: str, undo: Undo) -> None:
         _write(self._undo / f"{saved}.json", self.undo(saved) | undo)
 
-    def restored_paths(self) -> set[str]:
-        return {path for record in self._undo.glob("*.json") for path in _read(record)}
-
     def _load(self, name: str) -> Scope | None:
         stored = _read(self._scopes / f"{name}.json")
         return Scope(stored.pop("root", self._workspace + "/"), **stored) if stored else None

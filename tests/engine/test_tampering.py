@@ -120,6 +120,10 @@ def test_undoing_tampering_touches_only_the_protected_files(project):
     with Store() as store:
         assert changes.restore(store, run).files == ["Makefile"]
         assert changes.restore(store, run).files == []
+    assert "That puts back Makefile, and nothing else" in escalation_of(run).summary
+    project.write("ok", "")
+    assert work(project).status == "succeeded"
+    assert (project.workspace / "tests/test_mine.py").exists()
 
 
 def test_a_done_does_not_outlive_a_restore_of_its_work(project):
@@ -154,6 +158,7 @@ def test_restoring_the_best_iteration_can_be_undone(project):
     with Store() as store:
         assert "-4\n+1" in changes.diff(store, run, 2).diff
         restored = changes.restore(store, run, "best")
-        assert ((project.workspace / "n").read_text(), restored.files) == ("1\n", ["by-hand.txt", "n"])
+        assert ((project.workspace / "n").read_text(), restored.files) == ("1\n", ["n"])
         changes.restore(store, run, checkpoint=restored.saved)
+    assert (project.workspace / "n").read_text() == "4\n"
     assert (project.workspace / "by-hand.txt").read_text() == "mine"

@@ -10,6 +10,9 @@ import tarfile
 import pytest
 from sqlalchemy import create_engine, text
 
+from supervisor import Supervisor
+from supervisor.workspace.checkpoints import Checkpoints
+from tests.folder import Folder
 from tests.harness import attempts_of, work
 from tests.support import ROOT, Project, wait_for
 
@@ -63,4 +66,28 @@ def test_a_run_stopped_in_any_phase_goes_on(any_database, project, release):
     (project.root / "upgraded").touch()
     ended = {phase: work(each) for phase, each in projects.items()}
     assert {(run.status, run.verified) for run in ended.values()} == {("succeeded", True)}
+    with Supervisor() as supervisor:
+        assert supervisor.restore(ended["agent"].id, 0).removed == ["half", "ok"]
     assert [attempt["files"] for attempt in attempts_of(ended["agent"])] == [["half"], ["ok"]]
+
+
+def test_its_checkpoints_open(release, tmp_path):
+    """It wrote a pack for each, so a long run has more than can be open at once."""
+    script = """if True:
+        from pathlib import Path
+        from supervisor.workspace.checkpoints import Checkpoints
+        checkpoints = Checkpoints(Path("../checkpoints"), Path.cwd())
+        for turn in range(70):
+            Path("src/turn").write_text(str(turn))
+            print(checkpoints.take())
+    """
+    folder = Folder(tmp_path / "old")
+    folder.write({".gitignore": ".env", ".env": "mine", "src/turn": ""})
+    taken = folder.sh(f"PYTHONPATH={release} {sys.executable} -c '{script}'").split()
+    checkpoints = Checkpoints(tmp_path / "checkpoints", folder.path)
+    assert checkpoints.take() == taken[-1]
+    assert [checkpoints.read(checkpoint, "src/turn") for checkpoint in taken] == [b"%d" % turn for turn in range(70)]
+    assert "-0\n" in checkpoints.diff(taken[0], taken[-1])
+    folder.write({".gitignore": "", "new": ""})
+    checkpoints.restore(taken[0])
+    assert folder.sh("ls -A; cat src/turn").split() == [".env", ".gitignore", "src", "0"]

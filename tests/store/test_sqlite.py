@@ -42,3 +42,25 @@ def test_a_wrong_url_is_refused_without_showing_it(url):
     with pytest.raises(StorageError, match="SUPERVISOR_DATABASE_URL") as refusal:
         Store(url=url)
     assert "hunter2" not in str(refusal.value)
+
+
+def test_a_database_that_comes_back_from_a_backup_is_in_wal_again(tmp_path):
+    with Store() as store:
+        store.backup(copy := tmp_path / "copy.db")
+    with Store(url=f"sqlite:///{copy}"), closing(sqlite3.connect(copy)) as db:
+        assert db.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+
+
+@pytest.mark.new_home
+@pytest.mark.parametrize("rest", [b"", b"S"])
+def test_a_database_that_has_been_emptied_is_not_taken_for_new(project, rest):
+    (project.home / "runs/0123").mkdir(parents=True)
+    database, log = project.home / "supervisor.db", project.home / "supervisor.db-wal"
+    database.write_bytes(rest)
+    log.write_text("the last commits")
+    with pytest.raises(StorageError, match="Put a backup in its place, or remove it"):
+        Store()
+    assert (database.read_bytes(), log.read_text()) == (rest, "the last commits")
+    database.unlink()
+    with Store():
+        assert database.stat().st_size

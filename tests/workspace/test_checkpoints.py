@@ -367,3 +367,47 @@ def test_a_path_that_changes_its_kind_during_a_checkpoint_is_no_error(checkpoint
     listed = Lister.now
     monkeypatch.setattr(Lister, "now", lambda lister: (listed(lister), folder.sh(swap))[0])
     assert checkpoints.paths(checkpoints.take()) == ["kept"]
+
+
+def test_a_full_workspace_is_named_and_keeps_its_file_whole(checkpoints, folder):
+    folder.write({"a": b"1" * 3_000_000})
+    start = checkpoints.take()
+    folder.write({"a": "2"})
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2_000_000, limits[1]))
+    try:
+        with pytest.raises(CheckpointError, match=rf"saved as \w{{40}}.*\({folder.path}\)"):
+            checkpoints.restore(start)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert folder.contents() == {"a": (b"2", False)}
+
+
+def test_a_file_that_is_written_during_a_restore_stays(checkpoints, folder):
+    folder.write({"edited": "1", "deleted": "1"})
+    start = checkpoints.take()
+    folder.sh("rm deleted; echo 2 > edited; echo 2 > added")
+    with checkpoints.restoring(start) as (_, carry_out):
+        folder.write(dict.fromkeys(["edited", "deleted", "added"], "from an editor"))
+        contents = folder.contents()
+        carry_out()
+    assert folder.contents() == contents
+
+
+def test_restore_goes_by_the_same_rules_once_the_workspace_has_moved(checkpoints, directory, folder):
+    folder.write({".gitignore": "/.env", ".env": "mine", "node_modules/a.js": "a"})
+    contents, start = folder.contents(), checkpoints.take()
+    folder.sh(f"touch new; mv {folder.path} ../moved; ln -s moved {folder.path}")
+    Checkpoints(directory, folder.path).restore(start)
+    assert folder.contents() == contents
+
+
+def test_a_shared_object_that_is_overwritten_in_the_repository_is_never_restored(checkpoints, folder):
+    folder.write({"a": "original", "b": "forged"})
+    folder.sh("git init -q; git add -A")
+    start = checkpoints.take()
+    original, forged = (f".git/objects/{name[:2]}/{name[2:]}" for name in folder.sh("git hash-object a b").split())
+    folder.sh(f"chmod u+w {original}; cat {forged} > {original}; echo edited > a")
+    with pytest.raises(CheckpointError, match="damaged"):
+        checkpoints.restore(start)
+    assert (folder.path / "a").read_text() == "edited\n"
