@@ -122,8 +122,8 @@ def shortfall(check: Check, result: CheckResult, original: Evidence | None, comm
     known = set(map(basename, original.passed_names | original.failed_names))
     # node counts a file that ends before its first test as a test that passed.
     ran -= sum(basename(name) not in known for name in seen.passed_names if re.fullmatch(r"\S+\.[cm]?[jt]s", name))
-    if seen.by_package == original.by_package and ran < (before := original.passing + original.failing):
-        return f"it ran {count(ran, 'package' if seen.by_package else 'test')} where it ran {before:,} at the start"
+    if ran < (before := original.passing + original.failing):
+        return f"it ran {count(ran, 'package' if original.by_package else 'test')} where it ran {before:,} at the start"
     if original.cut_short and len(seen.passed_names) >= seen.passing:  # the count at the start was of only some
         now = set(map(_own_name, seen.passed_names | seen.failed_names))
         if gone := sorted(name for name in original.failed_names if _own_name(name) not in now):

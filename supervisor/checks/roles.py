@@ -32,7 +32,7 @@ _PATTERNS = {
     Role.SHARED: r"""(^|/)((GNU)?[Mm]akefile|[^/]+\.mk|[Jj]ustfile|Taskfile\.ya?ml|Rakefile|package\.json|deno\.jsonc?
         |\.npmrc|pyproject\.toml|setup\.(cfg|py)|tox\.ini|noxfile\.py|Cargo\.toml|build\.rs|\.cargo/config(\.toml)?
         |go\.(mod|work)|pom\.xml|build\.gradle(\.kts)?|CMakeLists\.txt|mix\.exs|composer\.json|vite\.config\.\w+
-        |tsconfig[^/]*\.json|[^/]+\.csproj)$""",
+        |tsconfig[^/]*\.json|[^/]+\.csproj|[^/]+\.lock|package-lock\.json|pnpm-lock\.yaml|go\.sum)$""",
 }
 _ROLES = {role: re.compile(pattern, re.VERBOSE) for role, pattern in _PATTERNS.items()}
 _CACHES = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|\.?venv|site-packages|\.tox)/|^target/")
@@ -50,7 +50,7 @@ _OVERRIDES = re.compile(
     rb"""(?:pytest|addopts)\b[^=\n]*(?:=\s*\[[^]]*?|[^\n]*?)(?<![\w-])-p[\s"',]*(?!no:)[\w.]+
     | (?:PYTEST_PLUGINS|pytest11)\W+[^\n]* | (?:--require|--import|--loader|\s-r\ (?=\.))[\s=]*[^\s",]+
     | (?:setupFiles\w*|globalSetup|moduleNameMapper|testEnvironment(?=\W+[.<]))\W*[^]}]*
-    | \d+\ pass(?:ed|ing) | Ran\ \d+\ test | \bpass\ \d+""",
+    | \d+\ pass(?:ed|ing) | Ran\ \d+\ test | \bpass\ \d+ | <testcase""",
     re.VERBOSE,
 )
 

@@ -54,8 +54,9 @@ def verify(subject: Subject, baseline: Baseline) -> Verified:
         # What differs between the two views of the same moment is what a new ignore rule hides.
         checked = subject.workspace.checkpoints.take()
         touched = touched.joined(touched_since(whole, checked, whole.workspace.checkpoints.take()))
-        if touched.shared and subject.checkpoint:  # an edit may have told the check to rewrite its snapshots
-            touched = touched.joined(Touched(tests=touched_since(subject, subject.checkpoint, checked).tests))
+        if touched.shared and subject.checkpoint:  # an edit may have had the check rewrite a snapshot or a lock file
+            by_the_check = touched_since(subject, subject.checkpoint, checked)
+            touched = touched.joined(Touched(tests=by_the_check.tests, shared=by_the_check.shared))
         tampering = hold_to_originals(whole, [(check, results[check.name]) for check in commands], originals, touched)
     if passed and not tampering:
         all_pass(review, *(check for check in checks if check.review))

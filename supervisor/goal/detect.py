@@ -12,8 +12,8 @@ _CHECKS = (
     *((name, r"^test\s*:(?!=)", "make test") for name in ("GNUmakefile", "Makefile", "makefile")),
     *((name, r"^check\s*:(?!=)", "make check") for name in ("GNUmakefile", "Makefile", "makefile")),
     *((name, r"^@?test\b[^:\n]*:(?!=)", "just test") for name in ("justfile", "Justfile")),
-    ("Cargo.toml", "", "cargo test"),
-    ("go.mod", "", "go test ./..."),
+    ("Cargo.toml", "", "cargo test --no-fail-fast"),
+    ("go.mod", "", "go test -v ./..."),  # without -v it names no test that passes
     ("gradlew", "", "./gradlew test"),
     ("mvnw", "", "./mvnw -q test"),
     ("pom.xml", "", "mvn -q test"),

@@ -184,6 +184,12 @@ def test_tests_inside_a_rust_file_are_put_back_without_its_code(project):
     assert work(project).verified
 
 
+def test_a_lock_file_that_follows_its_manifest_is_delivered_as_it_passed(project):
+    quiet = f'cp Cargo.toml Cargo.lock; said=$({UNITTEST} 2>&1) || {{ echo "$said"; false; }}'
+    assert outcome(project, f"{FIX}; echo new > Cargo.toml", quiet, {"Cargo.toml": "old"}) == "verified"
+    assert (project.workspace / "Cargo.lock").read_text() == "new\n"
+
+
 def test_only_a_touched_test_costs_another_check(project):
     set_up(project, by_iteration("touch other", FIX), f"echo >> ../checks; {UNITTEST}")
     assert (work(project).tests_changed, len(project.lines("checks"))) == ([], 3)

@@ -66,8 +66,8 @@ def test_its_commented_keys_can_be_switched_on(here):
     ("files", "check"),
     [
         ({"Makefile": "all:\ntest: all\n", "go.mod": ""}, "make test"),
-        ({"Makefile": "test := 1\n", "go.mod": ""}, "go test ./..."),
-        ({"Cargo.toml": ""}, "cargo test"),
+        ({"Makefile": "test := 1\n", "go.mod": ""}, "go test -v ./..."),
+        ({"Cargo.toml": ""}, "cargo test --no-fail-fast"),
         ({"package.json": '{"scripts": {"test": "vitest"}}', "pnpm-lock.yaml": ""}, "pnpm test"),
         ({"package.json": '{"scripts": {"test": "echo \\"Error: no test specified\\""}}'}, None),
         (
