@@ -84,7 +84,7 @@ def _brief(opened: OpenRun) -> events.Briefed:
 
 def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), output_files: str = "") -> str:
     goal = state.goal
-    setting = (goal.goal, state.assignment and state.assignment.briefing, branch_steps.place_in_words(state))
+    setting = (goal.goal, state.assignment.briefing if state.assignment else "", branch_steps.place_in_words(state))
     return build_briefing(
         "\n\n".join(filter(None, setting)),
         state.tally,
