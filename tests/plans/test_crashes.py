@@ -2,9 +2,8 @@
 
 import os
 import random
-import subprocess
-from contextlib import suppress
 from itertools import count
+from math import inf
 
 import pytest
 
@@ -20,17 +19,24 @@ UNLIMITED = dict.fromkeys(("max_iterations", "stagnation", "oscillation", "no_pr
 
 @pytest.mark.usefixtures("repo")
 def test_each_task_lands_once_whenever_the_process_is_killed(tmp_path):
-    chance, kills = random.Random(16), 0
+    """Moments are counted in git commands. In seconds, on a busy machine, every kill would fall at the start."""
+    chance, kills, trace = random.Random(16), 0, tmp_path / "git-trace"
+
+    def commands():
+        return trace.read_bytes().count(b"built-in: git")
+
+    def reach(process, moment):
+        while process.poll() is None and (done := commands()) < moment:
+            wait_for(lambda: process.poll() is not None or commands() > done)
 
     def work(repo, supervisor, *command):
         """Until the plan comes to rest by itself."""
         nonlocal kills
         while True:
-            process = repo.spawn(*command)
-            # From when it is at work, so that no kill is spent on starting up.
+            trace.write_bytes(b"")
+            process = repo.spawn(*command, env={"GIT_TRACE": str(trace)})
             wait_for(lambda: process.poll() is not None or "started" in process.output.read_text())  # noqa: B023
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(chance.uniform(0, 1.5) if kills < KILLS else 300)
+            reach(process, commands() + chance.randrange(120) if kills < KILLS else inf)
             if process.poll() is None:
                 kills += 1
                 process.kill()
@@ -59,4 +65,5 @@ def test_each_task_lands_once_whenever_the_process_is_killed(tmp_path):
         assert_each_landed_once(repo, run)
         assert repo.branches() == ["main", run["branch"]]
         if kills >= KILLS:
+            print(f"{kills} kills in {night + 1} plans")
             return
