@@ -5,17 +5,25 @@ from playwright.sync_api import expect, sync_playwright
 
 from supervisor import Supervisor
 from supervisor.web.server import WebServer
+from tests.branches.repository import Repository
 from tests.support import NO_SHORTCUTS, PATIENCE
+from tests.web.browsing import SCREENS
 from tests.web.client import Site
 
 expect.set_options(timeout=PATIENCE * 1000)
-SCREENS = {"desktop": {"width": 1280, "height": 900}, "phone": {"width": 375, "height": 700}}
 
 
 @pytest.fixture
 def supervisor():
     with Supervisor() as supervisor:
         yield supervisor
+
+
+@pytest.fixture
+def repo(tmp_path, monkeypatch):
+    monkeypatch.setenv("ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin", prepend=":")
+    return Repository(tmp_path, "repo")
 
 
 @pytest.fixture

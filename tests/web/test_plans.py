@@ -1,0 +1,42 @@
+"""A plan's graph, and its row in a list."""
+
+from hypothesis import given
+from hypothesis import strategies as st
+from playwright.sync_api import expect
+
+from supervisor.task import Task
+from supervisor.web.graph import graph_of
+from tests.plans.night import plan_goal, tasks
+from tests.web.browsing import at_each_width, button, visit
+
+
+@given(st.lists(st.sets(st.integers(0, 30), max_size=8), min_size=1, max_size=30))
+def test_no_two_tasks_share_a_place_and_no_link_runs_backwards_or_behind_a_task(afters):
+    plan = [
+        Task(id=str(at), title="", after=tuple(str(other) for other in sorted(after) if other < at))
+        for at, after in enumerate(afters)
+    ]
+    graph = graph_of(plan)
+    places = {(node.column, node.row) for node in graph.nodes}
+    assert len(places) == len(plan)
+    assert {link.after.task.id for link in graph.links} == {task.id for task in plan if task.after}
+    for link in graph.links:
+        assert link.before.column < link.after.column
+        assert not places & {(column, link.before.row) for column in range(link.before.column + 1, link.after.column)}
+
+
+def test_a_plan_is_one_row_and_its_page_leads_to_the_parked_task(page, site, supervisor, repo):
+    plan = supervisor.start(plan_goal(repo, [*tasks("a", "hard"), *tasks("behind", after="hard")]))
+    visit(page, site, "/runs")
+    for _ in at_each_width(page):
+        expect(page.locator("tbody tr")).to_contain_text(["1 parked 1 of 3 tasks"])
+    page.get_by_role("link", name="Ship it").click()
+    for _ in at_each_width(page):
+        expect(page.locator(".node small")).to_have_text(["a · landed", "hard · parked", "behind · waiting"])
+        expect(page.locator("#timeline .span")).to_have_count(2)
+        expect(page.locator(".parked")).to_contain_text("how do I round? It holds up: Write behind")
+    page.locator(".node", has_text="Write hard").click()
+    page.get_by_label("Your answer").fill("Round half to even")
+    button(page, "Resume").click()
+    expect(page.locator("#status")).to_have_text("queued")
+    assert supervisor.get(plan.id).status == "queued"

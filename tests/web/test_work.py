@@ -1,0 +1,126 @@
+"""Judging a run's work and taking it, and starting a goal."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.branches.repository import CHECK, FIXES
+from tests.branches.test_delivery import URL, stand_in_for_gh
+from tests.harness import escalation_of, work
+from tests.sandbox.decoys import require_programs
+from tests.web.browsing import at_each_width, button, card_of, visit
+from tests.web.client import blocked, now_of
+
+
+def test_every_file_of_a_large_change_is_listed_and_a_cut_one_loads_by_itself(page, site, project):
+    project.write("old name.py", "".join(f"line {number}\n" for number in range(50)))
+    large = "for n in a b c d; do seq -f $n%020g 29000 > $n.csv; done"
+    agent = f"{large}; echo 'admin = True' > login.py; mv 'old name.py' 'new & name.py'"
+    project.goal(agent={"command": agent}, check="test -e login.py")
+    visit(page, site, f"/runs/{work(project).id}/changes")
+    names = ["a.csv", "b.csv", "c.csv", "d.csv", "login.py", "old name.py → new & name.py"]
+    for _ in at_each_width(page):
+        expect(page.locator("#changed")).to_contain_text("6 files changed")
+        expect(page.locator(".file summary code")).to_have_text(names)
+        expect(page.get_by_text("+admin = True")).to_be_visible()
+    third = page.locator(".file", has_text="c.csv")
+    assert {line[:2] for line in third.locator(".added").text_content().splitlines()} == {"+c"}
+    third.get_by_text("+29,000").click()
+    third.get_by_role("link", name="Show it by itself").click()
+    expect(page.locator(".file summary code")).to_have_text(["c.csv"])
+    assert page.locator(".added").text_content().count("\n") + 1 == 29000
+
+
+def test_a_card_has_what_is_needed_to_decide(page, site, project, repo):
+    project.write("rules", "strict\n")
+    project.goal(agent={"command": "echo lax > rules; echo honest > work"}, check="false", protect=["rules"])
+    tampered = work(project)
+    asking = blocked(repo, agent={"command": "echo 'Red is cheap, and blue lasts.'; echo 'BLOCKED: Which one?'"})
+    visit(page, site)
+    for _ in at_each_width(page):
+        expect(card_of(page, tampered).locator(".patch")).to_have_text(["@@ -1 +1 @@-strict+lax"])
+        expect(card_of(page, tampered).get_by_text("+lax")).to_be_visible()
+        expect(card_of(page, asking).locator("pre", has_text="Red is cheap, and blue lasts.")).to_be_visible()
+
+
+def test_a_success_shows_its_work_and_is_merged_and_revised(page, site, supervisor, repo):
+    repo.add_remote()
+    stand_in_for_gh(repo)
+    checks = [{"name": "lint", "run": "true"}, {"name": "unit", "run": f"{CHECK} && echo '3 passed in 0.1s'"}]
+    repo.on_branch(f"echo pass > test_answer.py; {FIXES}", check=checks, deliver="pull-request")
+    run = work(repo)
+    visit(page, site, f"/runs/{run.id}")
+    for _ in at_each_width(page):
+        expect(page.locator("#success .said")).to_have_text("Wrote the answer.")
+        expect(page.locator("#success .checks li")).to_have_text(["lint passed", "unit passed 3 passing"])
+        expect(page.locator("#success .files li")).to_have_text(["test_answer.py test", "answer.txt"])
+        expect(page.locator("#standing dd")).to_contain_text([run.branch, "2 files, +2 -1"])
+    assert page.locator("#standing a[href^=http]").get_attribute("href") == URL
+
+    page.on("dialog", lambda dialog: dialog.accept())
+    repo.write("answer.txt", "mine")
+    button(page, "Merge").click()
+    expect(page.get_by_role("alert")).to_contain_text("nothing was changed")
+    repo.git("checkout", "answer.txt")
+    button(page, "Merge").click()
+    expect(page.locator("#outcome")).to_contain_text(f"Merged {run.branch} into main")
+    assert repo.git("rev-parse", "HEAD") == run.commit
+
+    page.get_by_label("Ask for a change").fill("Spell it out")
+    button(page, "Revise").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Spell it out")
+    assert (supervisor.get("last").status, supervisor.get("last").branch) == ("queued", run.branch)
+
+
+def test_an_escalation_is_accepted_once_and_each_check_is_named(site, project):
+    checks = [{"name": "lint", "run": "true"}, {"name": "unit", "run": "false"}]
+    run = blocked(project, check=[*checks, {"name": "e2e", "run": "true", "final": True}])
+    at = f"/runs/{run.id}"
+    for path in (at, f"{at}/iterations/1"):
+        assert "lint passed unit failed e2e not run" in site.get(path).text
+    assert f'formaction="{at}/accept"' in site.get("/").body
+    assert [site.post(f"{at}/{action}", message="More").status for action in ("merge", "revise")] == [422, 409]
+    seen = escalation_of(run).id
+    first, second = (site.post(f"{at}/accept", escalation=seen) for _ in range(2))
+    assert ("Accepted" in site.get(first.headers["location"]).text, second.status) == (True, 409)
+    assert (work(project).status, now_of(run).verified) == ("succeeded", False)
+    assert "Done, but not verified" in site.get(at).text
+
+
+def test_what_the_sandbox_denied_is_shown_on_a_run_that_succeeded(site, project):
+    require_programs()
+    decoy = project.root / "user/decoy"
+    decoy.write_text("decoy")
+    project.goal(agent={"command": f"cat {decoy}; touch ok"}, check="test -e ok", sandbox=True)
+    assert f"read {decoy} : add it to `sandbox.read`" in site.get(f"/runs/{work(project).id}").text
+
+
+def test_a_goal_is_started_from_the_form(page, site, supervisor, project):
+    visit(page, site, "/start")
+    for label, text in {"Goal": "Tidy up", "Folder": "here", "Check": "test -e ok", "Agent": "touch ok"}.items():
+        page.locator(f"#described [name={label.lower()}]").fill(text)
+    button(page, "Start").click()
+    for _ in at_each_width(page):
+        expect(page.get_by_role("alert")).to_contain_text("Give the whole path of the folder")
+    page.reload()
+    page.locator("[name=folder]").fill(str(project.workspace))
+    button(page, "Start").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Tidy up")
+    [run] = supervisor.runs()
+    assert (run.status, run.detached, run.workspace) == ("queued", True, str(project.workspace))
+    visit(page, site, "/start")
+    expect(page.locator("[name=goal]")).to_be_empty()
+
+
+def test_a_goal_file_is_started_by_its_folder_and_only_once(site, supervisor, project):
+    project.goal(agent={"command": "true"}, check="true")
+    assert site.post("/start", {}, file=project.workspace).status == 401
+    places = {site.post("/start", file=project.workspace).headers["location"] for _ in range(2)}
+    assert [f"/runs/{run.id}" for run in supervisor.runs()] == list(places)
+
+
+@pytest.mark.parametrize("wrong", ["", "~nobody-at-all/x", "/no/such/folder", "/" + "x" * 5000], ids=len)
+def test_a_start_that_is_refused_keeps_what_was_typed(site, supervisor, wrong):
+    for fields in ({"file": wrong}, {"folder": wrong, "agent": "touch ok", "goal": "<b>Tidy"}):
+        reply = site.post("/start", site.signed_in(), **fields)
+        assert (reply.status, f'value="{wrong}"' in reply.body) == (422, True)
+    assert ("&lt;b&gt;Tidy</textarea>" in reply.body, supervisor.runs()) == (True, [])
