@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from tests.branches.repository import CHECK, FIXES
 from tests.branches.test_delivery import URL, stand_in_for_gh
 from tests.harness import escalation_of, work
-from tests.sandbox.decoys import require_programs
+from tests.sandbox.decoys import FETCH, require_programs, serving
 from tests.web.browsing import at_each_width, button, card_of, visit
 from tests.web.client import blocked, now_of
 
@@ -88,10 +88,10 @@ def test_an_escalation_is_accepted_once_and_each_check_is_named(site, project):
 
 def test_what_the_sandbox_denied_is_shown_on_a_run_that_succeeded(site, project):
     require_programs()
-    decoy = project.root / "user/decoy"
-    decoy.write_text("decoy")
-    project.goal(agent={"command": f"cat {decoy}; touch ok"}, check="test -e ok", sandbox=True)
-    assert f"read {decoy} : add it to `sandbox.read`" in site.get(f"/runs/{work(project).id}").text
+    with serving("127.0.0.1") as decoy:
+        project.goal(agent={"command": f"{FETCH} http://{decoy.place}; touch ok"}, check="test -e ok", sandbox=True)
+        run = work(project)
+    assert f"{decoy.server_address[1]} : add it to `sandbox.network`" in site.get(f"/runs/{run.id}").text
 
 
 def test_a_goal_is_started_from_the_form(page, site, supervisor, project):
