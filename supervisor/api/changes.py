@@ -141,7 +141,8 @@ def restore(
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
         workspace = storage.workspace_of(store, state)
         left = _as_left(workspace, state)
-        own = OwnWork(left, target.iteration) if left and not (everything or target.only) else None
+        began = run.created_at.timestamp()
+        own = OwnWork(left, target.iteration, began) if left and not (everything or target.only) else None
         notes = state_file.lost_notes(state.goal.state_file, workspace.records, target.iteration)
         with workspace.checkpoints.restoring(target.checkpoint, target.only, own) as (plan, carry_out):
             files = [*plan.changed, *([os.path.relpath(notes.file, workspace.path)] if notes else [])]

@@ -63,6 +63,7 @@ def perform(effect: Callable[[OpenRun], Event], opened: OpenRun) -> Event:
 
 
 def _set_up(opened: OpenRun) -> events.SetUp:
+    state_file.keep_notes(opened.goal.state_file, opened.workspace.records, opened.state.run.iterations)
     run_setup(opened.executor, opened.goal, opened.stop_wanted)
     return events.SetUp()
 

@@ -134,10 +134,11 @@ class Notes(NamedTuple):
 
 
 def keep_notes(path: Path | None, records: Path, iterations: int) -> None:
-    """No checkpoint holds the file, so its notes are copied before each iteration."""
-    copy = _copy_of_notes(records, iterations)
-    if (text := _notes(path)) and not copy.exists():
-        write_durably(copy, text)
+    """No checkpoint holds the file, so its notes are copied before the setup and each launch of the agent."""
+    copy, text = _copy_of_notes(records, iterations), _notes(path)
+    earlier = copy.read_bytes() if copy.exists() else b""
+    if not _holds(earlier, text):
+        write_durably(copy, text if _holds(text, earlier) else earlier + b"\n\n" + text)
 
 
 def lost_notes(path: Path | None, records: Path, iterations: int | None) -> Notes | None:
@@ -145,7 +146,11 @@ def lost_notes(path: Path | None, records: Path, iterations: int | None) -> Note
     if path is None or iterations is None or not (copy := _copy_of_notes(records, iterations)).exists():
         return None
     text = copy.read_bytes()
-    return None if set(text.splitlines()) <= set(_notes(path).splitlines()) else Notes(path, text)
+    return None if _holds(_notes(path), text) else Notes(path, text)
+
+
+def _holds(text: bytes, part: bytes) -> bool:
+    return set(filter(None, part.splitlines())) <= set(text.splitlines())
 
 
 def put_back(lost: Notes) -> None:

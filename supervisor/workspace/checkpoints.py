@@ -19,7 +19,7 @@ from supervisor.errors import SupervisorError
 from supervisor.text import one_line
 from supervisor.workspace.authors import Authors
 from supervisor.workspace.diffs import FileChange, diff_text, file_changes
-from supervisor.workspace.listing import Files, IdentityCache, Lister, Listing, RuleBook, printable
+from supervisor.workspace.listing import Files, IdentityCache, Lister, Listing, RuleBook, modified_at, printable
 from supervisor.workspace.objects import Objects, create_repository, open_objects
 from supervisor.workspace.patterns import Globs
 from supervisor.workspace.repository import object_folder, with_folders
@@ -41,6 +41,8 @@ class OwnWork(NamedTuple):
     """The workspace as the run last left it."""
     since: int | None
     """The iteration that a restore goes back to. None if it undoes an earlier restore."""
+    began: float
+    """When the run was made, as a timestamp."""
 
 
 class Checkpoints:
@@ -161,7 +163,7 @@ class Checkpoints:
             # A file is known to be new only if the checkpoint would have seen it, so this goes by its own rules.
             seen = self._lister.by(then.book, also=[*wanted, *undo])
             known = seen.files | self._protected_files(then.book, Globs(then.protect, self._workspace))
-            now = Listing(now.files | known, now.rules, now.folder_modes | seen.folder_modes)
+            now = now._replace(files=now.files | known, folder_modes=now.folder_modes | seen.folder_modes)
             saved, present = self._save(now)
             left = self._files(objects, own.left) if own else present
 
@@ -173,6 +175,8 @@ class Checkpoints:
 
             asked = {path for path in {*wanted, *known} if not only or only(printable(path))}
             chosen = set(filter(is_to_change, asked))
+            if own:
+                chosen -= _moved_into_sight(now.files, present, wanted, own.began)
             kept = {path for path in asked - chosen if present.get(path) != target.get(path)}
             restorer = Restorer(objects, self._root, self._directory / "aside", now.files, present, wanted)
             plan = restorer.plan(saved, chosen, kept)
@@ -185,7 +189,7 @@ class Checkpoints:
                 with self._updating_authors() as latest:
                     latest.add_restore(saved, {path: wanted.get(path) for path in plan.changed})
             with explained(f"finish the restore (what was there is saved as {saved})", self._root):
-                restorer.carry_out(plan, partial(permissions_for, then, undo, had))
+                restorer.carry_out(plan, partial(permissions_for, then, undo, had), set(then.empty_folders))
 
         try:
             yield Plan(saved, *map(_in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
@@ -258,6 +262,13 @@ class Checkpoints:
         with self._open("compare checkpoints") as objects:
             for checkpoint in checkpoints:
                 self._known(objects, checkpoint)
+
+
+def _moved_into_sight(listed: Files, present: Tree, wanted: Tree, began: float) -> set[str]:
+    """Files that look new, but are older than the run and may be the only copy, as after `mv .env .env.old`."""
+    older = {path for path in present.keys() - wanted.keys() if modified_at(listed[path]) < began}
+    coming_back = {entry.object_id for entry in wanted.values()}
+    return {path for path in older if present[path].object_id not in coming_back}
 
 
 def _in_order(paths: Iterable[str]) -> list[str]:

@@ -47,6 +47,7 @@ class Listing(NamedTuple):
     files: Files
     rules: RuleBook
     folder_modes: dict[str, int]
+    empty_folders: list[str]
 
 
 class _Folder(NamedTuple):
@@ -100,7 +101,7 @@ class Lister:
         rules = self._no_rules
         for above in sorted(folder for folder in book.folders if len(folder) < len(book.root)):
             rules = self._rules(above, book.folders[above], rules)
-        listing = Listing({}, book, {})
+        listing = Listing({}, book, {}, [])
         pending = [_Folder("", rules, self.repository, is_ignored=False)]
         while pending:
             folder = pending.pop()
@@ -114,6 +115,8 @@ class Lister:
                     if ".git" in names:
                         folder = folder._replace(repository=place)
                     listing.folder_modes[folder.prefix[:-1]] = mode
+                    if not entries:
+                        listing.empty_folders.append(folder.prefix[:-1])
                     pending += self._add(listing, folder, entries, forced_in(folder.repository), only)
             except PermissionError:  # any other error must not pass for an empty folder
                 on_folder(place, None)
@@ -201,6 +204,10 @@ class IdentityCache(Generic[_Identity]):
 def printable(path: str) -> str:
     """A path as text that can be stored: bytes that are not UTF-8 become escapes."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def modified_at(version: Version) -> float:
+    return version[2] / 1e9
 
 
 def is_unwritten(status: os.stat_result, version: Version) -> bool:

@@ -4,9 +4,10 @@ import io
 import os
 import shutil
 import stat
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Container
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 from supervisor.workspace.durable import draft_in, publish, sync_folder
@@ -41,10 +42,11 @@ class Restorer:
     def __init__(self, objects: Objects, root: Path, aside: Path, listed: Files, present: Tree, wanted: Tree) -> None:
         self._objects, self._root, self._aside = objects, root, aside
         self._listed, self._present, self._wanted = listed, present, wanted
+        self._places = {entry.object_id: path for path, entry in present.items()}
 
     def plan(self, saved: str, chosen: set[str], kept: set[str]) -> Plan:
         """This reads every object that is needed, so damage comes to light before the first change."""
-        possible = {path for path in chosen if self._can_keep(path) and self._has_copy(path)}
+        possible = {path for path in chosen if self._has(self._present.get(path)) and self._has(self._wanted.get(path))}
         remove = possible - self._wanted.keys()
         write = {path for path in possible - remove if path in self._present or self._has_room(path, remove)}
         write -= {path for path in write if not write.isdisjoint(with_folders([path]) - {path})}
@@ -52,19 +54,21 @@ class Restorer:
 
     def set_aside(self, plan: Plan) -> None:
         for path in plan.changed:
-            if (entry := self._present.get(path)) and content_of(self._objects, entry) is None:
-                with open_file(str(self._root / path)) as large, draft_in(self._aside) as draft:
-                    shutil.copyfileobj(large, draft)
-                    publish(draft, self._copy_of(entry))
-                sync_folder(self._aside)
+            for entry in filter(None, (self._present.get(path), self._wanted.get(path))):
+                if not self._is_stored(entry):
+                    source = self._root / self._places[entry.object_id]
+                    with open_file(str(source)) as large, draft_in(self._aside) as draft:
+                        shutil.copyfileobj(large, draft)
+                        publish(draft, self._copy_of(entry))
+                    sync_folder(self._aside)
 
-    def carry_out(self, plan: Plan, permissions: Callable[[str, bool], int]) -> None:
-        """`permissions` gets a path, and whether it is to be executable."""
+    def carry_out(self, plan: Plan, permissions: Callable[[str, bool], int], empty_folders: Container[str]) -> None:
+        """`permissions` gets a path, and whether it is to be executable. The `empty_folders` stay."""
         self._root.mkdir(parents=True, exist_ok=True)
         for path in map(Path, filter(self._is_as_saved, plan.remove)):
             (self._root / path).unlink(missing_ok=True)
             with suppress(OSError):  # up to the first folder that is not empty
-                for folder in path.parents[:-1]:
+                for folder in takewhile(lambda folder: str(folder) not in empty_folders, path.parents[:-1]):
                     (self._root / folder).rmdir()
         for name in filter(self._is_as_saved, plan.write):
             for folder in reversed(Path(name).parents[:-1]):
@@ -82,14 +86,15 @@ class Restorer:
             return True
         return stat.S_ISDIR(status.st_mode) or is_unwritten(status, self._listed.get(path, ()))
 
-    def _can_keep(self, path: str) -> bool:
-        entry = self._present.get(path)
-        is_saved = entry is None or content_of(self._objects, entry) is not None
-        return is_saved or os.access(self._root / path, os.R_OK, effective_ids=True)
+    def _has(self, entry: Entry | None) -> bool:
+        """Whether its content is stored, or can be set aside from wherever it is now."""
+        if entry is None or self._is_stored(entry):
+            return True
+        place = self._places.get(entry.object_id)
+        return place is not None and os.access(self._root / place, os.R_OK, effective_ids=True)
 
-    def _has_copy(self, path: str) -> bool:
-        entry = self._wanted.get(path)
-        return entry is None or content_of(self._objects, entry) is not None or self._copy_of(entry).exists()
+    def _is_stored(self, entry: Entry) -> bool:
+        return content_of(self._objects, entry) is not None or self._copy_of(entry).exists()
 
     def _has_room(self, path: str, removed: Collection[str]) -> bool:
         """Whether a new file can go there, once the files in `removed` have gone."""

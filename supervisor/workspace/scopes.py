@@ -26,6 +26,7 @@ class Scope:
     """The permissions of most files."""
     unusual: dict[str, int] = field(default_factory=dict)
     """Those of the other files and folders."""
+    empty_folders: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, listing: Listing, protect: list[str]) -> Self:
@@ -35,7 +36,7 @@ class Scope:
         modes = {path: version[0] for path, version in listing.files.items() if version[0] not in expected}
         modes |= {path: mode for path, mode in listing.folder_modes.items() if mode not in expected}
         unusual = {path: mode & 0o777 for path, mode in modes.items() if not stat.S_ISLNK(mode)}
-        return cls(listing.rules.root, listing.rules.folders, protect, usual, unusual)
+        return cls(listing.rules.root, listing.rules.folders, protect, usual, unusual, sorted(listing.empty_folders))
 
     @property
     def book(self) -> RuleBook:

@@ -93,6 +93,24 @@ def test_a_file_that_grew_too_large_to_save_comes_back_and_one_that_always_was_i
     assert texts(project) == {"grown": "good"}
 
 
+def test_what_the_checkpoint_did_not_hold_outlasts_a_move(project, supervisor):
+    project.write(".gitignore", ".env")
+    project.write(".env", "secret")
+    project.write("large", "x" * 11_000_000)
+    (project.workspace / "logs").mkdir()
+    run = worked(project, "mv .env settings; mv large logs/moved")
+    restored = supervisor.restore(run.id, 0)
+    assert (restored.files, restored.kept) == (["large", "logs/moved"], ["settings"])
+    (project.workspace / "logs").rmdir()
+    assert texts(project) == {".gitignore": ".env", "settings": "secret", "large": "x" * 11_000_000}
+
+
+def test_notes_that_the_setup_removes_come_back(project, supervisor):
+    file = project.write("STATE.md", "my notes")
+    supervisor.restore(worked(project, "true", setup="rm STATE.md").id, 0)
+    assert file.read_text().startswith("my notes\n")
+
+
 @pytest.mark.parametrize("loss", ["rm STATE.md", "echo its own > STATE.md", "sed -i 1d STATE.md"])
 def test_notes_in_the_state_file_come_back(project, supervisor, loss):
     (file := project.workspace / "STATE.md").write_bytes(b"caf\xe9\nmy notes\n")

@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import time
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -25,6 +26,9 @@ class World:
     def __init__(self, seed, folder, records):
         self.random, self.folder, self.records, self.serial = random.Random(seed), folder, records, count()
         self.edit("person", 12)
+        for path in self.files():
+            os.utime(folder.path / path, (0, 0), follow_symlinks=False)
+        self.began = time.time() - 1
         self.start = self.left = self.checkpoints.take()
         self.original = self.files()
 
@@ -43,12 +47,16 @@ class World:
         for _ in range(times):
             names = self.random.choices(NAMES, k=self.random.randint(1, 3))
             text = f"{author} {next(self.serial)}"
-            kind = self.random.choice(["file"] * 4 + ["large", "link", "gone"] + ["rules"] * rules)
+            kind = self.random.choice(["file"] * 4 + ["large", "link", "gone", "moved"] + ["rules"] * rules)
             if kind == "rules":
                 names[-1], text = ".gitignore", "\n".join([*self.random.sample(RULES, 2), f"# {text}"])
             path = self.cleared(names)
             if kind == "link":
                 path.symlink_to(text)
+            elif kind == "moved":
+                sources = sorted(name for name in self.files() if not name.endswith(".gitignore"))
+                if sources and author == "run":
+                    (self.folder.path / self.random.choice(sources)).rename(path)
             elif kind != "gone":
                 path.write_text(text.ljust(LARGE + 1) if kind == "large" else text)
                 path.chmod(self.random.choice([0o644, 0o644, 0o600, 0o755, 0o700, 0o444]))
@@ -76,8 +84,8 @@ class World:
     def restore(self, checkpoint, since, *, steps=None, everything=False):
         """As the command does. It is interrupted after `steps` changes to any folder."""
         before = self.files()
-        with self.checkpoints.restoring(checkpoint, own=None if everything else OwnWork(self.left, since)) as both:
-            plan, carry_out = both
+        own = None if everything else OwnWork(self.left, since, self.began)
+        with self.checkpoints.restoring(checkpoint, own=own) as (plan, carry_out):
             assert self.files() == before
             self.catch_up()
             with suppress(KeyboardInterrupt):
@@ -130,6 +138,9 @@ def test_the_rule(world):
         is_theirs = path in written and "person" in str(file) and not everything
         if is_theirs or (path in unseen and file == world.original[path]):
             assert after.get(path) == file, path
+    if steps is None and not everything:
+        only_copies = {world.original[path][0] for path in unseen} & {content for content, _ in before.values()}
+        assert only_copies <= {content for content, _ in after.values()}
     if steps is None:
         for path in world.checkpoints.paths(world.start):
             is_back = path in after and after[path][0] == world.original[path][0]
