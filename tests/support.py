@@ -21,7 +21,8 @@ from tests.forker import Forked
 
 ROOT = Path(__file__).parent.parent
 SUPERVISOR = str(Path(sys.executable).with_name("supervisor"))
-PATIENCE = 90
+PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
+"""Seconds that a test waits for anything. A crowded machine needs more."""
 NO_SHORTCUTS = bool(os.environ.get("TEST_REQUIRE_ALL"))
 
 
