@@ -14,6 +14,9 @@ from tests.support import PATIENCE, SUPERVISOR
 
 pytestmark = pytest.mark.real_agents
 
+# By default Claude Code begins without a server that is slow to start, as ours is on a busy machine.
+WAITS_FOR_SERVERS = dict.fromkeys(["CLAUDE_CODE_MCP_STARTUP_WAIT_MS", "MCP_TIMEOUT"], str(PATIENCE * 1000))
+
 
 def uses(tool, **arguments):
     return Answer("Calling.", (f"mcp__supervisor__{tool}", arguments))
@@ -27,7 +30,7 @@ def claude(project, env, *arguments):
 def set_up(project, server, *wrapper):
     """Add the server as the manual says, allow its tools, and return the environment."""
     home = Path(os.environ["HOME"])
-    env = programs.environment("claude", home, server.url) | {"SUPERVISOR_HOME": str(project.home)}
+    env = programs.environment("claude", home, server.url) | WAITS_FOR_SERVERS | {"SUPERVISOR_HOME": str(project.home)}
     claude(project, env, "mcp", "add", "--scope", "user", "supervisor", "--", *wrapper, SUPERVISOR, "mcp")
     (home / ".claude").mkdir(exist_ok=True)
     (home / ".claude/settings.json").write_text(json.dumps({"permissions": {"allow": ["mcp__supervisor"]}}))
