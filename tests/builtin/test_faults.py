@@ -16,6 +16,13 @@ def error(message, **fields):
         (402, None, Cause.CREDIT),
         (429, error("pay up", type="insufficient_quota"), Cause.CREDIT),
         (400, error("Your credit balance is too low"), Cause.CREDIT),
+        (429, error("Insufficient balance. Top up"), Cause.CREDIT),
+        (429, error("The project is past its monthly spending cap", status="RESOURCE_EXHAUSTED"), Cause.CREDIT),
+        (429, error("Your prepaid credits are depleted"), Cause.CREDIT),
+        (400, error("This key is done", type="budget_exceeded"), Cause.CREDIT),
+        (403, error("The input did not pass moderation"), Cause.POLICY),
+        (None, "Stopped by the content filtering policy", Cause.POLICY),
+        (503, error("The content filter is down"), Cause.BUSY),
         (429, error("Over quota for now", status="RESOURCE_EXHAUSTED"), Cause.BUSY),
         (429, error("Limit 9000, Used 8900, Requested 700"), Cause.BUSY),
         (429, error("input is too long for this minute"), Cause.BUSY),
@@ -35,6 +42,32 @@ def error(message, **fields):
 )
 def test_an_error_is_judged_by_status_and_code_before_its_wording(status, body, cause):
     assert classify(status, body).cause is cause
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "The prompt token count of 9,000 exceeds the limit of 8,000",
+        "Prompt exceeds max length",
+        "input tokens exceeded",
+        "input length exceeds context window",
+        "model_max_prompt_tokens_exceeded",
+        "ContextWindowExceededError",
+        "context window exceeds limit",
+        "exceeded max context length",
+        "The request exceeded model token limit",
+        "the request exceeds the available context",
+        "That is greater than the context length",
+        "The maximum prompt length is 8000",
+    ],
+)
+def test_an_overflow_is_known_in_any_servers_words(words):
+    assert classify(400, error(words)).cause is Cause.OVERFLOW
+
+
+@pytest.mark.parametrize("words", ["messages.3.name: string too long", "input[2].id is too long", "tools exceed 128"])
+def test_another_thing_that_is_too_long_is_no_overflow(words):
+    assert classify(400, error(words)).cause is Cause.REFUSED
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ def test_its_own_word_for_a_stop_is_no_failure(project):
     [
         (400, {"error": {"code": "invalid_prompt", "message": "It was flagged"}}),
         (200, [{"error": {"code": 400, "status": "content_filter", "message": "It was flagged"}}]),
+        (200, {"choices": [{"error": {"code": 403, "type": "moderation", "message": "It was flagged"}}]}),
+        (200, {"object": "error", "type": "content_filter", "message": "It was flagged"}),
     ],
 )
 def test_a_blocked_prompt_escalates_at_once_with_its_own_remedy(project, status, body):
@@ -91,6 +93,7 @@ def test_a_spend_limit_escalates_at_once(project, wire, fail):
         ("openai", Fail(200, "Too much", "context_length_exceeded")),
         ("anthropic", Fail(200, "prompt is too long", "invalid_request_error")),
         ("anthropic", Say("I was", [shell("touch ran")], stop_reason="model_context_window_exceeded")),
+        ("openai", Say("I was", [shell("touch ran")], stop_reason="model_length")),
     ],
 )
 def test_an_overflow_of_any_shape_shrinks_the_view(project, wire, overflow):

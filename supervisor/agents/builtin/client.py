@@ -33,7 +33,7 @@ from supervisor.spend import NOTHING, Spend
 
 # Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
 _ANTHROPIC_MAX_TOKENS = 16_384
-_WINDOW_FULL = "model_context_window_exceeded"
+_WINDOW_FULL = ("model_context_window_exceeded", "model_length")
 _CAUSES = {
     exceptions.ModelQuotaExceededError: Cause.CREDIT,
     exceptions.ModelAuthenticationError: Cause.LOGIN,
@@ -97,8 +97,8 @@ class Client:
             spend = replace(self._spend(begun, request), estimated=True) if begun and begun.parts else NOTHING
             raise ProviderError(self._fault(error), spend) from error
         spend, usage = self._spend(response, request), response.usage
-        if (reason := (response.provider_details or {}).get("finish_reason")) == _WINDOW_FULL:
-            raise ProviderError(Fault(Cause.OVERFLOW, reason, limit=usage.total_tokens or None), spend)
+        if (reason := (response.provider_details or {}).get("finish_reason")) in _WINDOW_FULL:
+            raise ProviderError(Fault(Cause.OVERFLOW, str(reason), limit=usage.total_tokens or None), spend)
         return Answer(received(response), spend, refused=finish_reason(response) == "content_filter")
 
     async def _response(self, request: Request) -> theirs.ModelResponse:

@@ -49,19 +49,19 @@ class ProviderError(Exception):
 
 
 _NO_CREDIT = re.compile(
-    "insufficient_quota|credit_balance_exhausted|billing_hard_limit|credit balance is too low"
-    "|spend_limit_(reached|exceeded)|specified api usage limits"
+    "insufficient.(quota|balance|credit|funds)|(credits?|balance).{0,12}(too low|exhausted|depleted)|billing_hard_limit"
+    "|spend(ing)?.(limit|cap)|specified api usage limits|budget.(has been )?exceeded"
 )
-_POLICY = re.compile(r"content_filter|content_policy_violation|invalid_prompt")
+_POLICY = re.compile(r"content.(filter|policy)|invalid_prompt|moderation")
 _BAD_KEY = re.compile(r"api_key_invalid|api key not valid|api key expired")
 _TRANSIENT = re.compile(r"throttlingexception|overloaded|rate_limit_e|server_error|tool_use_failed")
+# Each server has its own words, but most say that the input is too long, or that it passes the window.
+_INPUT = r"(?:prompt|input|messages|conversation)(?:[ _](?:length|tokens?|count|size|of|is|are|\(?\d[\d,]*\)?))*"
+_WINDOW = "context.?(length|window|size|limit)|available context|max_model_len|model token limit"
 _OVERFLOW = re.compile(
-    "context_length_exceeded|exceed_context_size_error|contextwindowexceedederror"
-    "|maximum context length|exceeds the context window|exceeds the max_model_len"
-    "|prompt is too long|input is too long|exceed (your )?context limit|input length exceeds context window"
-    "|too many total text bytes|input tokens exceeded|exceeds the maximum number of tokens"
-    "|exceeds the available context|longer than the context length|input length exceeds the context length"
-    "|exceeded max context length|reduce the length of the messages"
+    f"{_INPUT}[ _](too[ _]long|exceed)|(exceed|longer than|greater than|overflow)[^.]{{0,30}}({_WINDOW})"
+    f"|({_WINDOW}).?exceed|maximum (context|prompt) length|exceeds the maximum number of tokens"
+    "|too many total text bytes|reduce the length of the (messages|prompt)"
 )
 _ABOUT_MAX_TOKENS = re.compile(r"max_?(completion_|output_?)?tokens|maximum tokens you requested")
 _SIZES = [
@@ -75,8 +75,8 @@ _SIZES = [
         r"limit:? (?P<limit>#), requested:? (?P<size>#)",
         r'"n_ctx": (?P<limit>#)',
         r'"n_prompt_tokens": (?P<size>#)',
-        r"(?:context length is|context length of|context size|tokens allowed|max_model_len(?: of)?) \(?(?P<limit>#)",
-        r"(?:resulted in|request has|contains at least|token count \(|request \() ?(?P<size>#)",
+        r"(?:(?:context|prompt) length (?:is|of)|context size|tokens allowed|max_model_len(?: of)?) \(?(?P<limit>#)",
+        r"(?:resulted in|request has|request contains|contains at least|token count \(|request \() ?(?P<size>#)",
     )
 ]
 _DELAY = re.compile(r'(?:try again in|retry in|"retrydelay": ") ?((?:[\d.]+ ?(?:ms|s|m|h))+)')
@@ -104,6 +104,8 @@ def classify(status: int | None, body: object, retry_after: float | None = None,
 def _cause(status: int | None, text: str, sizes: dict[str, int]) -> Cause:
     if status == 402 or _NO_CREDIT.search(text):
         return Cause.CREDIT
+    if status in (None, 200, 400, 403, 422) and _POLICY.search(text):
+        return Cause.POLICY
     if status in (401, 403) or _BAD_KEY.search(text):
         return Cause.LOGIN
     if status == 429 and sizes.get("size", 0) > sizes.get("limit", 0) > 0:
@@ -114,8 +116,6 @@ def _cause(status: int | None, text: str, sizes: dict[str, int]) -> Cause:
         return Cause.BUSY
     if _OVERFLOW.search(text):
         return Cause.OVERFLOW
-    if _POLICY.search(text):
-        return Cause.POLICY
     if status == 413:
         return Cause.TOO_LARGE
     return Cause.MAX_TOKENS if _ABOUT_MAX_TOKENS.search(text) else Cause.REFUSED

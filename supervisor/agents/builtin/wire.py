@@ -33,11 +33,15 @@ class Wire(Transport):
 
 def _raise_error_in(content: bytes) -> None:
     """A gateway sends its 200 before it has heard from the provider behind it."""
-    body = json.loads(content)
-    body = body[0] if isinstance(body, list) and body else body  # as Google wraps its errors
-    if isinstance(body, dict) and body.get("error"):
-        code = str(body["error"].get("code")) if isinstance(body["error"], dict) else ""
-        raise ProviderError(classify(int(code) if len(code) == 3 and code.isdecimal() else 200, body))
+    match json.loads(content):
+        case {"error": error} | [{"error": error}, *_] | {"choices": [{"error": error}, *_]} if error:
+            pass
+        case {"object": "error"} as error:
+            pass
+        case _:
+            return
+    code = str(error.get("code")) if isinstance(error, dict) else ""
+    raise ProviderError(classify(int(code) if len(code) == 3 and code.isdecimal() else 200, error))
 
 
 async def _with_messages_last(request: httpx2.Request) -> httpx2.Request:
