@@ -4,13 +4,16 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from supervisor.errors import RefusedError, SupervisorError, require_extra
 from supervisor.goal.variables import expand
 from supervisor.reports.fitting import fitted
 from supervisor.reports.links import button_secret, buttons_of, web_url
+
+if TYPE_CHECKING:
+    from apprise import Apprise, NotifyBase
 
 # Apprise counts characters, and more than these. Past them, ntfy refuses the text or turns it into an attachment.
 _NTFY_BYTES, _NTFY_ESCAPED = 4000, 5500
@@ -25,10 +28,8 @@ def send_by_apprise(target: dict[str, str], event: dict[str, Any], home: Path) -
     url = expand(target["url"], os.environ)
     if index := target.get("index"):
         url = " ".join(url.split()[int(index) : int(index) + 1])
-    is_ntfy = url.lower().startswith(("ntfy://", "ntfys://"))
-    sender = apprise.Apprise()
-    if not sender.add(_with_buttons(url, event, home) if is_ntfy and event.get("url") else url):
-        raise SupervisorError(f"Apprise does not accept the URL. {_TRY_IT}")
+    sender = sender_for(url, event, home)
+    is_ntfy = any(map(_is_ntfy, sender))
     room = min(service.body_maxlen for service in sender) - len(event["title"]) - 2
 
     def fits(text: str) -> bool:
@@ -46,6 +47,22 @@ def send_by_apprise(target: dict[str, str], event: dict[str, Any], home: Path) -
         status = next((int(found[1]) for entry in result.logs() if (found := _STATUS.search(entry.message))), 0)
     kind = RefusedError if 400 <= status < 500 and status not in (408, 429) else SupervisorError
     raise kind(f"The service did not take it{f' (HTTP {status})' if status else ''}. {_TRY_IT}")
+
+
+def sender_for(url: str, event: dict[str, Any], home: Path) -> "Apprise":
+    """Apprise says which services `url` names: it may be a list with commas, or the web address of a topic."""
+    from apprise import Apprise
+
+    named, sender = Apprise(), Apprise()
+    if not named.add(url):
+        raise SupervisorError(f"Apprise does not accept the URL. {_TRY_IT}")
+    for service in named:
+        sender.add(_with_buttons(service.url(), event, home) if _is_ntfy(service) and event.get("url") else service)
+    return sender
+
+
+def _is_ntfy(service: "NotifyBase") -> bool:
+    return service.service_name == "ntfy"
 
 
 def _with_buttons(url: str, event: dict[str, Any], home: Path) -> str:

@@ -9,6 +9,7 @@ import pytest
 
 from supervisor import Supervisor
 from supervisor.clock import now
+from supervisor.reports.by_apprise import sender_for
 from supervisor.reports.notifier import LAST_CHANCE, send_now
 from supervisor.store.notifications import mark_failed, undelivered
 from supervisor.web.server import WebServer
@@ -68,6 +69,14 @@ def test_a_long_escalation_arrives_as_text_with_its_command(project, store, mess
     assert len(escalation_of(run).summary.encode()) > 4096
     assert escalation_of(run).command in message["message"]
     assert not {"attachment", "actions"} & message.keys()
+
+
+@pytest.mark.parametrize(
+    ("url", "buttons"), [("https://ntfy.sh/runs", [True]), ("ntfy://me:pw@a.test/runs,json://b.test", [True, False])]
+)
+def test_ntfy_alone_gets_the_buttons_however_it_is_named(tmp_path, url, buttons):
+    event = {"url": "https://inbox.test/runs/1", "run_id": "1", "escalation_id": "2", "trigger": "blocked"}
+    assert ["actions=" in service.url() for service in sender_for(url, event, tmp_path)] == buttons
 
 
 def test_a_refusal_is_shown_for_a_day_and_then_dropped(project, store, monkeypatch):
