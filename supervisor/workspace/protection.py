@@ -95,7 +95,7 @@ class Protection:
         if not self._globs:
             return []
         with explained("list the protected files", self._folder):
-            visible, rules, _ = self._lister.now()
+            visible, rules, *_ = self._lister.now()
             paths = {*visible, *self._lister.by(rules, only=self._globs).files}
         return [
             glob
@@ -104,7 +104,7 @@ class Protection:
         ]
 
     def _now(self) -> tuple[dict[str, str], RuleBook]:
-        visible, rules, _ = self._lister.now()
+        visible, rules, *_ = self._lister.now()
         files = self._lister.by(rules, also=visible, only=self._globs).files
         return self._cache.identify(files, _version), rules
 
