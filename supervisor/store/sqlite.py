@@ -49,7 +49,7 @@ class SQLite:
 
     def _connect(self) -> sqlite3.Connection:
         # Left to itself, the driver begins no transaction before a SELECT or DDL.
-        driver = sqlite3.connect(self.path, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
+        driver = sqlite3.connect(self.path, timeout=LOCK_TIMEOUT, isolation_level=None, check_same_thread=False)
         driver.executescript(_EACH_CONNECTION)
         return driver
 
