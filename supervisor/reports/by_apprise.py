@@ -57,7 +57,10 @@ def sender_for(url: str, event: dict[str, Any], home: Path) -> "Apprise":
     if not named.add(url):
         raise SupervisorError(f"Apprise does not accept the URL. {_TRY_IT}")
     for service in named:
-        sender.add(_with_buttons(service.url(), event, home) if _is_ntfy(service) and event.get("url") else service)
+        if _is_ntfy(service) and event.get("url"):
+            sender.add(_with_buttons(service.url(), event, home))  # type: ignore[no-untyped-call]
+        else:
+            sender.add(service)
     return sender
 
 

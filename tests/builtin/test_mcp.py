@@ -8,12 +8,18 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
+from supervisor.agents.builtin.servers import Servers
+from supervisor.agents.builtin.watch import Stop, Watch
+from supervisor.agents.protocol import Ending
+from supervisor.goal.load import load_goal
+from supervisor.process.executor import Executor
+from supervisor.process.masking import Masker
 from supervisor.run import Status
 from tests.builtin import warehouse
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import ScriptedClock, escalation_of
 from tests.model_server import Say
-from tests.support import alive
+from tests.support import alive, free_port
 
 WAREHOUSE = str(Path(__file__).with_name("warehouse.py"))
 
@@ -75,6 +81,7 @@ class Gateway:
     def __init__(self):
         self.app = warehouse.server.streamable_http_app()
         self.refusals, self.sessions, self.expired = [], set(), set()
+        self.on_expiry = None
 
     async def __call__(self, scope, receive, send):
         headers = dict(scope.get("headers", ()))
@@ -84,6 +91,8 @@ class Gateway:
             await Response(status_code=self.refusals.pop())(scope, receive, send)
         elif headers.get(b"mcp-method") == b"server/discover":
             await Response(status_code=400)(scope, receive, send)
+        elif session in self.expired and self.on_expiry:
+            await self.on_expiry(scope, receive, send)
         elif session in self.expired:
             await self.app(scope | {"headers": [*(headers | {b"mcp-session-id": b"gone"}).items()]}, receive, send)
         else:
@@ -103,7 +112,9 @@ def gateway():
         thread.join()
 
 
-def test_an_expired_session_is_replaced_and_the_model_never_knows(project, gateway):
+@pytest.mark.parametrize("answer", [None, Response("No valid session ID", 400)], ids=["404", "400"])
+def test_an_expired_session_is_replaced_and_the_model_never_knows(project, gateway, answer):
+    gateway.on_expiry = answer
     run, results = use(
         project, gateway.keys, ("count", {}), ("count", {}), before=lambda _: gateway.expired.update(gateway.sessions)
     )
@@ -125,6 +136,22 @@ def test_a_server_that_is_unavailable_is_waited_for(project, gateway):
     run, [counted] = use(project, gateway.keys, ("count", {}), clock=ScriptedClock())
 
     assert (run.status, run.iterations, counted.is_error) == (Status.SUCCEEDED, 1, False)
+
+
+def test_a_call_that_a_gateway_refuses_says_with_which_status(project, gateway):
+    _, [refused] = use(project, gateway.keys, ("count", {}), before=lambda _: gateway.refusals.append(503))
+    assert "HTTP 503" in refused.content
+
+
+def test_an_address_with_no_server_escalates_at_first_and_is_waited_for_later(project):
+    goal = {"mcp_servers": {"db": {"url": f"http://127.0.0.1:{free_port()}/mcp"}}}
+    run, _ = run_script(project, [DONE], agent={"mcp": ["db"]}, goal=goal)
+    assert "Check mcp_servers.db" in escalation_of(run).reason
+
+    specs, executor = load_goal(Path(run.goal_file)).mcp_servers, Executor(project.workspace, {}, Masker([]))
+    with Servers(specs, executor, iteration=2) as servers, pytest.raises(Stop) as stop:
+        servers.tools_of("db", Watch(lambda: None, None, None))
+    assert stop.value.reply.ending is Ending.BUSY
 
 
 def test_a_server_that_wants_a_login_escalates_with_its_status(project, gateway):

@@ -47,7 +47,7 @@ class BuiltinAgent:
                         from supervisor.agents.builtin.servers import Servers
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
-                    self._servers = stack.enter_context(Servers(specs, iteration.executor))
+                    self._servers = stack.enter_context(Servers(specs, iteration.executor, iteration.number))
                 tools = self._tools_of(self._spec, watch)
                 reply = self._worker.work(iteration, iteration.executor, watch, tools, self._goal.goal)
         except Stop as stop:

@@ -45,10 +45,15 @@ class _BusyError(ToolError):
     """The server says to come back later."""
 
 
+class _UnreachableError(ToolError):
+    """It may be restarting, or its address may be wrong."""
+
+
 class Servers:
     """The goal's servers, each started when an agent first needs it, and all ended on leaving."""
 
-    def __init__(self, specs: Mapping[str, McpServer], executor: Executor) -> None:
+    def __init__(self, specs: Mapping[str, McpServer], executor: Executor, iteration: int) -> None:
+        self._iteration = iteration
         self._stack = ExitStack()
         portal = self._stack.enter_context(start_blocking_portal())
         self._servers = {name: _Server(name, spec, executor, portal) for name, spec in specs.items()}
@@ -64,9 +69,9 @@ class Servers:
     def tools_of(self, name: str, watch: Watch) -> list[Tool]:
         try:
             return self._servers[name].tools(watch)
-        except _BusyError as error:
-            raise Stop(Reply(Ending.BUSY, reason=str(error))) from error
         except ToolError as error:
+            if isinstance(error, _BusyError) or (isinstance(error, _UnreachableError) and self._iteration > 1):
+                raise Stop(Reply(Ending.BUSY, reason=str(error))) from error
             raise SetupError(f"{error} Check mcp_servers.{name} in the goal.") from error
 
 
@@ -137,7 +142,9 @@ class _Server:
             raise
         except Exception as error:
             if isinstance(error, MCPError) and error.code != types.CONNECTION_CLOSED:
-                raise ToolError(f"The MCP server `{self._name}` refused the call: {error}") from error
+                raise ToolError(
+                    f"The MCP server `{self._name}` refused the call: {self._with_status(error)}"
+                ) from error
             why = self._why(error)
             self._end(client)
             raise ToolError(
@@ -180,7 +187,8 @@ class _Server:
                 self.close()
                 if (refusal := self._refusal) and (refusal.is_server_error or refusal.status_code in (408, 429)):
                     raise _BusyError(f"The MCP server `{self._name}` is unavailable ({why}).") from error
-                raise ToolError(f"The MCP server `{self._name}` did not start ({why}).") from error
+                kind = _UnreachableError if isinstance(_first(error), httpx2.TransportError) else ToolError
+                raise kind(f"The MCP server `{self._name}` did not start ({why}).") from error
 
     async def _serve(self) -> None:
         """Hold one session open until cancelled. The SDK wants it entered and left in the same task."""
@@ -209,7 +217,7 @@ class _Server:
                 headers=expand_all(spec.headers, executor.env),
                 timeout=TIMEOUT,
                 transport=Transport(executor.env),
-                event_hooks={"response": [self._note_status]},
+                event_hooks={"response": [_read_as_expiry, self._note_status]},
             )
             await stack.enter_async_context(http)
             url = expand(spec.url, executor.env)
@@ -224,17 +232,28 @@ class _Server:
         if response.request.method == "POST":
             self._refusal = response if response.is_error else None
 
-    def _why(self, error: BaseException) -> str:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        why = one_line(self._executor.mask(str(error) or type(error).__name__))
-        if refusal := self._refusal:
-            why = f"HTTP {refusal.status_code} {refusal.reason_phrase}: {why}"
+    def _with_status(self, error: Exception) -> str:
+        words = self._executor.mask(str(_first(error)) or type(_first(error)).__name__)
+        return f"HTTP {refusal.status_code} {refusal.reason_phrase}: {words}" if (refusal := self._refusal) else words
+
+    def _why(self, error: Exception) -> str:
+        why = one_line(self._with_status(error))
         if self._errors and not self._errors.closed:
             self._errors.seek(max(0, self._errors.seek(0, 2) - _LAST_WORDS))
             if said := self._executor.mask(self._errors.read().decode(errors="replace")).strip():
                 why += f"; its last words: {one_line(said[-400:], 400)}"
         return why
+
+
+async def _read_as_expiry(response: httpx2.Response) -> None:
+    """Many servers answer 400 for a session that they have lost, where the protocol and the SDK expect 404."""
+    in_session = "Mcp-Session-Id" in response.request.headers
+    if in_session and response.status_code == 400 and b"session" in (await response.aread()).lower():
+        response.status_code = 404
+
+
+def _first(error: BaseException) -> BaseException:
+    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _text_of(result: types.CallToolResult) -> str:
