@@ -29,8 +29,9 @@ def read_caps(caps: Mapping[str, float | str | None]) -> dict[str, float | None]
         if cap not in _PARSERS:
             raise SupervisorError(f"There is no cap '{cap}'. Choose from {', '.join(_PARSERS)}.")
         unit = "s" if cap == "time_budget" else ""
+        text = f"{total:.6f}".rstrip("0").rstrip(".") + unit if isinstance(total, float | int) else str(total)
         try:
-            totals[cap] = parse_cap(cap, f"{total:.6f}{unit}" if isinstance(total, float | int) else str(total))
+            totals[cap] = parse_cap(cap, text)
         except ValueError as error:
             raise SupervisorError(f"{cap}: {error}") from None
     return totals

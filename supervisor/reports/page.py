@@ -66,7 +66,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
         {
             "Why it stopped": why,
             **work_so_far(progress),
-            "The failure as it stands": current_failure(progress),
+            "The failure as it stands": "" if progress.failure == reason else current_failure(progress),
             "Checks": checks_line(progress.run) if len(progress.run.checks) > 1 else "",
             "Spend": spend_line(progress.run),
         }

@@ -107,8 +107,8 @@ def _caps(run: Run, form: Form) -> dict[str, float | None]:
     return caps
 
 
-def _cancel(supervisor: Supervisor, run: Run, _: Form) -> Outcome:
-    supervisor.cancel(run.id, timeout=0)
+def _cancel(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+    supervisor.cancel(run.id, timeout=0, escalation_id=form.get("escalation") or None)
     return {"did": "cancel"}
 
 

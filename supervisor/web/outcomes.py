@@ -1,7 +1,7 @@
 """What a page says of the last action. Each update words it anew, so it is shown only while it is true."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
@@ -22,13 +22,15 @@ class Outcome:
     """The checkpoint that undoes a restore."""
     into: str
     """The branch that a merge went into."""
+    warnings: Sequence[str]
+    """What `supervisor start` would have printed."""
 
     @property
     def query(self) -> str:
         return urlencode({"did": self.did, "run": self.run.id, "saved": self.saved, "into": self.into})
 
 
-def outcome_of(supervisor: Supervisor, query: Mapping[str, str]) -> Outcome | None:
+def outcome_of(supervisor: Supervisor, query: Mapping[str, str], warnings: Mapping[str, list[str]]) -> Outcome | None:
     if "did" not in query:
         return None
     try:
@@ -36,7 +38,9 @@ def outcome_of(supervisor: Supervisor, query: Mapping[str, str]) -> Outcome | No
     except NotFoundError:
         return None
     saved = query.get("saved", "")
-    outcome = Outcome(run, query["did"], saved if saved.isalnum() else "", query.get("into", ""))
+    outcome = Outcome(
+        run, query["did"], saved if saved.isalnum() else "", query.get("into", ""), warnings.get(run.id, ())
+    )
     return outcome if _holds(supervisor, outcome) else None
 
 
@@ -45,6 +49,8 @@ def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
     match outcome.did:
         case "resume":
             return run.status in LIVE or bool(outcome.saved)
+        case "start":
+            return run.status in LIVE and bool(outcome.warnings)
         case "accept" | "revise":
             return run.status in LIVE
         case "merge" | "merge-nothing":

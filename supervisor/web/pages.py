@@ -100,7 +100,7 @@ def overview(request: Request, refusal: Refusal | None = None) -> Response:
     newest = run.iterations - (page - 1) * ATTEMPTS_A_PAGE
     escalations, progress = supervisor.escalations(run.id), _progress(supervisor, run)
     # A check outside any iteration, such as after a person's own edits, is in no attempt.
-    last_check = progress.tally.checked if progress and run.status is Status.SUCCEEDED else None
+    last_check = progress.tally.checked if progress and run.status is Status.SUCCEEDED and run.verified else None
     return render_page(
         request,
         "overview.html",
@@ -185,7 +185,7 @@ def bar(request: Request) -> Response:
 def render_page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
     """Adds what every page shows: the size of the inbox, the daemon, and the outcome of an action."""
     supervisor = supervisor_of(request)
-    outcome = outcome_of(supervisor, request.query_params)
+    outcome = outcome_of(supervisor, request.query_params, request.app.state.warnings)
     about: Run | None = values.get("run") or (outcome.run if outcome else None)
     return render(
         request,

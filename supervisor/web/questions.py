@@ -29,7 +29,8 @@ class Question:
     def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
         best = None
         with suppress(DamagedStateError):
-            best = supervisor.progress(run.id).tally.best_iteration
+            tally = supervisor.progress(run.id).tally
+            best = tally.best.iteration if tally.best and tally.best.level != tally.latest else None
         restorable = best and best != run.iterations and run.host == supervisor.host
         return cls(
             run,

@@ -7,16 +7,17 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
-from supervisor.api import Supervisor
+from supervisor.api.doctor import start_findings
+from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
-from supervisor.run import Run
 from supervisor.text import plain
 from supervisor.web.asked import supervisor_of
 from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
 from supervisor.web.pages import RUNS_A_PAGE, render_page
 
 FIELDS = ("file", "goal", "folder", "check", "agent", "cost_budget", "branch")
+_WARNINGS_KEPT = 20
 
 
 async def start(request: Request) -> Response:
@@ -42,17 +43,22 @@ def _page(request: Request, typed: Form, status: int = 200, reason: str = "") ->
 
 def _submit(request: Request, form: Form) -> Response:
     try:
-        run = _start(supervisor_of(request), form)
+        source, overrides = _goal_in(form)
+        findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
+        run = supervisor_of(request).start(source, overrides=overrides, detach=True)
     except StorageError:
         raise
     except SupervisorError as error:
         if is_from_script(request):
             return PlainTextResponse(f"{plain(str(error))}\n", status_of(error))
         return _page(request, form, status_of(error), str(error))
-    return RedirectResponse(f"/runs/{run.id}", 303)
+    state = request.app.state
+    state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: [one.detail for one in findings]}
+    return RedirectResponse(f"/runs/{run.id}?did=start&run={run.id}", 303)
 
 
-def _start(supervisor: Supervisor, form: Form) -> Run:
+def _goal_in(form: Form) -> tuple[GoalSource, dict[str, str | bool]]:
+    """With the keys that override it."""
     require_known(form, FIELDS)
     given = {name: value.strip() for name, value in form.items() if value.strip()}
     if "file" in given:
@@ -60,12 +66,12 @@ def _start(supervisor: Supervisor, form: Form) -> Run:
             raise SupervisorError("Give a goal file, or describe the goal, but not both.")
         path = _whole_path(given["file"], "goal file")
         is_folder = os.path.isdir(path)  # noqa: PTH112 - pathlib raises for a name that is too long
-        return supervisor.start(path / "goal.yaml" if is_folder else path, detach=True)
+        return path / "goal.yaml" if is_folder else path, {}
     keys: dict[str, str | bool] = {name: given[name] for name in ("goal", "agent", "check") if name in given}
     keys["workspace"] = str(_whole_path(given.get("folder", ""), "folder"))
     keys |= {"branch": True} if is_ticked(form, "branch") else {}
     caps = {"breaker": {"cost_budget": given["cost_budget"]}} if "cost_budget" in given else {}
-    return supervisor.start(caps, overrides=keys, detach=True)
+    return caps, keys
 
 
 def _whole_path(text: str, what: str) -> Path:

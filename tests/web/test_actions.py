@@ -119,6 +119,14 @@ def test_the_workspace_can_go_back_to_its_best_iteration(site, project):
     assert failing.read_text() == "2\n"
 
 
+def test_no_way_back_is_offered_to_an_iteration_that_was_no_better(site, project):
+    project.write("failing", "5")
+    check = 'echo "$(cat failing) failed, 4 passed in 0.1s"; false'
+    project.goal(agent={"command": "echo 3 > failing"}, check=check, breaker={"max_iterations": 2})
+    assert work(project).iterations == 2
+    assert "the workspace back" not in site.get("/").text
+
+
 def test_a_live_run_can_be_watched_told_paused_and_resumed(site, store, project):
     project.goal(agent={"command": "echo 'thinking <hard>'; exec sleep 600"}, check="false")
     process = project.spawn("start")

@@ -69,7 +69,10 @@ def test_a_goal_is_started_answered_and_finished(project, api, supervisor, serve
     assert api.get(path) == project.look("runs", "show", "last")
     assert "Which one?" in (project.workspace / "STATE.md").read_text()
     assert api.refusal("POST", f"{path}/pause") == (409, "escalated")
-    assert api.refusal("POST", f"{path}/resume", {"escalation_id": "older"}) == (409, "conflict")
+    for action in ("resume", "accept", "cancel"):
+        assert api.refusal("POST", f"{path}/{action}", {"escalation_id": "older"}) == (409, "conflict")
+    assert api.refusal("POST", f"{path}/resume", {"restore": True}) == (409, "conflict")
+    assert api.refusal("POST", f"{path}/resume", {"caps": {"cost_budget": True}}) == (422, "invalid")
     assert api.refusal("POST", f"{path}/resume", {"caps": {"max_iterations": 1}}) == (422, "cap-reached")
     answer = {"message": "Use the blue one", "escalation_id": escalation["id"], "caps": {"cost_budget": "$5"}}
     assert api.post(f"{path}/resume", **answer)["cost_budget"] == 5
@@ -139,6 +142,7 @@ def test_each_refusal_is_typed_and_starts_nothing(project, api, site):
             *(("POST", "/api/runs", body) for body in (None, "{", "[]", "goal=Go", {"goal": "Go", "agent": "true"})),
             *(("POST", "/api/runs", here | {"workspace": folder}) for folder in (".", "/\0", "/\ud800", 3)),
             ("POST", "/api/runs", here | {"chek": "true"}),
+            *(("POST", f"/api/runs/last/{action}", {"into": "main"}) for action in ("merge", "pause", "cancel")),
         ],
         (422, "invalid-goal"): [
             ("POST", "/api/runs", here | {"keys": {"chek": "true"}}),

@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from supervisor.task import Task
 from supervisor.web.graph import graph_of
+from tests.branches.repository import CHECK, FIXES
 from tests.plans.night import plan_goal, tasks
 from tests.web.browsing import at_each_width, button, visit
 
@@ -23,6 +24,15 @@ def test_no_two_tasks_share_a_place_and_no_link_runs_backwards_or_behind_a_task(
     for link in graph.links:
         assert link.before.column < link.after.column
         assert not places & {(column, link.before.row) for column in range(link.before.column + 1, link.after.column)}
+
+
+def test_a_race_shows_its_agents_and_no_iterations_of_its_own(site, supervisor, repo):
+    agents = {"quick": {"command": FIXES}, "slow": {"command": "exec sleep 600"}}
+    race = supervisor.start(repo.goal(agents=agents, race=list(agents), check=CHECK))
+    page = site.get(f"/runs/{race.id}").text
+    assert all(words in page for words in ("Agents in the race 2", "quick landed", "slow dropped"))
+    assert "at the start" not in page
+    assert "2 agents" in site.get("/runs").text
 
 
 def test_a_plan_is_one_row_and_its_page_leads_to_the_parked_task(page, site, supervisor, repo):

@@ -42,6 +42,14 @@ def test_a_card_has_what_is_needed_to_decide(page, site, project, repo):
         expect(card_of(page, asking).locator("pre", has_text="Red is cheap, and blue lasts.")).to_be_visible()
 
 
+def test_a_pass_that_did_not_count_says_why_and_shows_its_failure_once(site, project):
+    project.write("test_a.sh", "test -e ok || { echo Not there yet; false; }\n")
+    project.goal(agent={"command": "echo true > test_a.sh"}, check="sh test_a.sh")
+    page = site.get(f"/runs/{work(project).id}").text
+    assert "fails with these files as they were: test_a.sh. failure did not count" in page
+    assert "The failure as it stands" not in page
+
+
 def test_a_success_shows_its_work_and_is_merged_and_revised(page, site, supervisor, repo):
     repo.add_remote()
     stand_in_for_gh(repo)
@@ -115,7 +123,16 @@ def test_a_goal_file_is_started_by_its_folder_and_only_once(site, supervisor, pr
     project.goal(agent={"command": "true"}, check="true")
     assert site.post("/start", {}, file=project.workspace).status == 401
     places = {site.post("/start", file=project.workspace).headers["location"] for _ in range(2)}
-    assert [f"/runs/{run.id}" for run in supervisor.runs()] == list(places)
+    assert [f"/runs/{run.id}" for run in supervisor.runs()] == [place.partition("?")[0] for place in places]
+
+
+def test_the_form_warns_as_the_command_does_until_the_run_has_stopped(site, repo):
+    repo.write("answer.txt", "mine")
+    repo.goal(agent={"command": "true"}, check="true")
+    place = site.post("/start", file=repo.workspace).headers["location"]
+    assert "You have uncommitted work in answer.txt" in site.get(place).text
+    site.post("/runs/last/cancel")
+    assert "uncommitted" not in site.get(place).text
 
 
 @pytest.mark.parametrize("wrong", ["", "~nobody-at-all/x", "/no/such/folder", "/" + "x" * 5000], ids=len)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
 from supervisor.run import CAPS, Status
 from supervisor.spend import SpendBy
@@ -55,14 +55,20 @@ class Start(_Asked):
     """Cancel the file's unfinished run, and start afresh."""
 
 
-class Acceptance(_Asked):
+class Nothing(_Asked):
+    pass
+
+
+class Seen(_Asked):
     escalation_id: str | None = None
     """The escalation that was read. If that is no longer open, nothing is done."""
 
 
-class Answer(Acceptance):
+class Answer(Seen):
     message: str = ""
-    caps: dict[str, float | str | None] = Field({}, description=f"New totals of {', '.join(CAPS)}. Null lifts one.")
+    caps: dict[str, StrictFloat | str | None] = Field(
+        {}, description=f"New totals of {', '.join(CAPS)}. Null lifts one."
+    )
     agent: str | None = None
     reload: bool = False
     """Read the goal file again."""

@@ -13,6 +13,7 @@ from supervisor.api.doctor import start_findings
 from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.api.merging import Merged
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.ledger.breaker import Trigger
 from supervisor.run import LIVE, Escalation, Run, Status, with_escalation
 from supervisor.spend import SpendRow
 from supervisor.text import plain
@@ -78,12 +79,14 @@ def resume(supervisor: Ours, run: str, body: asked.Answer | None = None) -> Resp
     answer = partial(supervisor.resume, found.id, **body.model_dump(exclude={"restore"}), detach=True)
     if not body.restore:
         return _outcome(supervisor, answer())
+    if found.trigger != Trigger.TAMPERING:
+        raise ConflictError(f"`restore` undoes tampering, and that is not what stopped run {found.id}.")
     supervisor.restore(found.id, first=answer)
     return _outcome(supervisor, supervisor.get(found.id))
 
 
 @router.post("/runs/{run}/accept", response_model=shown.RunWithWarnings)
-def accept(supervisor: Ours, run: str, body: asked.Acceptance | None = None) -> Response:
+def accept(supervisor: Ours, run: str, body: asked.Seen | None = None) -> Response:
     """Have an escalated run end as succeeded and unverified, with its work as it is."""
     return _outcome(supervisor, supervisor.accept(run, escalation_id=body.escalation_id if body else None, detach=True))
 
@@ -95,15 +98,15 @@ def tell(supervisor: Ours, run: str, body: asked.Words) -> Response:
 
 
 @router.post("/runs/{run}/pause", response_model=shown.RunWithWarnings)
-def pause(supervisor: Ours, run: str) -> Response:
+def pause(supervisor: Ours, run: str, _: asked.Nothing | None = None) -> Response:
     """Stop the agent, and keep the run for `resume`."""
     return _outcome(supervisor, supervisor.pause(run))
 
 
 @router.post("/runs/{run}/cancel", response_model=shown.RunWithWarnings)
-def cancel(supervisor: Ours, run: str) -> Response:
+def cancel(supervisor: Ours, run: str, body: asked.Seen | None = None) -> Response:
     """End a run for good. Its work stays in its folder, or on its branch."""
-    return _outcome(supervisor, supervisor.cancel(run))
+    return _outcome(supervisor, supervisor.cancel(run, escalation_id=body.escalation_id if body else None))
 
 
 @router.post("/runs/{run}/revise", response_model=shown.RunWithWarnings)
@@ -113,7 +116,7 @@ def revise(supervisor: Ours, run: str, body: asked.Words) -> Response:
 
 
 @router.post("/runs/{run}/merge")
-def merge(supervisor: Ours, run: str) -> Merged:
+def merge(supervisor: Ours, run: str, _: asked.Nothing | None = None) -> Merged:
     """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""
     return supervisor.merge(run)
 
