@@ -82,7 +82,7 @@ def _judged(subject: Subject, check: Check, judge: Judge, *, trusted: bool) -> C
             result = replace(result, passed=False, output=f"{result.output}\n{remark}")
     figures = {name: getattr(result.reading, name, None) for name in ("failing", "passing", "score")}
     verdict = {True: "passed", False: "failed", None: "not run"}[result.passed]
-    subject.log.info("check_ended", verdict=verdict, **named, **figures)
+    subject.log.info("check_ended", verdict=verdict, **named, **figures, tolerated=result.tolerated or None)
     if check.score and result.reading and result.reading.score is None:
         subject.log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
     return result

@@ -62,6 +62,14 @@ def test_only_the_tolerated_tests_may_fail(project, tolerate, agent, expected):
     assert outcome(project, agent, {"run": UNITTEST, "tolerate": tolerate}, LEGACY, until=until) == expected
 
 
+def test_the_log_counts_the_failures_that_a_pass_tolerated(project):
+    set_up(project, FIX, {"run": UNITTEST, "tolerate": "*legacy*"}, LEGACY)
+    events = []
+    work(project, listener=events.append)
+    ended = [(event["failing"], event["tolerated"]) for event in events if event["event"] == "check_ended"]
+    assert ended[-1] == (0, 1)
+
+
 @pytest.mark.parametrize(
     ("more", "expected"),
     [
