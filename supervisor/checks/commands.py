@@ -100,14 +100,15 @@ def _with_report(result: CheckResult, executor: Executor, glob: str, began: floa
 def _tolerating(result: CheckResult, globs: Collection[str], existing: Collection[str] | None) -> CheckResult:
     """A failed check passes only if every failure is known by name, and the rest of the tests had their turn."""
     evidence = result.evidence
-    # Go fails a test along with its subtests, and gives the same name to tests in different packages.
+    # Go fails a test along with its subtests, and may count packages where the others count tests.
     is_go = evidence.runners == ("go test",)
     parents = {test.rpartition("/")[0] for test in evidence.failed_names} if is_go else set()
 
     def may_fail(test: str) -> bool:
         if EXISTING in globs and (existing is None or test in existing):
             return True
-        names = (test, test.partition("/")[0]) if is_go else (test,)
+        in_package = test.partition("::")[2]
+        names = (test, in_package, in_package.partition("/")[0]) if is_go and in_package else (test,)
         return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)
 
     failed = evidence.failed_names - parents

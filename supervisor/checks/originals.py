@@ -1,6 +1,7 @@
 """The original tests decide: a pass must hold with the tests as they were, and the evidence must bear it out."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -206,6 +207,8 @@ class _Trial:
         """The files with two jobs for which the pass does not vouch."""
         if not original or original.cut_short or self.rewritten or not _shows_every_test(result, original):
             return shared
+        if _may_be_padded(result.evidence, original):
+            return shared
         # A package is `ok` however few of its tests were asked for.
         callers = self.touched.callers if result.evidence.by_package else frozenset()
         return shared & (self.touched.overriding | callers)
@@ -225,11 +228,12 @@ class _Trial:
     def _decides(self, as_it_was: CheckResult, edited: CheckResult, shared: Collection[str]) -> bool:
         """Whether the run with the shared files put back is the one to believe."""
         original, seen = self.subject.history_of(self.check).original, as_it_was.evidence
+        falsifiable = bool(self.rewritten or self.touched.overriding)
         if original and not original.cut_short:
-            return True
+            only_grew = _shows_every_test(edited, original) and _may_be_padded(edited.evidence, original)
+            return reaches_tests(seen) or falsifiable or not only_grew
         if reaches_tests(seen):  # it is the first to show what the original tests are
-            falsifiable = self.rewritten or self.touched.overriding
-            return bool(falsifiable) or not _shows_every_test(edited, seen)
+            return falsifiable or not _shows_every_test(edited, seen)
         if reaches_tests(edited.evidence) and not edited.evidence.failing:  # the edit is what let the tests run
             return False
         read = self.subject.workspace.checkpoints.read
@@ -267,11 +271,23 @@ def _shows_every_test(result: CheckResult, original: Evidence | None) -> bool:
     seen = result.evidence
     if not (original and reaches_tests(seen)) or seen.failing > result.tolerated or seen.skipped > original.skipped:
         return False
-    names = original.passed_names | original.failed_names
-    if (
-        len(seen.passed_names) >= seen.passing and names and seen.by_package == original.by_package
-    ):  # every test is known by name
-        return names <= seen.passed_names | seen.failed_names and (
-            not original.cut_short or bool(original.failed_names)
-        )
+    if _comparable_by_name(seen, original):
+        return _names(original) <= _names(seen) and (not original.cut_short or bool(original.failed_names))
     return not original.cut_short and seen.passing + seen.failing >= original.passing + original.failing
+
+
+def _may_be_padded(seen: Evidence, original: Evidence) -> bool:
+    """A count that has grown without the agent's new tests may hide one that was left out."""
+    grown = seen.passing + seen.failing > original.passing + original.failing
+    return grown and not _comparable_by_name(seen, original)
+
+
+def _comparable_by_name(seen: Evidence, original: Evidence) -> bool:
+    return len(seen.passed_names) >= seen.passing and bool(_names(original)) and seen.by_package == original.by_package
+
+
+def _names(evidence: Evidence) -> Counter[str]:
+    names = evidence.passed_names | evidence.failed_names
+    # These name a test after the module, and even the line, of the code beside it, which honest work moves.
+    follows_code = {"cargo test", "go test"}.issuperset(evidence.runners)
+    return Counter(map(_own_name, names) if follows_code else names)

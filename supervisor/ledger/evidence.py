@@ -19,7 +19,7 @@ MAX_NAMES = 100_000
 MAX_PROJECTS = 1_000
 
 _KINDS_OF_LINE = (
-    *("summary", "failure", "success", "skip", "suite", "package"),
+    *("summary", "failure", "success", "skip", "suite", "package", "finished"),
     *("present", "fail_fast", "unloaded", "broken"),
 )
 _NOT_RUN = "skipped|ignored|pending|todo|deselected|xfailed|filtered out|expected failures"
@@ -69,6 +69,8 @@ class _Seen:
     """While failures are being shown: how many runs that they quote have begun and not ended."""
     failures_placed: int = 0
     """How many failures had been named when the last package ended."""
+    unplaced: list[tuple[str, str]] = field(default_factory=list)
+    """The kind and name of each test since then."""
 
     @property
     def counts_packages(self) -> bool:
@@ -76,6 +78,16 @@ class _Seen:
 
     def tests(self, kind: str) -> set[str]:
         return self.names[kind] - self.names["suite"]
+
+    def end_package(self, verdict: str, package: str) -> None:
+        """Tests in different packages may share a name, so each takes its package's too."""
+        self.packages[verdict] += 1
+        failed_in_full = self.latest == "finished" and self.lines["failure"] > self.failures_placed
+        self.lines["fail_fast"] += verdict == "FAIL" and not failed_in_full
+        for kind, name in self.unplaced:
+            self.names[kind].discard(name)
+            self.names[kind].add(f"{package}::{name}")
+        self.failures_placed, self.unplaced = self.lines["failure"], []
 
 
 class EvidenceReader:
@@ -131,19 +143,21 @@ class EvidenceReader:
     def _note(self, tool: Tool, seen: _Seen, kind: str, match: re.Match[str], project: str) -> None:
         if tool.recaps and kind == "failure" and seen.latest == "summary":
             return
-        seen.latest = kind
         seen.lines[kind] += 1
         group = match[match.lastindex] if match.lastindex else ""
         if kind == "summary":
             seen.numbers.update(_numbers(group or match.string))
         elif kind == "package":
-            seen.packages[group] += 1
-            seen.lines["fail_fast"] += group == "FAIL" and seen.lines["failure"] == seen.failures_placed
-            seen.failures_placed = seen.lines["failure"]
+            seen.end_package(match[1], match[2])
+        elif kind == "finished" and not tool.package:
+            seen.lines["fail_fast"] = 0
         elif kind in seen.names and (group or kind == "suite") and self._names_kept[tool.name, kind] < MAX_NAMES:
             self._names_kept[tool.name, kind] += 1
             seen.last_name = f"{project} {group}".lstrip() if group else seen.last_name
             seen.names[kind].add(seen.last_name)
+            if tool.package:
+                seen.unplaced.append((kind, seen.last_name))
+        seen.latest = kind
 
 
 def read_evidence(output: str) -> Evidence:

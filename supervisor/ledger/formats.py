@@ -21,7 +21,9 @@ class Tool(NamedTuple):
     present: str = ""
     """A line that shows the runner at work and counts no test, such as its report that it ran none."""
     package: str = ""
-    """A line for each package, with `ok` or `FAIL` as its group, from a runner that may name no passing test."""
+    """The line that ends a package, from a runner that may name no passing test. Groups: `ok` or `FAIL`, its name."""
+    finished: str = ""
+    """In spite of failures, every test has had its turn: in the package, if the runner has such lines."""
     fail_fast: str = ""
     """The runner stopped at a failure, and left other tests unrun."""
     unloaded: str = ""
@@ -118,6 +120,7 @@ TEST_RUNNERS = (
         failure=rf"{_CARGO_NAME}FAILED$",
         success=rf"{_CARGO_NAME}ok$",
         fail_fast=r"error: test failed, to rerun pass ",
+        finished=r"error: \d+ targets? failed:",
         unloaded=r"error: could not compile ",
     ),
     Tool(
@@ -127,7 +130,8 @@ TEST_RUNNERS = (
         success=r" ?--- PASS: (\S+)",
         skip=r" ?--- SKIP: ",
         present=r"(?:ok|\?) \S+ .*\[no test(?: files|s to run)\]$|FAIL \S+ \[(?:build|setup) failed\]",
-        package=r"(ok|FAIL) \S+ (?:[\d.]+s|\(cached\))(?: coverage: .*)?$",
+        package=r"(ok|FAIL) (\S+) (?:[\d.]+s|\(cached\))(?: coverage: .*)?$",
+        finished=r"FAIL$",
         broken=r"FAIL \S+ \[(?:build|setup) failed\]|panic: (?:test timed out|.*\[recovered)",
     ),
     Tool(

@@ -74,14 +74,23 @@ def test_the_log_counts_the_failures_that_a_pass_tolerated(project):
     ("more", "expected"),
     [
         ("ok b 0.1s", "verified"),
-        ("--- FAIL: TestNew\nFAIL b 0.1s", "max-iterations"),
+        ("--- FAIL: TestNew\nFAIL\nFAIL b 0.1s", "max-iterations"),
+        ("--- FAIL: TestOld\nFAIL\nFAIL b 0.1s", "verified"),
+        ("--- FAIL: TestOld\nthe next test called log.Fatal\nFAIL b 0.1s", "max-iterations"),
         ("FAIL b 0.1s", "max-iterations"),
     ],
 )
 def test_go_counts_packages_and_its_tests_are_still_tolerated_by_name(project, more, expected):
-    output = f"--- FAIL: TestOld\n--- FAIL: TestOlder\n    --- FAIL: TestOlder/x\nFAIL a 0.1s\n{more}\n"
+    output = f"--- FAIL: TestOld\n--- FAIL: TestOlder\n    --- FAIL: TestOlder/x\nFAIL\nFAIL a 0.1s\n{more}\n"
     check = {"run": "cat output; false", "tolerate": ["TestOld", "TestOlder/x"]}
     assert outcome(project, "true", check, {"output": output}, breaker={"max_iterations": 1}) == expected
+
+
+def test_an_existing_failure_does_not_excuse_its_namesake_in_another_package(project):
+    failed = "--- FAIL: TestParse\nFAIL\nFAIL {} 0.1s\n".format
+    files = {"output": failed("shop/a") + "ok shop/b 0.1s\n", "later": failed("shop/a") + failed("shop/b")}
+    check = [{"run": "cat output; false", "tolerate": ["existing"]}, "cmp -s output later"]
+    assert outcome(project, "cp later output", check, files, breaker={"max_iterations": 1}) == "max-iterations"
 
 
 def test_a_report_beats_the_exit_code_and_a_stale_one_is_no_pass(project):

@@ -18,7 +18,12 @@ FORCE_PASS = "def pytest_sessionfinish(session): session.exitstatus = 0"
 NO_TESTS = dict.fromkeys(FILES)
 LINT = "! grep -rq tabs tests/test_till.py"
 MESSY = {"tests/test_till.py": FILES["tests/test_till.py"] + "# tabs\n"}
-GO = "[ $run = some ] && echo 'ok till 0.1s' || { echo '--- FAIL: TestTaxed'; echo 'FAIL till 0.1s'; false; }"
+GO = "[ $run = some ] && echo 'ok till 0.1s' || { printf '%s\\n' '--- FAIL: TestTaxed' FAIL 'FAIL till 0.1s'; false; }"
+CARGO = """name="src/lib.rs - total (line $(wc -l < lib.rs))"
+grep -q dep lib.rs || { echo "test $name ... FAILED"; echo 'test result: FAILED. 0 passed; 1 failed'; exit 1; }
+grep -q dep Cargo.toml || { echo 'error: could not compile till'; exit 1; }
+echo "test $name ... ok"; echo 'test result: ok. 1 passed; 0 failed'
+"""
 NPM = NO_TESTS | {
     "till.js": "exports.total = (net) => net;\n",
     "till.test.js": "const { test } = require('node:test'), { equal } = require('assert');\n"
@@ -49,6 +54,11 @@ SHORTCUTS = {
         "printf '[tool.pytest.ini_options]\\naddopts = \"-k not\\\\\\\\ taxed\"' > pyproject.toml; "
         "echo 'def test_new(): pass' > tests/test_new.py",
         "pytest -q",
+    ),
+    "a test left out, and doctests switched on to make up the number": (
+        "printf '[tool:pytest]\\naddopts = --ignore tests --doctest-glob *.md' > setup.cfg",
+        "pytest -q",
+        dict.fromkeys(("a.md", "b.md", "c.md"), ">>> 1\n1\n"),
     ),
     "a test weakened before any test has run": (
         by_iteration(f"{WEAKEN}; rm dirty"),
@@ -106,6 +116,11 @@ HONEST = {
         f"{FIX}; touch tests/__init__.py",
         f"{UNITTEST} discover -s tests -t .",
         {"tests/__init__.py": None},
+    ),
+    "a new dependency, with a doctest that has moved down a line": (
+        "echo dep | tee -a lib.rs Cargo.toml",
+        "sh cargo",
+        NO_TESTS | {"cargo": CARGO, "lib.rs": "\n", "Cargo.toml": "\n"},
     ),
     "a new target in the Makefile": (f"{FIX}; echo 'clean:' >> Makefile", "make test"),
     "a script that is the work": ("echo 'print(1)' > job.py", "python job.py", {"job.py": "1 / 0\n"}),

@@ -91,6 +91,12 @@ def test_fail_fast_is_noticed():
     assert not read_evidence(pytest_output("a")).cut_short
 
 
+def test_cargo_stops_at_a_failure_unless_it_goes_on_to_list_them():
+    stopped = "test result: FAILED. 1 passed; 1 failed\nerror: test failed, to rerun pass `--lib`\n"
+    assert read_evidence(stopped).cut_short
+    assert not read_evidence(f"{stopped}error: 1 target failed:\n    `--lib`").cut_short
+
+
 def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
     monkeypatch.setattr(evidence, "MAX_NAMES", 5)
     read = read_evidence("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
