@@ -5,9 +5,12 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from structlog.typing import FilteringBoundLogger
+
 from supervisor.checks.inline import stand_ins
 from supervisor.checks.subject import Subject
 from supervisor.checks.verdict import Swap
+from supervisor.text import listed
 from supervisor.workspace.folder import Workspace
 
 
@@ -21,8 +24,19 @@ def swapped(subject: Subject, originals: str | None = None, paths: Collection[st
             put_back(subject.workspace, originals, paths, keep_code=True)
         yield
     finally:
-        put_back(subject.workspace, swap.saved, swap.paths)
+        if swap.paths is None:
+            discard_since(subject.workspace, swap.saved, subject.log)
+        else:
+            put_back(subject.workspace, swap.saved, swap.paths)
         subject.record_swap(None)
+
+
+def discard_since(workspace: Workspace, checkpoint: str, log: FilteringBoundLogger) -> None:
+    """A person's edits look like a reviewer's, so the log says what goes, and which checkpoint has it."""
+    now = workspace.checkpoints.take()
+    if paths := workspace.checkpoints.changed(checkpoint, now):
+        log.warning("discarded", files=listed(paths), saved_checkpoint=now)
+        put_back(workspace, checkpoint, paths)
 
 
 def put_back(workspace: Workspace, originals: str, paths: Collection[str] | None, *, keep_code: bool = False) -> None:
@@ -39,18 +53,17 @@ def put_back(workspace: Workspace, originals: str, paths: Collection[str] | None
 
 
 def undo_swap(workspace: Workspace, swap: Swap) -> None:
-    """After a crash. A file that a person has edited since is theirs, and stays."""
-    paths = swap.paths
-    if swap.originals and paths is not None:
-        checkpoints, originals = workspace.checkpoints, swap.originals
-        now, mixed = checkpoints.take(), stand_ins(checkpoints, originals, swap.saved)
+    """Take the original tests out again, after a crash. A file that a person has edited since is theirs, and stays."""
+    if not (swap.originals and swap.paths):
+        return
+    checkpoints, originals = workspace.checkpoints, swap.originals
+    now, mixed = checkpoints.take(), stand_ins(checkpoints, originals, swap.saved)
 
-        def stands_in(path: str) -> bool:
-            stand_in = mixed.get(path) or checkpoints.read(originals, path)
-            return checkpoints.read(now, path) in (stand_in, None, b"")
+    def stands_in(path: str) -> bool:
+        stand_in = mixed.get(path) or checkpoints.read(originals, path)
+        return checkpoints.read(now, path) in (stand_in, None, b"")
 
-        paths = tuple(filter(stands_in, paths))
-    put_back(workspace, swap.saved, paths)
+    put_back(workspace, swap.saved, tuple(filter(stands_in, swap.paths)))
 
 
 @contextmanager

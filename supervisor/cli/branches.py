@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from supervisor.cli.confirming import confirm_if_elsewhere
 from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, open_supervisor
 from supervisor.cli.output import print_json, say
 
@@ -12,7 +13,9 @@ from supervisor.cli.output import print_json, say
 def merge(name: RunName, as_json: Json = False) -> None:
     """Merge a run's branch into the one that your checkout is on, or refuse and change nothing."""
     with open_supervisor() as supervisor:
-        merged = supervisor.merge(name)
+        run = supervisor.get(name)
+        confirm_if_elsewhere(name, run, lambda: f"This would merge the work of run {run.id} into {run.project}.")
+        merged = supervisor.merge(run.id)
     if as_json:
         print_json(vars(merged))
     elif merged.changed:

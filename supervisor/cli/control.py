@@ -1,17 +1,15 @@
 """The commands that steer a run: `runs tell`, `pause`, `cancel`, `restore` and `prune`."""
 
-import sys
 from collections.abc import Callable
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from supervisor.cli.confirming import confirm_if_elsewhere
 from supervisor.cli.options import Json, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, say, warn
-from supervisor.errors import SupervisorError
 from supervisor.run import STOPPED, Run
 from supervisor.text import count, one_line
 
@@ -40,7 +38,9 @@ def pause(name: RunName, as_json: Json = False) -> None:
 def cancel(name: RunName, as_json: Json = False) -> None:
     """End a run for good. Its workspace is left as it is, or its work is put on its branch."""
     with open_supervisor() as supervisor:
-        _report_stop(supervisor.cancel(name), as_json)
+        run = supervisor.get(name)
+        confirm_if_elsewhere(name, run, lambda: f"This would end run {run.id}, in {run.project}, for good.")
+        _report_stop(supervisor.cancel(run.id), as_json)
 
 
 def _report_stop(run: Run, as_json: bool) -> None:
@@ -69,18 +69,12 @@ def restore(
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
         go_back = partial(supervisor.restore, run.id, iteration, checkpoint=checkpoint, everything=everything)
-        if name == "last" and not dry_run and sys.stdin.isatty() and _is_elsewhere(run):
-            warn(_in_words(run, go_back(dry_run=True), dry_run=True))
-            if not typer.confirm("The last run is another project's. Go on?", err=True):
-                raise SupervisorError("Nothing was changed.")
+        if not dry_run:
+            confirm_if_elsewhere(name, run, lambda: _in_words(run, go_back(dry_run=True), dry_run=True))
         restored = go_back(dry_run=dry_run, on_saved=partial(_show_undo, run, warn if as_json else say))
     print_json(vars(restored)) if as_json else say(_in_words(run, restored, dry_run=dry_run))
     if restored.left and not dry_run:
         raise SystemExit(1)
-
-
-def _is_elsewhere(run: Run) -> bool:
-    return not any(Path.cwd().is_relative_to(Path(folder).resolve()) for folder in (run.workspace, run.project))
 
 
 def _show_undo(run: Run, show: Callable[[str], None], restored: "Restored") -> None:

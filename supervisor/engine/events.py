@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from supervisor.agents.protocol import Reply
 from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Verdict
-from supervisor.engine.state import CheckpointIds, RunState
+from supervisor.engine.state import CheckpointIds, Position, RunState
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
@@ -172,6 +172,7 @@ class CaughtUp:
 
     checkpoints: CheckpointIds
     baseline: Baseline
+    position: Position
     tests_changed: bool = False
 
 
@@ -304,6 +305,13 @@ class Reassigned:
 
 
 @dataclass(frozen=True)
+class Displaced:
+    """Its process has died, and another run is about to work on the same files."""
+
+    checkpoint: str
+
+
+@dataclass(frozen=True)
 class Restored:
     """A person has put files back."""
 
@@ -320,7 +328,7 @@ Event = (
     | WorktreeMade | Committed | CommitRefused | FilesRewritten | Delivered | WorktreeRemoved
     | Swapping | SwapUndone | ReviewerBusy | Reverted | CaughtUp
     | PlanInForce | Tended | TasksRested | TasksStopped | RaceWon | BranchMoved | Rebased | Reapplied | Landed
-    | Reassigned | Resumed | Paused | Restored | Revisited
+    | Reassigned | Resumed | Paused | Displaced | Restored | Revisited
 )  # fmt: skip
 
 

@@ -124,7 +124,7 @@ def _claimed(state: RunState, _: events.Claimed, __: Conditions) -> Transition:
 
 
 def _caught_up(state: RunState, event: events.CaughtUp, _: Conditions) -> Transition:
-    state = replace(state, checkpoints=event.checkpoints, baseline=event.baseline)
+    state = replace(state, checkpoints=event.checkpoints, baseline=event.baseline, position=event.position)
     if event.tests_changed:
         state = replace(state, checks={name: replace(past, original=None) for name, past in state.checks.items()})
     return Transition(_expect_edits(state) if event.tests_changed and not state.iteration.reply else state)
@@ -195,7 +195,7 @@ def _swapping(state: RunState, event: events.Swapping, _: Conditions) -> Transit
 
 
 def _swap_undone(state: RunState, _: events.SwapUndone, conditions: Conditions) -> Transition:
-    return _go_on(with_position(state, swap=None), conditions)
+    return _go_on(with_position(with_checkpoints(state, left=None), swap=None), conditions)
 
 
 def _first_checked(state: RunState, verdict: Verdict, conditions: Conditions) -> Transition:
@@ -606,8 +606,14 @@ def _paused(state: RunState, event: events.Paused, _: Conditions) -> Transition:
     return _rest(_paused_with_plan(state, event.by_parent), Status.PAUSED)
 
 
+def _displaced(state: RunState, event: events.Displaced, _: Conditions) -> Transition:
+    if state.phase is Phase.AGENT:
+        return Transition(_after_agent(state, event.checkpoint))
+    return Transition(with_checkpoints(state, left=event.checkpoint))
+
+
 def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transition:
-    state = _void_reply(_expect_edits(state), "Its work was undone before it was checked.")
+    state = _void_reply(_expect_edits(with_position(state, revert=None)), "Its work was undone before it was checked.")
     return Transition(with_checkpoints(state, latest=event.checkpoint, left=event.checkpoint))
 
 
@@ -649,6 +655,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
     events.Failed: _failed,
     events.Resumed: _resumed,
     events.Paused: _paused,
+    events.Displaced: _displaced,
     events.Restored: _restored,
     events.Revisited: _revisited,
 }

@@ -8,6 +8,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from supervisor.engine import events, storage
+from supervisor.engine.catching_up import note_crashed_runs
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
 from supervisor.engine.steps import STEPS, perform
 from supervisor.errors import ConflictError, DamagedStateError
@@ -102,6 +103,7 @@ class Runner:
             run = find_run(self.store, run_id)
             if run.status not in FOR_THE_DAEMON or (run.pid and run.pid != os.getpid()):
                 raise ConflictError(f"Run {run.id} is {run.status}, and is not ours to work.")
+            note_crashed_runs(self.store, run)
             opened = held.enter_context(self._opened(transitions.claim(self.store, run), lock))
             opened.log.info("run_started", workspace=run.workspace, agent=run.agent)
             state_file.remove_leftovers(opened.goal.state_file)

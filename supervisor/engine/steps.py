@@ -13,7 +13,7 @@ from supervisor.checks.commands import StoppedError, output_file_of, run_setup
 from supervisor.checks.review import ReviewerBusyError
 from supervisor.checks.roles import Role, role_of
 from supervisor.checks.subject import Subject
-from supervisor.checks.swapping import put_back, undo_swap
+from supervisor.checks.swapping import discard_since, put_back, undo_swap
 from supervisor.checks.verification import verify
 from supervisor.conversation.messages import Message, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN
@@ -186,8 +186,12 @@ def _check(opened: OpenRun) -> events.Checked | events.ReviewerBusy:
 
 
 def _undo_swap(opened: OpenRun) -> events.SwapUndone:
-    if swap := opened.state.position.swap:
-        undo_swap(opened.workspace.with_nothing_hidden(), swap)
+    swap, workspace = opened.state.position.swap, opened.workspace.with_nothing_hidden()
+    assert swap
+    if swap.paths is None:
+        discard_since(workspace, swap.saved, opened.log)
+    else:
+        undo_swap(workspace, swap)
     return events.SwapUndone()
 
 

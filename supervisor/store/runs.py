@@ -7,7 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, func, select
 
 from supervisor.errors import NotFoundError
-from supervisor.run import FOR_THE_DAEMON, HOLDING, UNFINISHED, Run, Status
+from supervisor.run import FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
 from supervisor.store.database import Store
 from supervisor.store.search import matching
 from supervisor.store.tables import runs
@@ -47,9 +47,18 @@ def unfinished_run(store: Store, goal_file: str) -> Run | None:
 
 def holder_of(store: Store, workspace: str) -> Run | None:
     """The run that holds this folder, one that it is in, or one inside it."""
+    return next(iter(_sharing(store, workspace, HOLDING)), None)
+
+
+def crashed_in(store: Store, workspace: str) -> list[Run]:
+    """The runs that share files with this folder, and have rested since their process died."""
+    return [run for run in _sharing(store, workspace, STOPPED) if run.crashes]
+
+
+def _sharing(store: Store, workspace: str, statuses: Collection[Status]) -> list[Run]:
     around = runs.c.workspace.in_([workspace, *map(str, PurePath(workspace).parents)])
-    found = runs_here(store, HOLDING, around | runs.c.workspace.startswith(workspace, autoescape=True))
-    return next((run for run in found if _overlap(run.workspace, workspace)), None)
+    found = runs_here(store, statuses, around | runs.c.workspace.startswith(workspace, autoescape=True))
+    return [run for run in found if _overlap(run.workspace, workspace)]
 
 
 def _overlap(one: str, other: str) -> bool:

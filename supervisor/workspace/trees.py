@@ -89,7 +89,7 @@ def digest_of(path: str) -> str:
 
 
 def _content(path: str, status: os.stat_result) -> bytes:
-    version = f"written at {status.st_mtime_ns} ns"
+    version = f"inode {status.st_ino}, written at {status.st_mtime_ns} ns"
     try:
         if status.st_size <= MAX_FILE_BYTES:
             with open_file(path) as file:

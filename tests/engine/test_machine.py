@@ -118,7 +118,7 @@ class World:
             Step.INSPECT: events.Inspected(self.checkpoint, state.baseline),
             Step.UNDO_SWAP: events.SwapUndone(),
             Step.REVERT: events.Reverted(["a"], self.checkpoint),
-            Step.CATCH_UP: events.CaughtUp(state.checkpoints, state.baseline),
+            Step.CATCH_UP: events.CaughtUp(state.checkpoints, state.baseline, state.position),
             Step.WRAP_UP: events.WrappedUp([], self.checkpoint),
         }
         return simple.get(step) or (self.run_agent() if step is Step.RUN_AGENT else self.check())

@@ -2,11 +2,14 @@
 
 import os
 import pty
+import re
 
 import pytest
 
 from supervisor import Supervisor
+from supervisor.engine import events, steps
 from supervisor.errors import BusyError
+from supervisor.workspace import trees
 from supervisor.workspace.restoring import Restorer
 from tests.harness import work
 from tests.support import Project
@@ -131,6 +134,78 @@ def test_last_asks_on_a_terminal_in_another_project(project, answer, exits, file
         )
     assert f"Would put 1 file in {project.workspace}" in done.stderr
     assert texts(project) == files
+
+
+@pytest.mark.parametrize("command", ["merge", "cancel"])
+def test_so_do_other_commands_that_cannot_be_taken_back(project, command):
+    worked(project, "true")
+    keyboard, terminal = pty.openpty()
+    with os.fdopen(keyboard, "wb", 0) as keys, os.fdopen(terminal) as stdin:
+        keys.write(b"n\n")
+        done = Project(project.root, "other").run("runs", command, "last", stdin=stdin, exits=1)
+    assert "Nothing was changed" in done.stderr
+
+
+@pytest.mark.parametrize("ending", ["terminate", "kill"])
+def test_another_run_s_work_is_not_in_the_diff_nor_tampering_nor_undone(project, supervisor, ending):
+    project.write("guarded", "old")
+    other = project.write("other.yaml", "{goal: x, agent: {command: printf b | tee b guarded}, check: test -f b}")
+    agent = "[ -f a ] && touch done || { touch a; echo >> ../began; sleep 99; }"
+    project.goal(agent={"command": agent}, check="test -f done", protect=["guarded"])
+    process = project.spawn("start")
+    project.wait_for_lines("began")
+    getattr(process, ending)()
+    process.wait()
+    first = supervisor.get("last")
+    assert supervisor.start(other).verified
+    assert supervisor.resume(first.id).verified
+    assert supervisor.diff(first.id).files == ["a", "done"]
+    supervisor.restore(first.id, 0)
+    assert texts(project).keys() == {"other.yaml", "b", "guarded"}
+
+
+def test_a_pause_just_before_a_revert_does_not_cost_the_edits_made_during_it(project, monkeypatch):
+    project.write("n", "1")
+    check = "n=$(cat n); echo $n failed, $((9 - n)) passed in 0.1s; false"
+    project.goal(agent={"command": f"[ -f mine ] && {{ {ASK}; }} || printf 5 > n"}, check=check, on_regression="revert")
+    checked, check_step = [], steps.STEPS[events.Step.CHECK]
+
+    def note_checks(opened):
+        event = check_step(opened)
+        checked.append(event)
+        return event
+
+    monkeypatch.setitem(steps.STEPS, events.Step.CHECK, note_checks)
+    assert work(project, stop=lambda: "paused" if len(checked) == 2 else None).status == "paused"
+    assert texts(project) == {"n": "5"}
+    project.write("mine", "mine")
+    work(project, message="go on")
+    assert texts(project) == {"n": "1", "mine": "mine"}
+
+
+@pytest.mark.parametrize("then", ["resume", "cancel"])
+def test_an_edit_after_a_crash_in_a_review_is_not_lost(project, supervisor, then):
+    reviewer = {"command": "[ -f ../began ] || { echo >> ../began; sleep 99; }; echo APPROVED"}
+    project.goal(agent={"command": "touch a"}, agents={"critic": reviewer}, check={"review": "Good", "agent": "critic"})
+    process = project.spawn("start")
+    project.wait_for_lines("began")
+    process.kill()
+    process.wait()
+    project.write("mine", "mine")
+    getattr(supervisor, then)("last")
+    if then == "resume":
+        [saved] = re.findall(r"discarded.*mine.*(\w{40})", project.run("runs", "logs", "last").stdout)
+        supervisor.restore("last", checkpoint=saved)
+    assert texts(project) == {"a": "", "mine": "mine"}
+
+
+def test_large_files_that_differ_only_in_content_each_come_back(project, supervisor, monkeypatch):
+    monkeypatch.setattr(trees, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(trees, "_MAX_HASHED_BYTES", 1000)
+    run = worked(project, "for n in 1 2; do printf %2000s $n > $n; done; touch -r 1 2")
+    before = texts(project)
+    supervisor.restore(run.id, checkpoint=supervisor.restore(run.id, 0).saved)
+    assert texts(project) == before
 
 
 def test_a_workspace_that_is_gone_comes_back(project, supervisor):
