@@ -59,7 +59,11 @@ class Tools:
             "branch": branch,
         }
         overrides = {key: value for key, value in given.items() if value}
-        findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
+        wanted = read_goal(source, overrides)
+        named = workspace or goal_file or "workspace" in (keys or {})
+        if not named and Path.home().resolve().is_relative_to(Path.cwd()):  # as a desktop client starts its servers
+            raise SupervisorError(f"Give a `workspace`. This server was started in {Path.cwd()}, which is no project.")
+        findings = start_findings(wanted, file_of(source), detach=True)
         run = self.supervisor.start(source, detach=True, overrides=overrides)
         return self._handed_over(run, *(finding.detail for finding in findings))
 
