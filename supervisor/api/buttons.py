@@ -2,7 +2,8 @@
 
 from supervisor.api.supervisor import Supervisor
 from supervisor.errors import ConflictError
-from supervisor.reports.links import Button
+from supervisor.ledger.breaker import Trigger
+from supervisor.reports.links import Button, page_link
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import status_line
 
@@ -12,6 +13,9 @@ def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: st
     run, escalation = supervisor.get(run_id), supervisor.escalation(run_id)
     if escalation is None or escalation.id != escalation_id:
         raise ConflictError(f"That was answered already, so nothing has changed. Run {run.id}: {status_line(run)}.")
+    if button is Button.RESUME and escalation.trigger == Trigger.TAMPERING:  # it would only stop again
+        where = page_link(run.id) or f"supervisor runs show {run.id}"
+        raise ConflictError(f"Nothing has changed. First undo or accept what run {run.id} did to the files: {where}")
     if button is Button.CANCEL:
         run = supervisor.cancel(run.id, escalation_id=escalation_id)
         kept = f"Its work is on the branch {run.branch}." if run.branch else "Its files are left as they are."

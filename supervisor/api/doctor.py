@@ -20,6 +20,7 @@ from supervisor.goal.model import Goal
 from supervisor.home import home, worktrees_folder
 from supervisor.plans.definition import plan_of
 from supervisor.process.programs import missing_program
+from supervisor.reports.by_apprise import services_of
 from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.links import web_url
 from supervisor.reports.notifications import FOR_ALL_URLS
@@ -235,11 +236,14 @@ def machine_findings() -> Iterator[Finding]:
 
 
 def _phone_findings() -> Iterator[Finding]:
-    for subject, probe in (("links", web_url), ("telegram", telegram_settings)):
+    def services() -> list[object]:
+        return [services_of(url) for url in os.environ.get(FOR_ALL_URLS, "").split()]
+
+    for subject, probe in (("notify", services), ("links", web_url), ("telegram", telegram_settings)):
         try:
             if probe():
                 yield Finding(subject, "ok", "set up")
-        except SetupError as error:
+        except SupervisorError as error:
             yield Finding(subject, "problem", str(error))
 
 

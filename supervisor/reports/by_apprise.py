@@ -53,15 +53,23 @@ def sender_for(url: str, event: dict[str, Any], home: Path) -> "Apprise":
     """Apprise says which services `url` names: it may be a list with commas, or the web address of a topic."""
     from apprise import Apprise
 
-    named, sender = Apprise(), Apprise()
-    if not named.add(url):
-        raise SupervisorError(f"Apprise does not accept the URL. {_TRY_IT}")
-    for service in named:
+    sender = Apprise()
+    for service in services_of(url):
         if _is_ntfy(service) and event.get("url"):
             sender.add(_with_buttons(service.url(), event, home))  # type: ignore[no-untyped-call]
         else:
             sender.add(service)
     return sender
+
+
+def services_of(url: str) -> "Apprise":
+    """It sends nothing."""
+    require_extra("apprise", "notify", "A notification URL")
+    from apprise import Apprise
+
+    if not (services := Apprise()).add(url):
+        raise SupervisorError(f"Apprise does not accept the URL. One for ntfy is ntfys://HOST/TOPIC. {_TRY_IT}")
+    return services
 
 
 def _is_ntfy(service: "NotifyBase") -> bool:

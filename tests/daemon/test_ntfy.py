@@ -79,6 +79,11 @@ def test_ntfy_alone_gets_the_buttons_however_it_is_named(tmp_path, url, buttons)
     assert ["actions=" in service.url() for service in sender_for(url, event, tmp_path)] == buttons
 
 
+def test_doctor_finds_a_url_that_would_never_work(project):
+    said = project.run("doctor", env={"SUPERVISOR_NOTIFY": "https://ntfy.example.com/private"}, exits=1).stdout
+    assert ("ntfys://HOST/TOPIC" in said, "private" in said) == (True, False)
+
+
 def test_a_refusal_is_shown_for_a_day_and_then_dropped(project, store, monkeypatch):
     with ntfy_server(project, monkeypatch, f"auth-file: {project.root}/users.db\nauth-default-access: deny-all"):
         run = escalate(project, store, agent=ASKS)

@@ -165,6 +165,8 @@ def test_tampering_has_no_resume_and_a_press_on_a_very_old_message_is_answered(p
     serve()
     asked = chat.saying("tampering")
     assert [key["text"] for key in asked["reply_markup"]["inline_keyboard"][0]] == ["Accept as it is", "Cancel the run"]
+    chat.reply(asked, "Go on")
+    chat.saying("First undo or accept")
     chat.press(asked | {"date": 0}, "Cancel")
     assert "is cancelled" in wait_for(lambda: chat.pop_ups)[0]
 
