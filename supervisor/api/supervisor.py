@@ -172,6 +172,10 @@ class Supervisor:
     def get(self, run: str) -> Run:
         return with_tasks(self.store, self._row(run))
 
+    def get_many(self, ids: Collection[str]) -> dict[str, Run]:
+        """By their whole ids. One that no run has is left out."""
+        return {run.id: with_tasks(self.store, run) for run in runs.get_runs(self._fresh(), ids)}
+
     def runs(
         self, status: str | Collection[str] = (), *, search: str = "", limit: int | None = None, offset: int = 0
     ) -> list[Run]:

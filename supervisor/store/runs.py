@@ -26,6 +26,10 @@ def get_run(store: Store, run_id: str) -> Run | None:
     return next(iter(select_runs(store, runs.c.id == run_id)), None)
 
 
+def get_runs(store: Store, ids: Collection[str]) -> list[Run]:
+    return select_runs(store, runs.c.id.in_(ids))
+
+
 def find_run(store: Store, name: str) -> Run:
     """The run that a person means by an id, a unique prefix or `last`."""
     if name == "last":
@@ -33,6 +37,8 @@ def find_run(store: Store, name: str) -> Run:
         if not found:
             raise NotFoundError("There are no runs yet.")
         return found[0]
+    if name.isalnum() and (exact := get_run(store, name)):  # the search for a prefix reads every row
+        return exact
     found = select_runs(store, runs.c.id.startswith(name.lower(), autoescape=True), limit=5) if name.isalnum() else []
     if not found:
         raise NotFoundError(f"No run has the id '{one_line(name, 40)}'.")

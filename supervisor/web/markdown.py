@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 from markdown_it import MarkdownIt
 from markupsafe import Markup
@@ -20,6 +21,7 @@ class Section:
     body: Markup
 
 
+@lru_cache(maxsize=128)
 def sections_of(summary: str) -> list[Section]:
     """What follows each second-level heading. What comes before them, the page says in its own way."""
     text = plain(summary)

@@ -53,7 +53,8 @@ def inbox(request: Request) -> Response:
         page = min(page, _pages(supervisor.inbox_size(), ESCALATIONS_A_PAGE))
     listed = supervisor.inbox(search=search, limit=ESCALATIONS_A_PAGE + 1, offset=(page - 1) * ESCALATIONS_A_PAGE)
     escalations = in_place(supervisor, shown, listed[:ESCALATIONS_A_PAGE])
-    questions = [Question.of(supervisor, supervisor.get(item.run_id), item) for item in escalations]
+    asking = supervisor.get_many([item.run_id for item in escalations])
+    questions = [Question.of(supervisor, asking[item.run_id], item) for item in escalations if item.run_id in asking]
     others = {*HOLDING, Status.QUEUED, Status.PAUSED, Status.INTERRUPTED}
     unfinished, ended = supervisor.runs(others, limit=AT_A_GLANCE), supervisor.lately_ended(AT_A_GLANCE)
     return render_page(

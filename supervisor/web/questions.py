@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError, NotFoundError
@@ -27,20 +28,27 @@ class Question:
 
     @classmethod
     def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
-        best = None
-        with suppress(DamagedStateError):
-            tally = supervisor.progress(run.id).tally
-            best = tally.best.iteration if tally.best and tally.best.level != tally.latest else None
-        restorable = best and best != run.iterations and run.host == supervisor.host
         return cls(
             run,
             escalation,
             raised_caps(run),
-            best if restorable else None,
+            _better_iteration(supervisor, run.id, run.commits)
+            if run.iterations > 1 and run.host == supervisor.host
+            else None,
             untold(supervisor, run),
             supervisor.daemon_is_up(run.host),
             tampering_of(supervisor, run.id, run.commits) if run.trigger == Trigger.TAMPERING else None,
         )
+
+
+@lru_cache(maxsize=128)
+def _better_iteration(supervisor: Supervisor, run_id: str, commits: int) -> int | None:
+    """It stays the same until the run next `commits`, so an inbox that updates loads each run's state only once."""
+    with suppress(DamagedStateError):
+        tally = supervisor.progress(run_id).tally
+        if tally.best and tally.best.level != tally.latest:
+            return tally.best.iteration
+    return None
 
 
 def untold(supervisor: Supervisor, run: Run) -> list[str]:

@@ -69,9 +69,11 @@ def main(root):
         add_many_runs(store, Project(root, "runs"))
         long = f"/runs/{run_of_many_iterations(store, Project(root, 'iterations')).id}"
         steps = f"/runs/{run_of_many_steps(store, Project(root, 'steps')).id}/transcript"
-        paths = ["/", "/runs", "/runs?page=200", "/runs?q=nothing", "/metrics", long, f"{long}/iterations/500"]
+        paths = ["/", "/?page=50", "/?q=nothing", "/runs", "/runs?page=200", "/runs?q=nothing", "/start", "/metrics"]
+        paths += [long, f"{long}/iterations/500", "/api/runs/last", f"/api{long}"]
         paths += ["/spend", "/spend?days=90", "/api/spend", "/api/spend?by=agent", "/api/spend?by=day&since=7d"]
         paths += ["/api/runs", "/api/runs?offset=9950", "/api/runs?q=nothing", "/api/inbox", "/api/inbox?offset=950"]
+        paths += ["/runs?status=escalated", "/api/runs?status=succeeded", "/api/inbox?q=nothing"]
         server = WebServer(supervisor, "127.0.0.1", 0)
         with server.serving():
             for path in [*paths, steps, f"{steps}?from=20000", f"{steps}?iteration=2"]:
