@@ -3,7 +3,7 @@
 import ast
 import re
 import warnings
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
@@ -19,9 +19,12 @@ _RUST_TOKEN = re.compile(
     r"""(?s)//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""",
 )
 _RUST_DOCS = re.compile(
-    r"((?:^[ \t]*///.*\n)+)(?:[ \t]*#\[.*\n)*(?:.*?\b(?:fn|struct|enum|trait) (\w+))?", re.MULTILINE
+    r"((?:^[ \t]*///.*\n)+)(?:[ \t]*#\[.*\n)*"
+    r"(?:.*?\b(?:fn|struct|enum|trait|type|mod|macro_rules!|(?:const|static)(?= \w+:)) (\w+))?",
+    re.MULTILINE,
 )
-_EXAMPLE = re.compile(r"(?s)(?:>>> |/// ```).*")
+_RUST_MODULE_DOCS = re.compile(r"(?:^[ \t]*//!.*\n)+", re.MULTILINE)
+_EXAMPLE = re.compile(r"(?s)(?:>>> |//[/!] ```).*")
 _SCRIPTS = (".js", ".cjs", ".mjs", ".ts")
 
 
@@ -50,18 +53,20 @@ def _is_only_tests(script: str) -> bool:
 
 def _with_parts(original: str, current: str, parts_of: Callable[[str], _Parts]) -> str:
     """Each part is put back where it now is. One that has gone shows in the number of tests."""
-    was = {name: original[span] for name, span in _unique(parts_of(original)).items() if _tests(original[span])}
-    now = _unique(parts_of(current)) if was else {}
+    was = {name: original[span] for name, span in _numbered(parts_of(original)).items() if _tests(original[span])}
+    now = _numbered(parts_of(current)) if was else {}
     for name in sorted(was.keys() & now.keys(), key=lambda name: -now[name].start):
         if _tests(was[name]) != _tests(current[now[name]]):
             current = current[: now[name].start] + was[name] + current[now[name].stop :]
     return current
 
 
-def _unique(parts: _Parts) -> dict[str, slice]:
-    found = list(parts)
-    times = Counter(name for name, _ in found)
-    return {name: span for name, span in found if times[name] == 1}
+def _numbered(parts: _Parts) -> dict[tuple[str, int, int], slice]:
+    """Parts with one name, such as the `new` of each type, are told apart by order while there are as many."""
+    spans = defaultdict(list)
+    for name, span in parts:
+        spans[name].append(span)
+    return {(name, place, len(same)): span for name, same in spans.items() for place, span in enumerate(same)}
 
 
 def _tests(part: str) -> list[str]:
@@ -95,7 +100,8 @@ def _python_parts(source: str) -> _Parts:
 
 
 def _rust_docs(source: str) -> _Parts:
-    return ((match[2], slice(*match.span(1))) for match in _RUST_DOCS.finditer(source) if match[2])
+    yield from (("//!", slice(*match.span())) for match in _RUST_MODULE_DOCS.finditer(source))
+    yield from ((match[2], slice(*match.span(1))) for match in _RUST_DOCS.finditer(source) if match[2])
 
 
 def _with_rust_tests(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
