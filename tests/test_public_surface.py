@@ -141,7 +141,7 @@ def api_surface():
             yield from (f"api {method} {path} {each['name']}" for each in operation.get("parameters", ()))
     for name, schema in document["components"]["schemas"].items():
         if not name.startswith(("Run", "Escalation", "Status")):  # listed as the commands' JSON
-            yield from (f"api {name}: {key}" for key in schema.get("properties") or schema["enum"])
+            yield from (f"api {name}: {key}" for key in schema.get("properties", schema.get("enum")))
 
 
 def in_source(pattern, folder="supervisor"):
