@@ -81,6 +81,8 @@ def test_a_reset_without_a_zone_is_in_local_time_also_across_a_change_of_the_clo
         ("There's an issue with the selected model (nope).", 404, Cause.SETTINGS),
         ("Missing environment variable: `MY_API_KEY`.", 0, Cause.SETTINGS),
         ("Prompt is too long", 400, Cause.OVERFLOW),
+        ("Please reduce the length of the messages or completion.", 400, Cause.OVERFLOW),
+        ("Your prompt was flagged as potentially violating our usage policy.", 400, Cause.REFUSAL),
         ("Cannot read properties of undefined, in chunk 401 at line 429", 0, Cause.OTHER),
     ],
 )

@@ -33,6 +33,7 @@ COMMON = {
     "http500": (Ending.BUSY, "not available", "", 0),
     "http500_midrun": (Ending.BUSY, "not available", "SCR", 1120),
     "usage_limit": (Ending.BUSY, "usage limit", "", 0),
+    "refusal": (Ending.ENVIRONMENT, "Reword the goal", "SCR", 3350),
     "resume_unknown": (Ending.ENVIRONMENT, "cannot work", "", 0),
 }
 OWN = {
@@ -43,9 +44,14 @@ OWN = {
     "claude/http500_midrun": (Ending.BUSY, "not available", "SCR", 1170),
     "claude/max_turns": (Ending.TIMED_OUT, "number of turns", "SCRSCR", 2340),
     "claude/max_budget": (Ending.TIMED_OUT, "maximum budget", "SCRSCE", 2340),
+    "claude/refusal": (Ending.ENVIRONMENT, "safeguards flagged", "SCR", 5730),
+    "codex/refusal": (Ending.ENVIRONMENT, "Reword the goal", "SCR", GUESSED),
     "codex/http500_midrun": (Ending.BUSY, "not available", "SCR", GUESSED),
     "codex/unknown_model": (Ending.FINISHED, "", "SS", 3350),
     "gemini/shell_fail": (Ending.FINISHED, "", "SCRS", 3350),  # It reports no exit code.
+    "gemini/blocked_prompt": (Ending.ENVIRONMENT, "without a finish reason", "", 2230),
+    "gemini/malformed_call": (Ending.CRASHED, "malformed function call", "SCR", 3350),
+    "gemini/no_quota": (Ending.ENVIRONMENT, "limit: 0", "", 0),
     "gemini/auto_model": (Ending.FINISHED, "", "SCRS", None),
     "opencode/denied": (Ending.ENVIRONMENT, "refused every tool", "SCE", 1120),
     "opencode/tool_removed": (Ending.ENVIRONMENT, "refused every tool", "CESS", 3350),
@@ -54,7 +60,7 @@ OWN = {
 }
 # Dollars by the number of tokens: the program's own figure, or else at PRICES.
 COSTS = {
-    "claude": {0: 0, 1170: 0.00125, 2280: 0.00205, 2340: 0.0025, 3450: 0.0033},
+    "claude": {0: 0, 1170: 0.00125, 2280: 0.00205, 2340: 0.0025, 3450: 0.0033, 5730: 0.00535},
     "opencode": {0: 0, 1120: 0.0009, 2230: 0.00165, 3350: 0.00255},
     "codex": {0: 0, 2230: 0.0017, 3350: 0.0026},
     "gemini": {0: 0, 1120: 0.0009, 2230: 0.0017, 3350: 0.0026},

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.real_agents.server import Refusal
+from tests.real_agents.server import Answer, Refusal
 from tests.support import ROOT
 
 BIN = ROOT / ".cache/agents/node_modules/.bin"
@@ -70,6 +70,11 @@ def delegate(name):
         "gemini": ("invoke_agent", {"agent_name": "generalist", "prompt": "Look around."}),
         "opencode": ("task", task | {"subagent_type": "general"}),
     }[name]
+
+
+def refused_answer(name):
+    """An answer that the provider's filter has stopped."""
+    return Answer("", stop={"claude": "refusal", "gemini": "SAFETY"}.get(name, "content_filter"))
 
 
 def usage_limit(name):

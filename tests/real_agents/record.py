@@ -1,6 +1,6 @@
 """Record what the real programs print, for the default suite to replay.
 
-tests/real_agents/run.sh .venv/bin/python -m tests.real_agents.record [PROGRAM ...]
+tests/real_agents/run.sh .venv/bin/python -m tests.real_agents.record [PROGRAM[:CASE] ...]
 """
 
 import json
@@ -25,6 +25,7 @@ from tests.support import ROOT, wait_for
 FOLDER = ROOT / "tests/presets/recordings"
 NO_SUCH_SESSION = "00000000-0000-4000-8000-000000000000"
 DONE = Answer("Done: wrote hello.txt.")
+NO_QUOTA = "Quota exceeded for metric: requests, limit: 0\nPlease retry in 57s."
 BULK = {"tools", "slash_commands", "agents", "skills", "plugins", "capabilities", "subagent_stats", "memory_paths"}
 BULK |= {"terminal_slash_commands", "messaging_socket_path", "uuid", "snapshot", "server"}
 NOISE = ("    ", "Warning: 256", "WARNING: proceeding", "- To ")
@@ -55,6 +56,7 @@ def cases(name, workspace):
         "http429": Case([Refusal(429, "Slow down", "rate_limit_error")]),
         "http500": Case([broken]),
         "http500_midrun": Case([write, broken]),
+        "refusal": Case([write, programs.refused_answer(name)]),
         "resume_unknown": Case([DONE], session="ses_unknown" if name == "opencode" else NO_SUCH_SESSION),
     }
     own = {
@@ -76,6 +78,9 @@ def cases(name, workspace):
         },
         "gemini": {
             "denied": Case([command, DONE], {"args": ["--allowed-tools", "read_file"]}),
+            "blocked_prompt": Case([Answer("", stop="PROHIBITED_CONTENT")]),
+            "malformed_call": Case([write, Answer("", stop="MALFORMED_FUNCTION_CALL")]),
+            "no_quota": Case([Refusal(429, NO_QUOTA, "RESOURCE_EXHAUSTED")]),
             "auto_model": Case([write, DONE], {"model": None}),
             "no_key": Case([DONE], env={"GEMINI_API_KEY": ""}),
             "usage_limit": Case([programs.usage_limit(name)]),
@@ -116,7 +121,7 @@ def trimmed(value):
 
 
 def main(names):
-    for name in names:
+    for name, _, only in (name.partition(":") for name in names):
         (FOLDER / name).mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory() as root:
             workspace, home = Path(root, "workspace"), Path(root, "home")
@@ -124,6 +129,8 @@ def main(names):
             home.mkdir()
             output = ""
             for title, case in cases(name, workspace).items():
+                if only not in ("", title):
+                    continue
                 if title == "resume":
                     case.session = re.search(r'"(?:session_id|thread_id|sessionID)":"(.+?)"', output)[1]
                 started = datetime.now(UTC).isoformat(timespec="seconds")

@@ -23,6 +23,8 @@ class Answer:
     fresh: int = 200
     cached: int = 2000
     output: int = 30
+    stop: str | None = None
+    """The provider's own word for an answer that it has refused or failed to finish."""
 
 
 @dataclass(frozen=True)
@@ -136,7 +138,7 @@ def _anthropic(answer, model):
         yield {"type": "content_block_start", "index": index, "content_block": block}
         yield {"type": "content_block_delta", "index": index, "delta": delta}
         yield {"type": "content_block_stop", "index": index}
-    reason = "tool_use" if answer.tool else "end_turn"
+    reason = answer.stop or ("tool_use" if answer.tool else "end_turn")
     yield {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": answer.output}}
     yield {"type": "message_stop"}
 
@@ -163,7 +165,9 @@ def _responses(answer, _model):
         "output_tokens_details": {"reasoning_tokens": REASONING},
         "total_tokens": answer.fresh + answer.cached + answer.output,
     }
-    yield {"type": "response.completed", "response": response | {"usage": usage}}
+    if answer.stop:
+        response |= {"status": "incomplete", "incomplete_details": {"reason": answer.stop}}
+    yield {"type": f"response.{response.get('status', 'completed')}", "response": response | {"usage": usage}}
 
 
 def _chat(answer, model):
@@ -182,7 +186,7 @@ def _chat(answer, model):
         "completion_tokens_details": {"reasoning_tokens": REASONING},
         "total_tokens": answer.fresh + answer.cached + answer.output,
     }
-    end = {"index": 0, "delta": {}, "finish_reason": "tool_calls" if answer.tool else "stop"}
+    end = {"index": 0, "delta": {}, "finish_reason": answer.stop or ("tool_calls" if answer.tool else "stop")}
     yield chunk | {"choices": [end], "usage": usage}
     yield "[DONE]"
 
@@ -198,7 +202,9 @@ def _gemini(answer, _model):
         "thoughtsTokenCount": REASONING,
         "totalTokenCount": answer.fresh + answer.cached + answer.output,
     }
-    candidate = {"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    if answer.stop == "PROHIBITED_CONTENT":  # of the prompt, so there is no answer at all
+        return [{"promptFeedback": {"blockReason": answer.stop}, "usageMetadata": usage}]
+    candidate = {"index": 0, "content": {"role": "model", "parts": parts}, "finishReason": answer.stop or "STOP"}
     return [{"candidates": [candidate], "usageMetadata": usage}]
 
 

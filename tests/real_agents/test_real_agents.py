@@ -182,6 +182,24 @@ def test_a_spend_cap_escalates_at_once(name, refusal, project):
 
 
 @each_program
+def test_a_refused_answer_escalates_at_once_and_is_charged(name, project):
+    with Server(programs.refused_answer(name)) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, name, server), exits=2)
+
+    assert (run["trigger"], run["iterations"]) == ("environment", 0)
+    assert "Reword the goal" in project.json("inbox")[0]["reason"]
+    assert run["estimated"] or run["tokens_used"] == tokens(name, [Answer("")] * len(server.requests))
+
+
+def test_gemini_tries_again_after_a_malformed_call(project):
+    script = [Answer("", stop="MALFORMED_FUNCTION_CALL"), first_file(project, "gemini"), second_file("gemini")]
+    with Server(*script, done := Answer("Done.")) as server:
+        run = project.json("start", "goal.yaml", env=prepare(project, "gemini", server))
+
+    assert (run["iterations"], run["tokens_used"]) == (1, tokens("gemini", [*script, done]))
+
+
+@each_program
 def test_a_refused_login_escalates_without_all_the_retries(name, project):
     with Server(Refusal(401, "The key is not valid", "authentication_error")) as server:
         run = project.json("start", "goal.yaml", env=prepare(project, name, server), exits=2)

@@ -110,6 +110,8 @@ class Claude(Preset):
             yield Finish(event["result"].text)
 
     def _failure(self, event: Fields, message: str) -> Failure:
+        if (event["stop_reason"] or event["message"]["stop_reason"]).text == "refusal":
+            return Failure(f"stop reason refusal: {message}")  # its words for that change from model to model
         status = event["api_error_status"].count or _STATUSES.get(event["error"].text, 0)
         return Failure(message, status, self._reset if status in (0, 429) else None)
 

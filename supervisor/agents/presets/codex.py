@@ -82,6 +82,8 @@ class Codex(Preset):
                 yield from (Total((FinalUsage(total, self._model),), of_session=True), Finish())
             case "error":
                 message = event["message"].text
+                if "Incomplete response" in message:  # which is paid for, and left out of its figures
+                    yield Unreported()
                 yield Failure(message, retrying=message.startswith("Reconnecting"))
             case "turn.failed":
                 yield Failure(event["error"]["message"].text, final=True)

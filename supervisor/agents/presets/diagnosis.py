@@ -39,14 +39,19 @@ _SIGNS: list[tuple[Cause, tuple[int, ...], str]] = [
     (
         Cause.OVERFLOW,
         (413,),
-        r"prompt is too long|context.?(window|length|overflow)|exceeds the maximum number of tokens",
+        r"prompt is too long|context.?(window|length|overflow)|exceeds the maximum number of tokens"
+        r"|reduce the length of the messages",
     ),
     (
         Cause.OWN_CAP,
         (),
         r"reached max(imum)? (budget|number of turns|session turns)|session turns exceeded|stop reason max_",
     ),
-    (Cause.REFUSAL, (), r"stop reason refusal|violates? .{0,20}usage policy"),
+    (
+        Cause.REFUSAL,
+        (),
+        r"stop reason refusal|violat\w+ .{0,20}usage polic|content.?(filter|management policy)|response was blocked",
+    ),
     (Cause.LOGIN, (401,), r"not logged in|/login\b"),
     (
         Cause.SPEND_CAP,

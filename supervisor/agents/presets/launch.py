@@ -245,7 +245,7 @@ class Launch:
             return False
         if diagnosis.retry_at:
             return diagnosis.retry_at - self._iteration.now() > _SHORT_WAIT
-        if diagnosis.cause in (*_ACCOUNT_CAUSES, Cause.SETTINGS) and self._retries >= _HOPELESS_RETRIES:
+        if diagnosis.cause in (*_ACCOUNT_CAUSES, Cause.SETTINGS, Cause.REFUSAL) and self._retries >= _HOPELESS_RETRIES:
             return True
         silent = retry_silence is not None and time.monotonic() - self._last_retry > retry_silence
         return silent or diagnosis.cause is Cause.USAGE_LIMIT
