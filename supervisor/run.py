@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime, tzinfo
 from enum import StrEnum
 from typing import Any, Self
 
@@ -44,6 +44,9 @@ BUDGETS = ("token_budget", "cost_budget", "time_budget")
 """These bound a plan's tasks together."""
 CAPS = ("max_iterations", *BUDGETS)
 
+ANY_HOST_OF = "pool:"
+"""With a pool's name after it, this stands where a host's name would."""
+
 SUSPECT_CRASHES = 2
 """Runs that were at work in this many crashes of the daemon take turns, so that only the cause gathers more."""
 
@@ -51,7 +54,7 @@ RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
     "waiting_until", "waiting_for", "result", "verified", "checks", "tests_changed",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
-    "created_at", "updated_at", "parent_id",
+    "created_at", "updated_at", "parent_id", "pool",
     "project", "branch", "commit", "change", "pull_request",
 )  # fmt: skip
 ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
@@ -82,6 +85,12 @@ class Run:
     """The size of what was committed, in words."""
     pull_request: str | None = None
     host: str
+    """Where its files are. For a pool's run that no host has taken yet, `pool:NAME`."""
+    pool: str | None = None
+    origin: str | None = None
+    """The host that submitted it to its pool."""
+    announced_at: datetime | None = None
+    """When its pool's Temporal was last told of it. None if that has not happened since it was queued."""
     agent: str
     kind: str | None = None
     """`plan` or `race`, for a run whose work its children do."""
@@ -126,6 +135,16 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` and notifications show."""
         return json_of(self, RUN_JSON)
+
+    @property
+    def worked_by(self) -> str:
+        """Whose daemon would work it: its host's, or any of its pool's."""
+        return f"{ANY_HOST_OF}{self.pool}" if self.pool else self.host
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """That of the daily budget's day. It is the local one, but a pool's hosts must agree on it."""
+        return UTC if self.pool else None
 
     @property
     def tasks(self) -> tuple[Task, ...]:

@@ -1,4 +1,4 @@
-"""A run may have no goal file, and may have a parent and a branch. Spend is kept by agent and day."""
+"""A run may have no goal file, and may have a parent, a branch and a pool. Spend is kept by agent and day."""
 
 import json
 import zlib
@@ -38,6 +38,39 @@ def upgrade() -> None:
     for name in ("digest", "held_by"):
         op.add_column("schedules", sa.Column(name, sa.Text()))
     _add_charges()
+    _add_pools()
+
+
+def _add_pools() -> None:
+    for name, kind in (("pool", sa.Text()), ("origin", sa.Text()), ("announced_at", sa.DateTime())):
+        op.add_column("runs", sa.Column(name, kind))
+    op.drop_index("one_unfinished_run_per_goal", "runs")
+    for name, host, pool in (
+        ("one_unfinished_run_per_goal", "host", "NULL"),
+        ("one_pooled_run_per_goal", "origin", "NOT NULL"),
+    ):
+        where = sa.text(f"status NOT IN ('succeeded', 'cancelled') AND pool IS {pool}")
+        op.create_index(name, "runs", [host, "goal_file"], unique=True, sqlite_where=where, postgresql_where=where)
+    op.create_table(
+        "pool_hosts",
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("pool", sa.Text(), nullable=False),
+        sa.Column("slots", sa.Integer(), nullable=False),
+        sa.Column("daily_tokens", sa.Double()),
+        sa.Column("daily_cost_usd", sa.Double()),
+        sa.Column("seen_at", sa.DateTime(), nullable=False),
+        sa.Column("up_until", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("name", name="pk_pool_hosts"),
+    )
+    op.create_table(
+        "log_lines",
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=False),
+        sa.Column("event", sa.LargeBinary(), nullable=False),
+        sa.PrimaryKeyConstraint("number", name="pk_log_lines"),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_log_lines_run_id", ondelete="CASCADE"),
+    )
+    op.create_index("ix_log_lines_run_id_number", "log_lines", ["run_id", "number"])
 
 
 def _add_charges() -> None:

@@ -104,7 +104,8 @@ def _spend(state: RunState, conditions: Conditions) -> Transition:
     if run.waiting_for == WaitingFor.PROVIDER and run.waiting_until and run.waiting_until > conditions.now:
         return _wait(state, run.waiting_until, WaitingFor.PROVIDER, "The provider is not ready yet.")
     if conditions.daily_budget_spent:
-        midnight = datetime.combine(conditions.now.astimezone().date() + timedelta(days=1), time.min).astimezone()
+        tomorrow = conditions.now.astimezone(run.zone).date() + timedelta(days=1)
+        midnight = datetime.combine(tomorrow, time.min, run.zone).astimezone()
         return _wait(state, midnight, WaitingFor.DAILY_BUDGET, conditions.daily_budget_spent, notify=True)
     state = with_run(state, waiting_until=None, waiting_for=None)
     if state.phase is Phase.BRIEFING:

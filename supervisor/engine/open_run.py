@@ -237,7 +237,7 @@ class OpenRun:
 
     @property
     def _today(self) -> date:
-        return self.clock.now().astimezone().date()
+        return self.clock.now().astimezone(self.state.run.zone).date()
 
     def _daily_budget_spent(self, *, fresh: bool = False) -> str | None:
         if not (budget := self._worker.daily_budget):

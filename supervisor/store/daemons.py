@@ -8,8 +8,9 @@ from sqlalchemy import Text, bindparam, exists, literal, select
 
 from supervisor.clock import now
 from supervisor.process.lock import is_held
-from supervisor.run import FOR_THE_DAEMON
+from supervisor.run import ANY_HOST_OF, FOR_THE_DAEMON
 from supervisor.store.database import Store
+from supervisor.store.pools import pool_hosts
 from supervisor.store.tables import Moment, daemons, notifications, runs, schedules
 
 HEARTBEAT = timedelta(seconds=30)
@@ -18,6 +19,7 @@ _host, _now = bindparam("host", type_=Text), bindparam("now", type_=Moment)
 _RUN_WANTS_ATTENTION = exists().where(
     runs.c.host == _host,
     runs.c.detached,
+    runs.c.pool.is_(None),
     runs.c.status.in_([literal(status.value) for status in FOR_THE_DAEMON]),
 )
 _ANYTHING_TO_DO = select(
@@ -53,6 +55,8 @@ def heartbeats(store: Store) -> dict[str, datetime]:
 def daemon_is_up(store: Store, host: str) -> bool:
     if host == store.host:
         return is_held(daemon_lock_path(store))
+    if host.startswith(ANY_HOST_OF):
+        return any(member.is_up for member in pool_hosts(store, host.removeprefix(ANY_HOST_OF)))
     last = heartbeats(store).get(host)
     return last is not None and now() - last < 3 * HEARTBEAT
 

@@ -83,7 +83,7 @@ class Owner:
                 top_id = charge_ancestors(db, run, spend)
                 add_charge(db, top_id, run, spend, self.clock.now())
             if run.detached and spends:
-                self.spent_today = add_spend(self.store, db, self.clock.now().astimezone().date(), spend)
+                self.spent_today = add_spend(self.store, db, self.clock.now().astimezone(run.zone).date(), spend)
             write_state(db, run.id, state or {})
 
         requests = patiently(lambda: self._fenced(columns, write_records), self._stopping)

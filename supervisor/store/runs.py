@@ -33,7 +33,7 @@ def get_runs(store: Store, ids: Collection[str]) -> list[Run]:
 def find_run(store: Store, name: str) -> Run:
     """The run that a person means by an id, a unique prefix or `last`."""
     if name == "last":
-        found = select_runs(store, runs.c.host == store.host, IS_TOP, limit=1)
+        found = select_runs(store, _started_here(store), IS_TOP, limit=1)
         if not found:
             raise NotFoundError("There are no runs yet.")
         return found[0]
@@ -48,7 +48,12 @@ def find_run(store: Store, name: str) -> Run:
 
 
 def unfinished_run(store: Store, goal_file: str) -> Run | None:
-    return next(iter(runs_here(store, UNFINISHED, runs.c.goal_file == goal_file)), None)
+    conditions = (_started_here(store), runs.c.status.in_(UNFINISHED), runs.c.goal_file == goal_file)
+    return next(iter(select_runs(store, *conditions)), None)
+
+
+def _started_here(store: Store) -> ColumnElement[bool]:
+    return func.coalesce(runs.c.origin, runs.c.host) == store.host
 
 
 def holder_of(store: Store, workspace: str) -> Run | None:
@@ -74,7 +79,7 @@ def _overlap(one: str, other: str) -> bool:
 def daemon_runs(store: Store, in_hand: Collection[str] = ()) -> list[Run]:
     """This host's runs that are its daemon's to work, now or later. Of those `in_hand`, only such as have crashed."""
     wanted = runs.c.id.not_in(list(in_hand)) | (runs.c.crashes > 0)
-    return runs_here(store, FOR_THE_DAEMON, runs.c.detached, wanted)
+    return runs_here(store, FOR_THE_DAEMON, runs.c.detached, runs.c.pool.is_(None), wanted)
 
 
 def runs_here(store: Store, statuses: Collection[Status], *conditions: ColumnElement[bool]) -> list[Run]:

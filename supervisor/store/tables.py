@@ -26,6 +26,7 @@ from sqlalchemy import (
 )
 
 REVISION = "0002"
+_UNFINISHED = "status NOT IN ('succeeded', 'cancelled')"
 
 
 class Moment(TypeDecorator[datetime]):
@@ -87,6 +88,9 @@ runs = Table(
     Column("change", Text),
     Column("pull_request", Text),
     Column("host", Text, nullable=False),
+    Column("pool", Text),
+    Column("origin", Text),
+    Column("announced_at", Moment),
     Column("agent", Text, nullable=False),
     Column("kind", Text),
     Column("parent_id", Text),
@@ -126,9 +130,8 @@ runs = Table(
     Index(None, "parent_id", "status"),
     _partial_index("one_run_per_task", "parent_id", "task_key", where="parent_id IS NOT NULL"),
     _partial_index("one_holder_per_workspace", "host", "workspace", where="status IN ('running', 'waiting')"),
-    _partial_index(
-        "one_unfinished_run_per_goal", "host", "goal_file", where="status NOT IN ('succeeded', 'cancelled')"
-    ),
+    _partial_index("one_unfinished_run_per_goal", "host", "goal_file", where=f"{_UNFINISHED} AND pool IS NULL"),
+    _partial_index("one_pooled_run_per_goal", "origin", "goal_file", where=f"{_UNFINISHED} AND pool IS NOT NULL"),
 )
 
 # A run's larger values, apart from its row so that a step does not write them again.
@@ -222,6 +225,28 @@ daemons = Table(
     Column("host", Text, primary_key=True),
     Column("variables", JSON, nullable=False),
     Column("heartbeat_at", Moment, nullable=False),
+)
+
+pool_hosts = Table(
+    "pool_hosts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("pool", Text, nullable=False),
+    Column("slots", Integer, nullable=False),
+    Column("daily_tokens", Double),
+    Column("daily_cost_usd", Double),
+    Column("seen_at", Moment, nullable=False),
+    Column("up_until", Moment, nullable=False),
+)
+
+# Only of a pool's runs. Any other run's log is a file.
+log_lines = Table(
+    "log_lines",
+    metadata,
+    Column("number", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    _run_id(nullable=False),
+    Column("event", Packed, nullable=False),
+    Index(None, "run_id", "number"),
 )
 
 daily_spend = Table(
