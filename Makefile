@@ -10,7 +10,7 @@ PEER_strands := strands-agents==1.70.0
 # Tests start the command hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo test-agents test-model test-forges bench screenshots
+.PHONY: test lint demo test-agents test-model test-forges test-pool bench screenshots
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal
@@ -38,11 +38,18 @@ test-forges: .venv/ready .cache/forges/ready
 	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -c conda-forge gitea=1.25 tea=0.12 gh glab
 	touch $@
 
+test-pool: .venv/ready .cache/pool/ready
+	$(BIN)/pytest -q -m pool tests/pool
+
+.cache/pool/ready:
+	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -c conda-forge temporalio-cli=1.7 postgresql
+	touch $@
+
 screenshots: .venv/ready
 	$(BIN)/python -m tests.web.screenshots
 
 # `make bench ONLY=start_up` runs one of them.
-bench: .venv/ready $(foreach peer,dbos langgraph strands loop-context,$(BENCH)/$(peer)/ready)
+bench: .venv/ready .cache/pool/ready $(foreach peer,dbos langgraph strands loop-context,$(BENCH)/$(peer)/ready)
 	$(BIN)/python -m compileall -q supervisor
 	$(BIN)/python benchmarks/run.py $(ONLY)
 

@@ -15,6 +15,8 @@ class Branch:
     worktree: str
     """The top of the run's own checkout. Its workspace may be a folder in there."""
     remote: str | None = None
+    url: str | None = None
+    """The remote's, for the hosts of a pool."""
     target: str | None = None
     """The branch that a pull request asks to be merged into."""
     inherited: bool = False

@@ -161,6 +161,10 @@ class Run:
         over = status in ENDED or status is Status.ESCALATED
         return replace(rested, waiting_until=None, waiting_for=None) if over else rested
 
+    def for_pool(self, pool: str, origin: str | None) -> Self:
+        """As a new run that any of its hosts may take."""
+        return replace(self, pool=pool, origin=origin, host=f"{ANY_HOST_OF}{pool}")
+
     def with_caps(self, caps: Mapping[str, Any]) -> Self:
         return replace(self, **caps)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from supervisor.engine import storage
 from supervisor.engine.branch_steps import put_away, worktree_at_rest
+from supervisor.engine.replicating import placed_here
 from supervisor.engine.state import RunState
 from supervisor.environment import environment, masker_for
 from supervisor.errors import DamagedStateError
@@ -49,5 +50,6 @@ def prune_worktrees(store: Store) -> set[str]:
         if run and run.status in ENDED:
             with suppress(DamagedStateError):
                 state = storage.load(store, run)
+                state = placed_here(store, state) if run.pool else state
                 put_away(state, worktree_at_rest(store, state))
     return {run.id for _, run in worktrees(store) if run}

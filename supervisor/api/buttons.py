@@ -27,4 +27,8 @@ def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: st
         caps = raised_caps(run)  # as in the command that the notification shows
         worked = supervisor.resume(run.id, message, caps=caps, escalation_id=escalation_id, detach=True)
         said = f"Run {run.id} goes on" + "".join(f", with a {cap} of {total}" for cap, total in caps.items()) + "."
-    return said if worked.pid or supervisor.daemon_is_up(worked.host) else f"{said} It waits for a daemon on its host."
+    return (
+        said
+        if worked.pid or supervisor.daemon_is_up(worked.worked_by)
+        else f"{said} It waits for a daemon on its host."
+    )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from supervisor.api.pooling import checkpoints_from_remote
 from supervisor.engine import events, outside, storage
 from supervisor.engine.catching_up import catch_up
 from supervisor.engine.state import Phase, RunState, with_checkpoints
@@ -50,17 +51,21 @@ def diff(
     per_file: int | None = None,
 ) -> Diff:
     """What one iteration changed, or the whole run so far."""
-    require_host(store, run, "see its changes")
+    if not run.pool:
+        require_host(store, run, "see its changes")
+    is_here = run.host == store.host
     state = storage.load(store, run)
     checkpoints = storage.workspace_of(store, state).checkpoints
     before, after = state.checkpoints.start, state.checkpoints.latest
     if iteration is not None:
         attempt = _attempt(store, run, iteration)
         before, after = attempt.checkpoint_before, attempt.checkpoint
-    elif _agent_unseen(state):
+    elif is_here and _agent_unseen(state):
         after = checkpoints.take()
     if not before or not after:
         return Diff([], "")
+    if not is_here:
+        checkpoints = checkpoints_from_remote(store, state, before, after)
     files, mask = checkpoints.changed(before, after), masker_for(state.goal)
     if paths:
         files = [file for file in files if any(_names(path, file, run.workspace) for path in paths)]

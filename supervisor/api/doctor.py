@@ -135,6 +135,8 @@ def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
 
 
 def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
+    if goal.pool:  # these are its hosts' to have
+        return
     yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
     if os.environ.get(POLICY):
         yield "policy", f"${POLICY} is met", partial(require_sandbox, goal)

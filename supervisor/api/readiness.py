@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from supervisor.api.doctor import quick_findings
 from supervisor.environment import variables_of
 from supervisor.goal.model import Goal
+from supervisor.run import ANY_HOST_OF
 from supervisor.store.daemons import daemon_is_up, daemon_variables
 from supervisor.store.database import Store
 
@@ -13,6 +14,10 @@ _REMEDY = "Add it to the daemon's environment file, and restart the daemon."
 
 
 def daemon_warnings(store: Store, goal: Goal, host: str) -> Iterator[str]:
+    if goal.pool:
+        if not daemon_is_up(store, f"{ANY_HOST_OF}{goal.pool}"):
+            yield f"No host of the pool is up, so nothing happens until one is: supervisor daemon --pool {goal.pool}"
+        return
     where = "" if host == store.host else f" on {host}"
     if not daemon_is_up(store, host):
         yield (

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from supervisor.api.control import guidance_from, require_open, require_unfinished
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import read_goal
+from supervisor.api.pooling import as_submitted, hand_over_plan
 from supervisor.engine import events, outside, storage
 from supervisor.engine.state import RunState
 from supervisor.environment import current_path, environment
@@ -75,7 +76,7 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     then = outside.preview(state, resumed)
     if not answer.accept and (reached := reached_caps(then.run)):
         raise CapReachedError(f"Run {run.id} has reached its cap: {', '.join(reached)}.", then.run)
-    if resumed.agent or "cost_budget" in answer.caps:
+    if (resumed.agent or "cost_budget" in answer.caps) and not run.pool:
         require_workable(then.goal_in_force, environment(then.path))
     guidance = guidance_from(answer.message, goal)
     return lambda: outside.apply(store, state, resumed, guidance).run
@@ -91,7 +92,10 @@ def _require_fitting(state: RunState, answer: Answer) -> None:
 def _read_again(state: RunState, goal: Goal) -> Plan | None:
     if not (goal.plan or (state.has_tasks_left and goal.race != state.goal.race)):
         return None
+    state = as_submitted(state) if state.run.pool else state
     plan = read_plan(state, goal)
+    if state.run.pool and plan and plan.blob:
+        hand_over_plan(state, plan.blob)
     return plan and carried_over(state.tasks, plan)
 
 
@@ -111,10 +115,12 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
     run, baseline = state.run, state.baseline
     if not run.goal_file:
         raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
-    require_host(store, run, "reload its goal")
+    require_host(store, replace(run, host=run.origin or run.host), "reload its goal")
     new = read_goal(run.goal_file, state.overrides)
     if new.workspace != state.goal.workspace:
         raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)
+    if new.pool != run.pool or (run.pool and new.protect != state.goal.protect):
+        raise WorkspaceChangedError("A change of `pool`, or of `protect` in a pool, takes a new run.", run)
     if bool(new.branch) != bool(state.branch):
         raise WorkspaceChangedError("A run stays in its workspace, so a change of `branch` takes a new run.", run)
     if (bool(new.plan), bool(new.race or new.plan)) != (bool(state.goal.plan), bool(state.plan)):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-from supervisor.api import control, resuming
+from supervisor.api import control, pooling, resuming
 from supervisor.api.branching import on_branch, with_uncommitted_work
 from supervisor.api.doctor import require_workable
 from supervisor.engine import storage
@@ -43,6 +43,7 @@ def start(
     first = first_state(goal, goal_file, current_path(), store.host, detached=detach)
     first = replace(first, overrides=masker_for(goal)(dict(overrides or {})))
     require_workable(goal, environment(first.path))
+    pooling.require_pool(store, goal)
     log = make_logger(Masker(), worker.listener)
     if new:
         plan_of(goal)  # a plan that cannot be read must not cost the run that it would replace
@@ -61,6 +62,7 @@ def first_briefing(goal: Goal) -> str:
 
 def submit(store: Store, state: RunState) -> Run:
     state = with_plan(with_uncommitted_work(on_branch(store, state)))
+    state = pooling.hand_over(store, state) if state.run.pool else state
     return transitions.create(store, state.run, storage.changed_rows(state))
 
 
@@ -68,6 +70,8 @@ def queue_and_work(store: Store, run: Run, queue: Callable[[], Run], worker: Wor
     """Here, the workspace is taken before `queue` changes anything, so a refusal leaves all as it was."""
     if detach:
         return queue()
+    if run.pool:
+        return pooling.queue_and_follow(store, run, queue, worker)
     with holding(store, run.workspace, run.id) as lock:
         run = queue()
         try:
@@ -83,7 +87,7 @@ def _unfinished(store: Store, goal_file: Path | None) -> Run | None:
         return None
     if run.pid:
         raise busy(run)
-    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, store.host):
+    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, run.worked_by):
         raise busy(run, "the daemon will take it up in its turn")
     return run
 

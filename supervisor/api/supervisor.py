@@ -15,7 +15,7 @@ from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
 from supervisor.run import LIVE, Escalation, Run, Status, StoredAttempt
 from supervisor.spend import SpendRow
-from supervisor.store import daemons, escalations, records, runs, statistics
+from supervisor.store import daemons, escalations, log_lines, pools, records, runs, statistics
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
 from supervisor.store.schedules import StoredSchedule, list_schedules
@@ -270,6 +270,12 @@ class Supervisor:
         from supervisor.reports.log_reading import latest_events, read_log
 
         found = self.get(run)
+        if found.pool:
+            from supervisor.api.pooling import stored_log
+
+            if last:
+                return iter(log_lines.read_lines(self.store, found.id, last=last).values())
+            return stored_log(self.store, found.id, follow=lambda: follow)
         require_host(self.store, found, "read its log")
         folder = run_folder(self.home, found.id)
         if last:
@@ -284,6 +290,10 @@ class Supervisor:
 
     def statistics(self) -> Statistics:
         return statistics_of(self._fresh())
+
+    def hosts(self) -> list[pools.PoolHost]:
+        """Those of every pool that have been heard from in the last day."""
+        return pools.pool_hosts(self.store)
 
     def daemon_is_up(self, host: str | None = None) -> bool:
         return daemons.daemon_is_up(self.store, host or self.host)

@@ -20,7 +20,7 @@ from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
 from supervisor.reports.totals import spend_line, status_line
-from supervisor.run import LIVE, Run, Status, with_escalation
+from supervisor.run import FOR_THE_DAEMON, LIVE, Run, Status, with_escalation
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}
@@ -46,7 +46,7 @@ class Terminal:
             self._report(run)
         if run.status is Status.ESCALATED:
             raise EscalatedExit
-        raise typer.Exit(0 if run.status in (Status.SUCCEEDED, *LIVE) else 3)
+        raise typer.Exit(0 if run.status is Status.SUCCEEDED or (run.status in LIVE and not stop()) else 3)
 
     @contextmanager
     def _display(self) -> Iterator[Listener]:
@@ -56,7 +56,7 @@ class Terminal:
 
         def listen(event: Event) -> None:
             own = "parent_id" not in event
-            if own and event["event"] == "run_started":
+            if own and event["event"] == "run_started" and not working:
                 working.append(shown.enter_context(self._display_of(event["run_id"])))
             if working:
                 working[0](event)
@@ -105,6 +105,8 @@ class Terminal:
             warn(self._in_words(run))
 
     def _in_words(self, run: Run) -> str:
+        if run.pool and run.status in FOR_THE_DAEMON:
+            return f"Run {run.id} is with the pool {run.pool}. Watch it: supervisor runs logs {run.id} --follow"
         if run.status is Status.QUEUED:
             return f"Run {run.id} is queued for the daemon. Watch it: supervisor runs logs {run.id} --follow"
         if run.status in LIVE:

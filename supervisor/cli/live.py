@@ -59,7 +59,8 @@ class _Panel:
 
     def _framed(self, body: Group, what: str) -> Panel:
         title = f"run {self.run.id} · {what} · {duration((time.monotonic() - self.began) // 1)} elapsed"
-        return Panel(body, title=Text(title), title_align="left", subtitle=Text("Ctrl-C pauses"), border_style="blue")
+        hint = "Ctrl-C leaves it to the pool" if self.run.pool else "Ctrl-C pauses"
+        return Panel(body, title=Text(title), title_align="left", subtitle=Text(hint), border_style="blue")
 
 
 @contextmanager

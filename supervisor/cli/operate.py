@@ -46,6 +46,9 @@ def daemon(
     daily_token_budget: Annotated[
         str, typer.Option(metavar="TOKENS", envvar="SUPERVISOR_DAILY_TOKEN_BUDGET", help="For all its runs together.")
     ] = "none",
+    pool: Annotated[
+        str | None, typer.Option(metavar="NAME", envvar="SUPERVISOR_POOL", help="Work this pool's runs too.")
+    ] = None,
     with_web: Annotated[bool, typer.Option("--web", envvar="SUPERVISOR_WEB", help="Serve the web page too.")] = False,
     port: web.Port = web.DEFAULT_PORT,
     host: web.Host = web.DEFAULT_HOST,
@@ -56,6 +59,7 @@ def daemon(
     from supervisor.daemon.serve import Daemon
     from supervisor.engine.budget import DailyBudget
     from supervisor.goal.caps import parse_cap
+    from supervisor.goal.pool import check_pool_name
 
     for name in ("port", "host", "allow_host"):
         if not with_web and (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
@@ -65,8 +69,11 @@ def daemon(
     with naming("--daily-token-budget"):
         tokens = parse_cap("token_budget", daily_token_budget)
     budget = DailyBudget(tokens, cost) if tokens or cost else None
+    with naming("--pool"):
+        pool = pool and check_pool_name(pool)
     supervisor = open_supervisor()  # never closed: a thread that outlasts the drain may still be using it
-    served = Daemon(supervisor, max_runs=max_runs, daily_budget=budget, listener=log_printer(log_format, sys.stderr))
+    listener = log_printer(log_format, sys.stderr)
+    served = Daemon(supervisor, max_runs=max_runs, daily_budget=budget, listener=listener, pool=pool)
     web.on_stop_signals(served.stop)
     with ExitStack() as running:
 

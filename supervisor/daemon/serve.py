@@ -6,16 +6,16 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
-from datetime import datetime
 from functools import partial
+from typing import TYPE_CHECKING
 
 from supervisor.api import Supervisor
 from supervisor.api.schedules import tick
 from supervisor.daemon import systemd
-from supervisor.engine.budget import DailyBudget
+from supervisor.engine.budget import DailyBudget, is_ready
 from supervisor.engine.open_run import Worker
 from supervisor.engine.stopping import settle_orphans
-from supervisor.errors import BusyError, ConflictError, SupervisorError
+from supervisor.errors import BusyError, ConflictError, SupervisorError, require_extra
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
@@ -23,12 +23,14 @@ from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.log import Listener, make_logger
 from supervisor.reports.log_reading import TRANSCRIPT, Event
 from supervisor.reports.notifier import Notifier
-from supervisor.run import SUSPECT_CRASHES, Run, Status, WaitingFor
+from supervisor.run import SUSPECT_CRASHES, Run, Status
 from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
-from supervisor.store.daily import spent_on
 from supervisor.store.liveness import holding
 from supervisor.store.runs import daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
+
+if TYPE_CHECKING:
+    from supervisor.pool.member import Member
 
 ROUND_SECONDS = 0.4
 DRAIN_SECONDS = 15
@@ -45,6 +47,7 @@ class Daemon:
         max_runs: int,
         daily_budget: DailyBudget | None = None,
         listener: Listener | None = None,
+        pool: str | None = None,
     ) -> None:
         self.supervisor = supervisor
         self.store = supervisor.store
@@ -68,6 +71,7 @@ class Daemon:
         self._held_back: set[str] = set()
         self._next_beat = 0.0
         self._storage_error: str | None = None
+        self._member = self._join(pool, daily_budget) if pool else None
 
     def stop(self) -> None:
         """Safe in a signal handler, which is why it takes no lock."""
@@ -76,7 +80,7 @@ class Daemon:
     def serve(self, on_ready: Callable[[], None] = lambda: None) -> None:
         if not (lock := Lock.acquire(daemon_lock_path(self.store), wait=1)):
             raise SupervisorError(f"A daemon is already running on {self.store.home}. One is enough: see --max-runs.")
-        with lock, self._hearing_chat():
+        with lock, self._hearing_chat(), self._member.serving() if self._member else nullcontext():
             _allow_open_files(FILES_FOR_A_RUN * self.max_runs)
             self._beat()
             on_ready()
@@ -90,6 +94,17 @@ class Daemon:
                 self._wake.wait(min(ROUND_SECONDS, watchdog or ROUND_SECONDS))
                 self._wake.clear()
             self._drain()
+
+    def _join(self, pool: str, budget: DailyBudget | None) -> "Member":
+        require_extra("temporalio", "temporal", "A pool's host")
+        from supervisor.pool.member import Member
+        from supervisor.pool.slots import Slots
+
+        return Member(self.store, pool, Slots(self.max_runs, self._slots_in_use), self.worker, budget, self.log)
+
+    def _slots_in_use(self) -> int:
+        """By this host's own runs and ticks."""
+        return len(self._tasks.keys() - self._parents)
 
     def _hearing_chat(self) -> AbstractContextManager[None]:
         if not (settings := telegram_settings()):
@@ -132,7 +147,11 @@ class Daemon:
         for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
             if run.kind:
                 self._parents.add(run.id)
-            if run.pid or not self._has_slot_for(run.id) or not self._is_ready(run, now):
+            if (
+                run.pid
+                or not self._has_slot_for(run.id)
+                or not is_ready(self.store, run, now, self.worker.daily_budget)
+            ):
                 continue
             if run.id in suspects and (ahead := suspects & self._tasks.keys()):
                 self._hold_back(run, min(ahead))
@@ -144,14 +163,6 @@ class Daemon:
             self._held_back.add(run.id)
             reason = f"It and run {ahead} were both at work in the last {SUSPECT_CRASHES} crashes, so they take turns."
             self.log.warning("run_held_back", run_id=run.id, reason=reason)
-
-    def _is_ready(self, run: Run, now: datetime) -> bool:
-        if run.status is not Status.WAITING or run.requested or not run.waiting_until or run.waiting_until <= now:
-            return True
-        if run.waiting_for != WaitingFor.DAILY_BUDGET:
-            return False
-        budget = self.worker.daily_budget  # it may have been raised since
-        return not (budget and budget.reached(spent_on(self.store, now.astimezone().date())))
 
     def _take(self, run: Run) -> None:
         hold = ExitStack()
@@ -179,7 +190,8 @@ class Daemon:
 
     def _has_slot_for(self, key: str) -> bool:
         rested = self._not_before.get(key, 0) <= time.monotonic()
-        has_room = key in self._parents or len(self._tasks.keys() - self._parents) < self.max_runs
+        pooled = self._member.slots.taken if self._member else 0
+        has_room = key in self._parents or self._slots_in_use() + pooled < self.max_runs
         return rested and key not in self._tasks and has_room
 
     def _back_off(self, key: str) -> None:

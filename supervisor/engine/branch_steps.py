@@ -21,6 +21,7 @@ from supervisor.workspace import delivery
 from supervisor.workspace.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
 from supervisor.workspace.editable import require_worktree_tested
 from supervisor.workspace.forges import Request
+from supervisor.workspace.replica import Replica
 from supervisor.workspace.worktree import Worktree
 
 E = TypeVar("E")
@@ -121,18 +122,28 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> even
     worktree = worktree_of(opened)
     run, how, git = state.progress.run, state.goal.deliver, worktree.outside
     address = run.pull_request
+    is_pushed = opened.replica and run.commit and _push_fenced(opened.replica, worktree, run.commit)
     if isinstance(how, DeliverCommand):
         # The worktree's own environment puts its programs first, and those are the agent's.
         env = git.executor.env if state.goal.sandbox else storage.environment_of(state)
         executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
         delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
-    elif how and run.commit:
+    elif how and run.commit and not is_pushed:
         delivery.push(git, worktree.branch, run.commit)
     if how == "pull-request":
         request = Request(title(run), opened.mask(pull_request_text(state.progress)), draft)
         address = delivery.open_pull_request(git, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return events.Delivered(address)
+
+
+def _push_fenced(replica: Replica, worktree: Worktree, commit: str) -> bool:
+    """A host that has lost the run gets no further than this. False if the remote's branch has others' commits."""
+    there = replica.tip(worktree.branch.name)
+    if there is None or worktree.outside.is_ancestor(there, commit):
+        return replica.move(worktree.branch.name, there, commit) or _push_fenced(replica, worktree, commit)
+    replica.fence()
+    return False
 
 
 def remove_worktree(opened: OpenRun) -> events.WorktreeRemoved:
@@ -167,7 +178,7 @@ def _put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
         git("update-ref", f"refs/heads/{branch.name}", branch.base)
         saved = True
     worktree.remove()
-    empty = tip == branch.base and not branch.inherited
+    empty = tip == branch.base and not branch.inherited and not any(task.commit for task in state.tasks)
     if empty or run.branch not in (None, branch.name):  # the latter is a task's, whose commit is on its plan's branch
         worktree.discard()
     return events.WorktreeRemoved(empty, f"What was left in the worktree is on the branch {name}." if saved else "")

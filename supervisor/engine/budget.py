@@ -1,9 +1,18 @@
 """What all of a daemon's runs may spend in a day."""
 
 from dataclasses import dataclass
+from datetime import datetime
+from typing import Protocol
 
+from supervisor.run import Run, Status, WaitingFor
 from supervisor.spend import Spend
+from supervisor.store.daily import spent_on
+from supervisor.store.database import Store
 from supervisor.text import dollars
+
+
+class Budget(Protocol):
+    def reached(self, spent: Spend) -> str | None: ...
 
 
 @dataclass(frozen=True)
@@ -18,3 +27,13 @@ class DailyBudget:
         if self.cost_usd is not None and round(spent.cost_usd, 9) >= self.cost_usd:
             return f"The daily budget of {dollars(self.cost_usd)} is spent ({dollars(spent.cost_usd)} used)."
         return None
+
+
+def is_ready(store: Store, run: Run, now: datetime, budget: Budget | None) -> bool:
+    """Whether a run that a daemon has let go of has nothing left to wait for."""
+    if run.status is not Status.WAITING or run.requested or not run.waiting_until or run.waiting_until <= now:
+        return True
+    if run.waiting_for != WaitingFor.DAILY_BUDGET:
+        return False
+    # The budget may have been raised since.
+    return not (budget and budget.reached(spent_on(store, now.astimezone(run.zone).date())))

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import Enum, auto
 
 from supervisor.agents.protocol import Reply
+from supervisor.branch import Branch
 from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Verdict
 from supervisor.engine.state import CheckpointIds, Position, RunState
 from supervisor.goal.agents import AgentSpec
@@ -312,6 +313,16 @@ class Displaced:
 
 
 @dataclass(frozen=True)
+class Placed:
+    """A host of its pool has the run's files, and is about to claim it."""
+
+    host: str
+    workspace: str
+    branch: Branch | None
+    path: str
+
+
+@dataclass(frozen=True)
 class Restored:
     """A person has put files back."""
 
@@ -328,7 +339,7 @@ Event = (
     | WorktreeMade | Committed | CommitRefused | FilesRewritten | Delivered | WorktreeRemoved
     | Swapping | SwapUndone | ReviewerBusy | Reverted | CaughtUp
     | PlanInForce | Tended | TasksRested | TasksStopped | RaceWon | BranchMoved | Rebased | Reapplied | Landed
-    | Reassigned | Resumed | Paused | Displaced | Restored | Revisited
+    | Reassigned | Resumed | Paused | Displaced | Placed | Restored | Revisited
 )  # fmt: skip
 
 

@@ -79,6 +79,8 @@ def _go_on(state: RunState, conditions: Conditions) -> Transition:
         return _stop(state, status, conditions)
     if state.branch and not state.branch.made:
         return Transition(state, next=Step.MAKE_WORKTREE)
+    if state.position.moved:
+        return Transition(state, next=Step.SET_UP)
     if step := _step_with_family(state) or _FINISHING.get(state.phase):
         return Transition(state, next=step)
     if state.position.accepted and not state.has_tasks_left:
@@ -121,7 +123,7 @@ def _claimed(state: RunState, _: events.Claimed, __: Conditions) -> Transition:
     if state.run.detached and state.run.crashes >= MOST_CRASHES:
         reason = f"The daemon crashed {state.run.crashes} times in a row while it worked this run. Its log may say why."
         return _escalate(_count_crashed_launch(state), Trigger.ENVIRONMENT, reason)
-    return Transition(state, next=Step.CATCH_UP if state.checkpoints.left else None)
+    return Transition(state, next=Step.CATCH_UP if state.checkpoints.left and not state.position.moved else None)
 
 
 def _caught_up(state: RunState, event: events.CaughtUp, _: Conditions) -> Transition:
@@ -136,6 +138,8 @@ def _continued(state: RunState, _: events.Continued, conditions: Conditions) -> 
 
 
 def _set_up(state: RunState, _: events.SetUp, conditions: Conditions) -> Transition:
+    if state.position.moved:
+        return Transition(with_position(state, moved=False), next=Step.CATCH_UP if state.checkpoints.left else None)
     return _go_on(with_phase(state, Phase.CHECK if state.iteration.reply else Phase.FIRST_CHECK), conditions)
 
 
@@ -581,8 +585,9 @@ def _resumed(state: RunState, event: events.Resumed, conditions: Conditions) -> 
         )
         state = replace(state, handover=summary(state.progress, *event.answered))
     state = _reopen_plan(state, event) if state.plan else state
-    detached = event.pid is None and not event.for_parent
-    run = replace(state.run.at_rest(Status.QUEUED), pid=event.pid, detached=detached, crashes=0)
+    pid = None if state.run.pool else event.pid
+    detached = pid is None and not event.for_parent
+    run = replace(state.run.at_rest(Status.QUEUED), pid=pid, detached=detached, crashes=0, announced_at=None)
     return Transition(replace(state, run=run.with_caps(event.caps), path=event.path))
 
 
@@ -611,6 +616,17 @@ def _displaced(state: RunState, event: events.Displaced, _: Conditions) -> Trans
     if state.phase is Phase.AGENT:
         return Transition(_after_agent(state, event.checkpoint))
     return Transition(with_checkpoints(state, left=event.checkpoint))
+
+
+def _placed(state: RunState, event: events.Placed, _: Conditions) -> Transition:
+    if event.host != state.run.host and state.branch and state.branch.made:
+        needs_setup = bool(state.goal.setup) and state.phase not in (Phase.SETUP, Phase.REBASE, Phase.CLOSE)
+        state = with_position(state, moved=needs_setup)
+        if state.phase is Phase.AGENT and state.agent.can.resumes:  # its history may speak of edits that are gone
+            remark = "The run has moved to another machine, and your latest changes may be lost. Look before you go on."
+            state = replace(_drop_iteration(state), news=replace(state.news, remarks=(remark,)))
+    run = replace(state.run, host=event.host, workspace=event.workspace)
+    return Transition(replace(state, run=run, branch=event.branch, path=event.path))
 
 
 def _restored(state: RunState, event: events.Restored, _: Conditions) -> Transition:
@@ -657,6 +673,7 @@ _HANDLERS: dict[type, Callable[[RunState, Any, Conditions], Transition]] = {
     events.Resumed: _resumed,
     events.Paused: _paused,
     events.Displaced: _displaced,
+    events.Placed: _placed,
     events.Restored: _restored,
     events.Revisited: _revisited,
 }

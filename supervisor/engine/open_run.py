@@ -13,10 +13,11 @@ from supervisor.agents.protocol import Agent
 from supervisor.clock import Clock
 from supervisor.conversation.messages import Message
 from supervisor.engine import machine, storage
-from supervisor.engine.budget import DailyBudget
-from supervisor.engine.events import Conditions, Event, Step, Tended, Transition
+from supervisor.engine.budget import Budget
+from supervisor.engine.events import Conditions, Event, Step, Swapping, Tended, Transition
 from supervisor.engine.executors import executor_of
 from supervisor.engine.outcome import log_transition, outcome_of
+from supervisor.engine.replicating import replicate
 from supervisor.engine.state import RunState, with_run
 from supervisor.environment import require_variables
 from supervisor.errors import UnavailableError
@@ -35,6 +36,8 @@ from supervisor.store.database import Store, patiently
 from supervisor.store.family import ancestors
 from supervisor.store.owner import Owner, RequestArrivedError
 from supervisor.store.records import StoredMessage
+from supervisor.store.turns import Turn
+from supervisor.workspace.replica import Replica
 
 T = TypeVar("T")
 
@@ -49,10 +52,13 @@ class Worker:
     signalled: Callable[[], Status | None] = lambda: None
     """The status to leave its runs in, once it has been told to stop."""
     listener: Listener | None = None
-    daily_budget: DailyBudget | None = None
+    daily_budget: Budget | None = None
     clock: Clock = field(default_factory=Clock)
     queued: Callable[[], object] = lambda: None
     """Told when a run has queued another for the daemon."""
+    poll_seconds: float = POLL_SECONDS
+    replica: Replica | None = None
+    """Of the one run that a pool's host works with this."""
 
 
 class OpenRun:
@@ -71,7 +77,8 @@ class OpenRun:
         self._denials: list[Denial] = []
         self._log_file = LogFile(self.workspace.records)
         self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id, **_family_of(state))
-        self.turn: Lock | None = None
+        self.replica = worker.replica
+        self.turn: Lock | Turn | None = None
         """Held by a task while it lands."""
         self.mutex = threading.RLock()
         """Held by a thread of the agent's while it uses this."""
@@ -101,6 +108,11 @@ class OpenRun:
             spent = self._daily_budget_spent(fresh=True)
             conditions = Conditions(self.clock.now(), self._worker.signalled(), spent, self.held_by_parent())
             transition = machine.transition(before, event, conditions)
+            if self.replica and transition.state != before:
+                # In the midst of a check, its output cannot yet be told from the work.
+                steady = not isinstance(event, Swapping)
+                worktree = storage.worktree_of(self.store, transition.state, self.executor) if steady else None
+                replicate(self.replica, transition.state, self.workspace, worktree)
             try:
                 escalation = self._commit_transition(transition) if transition.state != before else None
             except RequestArrivedError:  # a pause or a cancel came after the last poll, and may change the decision
@@ -137,7 +149,7 @@ class OpenRun:
         """The status that a person or a signal wants the run left in. Cheap enough to poll."""
         with self.mutex, suppress(UnavailableError):  # a child's timeout must fire while the database is away
             at = self.clock.working_seconds()
-            if at - self._polled_at >= POLL_SECONDS and not self._worker.signalled():
+            if at - self._polled_at >= self._worker.poll_seconds and not self._worker.signalled():
                 self._polled_at = at
                 self._poll(at)
         requested = self.state.run.requested

@@ -36,6 +36,7 @@ def apply(store: Store, state: RunState, event: Event, guidance: str = "") -> Ru
         storage.changed_rows(changed, state),
         guidance=guidance,
         attempt=outcome.attempt,
+        escalation=outcome.escalation,
         notifications=outcome.notifications,
     )
     changed = replace(changed, run=run)

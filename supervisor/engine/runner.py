@@ -57,7 +57,7 @@ class Runner:
         try:
             opened = self._open[run_id][0] if run_id in self._open else self._claim(run_id, lock)
         except DamagedStateError as error:
-            return Advanced(self._escalate_damaged(error))
+            return Advanced(escalate_damaged(self.store, error))
         try:
             if opened.state.run.pid:
                 self._follow(opened, events.Continued())
@@ -101,7 +101,8 @@ class Runner:
         with ExitStack() as held:
             lock = lock or held.enter_context(holding(self.store, find_run(self.store, run_id).workspace, run_id))
             run = find_run(self.store, run_id)
-            if run.status not in FOR_THE_DAEMON or (run.pid and run.pid != os.getpid()):
+            elsewhere = run.pool and not (self.worker.replica and run.host == self.store.host)
+            if run.status not in FOR_THE_DAEMON or (run.pid and run.pid != os.getpid()) or elsewhere:
                 raise ConflictError(f"Run {run.id} is {run.status}, and is not ours to work.")
             note_crashed_runs(self.store, run)
             opened = held.enter_context(self._opened(transitions.claim(self.store, run), lock))
@@ -116,19 +117,20 @@ class Runner:
         with closing(OpenRun(self.store, storage.load(self.store, run), lock, self.worker)) as opened:
             yield opened
 
-    def _escalate_damaged(self, error: DamagedStateError) -> Run:
-        """The machine has no state to work on, and the run must still reach the inbox."""
-        run = replace(error.run.at_rest(Status.ESCALATED), trigger=Trigger.ENVIRONMENT)
-        escalation = Escalation(
-            run_id=run.id,
-            iteration=run.iterations,
-            trigger=Trigger.ENVIRONMENT,
-            reason=str(error),
-            summary=page.damaged_page(run, str(error)),
-            command=f"supervisor runs cancel {run.id}",
-        )
-        told = Audience(self.store).of_escalation(run, escalation)
-        return transitions.change(self.store, error.run, run, escalation=escalation, notifications=told)
+
+def escalate_damaged(store: Store, error: DamagedStateError) -> Run:
+    """The machine has no state to work on, and the run must still reach the inbox."""
+    run = replace(error.run.at_rest(Status.ESCALATED), trigger=Trigger.ENVIRONMENT)
+    escalation = Escalation(
+        run_id=run.id,
+        iteration=run.iterations,
+        trigger=Trigger.ENVIRONMENT,
+        reason=str(error),
+        summary=page.damaged_page(run, str(error)),
+        command=f"supervisor runs cancel {run.id}",
+    )
+    told = Audience(store).of_escalation(run, escalation)
+    return transitions.change(store, error.run, run, escalation=escalation, notifications=told)
 
 
 def _sleep_until(opened: OpenRun, until: datetime) -> None:

@@ -60,6 +60,8 @@ class Position:
     accepted: bool = False
     """A person has taken the work as it is."""
     tasks_over: bool = False
+    moved: bool = False
+    """The worktree has been made again on another host, and the setup has yet to run there."""
     answered_at: datetime | None = None
     """When a person last answered an escalation."""
 

@@ -134,6 +134,7 @@ def agent_key(key: str) -> str:
 
 def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, detached: bool = False) -> RunState:
     """Unless it is `detached`, the run belongs to this process from the start."""
+    detached = detached or bool(goal.pool)
     run = Run(
         goal=plain(goal.goal),
         goal_file=str(goal_file) if goal_file else None,
@@ -144,4 +145,5 @@ def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, det
         detached=detached,
         pid=None if detached else os.getpid(),
     )
+    run = run.for_pool(goal.pool, origin=host) if goal.pool else run
     return RunState(run.with_caps({cap: getattr(goal.breaker, cap) for cap in CAPS}), goal, goal.agent, path)

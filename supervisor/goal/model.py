@@ -30,6 +30,7 @@ from supervisor.goal.checks import Check, Checks, named, no_command
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.plan import RACE, PlanSpec, two_or_more
+from supervisor.goal.pool import check_pool_name, pool_conflicts, with_pool_defaults
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.schedule import Schedule
 from supervisor.goal.section import Section, Source, source_of
@@ -205,6 +206,9 @@ class Goal(Section):
     parallel: Positive[Count] = Field(1, description="How many of a plan's tasks are worked at once.")
     branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
     deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
+    pool: OrOff[Annotated[Text, AfterValidator(check_pool_name)]] = Field(
+        None, description="The pool whose hosts work the run. It needs `branch` or `plan`."
+    )
     sandbox: Annotated[OrOff[SandboxSpec], also({"enum": [True, *YES]})] = Field(
         None, description="Confine the agent, the setup, the checks and the hooks to the workspace."
     )
@@ -273,7 +277,7 @@ class Goal(Section):
             data["until"] = "check" if no_command(data.get("check")) not in (None, [], ()) else "agent"
         if data.get("tests") is None and data.get("plan") is None:
             data["tests"] = "editable" if is_word(data["until"], ("agent",)) else "original"
-        return data
+        return with_pool_defaults(data)
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
@@ -287,6 +291,7 @@ class Goal(Section):
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
         for key in _needing_a_branch(data) if is_word(data.get("branch"), NOTHING) else ():
             yield Mistake((key,), "this needs a branch. Remove it, or write `branch: true`")
+        yield from pool_conflicts(data, has_branch=any(_needing_a_branch(data)))
         if data.get("plan") is None and str(data.get("parallel", 1)) != "1":
             yield Mistake(("parallel",), "this goes with a `plan`. For several attempts at one goal, write `race`")
         if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) in (None, [], ()):

@@ -34,6 +34,8 @@ def child_state(home: Path, parent: RunState, task: Task, base: str, guidance: S
         workspace=str(worktree / os.path.relpath(parent.run.workspace, its.worktree)),
     )
     branch = Branch(name=name, base=base, repository=its.repository, git_dir=its.git_dir, worktree=str(worktree))
+    if pool := parent.run.pool:
+        run, branch = run.for_pool(pool, parent.run.origin), replace(branch, remote=its.remote, url=its.url)
     return replace(state, run=run, branch=branch, assignment=assignment_of(parent, task, guidance))
 
 
@@ -52,7 +54,7 @@ def assignment_of(parent: RunState, task: Task, guidance: Sequence[str]) -> Assi
 
 def child_goal(parent: RunState, task: Task) -> Goal:
     """The parent keeps the budgets, the state file and the delivery."""
-    keys = parent.goal.model_dump(mode="json", exclude={"plan", "race", "parallel", "deliver", "schedule"})
+    keys = parent.goal.model_dump(mode="json", exclude={"plan", "race", "parallel", "deliver", "schedule", "pool"})
     keys |= {"agent": parent.agent, "state_file": None, "breaker": keys["breaker"] | dict.fromkeys(BUDGETS)}
     if parent.goal.plan:
         own = "check" in task.own or task.mends

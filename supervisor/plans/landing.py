@@ -17,6 +17,7 @@ from supervisor.home import run_folder
 from supervisor.plans.files import parse_plan, ticked
 from supervisor.process.files import FileError, Files
 from supervisor.process.lock import Lock
+from supervisor.store.turns import Turn
 from supervisor.task import Assignment, TaskStatus
 from supervisor.text import listed
 from supervisor.workspace.git import Git, unquoted
@@ -39,7 +40,7 @@ def commit(opened: OpenRun) -> events.Event:
     if not assignment.onto:
         return branch_steps.commit_files(opened, tree)
     _take_turn(opened)
-    if (tip := tip_of(worktree.outside, assignment.onto)) != base:
+    if (tip := tip_of(opened, assignment.onto)) != base:
         return _moved(opened, worktree, tree, tip)
     if assignment.file:
         if worktree.branch.rechecks:  # the check may have changed the files again
@@ -57,16 +58,19 @@ def land(opened: OpenRun) -> events.Event:
     assert made
     _take_turn(opened)
     # After a crash, the commit may be there already.
-    if not move_branch(worktree, onto, worktree.branch.base, made) and not git.is_ancestor(made, tip_of(git, onto)):
+    if not move_branch(opened, onto, worktree.branch.base, made) and not git.is_ancestor(made, tip_of(opened, onto)):
         worktree.check_out(made)
         restore_plan_file(opened)
-        return _moved(opened, worktree, worktree.snapshot(), tip_of(git, onto))
+        return _moved(opened, worktree, worktree.snapshot(), tip_of(opened, onto))
     opened.end_turn()
     return events.Landed(onto)
 
 
-def move_branch(worktree: Worktree, name: str, old: str, new: str) -> bool:
+def move_branch(opened: OpenRun, name: str, old: str, new: str) -> bool:
     """Whether it was at `old`, and is now at `new`. Only one process at a time may call this for a branch."""
+    if opened.replica:
+        return opened.replica.move(name, old, new)
+    worktree = branch_steps.worktree_of(opened)
     git, ref = worktree.outside, f"refs/heads/{name}"
     tip, _, checkout = git("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
     if tip != old:
@@ -78,8 +82,9 @@ def move_branch(worktree: Worktree, name: str, old: str, new: str) -> bool:
     return True
 
 
-def tip_of(git: Git, name: str) -> str:
-    if not (tip := git.tip(name)):
+def tip_of(opened: OpenRun, name: str) -> str:
+    """In a pool, the plan's branch is the remote's."""
+    if not (tip := (opened.replica or branch_steps.worktree_of(opened).outside).tip(name)):
         raise SetupError(f"The plan's branch {name} is gone. Make it again, at the commit that it had.")
     return tip
 
@@ -141,11 +146,16 @@ def _has_markers(file: Path) -> bool:
 
 
 def _take_turn(opened: OpenRun) -> None:
-    path = run_folder(opened.store.home, opened.state.run.parent_id or "") / "landing.lock"
+    plan_id = opened.state.run.parent_id or ""
     while not opened.turn:
         if opened.stop_wanted():
             raise StoppedError
-        opened.turn = Lock.acquire(path, wait=POLL_SECONDS)
+        if not opened.replica:
+            opened.turn = Lock.acquire(run_folder(opened.store.home, plan_id) / "landing.lock", wait=POLL_SECONDS)
+        elif not (turn := Turn.acquire(opened.store, f"landing {plan_id}", wait=2)):
+            opened.clock.sleep(POLL_SECONDS)  # the database may be away
+        else:
+            opened.turn = turn
 
 
 def _moved(opened: OpenRun, worktree: Worktree, tree: str, tip: str) -> events.BranchMoved:

@@ -24,7 +24,6 @@ from supervisor.store.runs import find_run
 from supervisor.store.tasks import refreshed
 from supervisor.task import SETTLED, Task, TaskStatus, with_consequences
 from supervisor.workspace.committing import size_of_change
-from supervisor.workspace.worktree import Worktree
 
 LONGEST_STEP = 10
 """Seconds for which a step watches its children before it returns with no news."""
@@ -118,7 +117,7 @@ def _due(opened: OpenRun, state: RunState) -> list[Task]:
 
 def _launch(crew: Crew, opened: OpenRun, state: RunState, due: Sequence[Task]) -> None:
     store, worktree = opened.store, branch_steps.worktree_of(opened)
-    base = landing.tip_of(worktree.outside, worktree.branch.name) if state.goal.plan else worktree.branch.base
+    base = landing.tip_of(opened, worktree.branch.name) if state.goal.plan else worktree.branch.base
     for task in due:
         if task.run_id:
             crew.go_on_with(storage.load(store, find_run(store, task.run_id)), state)
@@ -154,7 +153,7 @@ def _come_to_rest(opened: OpenRun) -> events.TasksRested:
     state, worktree = opened.state, branch_steps.worktree_of(opened)
     if not state.goal.plan:
         return events.TasksRested()
-    tip, base = _check_out_tip(worktree), worktree.branch.base
+    tip, base = _check_out_tip(opened), worktree.branch.base
     rested = events.TasksRested(tip, size_of_change(worktree.git, base, tip), opened.workspace.checkpoints.take())
     rested = replace(rested, too_many_parked=bool(next_tasks(state.tasks, 1)))
     is_over = state.position.accepted or all(task.status in SETTLED for task in with_consequences(state.tasks))
@@ -169,9 +168,12 @@ def _come_to_rest(opened: OpenRun) -> events.TasksRested:
         return replace(rested, undelivered=opened.mask(str(error)))
 
 
-def _check_out_tip(worktree: Worktree) -> str:
+def _check_out_tip(opened: OpenRun) -> str:
     """Detached, so that a person can check the branch out while the plan is at rest."""
-    tip = landing.tip_of(worktree.outside, worktree.branch.name)
+    worktree = branch_steps.worktree_of(opened)
+    tip = landing.tip_of(opened, worktree.branch.name)
+    if opened.replica:
+        worktree.point_at(tip)
     worktree.check_out(tip)
     return tip
 
@@ -186,7 +188,9 @@ def _put_in_force(opened: OpenRun) -> events.PlanInForce:
             stopping.stop(store, run, Status.CANCELLED)
         elif not run.pid:
             _reassign(opened, storage.load(store, run), task)
-    if state.goal.plan:
+    if state.goal.plan and state.branch:
+        if opened.replica and not any(task.commit for task in state.tasks):
+            opened.replica.move(state.branch.name, None, state.branch.base)  # unless it is there already
         _file_plan(opened)
     return events.PlanInForce(start)
 
@@ -204,7 +208,7 @@ def _reassign(opened: OpenRun, child: RunState, task: Task) -> None:
 def _file_plan(opened: OpenRun) -> None:
     """Commit the plan's file as it was read, if the branch has it otherwise, so that a tick changes nothing else."""
     plan, worktree = opened.state.plan, branch_steps.worktree_of(opened)
-    git, tip = worktree.git, _check_out_tip(worktree)
+    git, tip = worktree.git, _check_out_tip(opened)
     if not (plan and plan.file and plan.blob) or plan.blob == plan.filed_blob:
         return
     file = worktree.path / plan.file
@@ -215,7 +219,7 @@ def _file_plan(opened: OpenRun) -> None:
     git("update-index", "--", plan.file)
     if git("write-tree") != git.tree_of(tip):
         git("commit", "--quiet", "--no-verify", "--file=-", stdin=f"Record the plan in {plan.file}")
-        if not landing.move_branch(worktree, worktree.branch.name, tip, git("rev-parse", "HEAD")):
+        if not landing.move_branch(opened, worktree.branch.name, tip, git("rev-parse", "HEAD")):
             _file_plan(opened)
 
 
@@ -246,6 +250,8 @@ def _end_race(crew: Crew, opened: OpenRun, winner: Task) -> events.RaceWon:
     _stop_children(crew, opened, Status.CANCELLED)
     worktree = branch_steps.worktree_of(opened)
     won, base = storage.load(opened.store, find_run(opened.store, winner.run_id or "")), worktree.branch.base
+    if opened.replica and won.run.commit:
+        opened.replica.obtain(won.run.commit)
     carried = landing.set_aside(worktree.git, worktree.git.tree_of(won.run.commit or base), base)
     accepted = bool(won.goal.checks) and not won.run.verified
     opened.log.info("race_won", agent=won.run.agent, child_id=won.run.id)

@@ -163,12 +163,15 @@ class _Child:
         self._exit_code: int | None = None  # known only once the whole tree is dead
         self._suspended = 0.0
         self._last_heard = self._now()
+        self._revoked = False
+        self._on_revoke = executor.lock.on_revoke if executor.lock else set()
 
     def start(self, command: Confined, stdin: Input) -> None:
         env = {_encoded(name): _encoded(value) for name, value in command.env.items()}
         request = marshal.dumps(([_encoded(word) for word in command.argv], env))
         with suppress(ConnectionError):
             self._lifeline.sendall(len(request).to_bytes(8) + request)
+        self._on_revoke.add(self._revoke)
         os.set_blocking(self._stdin.fileno(), False)
         if callable(stdin):
             self._more_input = stdin
@@ -183,7 +186,7 @@ class _Child:
             self._pump(min(deadline, self._last_heard + silence) - self._now())
             now = self._now()
             if self._gone:
-                return "exited"
+                return "stopped" if self._revoked else "exited"
             if now >= deadline:
                 return "timeout"
             if now >= self._last_heard + silence:
@@ -212,6 +215,7 @@ class _Child:
 
     def close(self) -> None:
         """After an exception the tree may still be there: end it, and discard its output."""
+        self._on_revoke.discard(self._revoke)
         try:
             if self._exit_code is None:
                 self._readers = dict.fromkeys(self._readers, Output(Masker(), 0, None, 0))
@@ -221,6 +225,12 @@ class _Child:
                 if stream:
                     stream.close()
         self._keeper.wait()
+
+    def _revoke(self) -> None:
+        """From any thread."""
+        self._revoked = True
+        with suppress(OSError):
+            self._lifeline.send(b".")
 
     def _now(self) -> float:
         """A clock that stands still while we are suspended, as the child then is."""

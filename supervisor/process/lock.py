@@ -4,7 +4,7 @@ import fcntl
 import hashlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Self
@@ -19,6 +19,7 @@ class Lock:
     def __init__(self, path: Path, fd: int) -> None:
         self.path = path
         self.fd = fd
+        self.on_revoke: set[Callable[[], None]] = set()
 
     @classmethod
     def acquire(cls, path: Path, wait: float = 0) -> Self | None:
@@ -40,6 +41,11 @@ class Lock:
         finally:
             if fd >= 0:
                 os.close(fd)
+
+    def revoke(self) -> None:
+        """End the commands that run under this lock now, even if the threads that watch them are stuck."""
+        for end in self.on_revoke.copy():
+            end()
 
     def release(self) -> None:
         """Let go. A keeper that still guards children holds on until they are dead."""

@@ -1,5 +1,6 @@
 """The logs of a pool's runs, which must be readable from anywhere."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,10 +16,11 @@ _number = log_lines.c.number
 
 
 def add_lines(store: Store, run_id: str, events: Sequence[dict[str, Any]]) -> None:
+    plain = json.loads(json.dumps(events, default=str))
     its = log_lines.c.run_id == run_id
     oldest_kept = select(_number).where(its).order_by(_number.desc()).offset(KEPT).limit(1).scalar_subquery()
     with store.writing() as db:
-        db.execute(log_lines.insert(), [{"run_id": run_id, "event": event} for event in events])
+        db.execute(log_lines.insert(), [{"run_id": run_id, "event": event} for event in plain])
         db.execute(log_lines.delete().where(its, _number <= oldest_kept))
 
 

@@ -195,7 +195,7 @@ def render_page(request: Request, template: str, code: int = 200, /, **values: A
         here=supervisor.host,
         waiting=supervisor.inbox_size(),
         daemon_up=supervisor.daemon_is_up(supervisor.host),
-        its_daemon_up=about and supervisor.daemon_is_up(about.host),
+        its_daemon_up=about and supervisor.daemon_is_up(about.worked_by),
         outcome=outcome,
         **values,
     )

@@ -36,7 +36,7 @@ class Question:
             if run.iterations > 1 and run.host == supervisor.host
             else None,
             untold(supervisor, run),
-            supervisor.daemon_is_up(run.host),
+            supervisor.daemon_is_up(run.worked_by),
             tampering_of(supervisor, run.id, run.commits) if run.trigger == Trigger.TAMPERING else None,
         )
 

@@ -37,11 +37,13 @@ def choose_branch(git: Git, goal: Goal, run_id: str, worktrees: Path, *, inherit
     if worktrees.is_relative_to(repository):
         raise BranchError(f"Worktrees would be inside {repository}. Set $SUPERVISOR_HOME to a folder outside it.")
     base = _base(git, spec.start, goal.workspace.relative_to(repository))
-    _require_identity(git)
+    require_identity(git)
     name = spec.name or f"supervisor/{slug(goal.goal)}-{run_id}"
     if not inherited:
         require_free(git, name)
     remote, target = destination(git, spec.start) if goal.deliver else (None, None)
+    if goal.pool and not remote:
+        raise BranchError("A pool's hosts share their work through a remote. Add one with: git remote add origin URL")
     if goal.deliver in ("push", "pull-request") and not remote:
         raise BranchError(f"`deliver: {goal.deliver}` needs a remote. Add one with: git remote add origin URL")
     return Branch(
@@ -134,7 +136,7 @@ def _base(git: Git, start: str, folder: Path) -> str:
     return base
 
 
-def _require_identity(git: Git) -> None:
+def require_identity(git: Git) -> None:
     if not git.ask("var", "GIT_COMMITTER_IDENT"):
         raise BranchError(
             "Git does not know who you are, so the work could not be committed. Tell it:\n"

@@ -103,6 +103,15 @@ class Worktree:
         self._refs("symbolic-ref", "HEAD", f"refs/heads/{self.branch.name}")
 
     @property
+    def head(self) -> str:
+        return self._refs.commit_of("HEAD") or self.branch.base
+
+    @property
+    def furnishings(self) -> list[str]:
+        """The files that `copy` and the setup made, but for ignored ones."""
+        return [unquoted(path) for path in self._noted("furnishings")]
+
+    @property
     def holds_branch(self) -> bool:
         return self._refs.ask("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{self.branch.name}"
 

@@ -1,0 +1,121 @@
+"""Handing a run to a pool, and looking at it from any machine."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from supervisor.engine import storage
+from supervisor.engine.open_run import Worker
+from supervisor.engine.state import RunState, with_branch
+from supervisor.environment import current_path, environment
+from supervisor.errors import SupervisorError, UnavailableError
+from supervisor.goal.model import Goal
+from supervisor.home import run_folder
+from supervisor.reports.log_reading import Event
+from supervisor.run import FOR_THE_DAEMON, UNFINISHED, Run
+from supervisor.store.database import Store, patiently
+from supervisor.store.log_lines import read_lines
+from supervisor.store.pools import pool_hosts
+from supervisor.store.runs import find_run, latest_run
+from supervisor.workspace.branches import BranchError
+from supervisor.workspace.checkpoints import Checkpoints
+from supervisor.workspace.git import Git
+from supervisor.workspace.objects import create_repository
+from supervisor.workspace.remote import Remote, open_clone, shared_address
+from supervisor.workspace.replica import Replica, give
+
+POLL_SECONDS = 0.25
+_LAST_LINES_SECONDS = 1
+"""A host stores a run's last lines just after its status."""
+
+
+def require_shared_database(store: Store) -> None:
+    if store.backend.engine.name != "postgresql":
+        raise SupervisorError(
+            "A pool's hosts share a PostgreSQL database. "
+            "Set $SUPERVISOR_DATABASE_URL to postgresql://USER:PASSWORD@HOST/NAME, here and on each host."
+        )
+
+
+def require_pool(store: Store, goal: Goal) -> None:
+    """The submitter needs no Temporal. But with no sign of one, here or on any host, the run would wait for ever."""
+    if not goal.pool:
+        return
+    require_shared_database(store)
+    if not (os.environ.get("SUPERVISOR_TEMPORAL_ADDRESS") or pool_hosts(store, goal.pool)):
+        others = ", ".join(sorted({host.pool for host in pool_hosts(store)}))
+        raise SupervisorError(
+            f"No host has joined the pool `{goal.pool}`. On each, set $SUPERVISOR_TEMPORAL_ADDRESS to Temporal's "
+            f"HOST:PORT and run: supervisor daemon --pool {goal.pool}" + (others and f"\nThere are hosts in: {others}")
+        )
+
+
+def hand_over(store: Store, first: RunState) -> RunState:
+    """Push what a new run starts from. It comes before the run is stored, so a host never looks for it in vain."""
+    branch, pool = first.branch, first.goal.pool
+    assert branch
+    assert pool
+    require_pool(store, first.goal)
+    remote = _own_remote(first)
+    is_taken = not branch.inherited and remote.look_up(f"refs/heads/{branch.name}")
+    if is_taken or latest_run(store, UNFINISHED, pool=pool, project=first.run.project, branch=branch.name):
+        raise BranchError(f"The remote or another run has the branch `{branch.name}`. Give `branch` another name.")
+    give(remote, first.run.id, branch.base, first.plan.blob if first.plan else None)
+    return with_branch(first, url=shared_address(remote.git, remote.name))
+
+
+def as_submitted(state: RunState) -> RunState:
+    """With the submitter's repository and PATH in place of the host's."""
+    git = Git.at(state.run.project, environment(current_path()))
+    return replace(with_branch(state, repository=git("rev-parse", "--show-toplevel")), path=current_path())
+
+
+def hand_over_plan(submitted: RunState, blob: str) -> None:
+    """The plan's file, as it has been read again."""
+    assert submitted.branch
+    give(_own_remote(submitted), submitted.run.id, submitted.branch.base, blob)
+
+
+def _own_remote(state: RunState) -> Remote:
+    assert state.branch
+    return Remote(Git.at(state.branch.repository, environment(state.path)), state.branch.remote or "origin")
+
+
+def queue_and_follow(store: Store, run: Run, queue: Callable[[], Run], worker: Worker) -> Run:
+    """Pass the run's log on until it comes to rest. A signal ends only the following: the pool goes on."""
+    seen = max(read_lines(store, run.id, last=1), default=0)
+    queue()
+    for event in stored_log(store, run.id, after=seen, follow=lambda: not worker.signalled()):
+        if worker.listener:
+            worker.listener(event)
+    return find_run(store, run.id)
+
+
+def stored_log(store: Store, run_id: str, *, after: int = 0, follow: Callable[[], bool]) -> Iterator[Event]:
+    """The lines so far, and then new ones for as long as the run is live and `follow()` holds."""
+    quiet_since = time.monotonic()
+    while True:
+        lines = patiently(lambda: read_lines(store, run_id, after=after), lambda: not follow())  # noqa: B023
+        yield from lines.values()
+        after = max(lines, default=after)
+        with suppress(UnavailableError):
+            if find_run(store, run_id).status in FOR_THE_DAEMON:
+                quiet_since = time.monotonic()
+            elif time.monotonic() > quiet_since + _LAST_LINES_SECONDS:
+                return
+        if not follow():
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def checkpoints_from_remote(store: Store, state: RunState, *wanted: str) -> Checkpoints:
+    """Of a run whose files are on another host. They are fetched, unless those `wanted` are here already."""
+    assert state.branch
+    clone = open_clone(store.home, state.branch, environment(current_path()))
+    records = run_folder(store.home, state.run.id)
+    if not (records.exists() and all(clone.ask("cat-file", "-e", tree) is not None for tree in wanted)):
+        create_repository(records / "checkpoints")
+        Replica(Remote(clone, state.branch.remote or "origin"), state.run.id, records).fetch()
+    return storage.workspace_of(store, state).checkpoints

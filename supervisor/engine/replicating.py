@@ -1,0 +1,41 @@
+"""What of a pool's run is on its remote, and where the run is kept on this host."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from supervisor.engine.state import RunState, with_branch
+from supervisor.environment import current_path
+from supervisor.home import worktrees_folder
+from supervisor.store.database import Store
+from supervisor.workspace.folder import Workspace
+from supervisor.workspace.remote import clone_path
+from supervisor.workspace.replica import Replica
+from supervisor.workspace.worktree import Worktree
+
+
+def replicate(replica: Replica, state: RunState, workspace: Workspace, worktree: Worktree | None) -> None:
+    """Push all that `state` names. It comes before the commit, so that any host can go on from what is stored."""
+    assert state.branch
+    ids, baseline, swap = state.checkpoints, state.baseline, state.position.swap
+    trees = [
+        *(ids.start, ids.before, ids.after, ids.latest, ids.left, ids.best),
+        *(baseline.originals, baseline.untampered, baseline.with_all_tests, state.branch.tree),
+        *((swap.saved, swap.originals) if swap else ()),
+        *(undo.checkpoint for undo in (baseline.undo, state.position.revert) if undo),
+    ]
+    commits = [state.branch.base, state.run.commit, state.merging.carried]
+    worktree = worktree if state.branch.made and workspace.path.exists() else None
+    replica.save(worktree, workspace, set(filter(None, trees)), set(filter(None, commits)))
+
+
+def placed_here(store: Store, state: RunState) -> RunState:
+    """With this host's own clone, worktree and PATH, wherever the run has been."""
+    assert state.branch
+    clone, worktree = (
+        clone_path(store.home, state.branch),
+        worktrees_folder(store.home) / Path(state.branch.worktree).name,
+    )
+    workspace = worktree / os.path.relpath(state.run.workspace, state.branch.worktree)
+    state = with_branch(state, repository=str(clone), git_dir=str(clone / ".git"), worktree=str(worktree))
+    return replace(state, path=current_path(), run=replace(state.run, host=store.host, workspace=str(workspace)))

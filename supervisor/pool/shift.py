@@ -1,0 +1,123 @@
+"""One host's shift on a run: it takes the run over, and advances it until it waits, rests or is lost."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from structlog.typing import FilteringBoundLogger
+
+from supervisor.engine import events, outside, storage
+from supervisor.engine.executors import executor_of
+from supervisor.engine.open_run import Worker
+from supervisor.engine.replicating import placed_here
+from supervisor.engine.runner import escalate_damaged
+from supervisor.engine.state import RunState
+from supervisor.engine.stopping import stop
+from supervisor.environment import environment
+from supervisor.errors import BusyError, ConflictError, DamagedStateError, SupervisorError, UnavailableError
+from supervisor.home import run_folder
+from supervisor.plans.runner import PlanRunner
+from supervisor.process.lock import Lock
+from supervisor.run import FOR_THE_DAEMON, Run, Status
+from supervisor.store import transitions
+from supervisor.store.database import Store, patiently
+from supervisor.store.liveness import holding, orphaned
+from supervisor.store.runs import find_run
+from supervisor.workspace.remote import Remote, open_clone
+from supervisor.workspace.replica import Replica
+
+REMOTE_PATIENCE = 900
+"""Seconds for which a run waits for a remote that is out of reach, before a person is asked."""
+
+
+@dataclass
+class Shift:
+    store: Store
+    run_id: str
+    worker: Worker
+    """It is signalled once this host's lease on the run is lost."""
+    log: FilteringBoundLogger
+    _lock: Lock | None = None
+
+    def work(self) -> Run:
+        """Raises only what another shift may mend. Anything else reaches the inbox."""
+        try:
+            return patiently(self._work, self.worker.signalled)
+        except (BusyError, ConflictError, UnavailableError):
+            raise
+        except DamagedStateError as error:
+            return escalate_damaged(self.store, error)
+        except (SupervisorError, OSError) as error:
+            return self._give_up(str(error))
+        except Exception as error:
+            self.log.exception("fault")
+            return self._give_up(f"Supervisor met a fault: {error!r}. The trace is in the run's log.")
+
+    def end_commands(self) -> None:
+        """From another thread, since the run's own may be waiting for a database that it is cut off from."""
+        if self._lock:
+            self._lock.revoke()
+
+    def _work(self) -> Run:
+        state = placed_here(self.store, storage.load(self.store, find_run(self.store, self.run_id)))
+        with holding(self.store, state.run.workspace, self.run_id) as self._lock:
+            replica = self._replica_of(state)
+            run = self._take_over(replica)
+            if run.status not in FOR_THE_DAEMON:
+                return run
+            self._place(storage.load(self.store, run), replica)
+            return PlanRunner(self.store, replace(self.worker, replica=replica)).work(run.id, self._lock)
+
+    def _replica_of(self, state: RunState) -> Replica:
+        assert state.branch
+        clone = open_clone(self.store.home, state.branch, environment(state.path), self._lock)
+        remote = Remote(clone, state.branch.remote or "origin", REMOTE_PATIENCE, self.worker.signalled, self._waiting)
+        return Replica(remote, self.run_id, run_folder(self.store.home, self.run_id))
+
+    def _waiting(self, reason: str) -> None:
+        self.log.warning("waiting_for_remote", reason=reason)
+
+    def _take_over(self, replica: Replica) -> Run:
+        """Shut the last owner out of the database, and then out of the remote.
+
+        Both are conditional on what was read while the lease held, so a host that wakes in here harms no later owner.
+        """
+        replica.fetch()
+        run = self._while_ours()
+        if run.status in FOR_THE_DAEMON:
+            run = orphaned(self.store, run) if run.pid else transitions.change(self.store, run, run)
+            replica.fence()
+        return run
+
+    def _place(self, stored: RunState, replica: Replica) -> None:
+        """The run is said to be here only once its files are."""
+        state = placed_here(self.store, stored)
+        assert state.branch
+        worktree = storage.worktree_of(self.store, state, executor_of(self.store.home, state, self._lock))
+        if stored.run.host != self.store.host:
+            replica.obtain(state.branch.base)
+            if worktree.path.exists():  # from an earlier shift here, and perhaps with work that was never pushed
+                with suppress(SupervisorError):
+                    worktree.save("Left on a host that lost the run", f"{state.branch.name}-left-{state.run.epoch}")
+            worktree.outside("update-ref", f"refs/heads/{state.branch.name}", state.branch.base)
+            if state.branch.made:
+                replica.unpack(worktree, storage.workspace_of(self.store, state))
+            self.log.info("run_placed", host=self.store.host, was=stored.run.host)
+        outside.apply(self.store, stored, events.Placed(self.store.host, state.run.workspace, state.branch, state.path))
+
+    def _give_up(self, reason: str) -> Run:
+        """From what is stored, since what the last step did may never have reached the remote."""
+        run = self._while_ours()
+        if run.status not in FOR_THE_DAEMON:
+            return run
+        if run.requested:
+            return stop(self.store, orphaned(self.store, run), Status(run.requested))
+        state = storage.load(self.store, run)
+        return outside.apply(
+            self.store, state, events.Failed(f"On {self.store.host}: {reason}", state.checkpoints.left)
+        ).run
+
+    def _while_ours(self) -> Run:
+        run = find_run(self.store, self.run_id)
+        if self.worker.signalled():
+            raise ConflictError(f"This host has let go of run {run.id}.")
+        return run
