@@ -26,9 +26,9 @@ PATIENCE = int(os.environ.get("TEST_PATIENCE", "90"))
 NO_SHORTCUTS = bool(os.environ.get("TEST_REQUIRE_ALL"))
 
 
-def wait_for(condition, what="the condition"):
+def wait_for(condition, what="the condition", patience=PATIENCE):
     """Poll until `condition()` is true, and return it."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + patience
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.02)
