@@ -6,10 +6,12 @@ import socket
 import httpx2
 import pytest
 
+from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.network import Transport, proxy_for
+from supervisor.goal.agents import BuiltinSpec
 from supervisor.run import Status
 from tests.builtin.scripted import DONE, run_script
-from tests.harness import work
+from tests.harness import escalation_of, work
 from tests.model_server import FORMATS, ModelServer
 from tests.support import free_port, listening, needs_program
 
@@ -55,6 +57,27 @@ def test_azures_variables_are_read_from_the_agents_env(project):
         project.goal(agent={"model": "azure:scripted", "env": env})
         assert work(project).status is Status.SUCCEEDED
     assert model.requests[0].headers["api-key"] == "dummy"
+
+
+@pytest.mark.parametrize(
+    ("model", "variable"),
+    [("google:any", "GOOGLE_GEMINI_BASE_URL"), ("bedrock:any", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME")],
+)
+def test_a_providers_own_variable_gives_its_address(model, variable):
+    assert endpoint_of(BuiltinSpec(model=model), {variable: "http://gateway.test"}).base_url == "http://gateway.test"
+
+
+def test_the_openai_project_that_pays_is_read_from_the_agents_env(project):
+    _, model = run_script(project, [DONE], agent={"env": {"OPENAI_PROJECT_ID": "billing"}})
+    assert model.requests[0].headers["openai-project"] == "billing"
+
+
+@pytest.mark.parametrize(("variable", "value"), [("SSL_CERT_FILE", "missing.pem"), ("HTTP_PROXY", "ftp://127.0.0.1")])
+def test_a_connection_that_can_never_be_made_is_not_waited_for(project, variable, value):
+    run, _ = run_script(project, [DONE], agent={"env": {variable: value}})
+
+    assert (run.trigger, run.iterations) == ("environment", 0)
+    assert variable in escalation_of(run).reason
 
 
 def test_a_connection_is_kept_alive():

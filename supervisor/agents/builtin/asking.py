@@ -25,6 +25,7 @@ _REMEDIES = {
     Cause.CREDIT: "Add credit to the account or raise its limit, or resume with another agent.",
     Cause.MAX_TOKENS: "Set a lower `max_tokens` for the agent, and resume with --reload.",
     Cause.POLICY: IF_REFUSED,
+    Cause.SETUP: "If that is in the agent's `env`, mend it and resume with --reload.",
     Cause.REFUSED: "Check the agent's `model`, `base_url` and credentials.",
 }
 

@@ -34,6 +34,7 @@ from supervisor.spend import NOTHING, Spend
 # Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
 _ANTHROPIC_MAX_TOKENS = 16_384
 _WINDOW_FULL = ("model_context_window_exceeded", "model_length")
+_OPENAI_ACCOUNT = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 _CAUSES = {
     exceptions.ModelQuotaExceededError: Cause.CREDIT,
     exceptions.ModelAuthenticationError: Cause.LOGIN,
@@ -52,7 +53,7 @@ class Client:
         self._endpoint = endpoint
         self._label = spec.label
         self._prices = spec.prices
-        self._settings = _settings(endpoint, spec.max_tokens, window)
+        self._settings = _settings(endpoint, spec.max_tokens, window, env)
         self._translator = Translator(endpoint.provider)
         self._wire = Wire(env)
         self._wire.streaming = endpoint.provider != "bedrock"  # there it takes a permission that a role may lack
@@ -146,6 +147,8 @@ class Client:
         *_, root = chain = list(_chain(error))
         if ours := next((each for each in chain if isinstance(each, ProviderError)), None):
             return ours.fault
+        if setup := next((each for each in chain if isinstance(each, SetupError)), None):
+            return Fault(Cause.SETUP, str(setup))
         known = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
         if isinstance(error, exceptions.ModelHTTPError):
             return classify(error.status_code, error.body, error.retry_after, known)
@@ -179,7 +182,7 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__ or error.__context__
 
 
-def _settings(endpoint: Endpoint, max_tokens: int | None, window: int) -> ModelSettings:
+def _settings(endpoint: Endpoint, max_tokens: int | None, window: int, env: Mapping[str, str]) -> ModelSettings:
     settings = ModelSettings(cache=True)
     if max_tokens:
         settings["max_tokens"] = max_tokens
@@ -187,4 +190,6 @@ def _settings(endpoint: Endpoint, max_tokens: int | None, window: int) -> ModelS
         settings["max_tokens"] = max(1, min(_ANTHROPIC_MAX_TOKENS, window // 4))
     if endpoint.provider.startswith("google"):
         settings["max_retries"] = 0
+    if endpoint.provider.startswith("openai"):
+        settings["extra_headers"] = {header: env[name] for name, header in _OPENAI_ACCOUNT.items() if env.get(name)}
     return settings

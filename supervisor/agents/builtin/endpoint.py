@@ -31,8 +31,12 @@ _PROVIDERS = {
     "openai-chat": _OPENAI,
     "openai-responses": _OPENAI,
     "anthropic": _Provider(("ANTHROPIC_API_KEY",), address="ANTHROPIC_BASE_URL"),
-    "google": _Provider(("GOOGLE_API_KEY", "GEMINI_API_KEY"), extra=("google.genai", "google")),
-    "bedrock": _Provider(("AWS_BEARER_TOKEN_BEDROCK",), needs_key=False, extra=("boto3", "bedrock")),
+    "google": _Provider(
+        ("GOOGLE_API_KEY", "GEMINI_API_KEY"), True, "GOOGLE_GEMINI_BASE_URL", extra=("google.genai", "google")
+    ),
+    "bedrock": _Provider(
+        ("AWS_BEARER_TOKEN_BEDROCK",), False, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME", extra=("boto3", "bedrock")
+    ),
     "azure": _AZURE,
     "azure-responses": _AZURE,
     "openrouter": _Provider(("OPENROUTER_API_KEY",)),

@@ -21,6 +21,8 @@ class Cause(StrEnum):
     MAX_TOKENS = "max-tokens"
     POLICY = "policy"
     """The prompt was blocked for what it says."""
+    SETUP = "setup"
+    """The request could not even be sent."""
     REFUSED = "refused"
 
 

@@ -8,6 +8,8 @@ from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined
 
 import httpx2
 
+from supervisor.errors import SetupError
+
 TIMEOUT = httpx2.Timeout(None, connect=15)
 """The agent's own timeouts bound the rest."""
 
@@ -29,16 +31,25 @@ class Transport(httpx2.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         origin = request.url.scheme, request.url.netloc
         if origin not in self._routes:
-            self._routes[origin] = httpx2.AsyncHTTPTransport(
-                verify=_ssl_context(self._env.get("SSL_CERT_FILE"), self._env.get("SSL_CERT_DIR")),
-                proxy=proxy_for(request.url, self._env),
-                socket_options=_KEEP_ALIVE,
-            )
+            self._routes[origin] = self._route_to(request.url)
         return await self._routes[origin].handle_async_request(request)
 
     async def aclose(self) -> None:
         for route in self._routes.values():
             await route.aclose()
+
+    def _route_to(self, url: httpx2.URL) -> httpx2.AsyncHTTPTransport:
+        try:
+            verify = _ssl_context(self._env.get("SSL_CERT_FILE"), self._env.get("SSL_CERT_DIR"))
+        except OSError as error:
+            raise SetupError(f"Cannot read the certificates of $SSL_CERT_FILE: {error.strerror}.") from error
+        try:
+            return httpx2.AsyncHTTPTransport(verify=verify, proxy=proxy_for(url, self._env), socket_options=_KEEP_ALIVE)
+        except (ValueError, ImportError, httpx2.InvalidURL) as error:  # its words may hold the proxy's password
+            raise SetupError(
+                f"Cannot use the proxy of ${url.scheme.upper()}_PROXY or $ALL_PROXY. "
+                "Write http://HOST:PORT. One for socks5:// needs the package socksio."
+            ) from error
 
 
 def proxy_for(url: httpx2.URL, env: Mapping[str, str]) -> str | None:

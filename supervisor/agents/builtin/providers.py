@@ -63,7 +63,8 @@ def _bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:
             region_name=region,
             profile_name=env.get("AWS_PROFILE"),
         )
-        client = session.client("bedrock-runtime", endpoint_url=endpoint.base_url, config=config)
+        certificates = env.get("AWS_CA_BUNDLE") or env.get("SSL_CERT_FILE")
+        client = session.client("bedrock-runtime", endpoint_url=endpoint.base_url, config=config, verify=certificates)
     except BotoCoreError as error:
         raise SetupError(f"Cannot use Bedrock: {error} Check AWS_REGION and your AWS credentials.") from error
     if endpoint.api_key:
