@@ -13,9 +13,9 @@ from supervisor.api.overview import Statistics, statistics_of
 from supervisor.clock import Clock
 from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
-from supervisor.run import LIVE, Escalation, Run, Status, StoredAttempt
+from supervisor.run import ENDED, LIVE, Escalation, Run, Status, StoredAttempt
 from supervisor.spend import SpendRow
-from supervisor.store import daemons, escalations, log_lines, pools, records, runs, statistics
+from supervisor.store import daemons, escalations, family, log_lines, pools, records, runs, statistics
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
 from supervisor.store.schedules import StoredSchedule, list_schedules
@@ -223,10 +223,17 @@ class Supervisor:
         return storage.load(self.store, runs.find_run(self.store, run)).progress
 
     def waiting_guidance(self, run: str) -> list[str]:
-        """What people have said that the agent has not been told, oldest first."""
+        """What people have said that the agent has not been told, oldest first.
+
+        Of a plan or a race, it is what any task has yet to hear or, once it has ended, never heard.
+        """
         from supervisor.engine import storage
 
         found = runs.find_run(self.store, run)
+        if found.kind:
+            children = family.children if found.status in ENDED else family.unfinished_children
+            told = [child.id for child in children(self.store, found.id) if child.last_guidance]
+            return list(dict.fromkeys(words for child in told for words in self.waiting_guidance(child)))
         given = storage.load(self.store, found).position.guidance_given
         return records.read_guidance(self.store, found.id, given, found.last_guidance)
 

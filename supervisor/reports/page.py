@@ -62,11 +62,12 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
     """Why the run stopped and how it stands, for a person or for the next agent."""
     first, _, evidence = clip(reason, 3000).partition("\n")
     why = f"{trigger}: {defused(first)}" + (f"\n\n{fenced(evidence)}" if evidence.strip() else "")
+    quoted = evidence.strip() and progress.failure and progress.failure.startswith(f"{first}\n")
     return sections(
         {
             "Why it stopped": why,
             **work_so_far(progress),
-            "The failure as it stands": "" if progress.failure == reason else current_failure(progress),
+            "The failure as it stands": "" if quoted else current_failure(progress),
             "Checks": checks_line(progress.run) if len(progress.run.checks) > 1 else "",
             "Spend": spend_line(progress.run),
         }

@@ -35,6 +35,16 @@ def test_a_race_shows_its_agents_and_no_iterations_of_its_own(site, supervisor, 
     assert "2 agents" in site.get("/runs").text
 
 
+def test_guidance_for_a_plan_waits_only_until_its_tasks_have_heard_it(site, supervisor, repo):
+    plan = supervisor.start(plan_goal(repo, tasks("hard")))
+    at = f"/runs/{plan.id}"
+    site.post(f"{at}/tell", message="Round half to even")
+    assert "Waiting for the next briefing Round half to even" in site.get(at).text
+    assert supervisor.resume(plan.id, "Go on").verified
+    assert "was told" not in site.get(at).text
+    assert "Each task has a transcript of its own" in site.get(f"{at}/transcript").text
+
+
 def test_a_plan_is_one_row_and_its_page_leads_to_the_parked_task(page, site, supervisor, repo):
     plan = supervisor.start(plan_goal(repo, [*tasks("a", "hard"), *tasks("behind", after="hard")]))
     visit(page, site, "/runs")
