@@ -133,8 +133,8 @@ def shortfall(check: Check, result: CheckResult, original: Evidence | None, comm
 
 
 def _own_name(test: str) -> str:
-    """Without its parameters, and its module and line, which a refactor changes."""
-    return re.split("::| - ", re.sub(r"\[.*| \(line \d+\)", "", test))[-1]
+    """Without its parameters, and its module, which a refactor changes."""
+    return re.split("::| - ", test.partition("[")[0])[-1]
 
 
 def unexplained_failures(check: Check, result: CheckResult) -> int:
@@ -288,6 +288,6 @@ def _comparable_by_name(seen: Evidence, original: Evidence) -> bool:
 
 def _names(evidence: Evidence) -> Counter[str]:
     names = evidence.passed_names | evidence.failed_names
-    # These name a test after the module, and even the line, of the code beside it, which honest work moves.
+    # These name a test after the module of the code beside it, which honest work moves.
     follows_code = {"cargo test", "go test"}.issuperset(evidence.runners)
     return Counter(map(_own_name, names) if follows_code else names)

@@ -77,7 +77,8 @@ class _Seen:
         return bool(self.packages) and not (self.lines["success"] or self.lines["skip"])
 
     def tests(self, kind: str) -> set[str]:
-        return self.names[kind] - self.names["suite"]
+        lasting = _without_lines(self.names["success"] | self.names["failure"])
+        return {lasting.get(name, name) for name in self.names[kind] - self.names["suite"]}
 
     def end_package(self, verdict: str, package: str) -> None:
         """Tests in different packages may share a name, so each takes its package's too."""
@@ -205,6 +206,17 @@ def _note_part_that_failed(pytest: Tool, seen: _Seen, line: str) -> None:
     elif line.startswith(("FAILED", "SUBFAIL")) and (failure := re.match(pytest.failure, line)):
         tests = seen.failed_itself if line.startswith("FAILED") else seen.failed_beside
         tests.add(failure[1].partition("::")[2].replace("::", "."))
+
+
+def _without_lines(names: set[str]) -> dict[str, str]:
+    """A Rust doctest is named by its line, which any edit above it changes. Its place among its item's lasts."""
+    doctests = [match for name in names if (match := re.fullmatch(r"(.*) \(line (\d+)\).*", name))]
+    places: Counter[str] = Counter()
+    lasting = {}
+    for doctest in sorted(doctests, key=lambda match: int(match[2])):
+        places[doctest[1]] += 1
+        lasting[doctest.string] = f"{doctest[1]} (example {places[doctest[1]]})"
+    return lasting
 
 
 def _numbers(summary: str) -> Counter[str]:

@@ -97,6 +97,12 @@ def test_cargo_stops_at_a_failure_unless_it_goes_on_to_list_them():
     assert not read_evidence(f"{stopped}error: 1 target failed:\n    `--lib`").cut_short
 
 
+@pytest.mark.parametrize("line", [9, 70])
+def test_a_doctest_keeps_its_name_when_it_moves(line):
+    tests = f"test a.rs - f (line {line + 5}) ... FAILED\ntest a.rs - f (line {line}) ... ok\n"
+    assert read_evidence(f"{tests}test result: FAILED. 1 passed; 1 failed").failed_names == {"a.rs - f (example 2)"}
+
+
 def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
     monkeypatch.setattr(evidence, "MAX_NAMES", 5)
     read = read_evidence("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
