@@ -28,6 +28,7 @@ class Figure:
 
 def scratch():
     """On the checkout's disk: the temporary folder may be memory, where a sync is free."""
+    CACHE.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(dir=CACHE)
 
 
