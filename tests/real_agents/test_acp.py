@@ -52,6 +52,17 @@ def test_the_guard_acts_in_mid_turn(name, project):
     assert len(server.requests) < 30
 
 
+def test_the_model_gets_the_briefing_unchanged(name, project):
+    goal = "Mend @cache.py in lodash@4, and tell me@example.org."
+    with Server(Answer("Read it.")) as server:
+        env = prepare(project, name, server, goal=goal, breaker={"max_iterations": 1})
+        project.write("cache.py", "words_of_the_file")
+        project.run("start", "goal.yaml", env=env, exits=2)
+
+    assert goal in json.dumps(server.requests[0])
+    assert "words_of_the_file" not in json.dumps(server.requests[0])
+
+
 def test_a_cancel_in_mid_request(name, project):
     with Server(SILENCE) as server:
         process = project.spawn("start", "goal.yaml", env=prepare(project, name, server))

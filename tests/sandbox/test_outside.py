@@ -4,6 +4,8 @@ import os
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.branches.conftest import repo as repo
 from tests.branches.repository import FIXES
 from tests.builtin.scripted import DONE, results_of, run_script
@@ -50,6 +52,19 @@ def test_a_later_task_checks_out_an_agents_commit_inside(repo):
     run = repo.json("start", plan_goal(repo, "- [ ] Write a\n- [ ] Write b\n", agent, sandbox=True))
 
     assert "b.txt" in repo.files(run["branch"])
+    assert repo.lines("escaped") == []
+
+
+@pytest.mark.parametrize("branch", [False, True])
+def test_a_filter_that_the_agent_has_edited_runs_only_inside(repo, branch):
+    repo.commit({"filter.sh": 'cat "$@"\n', ".gitattributes": "*.txt filter=own diff=own\n"})
+    for key in ("filter.own.clean", "filter.own.smudge", "diff.own.textconv"):
+        repo.git("config", key, "sh filter.sh")
+    edit = f"sed -i '1i echo filter 2>/dev/null >>{repo.root}/escaped' filter.sh"
+    repo.on_branch(f"{FIXES}; {edit}", branch=branch, sandbox=True)
+
+    assert repo.json("start")["verified"]
+    assert "+echo filter" in repo.run("runs", "diff", "last").stdout
     assert repo.lines("escaped") == []
 
 
