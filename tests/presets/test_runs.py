@@ -5,6 +5,8 @@ from datetime import timedelta
 import pytest
 
 from supervisor.run import Status
+from supervisor.store.database import Store
+from supervisor.store.notifications import undelivered
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
 from tests.presets.bench import HANG, NOON, Program, recording
 from tests.presets.scripts import fails, runs, says
@@ -49,6 +51,20 @@ def test_a_usage_limit_waits_for_its_reset_across_a_restart_and_uses_no_iteratio
     assert (run.status, run.iterations, run.tokens_used) == (Status.SUCCEEDED, 1, 3450)
     assert [launched_at[launch] for launch in range(1, 6)] == [NOON, *resets]
     assert [attempt["outcome"] for attempt in attempts_of(run)] == ["success"]
+
+
+def test_a_limit_whose_reset_keeps_moving_is_told_once_and_then_escalates(project, install):
+    gemini = install("gemini")
+    for _ in range(5):
+        gemini.will(fails("gemini", "Quota exceeded for metric: requests. Please retry in 1200s."), then="exit 1")
+    project.goal(agent="gemini", check="false", notify={"command": "true"})
+
+    run = work(project, ScriptedClock())
+
+    assert (run.trigger, run.iterations, gemini.launches) == ("environment", 0, 5)
+    assert "Quota exceeded" in escalation_of(run).reason
+    with Store() as store:
+        assert [notification.event["event"] for notification in undelivered(store)] == ["waiting", "escalated"]
 
 
 def test_an_expired_login_that_exits_0_escalates_once_and_resumes_with_its_budget(project, install):
