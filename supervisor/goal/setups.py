@@ -1,5 +1,6 @@
 """The `setup` that `supervisor init` writes for a worktree, which lacks all that git ignores."""
 
+import shlex
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -16,6 +17,7 @@ _BY_FILE = (
     {"composer.json": "composer install"},
     {"mix.exs": "mix deps.get"},
 )
+_FOR_TESTS = ("dev", "test", "tests")
 _PYTHON_LOCKS = {"uv.lock": "uv sync", "poetry.lock": "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install"}
 
 
@@ -38,14 +40,17 @@ def _virtualenv(folder: Path, check: str) -> str | None:
     wanted = [*_package(folder), *(f"-r {file}" for file in files if (folder / file).is_file())]
     if not wanted and not check.startswith(f"{name}/"):
         return None
-    return " ".join(
-        [f"python3 -m venv {name} && {name}/bin/pip install -q", *wanted, *["pytest"] * ("pytest" in check)]
-    )
+    wanted += ["pytest"] * ("pytest" in check)
+    return " ".join([f"python3 -m venv {name} && {name}/bin/pip install -q", *dict.fromkeys(wanted)])
 
 
 def _package(folder: Path) -> list[str]:
     with suppress(OSError, ValueError):
-        if project := tomllib.loads((folder / "pyproject.toml").read_text("utf-8-sig")).get("project"):
-            extras = [name for name in ("dev", "test", "tests") if name in project.get("optional-dependencies", ())]
-            return [f"-e '.[{','.join(extras)}]'" if extras else "-e ."]
+        file = tomllib.loads((folder / "pyproject.toml").read_text("utf-8-sig"))
+        if project := file.get("project"):
+            extras = [name for name in _FOR_TESTS if name in project.get("optional-dependencies", ())]
+            # Spelt out, since the pip of a new virtualenv may be too old for --group.
+            groups = (file.get("dependency-groups", {}).get(name, ()) for name in _FOR_TESTS)
+            tools = [shlex.quote(tool) for group in groups for tool in group if isinstance(tool, str)]
+            return [f"-e '.[{','.join(extras)}]'" if extras else "-e .", *tools]
     return ["-e ."] if (folder / "setup.py").is_file() else []

@@ -96,6 +96,7 @@ def test_init_in_a_repository_writes_a_branch_and_a_setup(repo):
     [
         ({"uv.lock": ""}, "uv sync"),
         ({"pyproject.toml": "[project]\noptional-dependencies = {test = []}"}, "pip install -q -e '.[test]' pytest"),
+        ({"pyproject.toml": "project.name = 'a'\ndependency-groups.test = ['pytest', 'b>1']"}, "-e . pytest 'b>1'"),
         ({"pyproject.toml": "[tool.ruff]", "requirements.txt": ""}, "pip install -q -r requirements.txt pytest"),
     ],
 )
