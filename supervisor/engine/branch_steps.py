@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import wraps
 from typing import TypeVar
 
-from supervisor.checks.commands import StoppedError
+from supervisor.checks.commands import StoppedError, run_setup
 from supervisor.engine import events, outside, storage
 from supervisor.engine.executors import executor_of
 from supervisor.engine.open_run import OpenRun
@@ -47,17 +47,30 @@ def stoppable(step: StepFunction[E]) -> StepFunction[E]:
     return perform
 
 
-def with_byproducts(step: StepFunction[E]) -> StepFunction[E]:
-    """For the setup and the check: the files that they leave behind are no part of the work."""
+@stoppable
+def set_up(opened: OpenRun) -> events.SetUp:
+    """In a worktree, the files that the setup leaves behind are no part of the work."""
+    if worktree := opened.state.branch and opened.goal.setup and worktree_of(opened):
+        worktree.snapshot()
+    run_setup(opened.executor, opened.goal, opened.stop_wanted)
+    if worktree:
+        worktree.note_furnishings()
+    return events.SetUp()
+
+
+def in_worktree(check: StepFunction[E]) -> StepFunction[E]:
+    """The check gets all that `copy` and the setup made, and the files that it leaves are no part of the work."""
 
     @stoppable
     def perform(opened: OpenRun) -> E:
-        if not opened.state.branch or (opened.state.phase is Phase.SETUP and not opened.goal.setup):
-            return step(opened)
+        if not opened.state.branch:
+            return check(opened)
         worktree = worktree_of(opened)
+        if worktree.has_lost_furnishings:
+            _furnish_again(opened, worktree)
         tree = worktree.snapshot()
-        event = step(opened)
-        worktree.note_byproducts(furnishings=opened.state.phase is Phase.SETUP)
+        event = check(opened)
+        worktree.note_byproducts()
         if not isinstance(event, events.Checked):
             return event
         # After the check, since a runner such as uv makes the worktree's virtualenv only then.
@@ -66,6 +79,15 @@ def with_byproducts(step: StepFunction[E]) -> StepFunction[E]:
         return replace(event, tree=tree)
 
     return perform
+
+
+def _furnish_again(opened: OpenRun, worktree: Worktree) -> None:
+    opened.log.info("setting_up_again", reason="files that `copy` or the setup made are gone")
+    goal = opened.state.goal
+    worktree.snapshot()
+    worktree.copy_in(goal.workspace, goal.branch.copied if goal.branch else ())
+    run_setup(opened.executor, opened.goal, opened.stop_wanted)
+    worktree.note_furnishings()
 
 
 def _may_test_elsewhere(state: RunState, checked: events.Checked) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 from supervisor.agents.protocol import Ending
 from supervisor.agents.sign_off import says_done
 from supervisor.checks import protected
-from supervisor.checks.commands import StoppedError, output_file_of, run_setup
+from supervisor.checks.commands import StoppedError, output_file_of
 from supervisor.checks.review import ReviewerBusyError
 from supervisor.checks.roles import Role, role_of
 from supervisor.checks.subject import Subject
@@ -64,8 +64,7 @@ def perform(effect: Callable[[OpenRun], Event], opened: OpenRun) -> Event:
 
 def _set_up(opened: OpenRun) -> events.SetUp:
     state_file.keep_notes(opened.goal.state_file, opened.workspace.records, opened.state.run.iterations)
-    run_setup(opened.executor, opened.goal, opened.stop_wanted)
-    return events.SetUp()
+    return branch_steps.set_up(opened)
 
 
 def _brief(opened: OpenRun) -> events.Briefed:
@@ -224,11 +223,11 @@ def _wrap_up(opened: OpenRun) -> events.WrappedUp:
 
 
 STEPS: dict[Step, Callable[[OpenRun], Event]] = {
-    Step.SET_UP: branch_steps.with_byproducts(_set_up),
+    Step.SET_UP: _set_up,
     Step.BRIEF: _brief,
     Step.RUN_AGENT: _run_agent,
     Step.INSPECT: _inspect,
-    Step.CHECK: branch_steps.with_byproducts(_check),
+    Step.CHECK: branch_steps.in_worktree(_check),
     Step.WRAP_UP: _wrap_up,
     Step.MAKE_WORKTREE: branch_steps.make_worktree,
     Step.COMMIT: branch_steps.commit,

@@ -21,12 +21,12 @@ Files = dict[str, Version]  # by path within the workspace
 
 RESTORE_DRAFT = ".supervisor-restoring"
 # Running the tests writes these, so they are nobody's work, even once an agent has committed them.
-_NEVER_LISTED = frozenset(
+NEVER_LISTED = frozenset(
     {".git", "__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".eslintcache", ".DS_Store"}
 ) | {RESTORE_DRAFT}
 _TOOL_FOLDERS = ("node_modules", ".venv", ".tox", ".nox", ".nyc_output")
 _IGNORED_BY_DEFAULT = "".join(f"{name}/\n" for name in _TOOL_FOLDERS) + ".coverage\n*.pyc\n.*.sw[a-p]\n"
-LEFT_BY_TOOLS = _NEVER_LISTED | {*_TOOL_FOLDERS, ".coverage"}
+LEFT_BY_TOOLS = NEVER_LISTED | {*_TOOL_FOLDERS, ".coverage"}
 # What a path gives once it has been removed, or something of another kind has taken its place.
 _REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
@@ -136,7 +136,7 @@ class Lister:
             name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
             path = prefix + name
             is_draft = name[0] == "." and self._drafts.fullmatch(self.root + path)
-            if name in _NEVER_LISTED or path in self._own or is_draft:
+            if name in NEVER_LISTED or path in self._own or is_draft:
                 continue
             if only is not None and not (only.may_cover_within(path) if is_folder else only.cover(path)):
                 continue

@@ -14,6 +14,7 @@ from supervisor.branch import Branch
 from supervisor.errors import SetupError
 from supervisor.workspace.branches import require_free
 from supervisor.workspace.durable import write_durably
+from supervisor.workspace.furnishings import copy_missing, landmarks, matches
 from supervisor.workspace.git import Git, unquoted, without_git_location
 from supervisor.workspace.listing import LEFT_BY_TOOLS
 
@@ -48,8 +49,8 @@ class Worktree:
         at_the_top = replace(self.inside.executor, cwd=self.path)
         return replace(self.inside, executor=at_the_top, options=(f"--git-dir={self.git_dir}", "--work-tree=."))
 
-    def make(self, project: Path, copied: Sequence[str] = ()) -> None:
-        """Safe to repeat after a crash. `copied` has globs, relative to the `project` folder of the user's checkout."""
+    def make(self, project: Path, copied: Sequence[str]) -> None:
+        """Safe to repeat after a crash."""
         name, base = self.branch.name, self.branch.base
         self._delete()
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -64,7 +65,14 @@ class Worktree:
         if (self.path / ".gitmodules").exists():
             self.outside("-C", str(self.path), "submodule", "update", "--init", "--recursive")
         shutil.copy2(self.git_dir / "index", self._index)  # it knows that the files are unchanged
-        self._copy([*_matches(project, copied), *self._hooks()])
+        if self.copy_in(project, copied):
+            self.note_furnishings()
+
+    def copy_in(self, project: Path, globs: Sequence[str]) -> bool:
+        """Whether there is anything to copy. `globs` are relative to the `project` folder of the user's checkout."""
+        sources = [*matches(project, globs), *self._hooks()]
+        copy_missing(sources, Path(self.branch.repository), self.path)
+        return bool(sources)
 
     def snapshot(self) -> str:
         """The id of a tree with the work: all the files, but for ignored ones and byproducts."""
@@ -120,15 +128,23 @@ class Worktree:
         """A change of branch that was made in a sandbox would stay there."""
         return replace(self.outside, options=(f"--git-dir={self.git_dir}", "-c", "core.hooksPath=/dev/null"))
 
-    def note_byproducts(self, *, furnishings: bool = False) -> None:
-        """What has appeared since the last snapshot is no work until someone edits it.
+    def note_byproducts(self) -> None:
+        """What has appeared since the last snapshot is no work until someone edits it."""
+        self._note(
+            "byproducts", {path: self._signature(path) for path in self._untracked() if path not in self._nested}
+        )
 
-        `furnishings` are those of `copy` and the setup, as opposed to a check's.
-        """
-        noted = {path: self._signature(path) for path in self._untracked() if path not in self._nested}
-        if noted != self._noted("byproducts"):
-            for kind in ("furnishings", "byproducts") if furnishings else ("byproducts",):
-                write_durably(self.records / f"{kind}.json", json.dumps(noted).encode())
+    def note_furnishings(self) -> None:
+        """The byproducts of `copy` and the setup, as opposed to a check's."""
+        self.note_byproducts()
+        self._note("furnishings", self._noted("byproducts"))
+        made = self._with_own_index("ls-files", "--others", "--directory").splitlines()  # ignored ones too
+        self._note("landmarks", dict.fromkeys(map(str, landmarks(self.path / unquoted(path) for path in made)), ""))
+
+    @property
+    def has_lost_furnishings(self) -> bool:
+        """As after `git clean -x`, or `git add -A` and a reset."""
+        return not all(map(os.path.lexists, self._noted("landmarks")))
 
     def has_furnishings(self, commit: str) -> bool:
         """Whether the commits of this run that lead to `commit` have added any, as `git add -A` does."""
@@ -209,6 +225,10 @@ class Worktree:
         """Quoted, as git prints and reads them. A repository inside this one ends in a slash."""
         return self._with_own_index("ls-files", "--others", "--exclude-standard").splitlines()
 
+    def _note(self, kind: str, files: dict[str, str]) -> None:
+        if files != self._noted(kind):
+            write_durably(self.records / f"{kind}.json", json.dumps(files).encode())
+
     def _noted(self, kind: str) -> dict[str, str]:
         with suppress(FileNotFoundError):
             return dict(json.loads((self.records / f"{kind}.json").read_bytes()))
@@ -225,26 +245,6 @@ class Worktree:
         folder = Path(self.outside.ask("config", "--type=path", "core.hooksPath") or "/")
         source = self.branch.repository / folder
         return [source] if not folder.is_absolute() and ".." not in folder.parts and source.is_dir() else []
-
-    def _copy(self, sources: Sequence[Path]) -> None:
-        """A file that the commit has stays as the commit has it."""
-        for source in sources:
-            inside = source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]
-            for file in (path for path in inside if path.is_symlink() or path.is_file()):
-                if not os.path.lexists(target := self.path / file.relative_to(self.branch.repository)):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(file, target, follow_symlinks=False)
-        if sources:
-            self.note_byproducts(furnishings=True)
-
-
-def _matches(project: Path, globs: Sequence[str]) -> list[Path]:
-    found = {glob: list(project.glob(glob)) for glob in globs}
-    if missing := [glob for glob, paths in found.items() if not paths]:
-        raise SetupError(
-            f"`copy` names {missing[0]}, which is not in {project}. Put it there, or take it off the list."
-        )
-    return [path for paths in found.values() for path in paths]
 
 
 def worktree_environment(env: Mapping[str, str], branch: Branch, workspace: str) -> dict[str, str]:

@@ -77,6 +77,20 @@ def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):
     assert repo.git("log", "--format=", "--name-only", f"main..{run.commit}").split() == work_alone
 
 
+@pytest.mark.parametrize(
+    ("tidying", "setups"),
+    [("git clean -fdxq", 2), ("git add -A; git reset -q --hard", 2), ("rm -r __pycache__; echo > .venv/more", 1)],
+)
+def test_what_copy_and_the_setup_made_is_made_again_if_the_agent_removes_it(repo, tidying, setups):
+    repo.write(".env", "KEY=1\n")
+    setup = "mkdir -p .venv/bin __pycache__; touch .venv/bin/tool __pycache__/a.pyc; echo ran >> $ROOT/setups"
+    check = f"test -f .env && test -f .venv/bin/tool && {CHECK}"
+    repo.on_branch(f"{tidying}; {FIXES}; touch new", check=check, setup=setup, branch={"copy": ".env"})
+    run = work(repo)
+    assert (run.iterations, len(repo.lines("setups"))) == (1, setups)
+    assert repo.git("diff", "--name-only", "main", run.commit).split() == ["answer.txt", "new"]
+
+
 def test_large_and_oddly_named_files_and_an_edited_byproduct_are_committed(repo):
     agent = f"{FIXES}; head -c 11000000 /dev/zero > big; touch \"$(printf 'a \\377\\n*')\"; echo more >> made"
     repo.on_branch(agent, setup="echo first > made")
