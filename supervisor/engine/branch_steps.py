@@ -221,8 +221,8 @@ def place_in_words(state: RunState) -> str:
     """What the agent must know of the folder that it is in."""
     if state.branch:
         return (
-            f"You work in a git worktree of your own, on the branch {state.branch.name}. Stay on it, and do not push. "
-            "Do not use git stash, which other people share. "
+            f"You work in a git worktree of your own, on the branch {state.branch.name}. "
+            "Do not leave, reset or push it. Do not use git stash, which other people share. "
             "Your work is committed for you when it is done, with your last reply as the commit's text."
         )
     if state.uncommitted:

@@ -150,7 +150,7 @@ def _briefed(state: RunState, event: events.Briefed, _: Conditions) -> Transitio
         state = with_checkpoints(state, start=state.checkpoints.start or before, before=before, latest=before)
         state = with_baseline(state, untampered=before)
     state = with_iteration(with_checkpoints(state, left=None), briefing_seq=state.run.last_seq + 1)
-    state = with_merging(state, changes_accepted=False) if state.merging.changes_accepted else state
+    state = with_merging(state, changes_accepted=False, rebased=False)
     state = with_position(state, phase=Phase.AGENT, signed_off=False, guidance_given=event.guidance_given)
     return Transition(state, (events.Briefing(event.text),), Step.RUN_AGENT)
 
@@ -459,7 +459,7 @@ def _reapplied(state: RunState, event: events.Reapplied, conditions: Conditions)
     state = with_baseline(with_merging(state, carried=None, conflicts=event.conflicts), trusted=trusted)
     state = replace(state, checkpoints=CheckpointIds(start=event.start, latest=event.checkpoint))
     state = replace(with_baseline(state, untampered=event.start), tally=state.tally.clear_streaks())
-    remark = "Other tasks have landed since you began. Their work is in the workspace now, together with yours."
+    remark = "Others have made commits that your files lacked. Their work is in the workspace now, together with yours."
     state = replace(state, news=News(remarks=(remark,) if state.merging.rebased else ()))
     if not event.conflicts:
         return _go_on(with_position(state, phase=Phase.FIRST_CHECK, signed_off=True), conditions)

@@ -108,6 +108,7 @@ class Merging:
     """The commit that holds it, until it is in the worktree again."""
     conflicts: tuple[str, ...] = ()
     rebased: bool = False
+    """The branch has moved, and no agent has worked since."""
     changes_accepted: bool = False
     """A person has accepted what it does to tests and protected files."""
 

@@ -20,6 +20,7 @@ from supervisor.process.lock import Lock
 from supervisor.store.turns import Turn
 from supervisor.task import Assignment, TaskStatus
 from supervisor.text import listed
+from supervisor.workspace.committing import origin_of
 from supervisor.workspace.git import Git, unquoted
 from supervisor.workspace.worktree import Worktree
 
@@ -27,21 +28,23 @@ _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 
 
 def commit(opened: OpenRun) -> events.Event:
-    """As one commit, with the task ticked: an agent's own commits were never checked one by one."""
+    """Of any run. A task's work is one commit, with its tick: an agent's own commits were never checked one by one."""
     state, worktree = opened.state, branch_steps.worktree_of(opened)
     assignment, base = state.assignment, worktree.branch.base
-    assert assignment
     restore_plan_file(opened)
     if not (tree := branch_steps.verified_tree(worktree)):
         return events.FilesRewritten()
-    if refusal := _refusal(opened, worktree, tree):
+    origin = origin_of(worktree, tree, _plan_file(opened))
+    if refusal := _refusal(opened, worktree, tree, origin):
         opened.log.info("commit_refused", reason=refusal)
         return events.CommitRefused(refusal)
-    if not assignment.onto:
-        return branch_steps.commit_files(opened, tree)
+    if not (assignment and assignment.onto):
+        # Where going back is all that the agent did, that is the work.
+        is_behind = origin != base and tree != worktree.git.tree_of(origin)
+        return _moved(opened, worktree, tree, origin, base) if is_behind else branch_steps.commit_files(opened, tree)
     _take_turn(opened)
-    if (tip := tip_of(opened, assignment.onto)) != base:
-        return _moved(opened, worktree, tree, tip)
+    if (tip := tip_of(opened, assignment.onto)) != origin or tip != base:
+        return _moved(opened, worktree, tree, origin, tip)
     if assignment.file:
         if worktree.branch.rechecks:  # the check may have changed the files again
             worktree.stage(tree)
@@ -61,7 +64,7 @@ def land(opened: OpenRun) -> events.Event:
     if not move_branch(opened, onto, worktree.branch.base, made) and not git.is_ancestor(made, tip_of(opened, onto)):
         worktree.check_out(made)
         restore_plan_file(opened)
-        return _moved(opened, worktree, worktree.snapshot(), tip_of(opened, onto))
+        return _moved(opened, worktree, worktree.snapshot(), worktree.branch.base, tip_of(opened, onto))
     opened.end_turn()
     return events.Landed(onto)
 
@@ -109,7 +112,8 @@ def reapply(opened: OpenRun) -> events.Reapplied:
         raise git.error("cherry-pick", finished)
     git("reset", "--quiet")
     worktree.point_at(worktree.branch.base)
-    conflicts = tuple(map(unquoted, unmerged))
+    restore_plan_file(opened)
+    conflicts = tuple(path for path in map(unquoted, unmerged) if path != _plan_file(opened))
     if conflicts:
         opened.log.info("conflict", files=listed(conflicts))
     return events.Reapplied(start, opened.workspace.checkpoints.take(), conflicts)
@@ -117,9 +121,9 @@ def reapply(opened: OpenRun) -> events.Reapplied:
 
 def restore_plan_file(opened: OpenRun) -> None:
     """The file is ours to tick, so no check sees what an agent has done to it, and no commit holds that."""
-    if (assignment := opened.state.assignment) and assignment.file:
+    if file := _plan_file(opened):
         worktree = branch_steps.worktree_of(opened)
-        git, base, file = worktree.git, worktree.branch.base, assignment.file
+        git, base = worktree.git, worktree.branch.base
         if (ours := git.ask("rev-parse", f"{base}:{file}")) and ours != git.ask("hash-object", "--", file):
             (worktree.git_dir / "index.lock").unlink(missing_ok=True)
             git("checkout", base, "--", f":(literal){file}")
@@ -130,13 +134,19 @@ def set_aside(git: Git, tree: str, base: str) -> str:
     return git("commit-tree", "--no-gpg-sign", "-p", base, tree, stdin="Work that is being merged")
 
 
-def _refusal(opened: OpenRun, worktree: Worktree, tree: str) -> str:
+def _plan_file(opened: OpenRun) -> str | None:
+    return opened.state.assignment.file if opened.state.assignment else None
+
+
+def _refusal(opened: OpenRun, worktree: Worktree, tree: str, origin: str) -> str:
     state = opened.state
     if marked := [path for path in state.merging.conflicts if _has_markers(worktree.path / path)]:
         return f"There are still conflict markers in {listed(marked)}. Resolve them, and keep the work of both sides."
-    # Once the branch has moved, no change means that another task has made the same one.
-    must_change = state.goal.until == "agent" and worktree.branch.tree and not state.merging.rebased
-    if must_change and tree == worktree.git.tree_of(worktree.branch.base):
+    # If a merge leaves no change, another task has made the same one.
+    if state.merging.rebased or not (state.assignment and state.goal.until == "agent" and worktree.branch.tree):
+        return ""
+    changed = worktree.git("diff-tree", "-r", "--name-only", origin, tree).splitlines()
+    if all(unquoted(path) == state.assignment.file for path in changed):
         return "The task has changed nothing, so it is not done. If there is nothing to do, say so after BLOCKED:"
     return ""
 
@@ -158,11 +168,12 @@ def _take_turn(opened: OpenRun) -> None:
             opened.turn = turn
 
 
-def _moved(opened: OpenRun, worktree: Worktree, tree: str, tip: str) -> events.BranchMoved:
-    """The task's branch holds its work while the worktree is without it."""
-    carried = set_aside(worktree.git, tree, worktree.branch.base)
+def _moved(opened: OpenRun, worktree: Worktree, tree: str, origin: str, tip: str) -> events.BranchMoved:
+    """Work that was done on `origin` is to go on `tip`. The run's branch holds it while the worktree is without it."""
+    carried = set_aside(worktree.git, tree, origin)
     worktree.point_at(carried)
-    opened.log.info("checking_again", reason="the plan's branch has moved")
+    why = "the plan's branch has moved" if origin == worktree.branch.base else "the agent went back to an older commit"
+    opened.log.info("checking_again", reason=why)
     return events.BranchMoved(tip, carried)
 
 

@@ -37,7 +37,7 @@ class PlanRunner(Runner):
             Step.STOP_TASKS: partial(tending.stop_tasks, self),
             Step.BRIEF: _brief,
             Step.INSPECT: _inspect,
-            Step.COMMIT: _commit,
+            Step.COMMIT: landing.commit,
             Step.LAND: landing.land,
             Step.REBASE: landing.rebase,
             Step.REAPPLY: landing.reapply,
@@ -121,7 +121,3 @@ def _inspect(opened: OpenRun) -> Event:
     if opened.state.checkpoints.start:
         landing.restore_plan_file(opened)
     return STEPS[Step.INSPECT](opened)
-
-
-def _commit(opened: OpenRun) -> Event:
-    return landing.commit(opened) if opened.state.assignment else STEPS[Step.COMMIT](opened)

@@ -30,7 +30,7 @@ _WORDING = {
     "sandbox_denied": "the sandbox did not let a command {action}: {remedy}",
     "escalated": "escalated: {trigger}",
     "task_started": "started: {title}",
-    "task_landed": "landed as {commit}: {title}",
+    "task_landed": "landed: {title}",
     "task_parked": "parked: {title}: {reason}",
     "task_dropped": "dropped: {title}",
     "agent_changed": "{trigger}: {agent} takes over",

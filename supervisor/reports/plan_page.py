@@ -46,7 +46,9 @@ def _landed(task: Task) -> str:
         return _named(task)
     changed = f"; changed {inline(', '.join(child.tests_changed))}" if child.tests_changed else ""
     effort = f"{count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}{changed}"
-    return f"`{(child.commit or '')[:8]}` {_named(task)} ({effort})"
+    if not child.commit:
+        return f"{_named(task)} (needed no change; {effort})"
+    return f"`{child.commit[:8]}` {_named(task)} ({effort})"
 
 
 def _parked(task: Task, waiting: Sequence[Task]) -> str:

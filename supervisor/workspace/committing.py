@@ -59,11 +59,28 @@ def commit_tree(
     return git("rev-parse", ref)
 
 
+def origin_of(worktree: Worktree, tree: str, apart_from: str | None) -> str:
+    """The commit that the work in `tree` was done on. After a hard reset or a switch, that is older than the base.
+
+    A soft reset or an amendment moves HEAD too, and keeps the files. So it is whichever of the two they are closer to,
+    `apart_from` a file that the agent has no say in.
+    """
+    git, base = worktree.git, worktree.branch.base
+    fork = git.ask("merge-base", base, "HEAD") or base
+    paths = ("--", f":(exclude,literal){apart_from}") if apart_from else ()
+    return base if fork == base else min(base, fork, key=lambda commit: sum(_counts(git, commit, tree, *paths)))
+
+
 def size_of_change(git: Git, base: str, commit: str) -> str:
     """Such as "3 files, +40 -2"."""
-    rows = [line.split("\t") for line in git("diff-tree", "-r", "-M", "--numstat", base, commit).splitlines()]
+    files, added, removed = _counts(git, "--find-renames", base, commit)
+    return f"{files:,} file{'' if files == 1 else 's'}, +{added:,} -{removed:,}"
+
+
+def _counts(git: Git, *arguments: str) -> tuple[int, int, int]:
+    rows = [line.split("\t") for line in git("diff-tree", "-r", "--numstat", *arguments).splitlines()]
     added, removed = (sum(int(row[column]) for row in rows if row[column] != "-") for column in (0, 1))
-    return f"{len(rows):,} file{'' if len(rows) == 1 else 's'}, +{added:,} -{removed:,}"
+    return len(rows), added, removed
 
 
 def _parent(worktree: Worktree, run_id: str, known: str | None) -> str:

@@ -57,7 +57,20 @@ def test_whatever_the_agent_does_with_git(repo, agent, kept):
     run = work(repo)
     assert repo.subjects(run.branch) == ["Make the check pass", *kept]
     assert repo.git("show", f"{run.branch}:answer.txt") == "42"
+    assert repo.git("diff", "--name-only", "main", run.branch) == "answer.txt"
     assert repo.git("merge-base", "main", run.branch) == repo.git("rev-parse", "main") == base
+
+
+@pytest.mark.parametrize(
+    ("agent", "answer"),
+    [("git reset -q --hard HEAD^", "42"), ("echo 42! > answer.txt; git commit -qa --amend -m Mine", "42!")],
+)
+def test_the_last_commit_may_be_undone_or_amended_on_purpose(repo, agent, answer):
+    repo.commit({"answer.txt": "42\n"})
+    repo.commit({"answer.txt": "41\n"})
+    repo.on_branch(agent)
+    run = work(repo)
+    assert (run.iterations, repo.git("show", f"{run.branch}:answer.txt")) == (1, answer)
 
 
 def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):

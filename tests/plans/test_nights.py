@@ -70,6 +70,26 @@ def test_a_conflict_goes_back_to_the_agent_until_no_marker_is_left(repo):
     assert sorted(repo.look("runs", "show", task["run_id"])["iterations"] for task in run["tasks"]) == [1, 3]
 
 
+def test_a_task_whose_agent_settles_a_conflict_by_dropping_its_work_is_not_done(repo):
+    agent = f"""
+        briefing=$(cat); {both_have_begun("a", "b")}
+        case $briefing in
+            *conflict*|*"changed nothing"*) git checkout . ;;
+            *) echo $SUPERVISOR_TASK_ID > answer.txt ;;
+        esac; echo DONE
+    """
+    plan_goal(repo, tasks("a", "b"), agent, parallel=2)
+    assert sorted(statuses(repo.json("start", exits=2)).values()) == ["landed", "parked"]
+
+
+def test_an_agent_that_resets_to_main_undoes_no_task_and_has_done_none_by_that(repo):
+    agent = f"git reset -q --hard main; test $SUPERVISOR_TASK_ID = 3 && echo DONE && exit\n{AGENT}"
+    plan_goal(repo, "- [ ] Write one\n- [ ] Write two\n- [ ] Be lazy\n", agent)
+    run = repo.json("start", exits=2)
+    assert statuses(run) == {"1": "landed", "2": "landed", "3": "parked"}
+    assert_each_landed_once(repo, run)
+
+
 def test_an_agent_cannot_switch_to_the_plans_branch_and_a_person_can_once_it_rests(repo):
     careless = "git switch -q night && echo broken > x.txt && git add . && git commit -qm Mine && git switch -q -"
     plan_goal(repo, EIGHT_TASKS.partition("- [ ] Write b")[0], f"{careless}; {AGENT}", branch="night")
