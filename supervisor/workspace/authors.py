@@ -23,6 +23,8 @@ class Authors:
     """For each checkpoint that a restore began from."""
     last_restore: _Stored = field(default_factory=dict)
     """What it set out to write. It may have been cut short."""
+    earlier_restores: _Stored = field(default_factory=dict)
+    """What they wrote, and the last one set out to replace."""
 
     @classmethod
     def load(cls, file: Path) -> Self:
@@ -35,12 +37,15 @@ class Authors:
         theirs = {path: entry for path, entry in changed.items() if not self.restored(path, entry)}
         self.rests.append((iterations, _stored(theirs)))
 
-    def add_restore(self, saved: str, written: Versions) -> None:
+    def add_restore(self, saved: str, replaced: Versions, written: Versions) -> None:
         self.rests_before[saved] = len(self.rests)
-        self.last_restore = _stored(written)
+        ours = {path: entry for path, entry in replaced.items() if self.restored(path, entry)}
+        self.earlier_restores, self.last_restore = _stored(ours), _stored(written)
 
     def restored(self, path: str, entry: Entry | None) -> bool:
-        return path in self.last_restore and _entry(self.last_restore[path]) == entry
+        return any(
+            path in wrote and _entry(wrote[path]) == entry for wrote in (self.last_restore, self.earlier_restores)
+        )
 
     def others_since(self, checkpoint: str, iteration: int | None) -> Versions:
         """The newest version of each file that others have changed since an iteration, or else since a restore."""

@@ -187,7 +187,8 @@ class Checkpoints:
                 restorer.set_aside(plan)
                 self._scopes.store_undo(saved, had)
                 with self._updating_authors() as latest:
-                    latest.add_restore(saved, {path: wanted.get(path) for path in plan.changed})
+                    old, new = ({path: tree.get(path) for path in plan.changed} for tree in (present, wanted))
+                    latest.add_restore(saved, old, new)
             with explained(f"finish the restore (what was there is saved as {saved})", self._root):
                 restorer.carry_out(plan, partial(permissions_for, then, undo, had), set(then.empty_folders))
 

@@ -5,6 +5,7 @@ import stat
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -30,10 +31,11 @@ class Scope:
 
     @classmethod
     def of(cls, listing: Listing, protect: list[str]) -> Self:
-        counts = Counter(version[0] for version in listing.files.values())
+        counts = Counter(map(itemgetter(0), listing.files.values()))
         usual = next((mode & 0o666 for mode, _ in counts.most_common() if stat.S_ISREG(mode)), 0o644)
         expected = {stat.S_IFREG | usual, stat.S_IFREG | _with_execute(usual), stat.S_IFDIR | _with_execute(usual)}
-        modes = {path: version[0] for path, version in listing.files.items() if version[0] not in expected}
+        files = {} if counts.keys() <= expected else listing.files
+        modes = {path: version[0] for path, version in files.items() if version[0] not in expected}
         modes |= {path: mode for path, mode in listing.folder_modes.items() if mode not in expected}
         unusual = {path: mode & 0o777 for path, mode in modes.items() if not stat.S_ISLNK(mode)}
         return cls(listing.rules.root, listing.rules.folders, protect, usual, unusual, sorted(listing.empty_folders))

@@ -15,6 +15,7 @@ from supervisor.workspace import trees
 from supervisor.workspace.checkpoints import Checkpoints, OwnWork
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "60"))
+ONCE_FAILED = [169, 221, 236, 343, 355]
 NAMES = ["a", "b", "c.log", ".env"]
 RULES = ["a", "b/", "*.log", ".env", "/a/*", "!c.log", "*", "!a"]
 LARGE = 200
@@ -113,7 +114,7 @@ def interrupted(steps):
         yield
 
 
-@pytest.fixture(params=range(SEEDS))
+@pytest.fixture(params=sorted({*range(SEEDS), *ONCE_FAILED}))
 def world(request, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(trees, "MAX_FILE_BYTES", LARGE)
     monkeypatch.setattr(os, "fsync", lambda _: None)
@@ -139,7 +140,9 @@ def test_the_rule(world):
         if is_theirs or (path in unseen and file == world.original[path]):
             assert after.get(path) == file, path
     if steps is None and not everything:
-        only_copies = {world.original[path][0] for path in unseen} & {content for content, _ in before.values()}
+        in_the_way = {*world.checkpoints.paths(world.start), *written}
+        elsewhere = {content for path, (content, _) in before.items() if path not in in_the_way}
+        only_copies = {world.original[path][0] for path in unseen} & elsewhere
         assert only_copies <= {content for content, _ in after.values()}
     if steps is None:
         for path in world.checkpoints.paths(world.start):
