@@ -142,6 +142,15 @@ class Run:
         return f"{ANY_HOST_OF}{self.pool}" if self.pool else self.host
 
     @property
+    def submitter(self) -> str:
+        """The host that has its project and its goal file."""
+        return self.origin or self.host
+
+    def is_in_reach_of(self, host: str) -> bool:
+        """Whether that host can get at its log and its checkpoints."""
+        return bool(self.pool) or self.host == host
+
+    @property
     def zone(self) -> tzinfo | None:
         """That of the daily budget's day. It is the local one, but a pool's hosts must agree on it."""
         return UTC if self.pool else None

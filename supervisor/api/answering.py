@@ -42,7 +42,7 @@ def answer_and_work(store: Store, run: Run, answer: Answer, worker: Worker, *, d
         return resume_top()
 
     resuming.require_resumable(top)
-    if not (detach or top.pool):
+    if not detach:
         require_host(store, top, "work it, or hand it to that host's daemon")
     return queue_and_work(store, top, queue, worker, detach=detach)
 

@@ -1,13 +1,13 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
 import os
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from supervisor.api.pooling import checkpoints_from_remote
+from supervisor.api.pooling import Recorder, borrowed, checkpoints_from_remote
 from supervisor.engine import events, outside, storage
 from supervisor.engine.catching_up import catch_up
 from supervisor.engine.state import Phase, RunState, with_checkpoints
@@ -51,8 +51,7 @@ def diff(
     per_file: int | None = None,
 ) -> Diff:
     """What one iteration changed, or the whole run so far."""
-    if not run.pool:
-        require_host(store, run, "see its changes")
+    require_host(store, run, "see its changes")
     is_here = run.host == store.host
     state = storage.load(store, run)
     checkpoints = storage.workspace_of(store, state).checkpoints
@@ -84,6 +83,8 @@ def tampering(store: Store, run: Run, per_file: int) -> Diff:
     checkpoints, target = storage.workspace_of(store, state).checkpoints, _before_tampering(store, state)
     if not (before := target.checkpoint) or not (after := state.checkpoints.latest):
         return Diff([], "")
+    if run.host != store.host:
+        checkpoints = checkpoints_from_remote(store, state, before, after)
     files, mask = list(filter(target.only, checkpoints.changed(before, after))), masker_for(state.goal)
     return Diff(
         mask(files), "", _by_file(checkpoints, before, checkpoints.overlay(before, after, files), per_file, mask)
@@ -139,8 +140,8 @@ def restore(
     require_host(store, run, "restore its workspace")
     if run.status in ENDED and run.workspace != run.project:
         raise SupervisorError(f"Run {run.id} has ended, and its worktree is gone. Its work is on its branch.")
-    with holding(store, run.workspace):
-        state = storage.load(store, run := find_run(store, run.id))
+    with (borrowed if run.pool else _held)(store, run) as (state, record):
+        run = state.run
         target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, state, iteration)
         if not target.checkpoint:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
@@ -154,9 +155,10 @@ def restore(
             restored = Restored(target.name, plan.saved, files, plan.left, plan.remove, plan.kept)
             if dry_run:
                 return restored
-            first()
+            if not run.pool:
+                first()
             if left:
-                _apply(store, run, lambda state: catch_up(workspace, with_checkpoints(state, left=left)))
+                record(lambda state: catch_up(workspace, with_checkpoints(state, left=left)), "")
             with closing(LogFile(run_folder(store.home, run.id))) as file:
                 make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=plan.saved)
             on_saved(restored)
@@ -165,8 +167,20 @@ def restore(
             with explained("put the notes back", notes.file):
                 state_file.put_back(notes)
         note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed(files)}"
-        _apply(store, run, lambda _: events.Restored(workspace.checkpoints.take()), note if files else "")
-        return restored
+        record(lambda _: events.Restored(workspace.checkpoints.take()), note if files else "")
+    if run.pool:  # no lock here keeps its hosts off a run that has been resumed
+        first()
+    return restored
+
+
+@contextmanager
+def _held(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
+    def record(event: Callable[[RunState], events.Event], guidance: str) -> None:
+        state = storage.load(store, find_run(store, run.id))  # it may have been answered meanwhile
+        outside.apply(store, state, event(state), "" if run.status in ENDED else guidance)
+
+    with holding(store, run.workspace):
+        yield storage.load(store, run := find_run(store, run.id)), record
 
 
 def _as_left(workspace: Workspace, state: RunState) -> str | None:
@@ -181,11 +195,6 @@ def _as_left(workspace: Workspace, state: RunState) -> str | None:
 def _agent_unseen(state: RunState) -> bool:
     """Its agent is at work, or was when its process died."""
     return state.phase is Phase.AGENT and not state.checkpoints.left
-
-
-def _apply(store: Store, run: Run, event: Callable[[RunState], events.Event], guidance: str = "") -> None:
-    state = storage.load(store, find_run(store, run.id))  # it may have been answered meanwhile
-    outside.apply(store, state, event(state), "" if run.status in ENDED else guidance)
 
 
 def _target(store: Store, state: RunState, iteration: str | None) -> _Target:

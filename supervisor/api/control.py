@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from supervisor.api.branching import prune_worktrees
+from supervisor.api.pooling import forget_pruned, remove_from_remote
 from supervisor.engine import events, outside, stopping, storage
 from supervisor.environment import masker_for
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
@@ -75,7 +76,13 @@ def _release_parent(store: Store, parent: Run) -> None:
 
 def prune(store: Store, before: datetime) -> list[str]:
     """Remove the runs that ended before `before`, with their files, and give the space back."""
-    removed = transitions.delete_ended(store, before, keep=prune_worktrees(store))
+    with_worktree = prune_worktrees(store)
+
+    def may_go(its: list[Run]) -> bool:
+        return with_worktree.isdisjoint(run.id for run in its) and (not its[-1].pool or remove_from_remote(store, its))
+
+    removed = transitions.delete_ended(store, before, may_go)
+    forget_pruned(store)
     for run_id in removed:
         shutil.rmtree(run_folder(store.home, run_id), ignore_errors=True)
     if removed:

@@ -5,11 +5,13 @@ import shutil
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Literal, cast
 
 from supervisor.agents.factory import check_setup
 from supervisor.api.branching import worktrees
+from supervisor.api.pooling import require_pool
 from supervisor.api.sandboxing import sandbox_fault, unit_fault
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.environment import current_path, environment, require_variables
@@ -28,8 +30,9 @@ from supervisor.run import ENDED
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
+from supervisor.store.pools import pool_hosts
 from supervisor.store.runs import daemon_runs
-from supervisor.text import count
+from supervisor.text import count, listed
 from supervisor.workspace.branches import choose_branch, destination, uncommitted_work
 from supervisor.workspace.forges import installed_forges
 from supervisor.workspace.git import Git
@@ -135,7 +138,7 @@ def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
 
 
 def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
-    if goal.pool:  # these are its hosts' to have
+    if goal.pool and goal.pool != os.environ.get("SUPERVISOR_POOL"):  # these are for its hosts to have
         return
     yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
     if os.environ.get(POLICY):
@@ -175,7 +178,9 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         return
     yield Finding("goal", "ok", str(goal_file))
     yield from quick_findings(goal, environment(current_path()))
-    if goal.sandbox:
+    if goal.pool:
+        yield _pool_finding(goal)
+    elif goal.sandbox:
         yield from _sandbox_findings(goal)
     yield from _checkout_findings(goal, goal_file.resolve(), environment(current_path()))
     if goal.branch:
@@ -186,6 +191,26 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         yield Finding("protect", "warning", f"`{glob}` matches no file. Check its spelling.")
     if not goal.check:
         yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
+
+
+def _pool_finding(goal: Goal) -> Finding:
+    try:
+        with Store() as store:
+            require_pool(store, goal)
+    except SupervisorError as error:
+        return Finding("pool", "problem", str(error))
+    return Finding("pool", "ok", f"{goal.pool}. To try a host, run this there with SUPERVISOR_POOL={goal.pool}")
+
+
+def _host_findings(store: Store) -> Iterator[Finding]:
+    for pool, members in groupby(pool_hosts(store), lambda host: host.pool):
+        hosts = list(members)
+        if up := [host for host in hosts if host.is_up]:
+            load = f"{sum(host.working for host in up):,} of {count(sum(host.slots for host in up), 'slot')} in use"
+            yield Finding("hosts", "ok", f"{pool} has {listed([host.name for host in up])}, with {load}")
+        if down := [host.name for host in hosts if not host.is_up]:
+            remedy = f"Start `supervisor daemon --pool {pool}` there, or read its log."
+            yield Finding("hosts", "warning", f"Down in {pool}, or cut off from Temporal: {listed(down)}. {remedy}")
 
 
 def _sandbox_findings(goal: Goal) -> Iterator[Finding]:
@@ -230,6 +255,7 @@ def machine_findings() -> Iterator[Finding]:
     try:
         with Store() as store:
             yield from _store_findings(store)
+            yield from _host_findings(store)
             yield from _worktree_findings(store)
     except SupervisorError as error:
         yield Finding("database", "problem", str(error))

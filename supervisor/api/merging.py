@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from supervisor.api.pooling import as_submitted
 from supervisor.engine import storage
 from supervisor.environment import current_path, environment
 from supervisor.run import UNFINISHED, Run
@@ -40,6 +41,7 @@ def merge(store: Store, run: Run) -> Merged:
         raise BranchError(
             f"Run {run.id} was started for {run.project}, which is not here. Merge {run.branch} with git."
         )
+    branch = (as_submitted(state).branch if run.pool else None) or branch
     git = Git.at(branch.repository, environment(current_path()))
     if not (into := git.ask("symbolic-ref", "--quiet", "--short", "HEAD")):
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")

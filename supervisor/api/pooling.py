@@ -1,30 +1,34 @@
 """Handing a run to a pool, and looking at it from any machine."""
 
 import os
+import shutil
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from supervisor.engine import storage
+from supervisor.engine import events, outside, storage
+from supervisor.engine.branch_steps import worktree_at_rest
 from supervisor.engine.open_run import Worker
+from supervisor.engine.replicating import bring_here, placed_here, remote_of, replica_of, replicate
 from supervisor.engine.state import RunState, with_branch
 from supervisor.environment import current_path, environment
-from supervisor.errors import SupervisorError, UnavailableError
+from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.goal.model import Goal
 from supervisor.home import run_folder
 from supervisor.reports.log_reading import Event
 from supervisor.run import FOR_THE_DAEMON, UNFINISHED, Run
 from supervisor.store.database import Store, patiently
+from supervisor.store.liveness import holding
 from supervisor.store.log_lines import read_lines
 from supervisor.store.pools import pool_hosts
-from supervisor.store.runs import find_run, latest_run
+from supervisor.store.runs import find_run, get_run, latest_run
 from supervisor.workspace.branches import BranchError
 from supervisor.workspace.checkpoints import Checkpoints
 from supervisor.workspace.git import Git
 from supervisor.workspace.objects import create_repository
-from supervisor.workspace.remote import Remote, open_clone, shared_address
-from supervisor.workspace.replica import Replica, give
+from supervisor.workspace.remote import Remote, RemoteError, shared_address
+from supervisor.workspace.replica import clone_of, forget, give, refs_of
 
 POLL_SECONDS = 0.25
 _LAST_LINES_SECONDS = 1
@@ -112,10 +116,60 @@ def stored_log(store: Store, run_id: str, *, after: int = 0, follow: Callable[[]
 
 def checkpoints_from_remote(store: Store, state: RunState, *wanted: str) -> Checkpoints:
     """Of a run whose files are on another host. They are fetched, unless those `wanted` are here already."""
-    assert state.branch
-    clone = open_clone(store.home, state.branch, environment(current_path()))
-    records = run_folder(store.home, state.run.id)
-    if not (records.exists() and all(clone.ask("cat-file", "-e", tree) is not None for tree in wanted)):
+    remote, records = remote_of(store, state), run_folder(store.home, state.run.id)
+    if not (clone_of(records) and all(remote.git.ask("cat-file", "-e", tree) is not None for tree in wanted)):
         create_repository(records / "checkpoints")
-        Replica(Remote(clone, state.branch.remote or "origin"), state.run.id, records).fetch()
+        replica_of(store, state.run.id, remote).fetch()
     return storage.workspace_of(store, state).checkpoints
+
+
+Recorder = Callable[[Callable[[RunState], events.Event], str], None]
+"""Stores an event that is made from the run's latest state, with guidance for its agent."""
+
+
+@contextmanager
+def borrowed(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
+    """A pool's run that is at rest, with its files in a worktree on this machine, and the way to record a change."""
+    if run.status in FOR_THE_DAEMON:
+        raise BusyError(f"Run {run.id} is with its pool. Stop it first: supervisor runs pause {run.id}", run)
+    stored = storage.load(store, run)
+    state, is_its_host = placed_here(store, stored), run.host == store.host
+
+    def record(happened: Callable[[RunState], events.Event], guidance: str) -> None:
+        nonlocal stored
+        if not is_its_host:  # whose worktree is now out of date
+            anywhere = events.Placed(run.worked_by, run.workspace, stored.branch, stored.path)
+            stored = outside.apply(store, stored, anywhere)
+        event = happened(here := placed_here(store, stored))
+        replicate(replica, outside.preview(here, event), workspace, worktree)
+        stored = outside.apply(store, stored, event, guidance)
+
+    with holding(store, state.run.workspace) as lock:
+        replica = replica_of(store, run.id, remote_of(store, state, lock))
+        workspace, worktree = storage.workspace_of(store, state), worktree_at_rest(store, state)
+        replica.fetch()
+        try:
+            if not is_its_host:
+                bring_here(replica, state, workspace, worktree)
+            yield state, record
+        finally:
+            if not is_its_host:
+                worktree.discard()
+
+
+def remove_from_remote(store: Store, family: Sequence[Run]) -> bool:
+    """The refs of a run that is being pruned, and of its children. False if the remote cannot be used now."""
+    with suppress(DamagedStateError):
+        try:
+            remote_of(store, storage.load(store, family[-1])).delete(*(f"{refs_of(run.id)}/*" for run in family))
+        except RemoteError:
+            return False
+    return True
+
+
+def forget_pruned(store: Store) -> None:
+    """Remove this machine's copies of the pools' runs that have been pruned elsewhere."""
+    for records in run_folder(store.home, "").glob("*"):
+        if (clone := clone_of(records)) and not get_run(store, records.name):
+            forget(Git.at(clone, os.environ), records.name)
+            shutil.rmtree(records, ignore_errors=True)

@@ -6,17 +6,21 @@ from collections.abc import Iterator
 from supervisor.api.doctor import quick_findings
 from supervisor.environment import variables_of
 from supervisor.goal.model import Goal
-from supervisor.run import ANY_HOST_OF
 from supervisor.store.daemons import daemon_is_up, daemon_variables
 from supervisor.store.database import Store
+from supervisor.store.pools import pool_hosts
+from supervisor.text import listed
 
 _REMEDY = "Add it to the daemon's environment file, and restart the daemon."
 
 
 def daemon_warnings(store: Store, goal: Goal, host: str) -> Iterator[str]:
     if goal.pool:
-        if not daemon_is_up(store, f"{ANY_HOST_OF}{goal.pool}"):
+        if not (members := [member.name for member in pool_hosts(store, goal.pool) if member.is_up]):
             yield f"No host of the pool is up, so nothing happens until one is: supervisor daemon --pool {goal.pool}"
+        for name in sorted(variables_of(goal) - {"PATH"}):
+            if lacking := [member for member in members if name not in daemon_variables(store, member)]:
+                yield f"The daemon on {listed(lacking)} lacks {name}, which this goal needs. {_REMEDY}"
         return
     where = "" if host == store.host else f" on {host}"
     if not daemon_is_up(store, host):

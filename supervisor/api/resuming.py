@@ -115,7 +115,7 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
     run, baseline = state.run, state.baseline
     if not run.goal_file:
         raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
-    require_host(store, replace(run, host=run.origin or run.host), "reload its goal")
+    require_host(store, replace(run, host=run.submitter, pool=None), "reload its goal")
     new = read_goal(run.goal_file, state.overrides)
     if new.workspace != state.goal.workspace:
         raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)

@@ -13,6 +13,7 @@ from supervisor.api.overview import Statistics, statistics_of
 from supervisor.clock import Clock
 from supervisor.errors import SupervisorError
 from supervisor.home import run_folder
+from supervisor.host import PoolHost
 from supervisor.run import ENDED, LIVE, Escalation, Run, Status, StoredAttempt
 from supervisor.spend import SpendRow
 from supervisor.store import daemons, escalations, family, log_lines, pools, records, runs, statistics
@@ -298,7 +299,7 @@ class Supervisor:
     def statistics(self) -> Statistics:
         return statistics_of(self._fresh())
 
-    def hosts(self) -> list[pools.PoolHost]:
+    def hosts(self) -> list[PoolHost]:
         """Those of every pool that have been heard from in the last day."""
         return pools.pool_hosts(self.store)
 
@@ -350,7 +351,8 @@ class Supervisor:
         """Undo the run's changes, or with `everything` anyone's. With no target, undo the tampering that stopped it.
 
         `first` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
-        If it raises, no file changes. `on_saved` gets the result before the first file changes.
+        If it raises, no file changes. For a pool's run it is called last instead.
+        `on_saved` gets the result before the first file changes.
         """
         from supervisor.api import changes
 

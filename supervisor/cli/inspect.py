@@ -89,6 +89,7 @@ def _facts(run: Run) -> str:
         **({"Part of": run.parent_id} if run.parent_id else {}),
         "Goal file": run.goal_file or "none",
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
+        **({"Pool": run.pool} if run.pool else {}),
         **({"Project": run.project} if run.project != run.workspace else {}),
         **branch_facts(run),
         "Agent": run.agent,

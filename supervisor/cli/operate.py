@@ -1,5 +1,6 @@
 """`supervisor doctor`, `daemon` and `backup`."""
 
+import os
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,6 +27,10 @@ def doctor(
     if goal_file is None and Path("goal.yaml").exists():
         goal_file = Path("goal.yaml")
     findings = [*(goal_findings(goal_file) if goal_file else ()), *machine_findings()]
+    if os.environ.get("SUPERVISOR_TEMPORAL_ADDRESS"):
+        from supervisor.pool.doctor import temporal_finding
+
+        findings.append(temporal_finding())
     if as_json:
         print_json([vars(finding) for finding in findings])
     else:

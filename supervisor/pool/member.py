@@ -18,11 +18,12 @@ from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum
 from temporalio.worker import Worker as TemporalWorker
 
 from supervisor.api.branching import prune_worktrees
-from supervisor.api.pooling import require_shared_database
+from supervisor.api.pooling import forget_pruned, require_shared_database
 from supervisor.clock import now
 from supervisor.engine.budget import DailyBudget, is_ready
 from supervisor.engine.open_run import Worker
 from supervisor.errors import SupervisorError
+from supervisor.host import PoolHost
 from supervisor.pool import temporal
 from supervisor.pool.lease import Lease
 from supervisor.pool.logs import SharedLog
@@ -245,7 +246,7 @@ class Member:
         await _in_thread(lambda: self._note_host(up_for=self.server.timeout))
 
     def _note_host(self, up_for: float) -> None:
-        host = pools.PoolHost(
+        host = PoolHost(
             name=self.store.host,
             pool=self.pool,
             slots=self.slots.limit,
@@ -271,6 +272,7 @@ class Member:
     def _sweep(self) -> None:
         """A run that has ended on another host, or was cancelled from one, leaves its worktree here."""
         prune_worktrees(self.store)
+        forget_pruned(self.store)
 
 
 class _NoRoomError(Exception):

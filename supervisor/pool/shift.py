@@ -1,6 +1,5 @@
 """One host's shift on a run: it takes the run over, and advances it until it waits, rests or is lost."""
 
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from structlog.typing import FilteringBoundLogger
@@ -8,13 +7,11 @@ from structlog.typing import FilteringBoundLogger
 from supervisor.engine import events, outside, storage
 from supervisor.engine.executors import executor_of
 from supervisor.engine.open_run import Worker
-from supervisor.engine.replicating import placed_here
+from supervisor.engine.replicating import bring_here, placed_here, remote_of, replica_of
 from supervisor.engine.runner import escalate_damaged
 from supervisor.engine.state import RunState
 from supervisor.engine.stopping import stop
-from supervisor.environment import environment
 from supervisor.errors import BusyError, ConflictError, DamagedStateError, SupervisorError, UnavailableError
-from supervisor.home import run_folder
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 from supervisor.run import FOR_THE_DAEMON, Run, Status
@@ -22,7 +19,6 @@ from supervisor.store import transitions
 from supervisor.store.database import Store, patiently
 from supervisor.store.liveness import holding, orphaned
 from supervisor.store.runs import find_run
-from supervisor.workspace.remote import Remote, open_clone
 from supervisor.workspace.replica import Replica
 
 REMOTE_PATIENCE = 900
@@ -68,10 +64,9 @@ class Shift:
             return PlanRunner(self.store, replace(self.worker, replica=replica)).work(run.id, self._lock)
 
     def _replica_of(self, state: RunState) -> Replica:
-        assert state.branch
-        clone = open_clone(self.store.home, state.branch, environment(state.path), self._lock)
-        remote = Remote(clone, state.branch.remote or "origin", REMOTE_PATIENCE, self.worker.signalled, self._waiting)
-        return Replica(remote, self.run_id, run_folder(self.store.home, self.run_id))
+        remote = remote_of(self.store, state, self._lock)
+        patient = replace(remote, patience=REMOTE_PATIENCE, stopping=self.worker.signalled, on_wait=self._waiting)
+        return replica_of(self.store, self.run_id, patient)
 
     def _waiting(self, reason: str) -> None:
         self.log.warning("waiting_for_remote", reason=reason)
@@ -91,16 +86,9 @@ class Shift:
     def _place(self, stored: RunState, replica: Replica) -> None:
         """The run is said to be here only once its files are."""
         state = placed_here(self.store, stored)
-        assert state.branch
-        worktree = storage.worktree_of(self.store, state, executor_of(self.store.home, state, self._lock))
         if stored.run.host != self.store.host:
-            replica.obtain(state.branch.base)
-            if worktree.path.exists():  # from an earlier shift here, and perhaps with work that was never pushed
-                with suppress(SupervisorError):
-                    worktree.save("Left on a host that lost the run", f"{state.branch.name}-left-{state.run.epoch}")
-            worktree.outside("update-ref", f"refs/heads/{state.branch.name}", state.branch.base)
-            if state.branch.made:
-                replica.unpack(worktree, storage.workspace_of(self.store, state))
+            worktree = storage.worktree_of(self.store, state, executor_of(self.store.home, state, self._lock))
+            bring_here(replica, state, storage.workspace_of(self.store, state), worktree)
             self.log.info("run_placed", host=self.store.host, was=stored.run.host)
         outside.apply(self.store, stored, events.Placed(self.store.host, state.run.workspace, state.branch, state.path))
 

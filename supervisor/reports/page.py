@@ -77,7 +77,8 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
 def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: Sequence[Denial] = ()) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
-    folder = inline(f"{run.project}, on the branch {run.branch}" if run.kind else run.workspace, 400)
+    workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
+    folder = inline(f"{run.project}, on the branch {run.branch}" if run.kind else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
     clues = {"The agent's last reply": last_reply(run, reason), "What the sandbox denied": _denied(denials)}
     ending = sections(clues | {"To go on": "\n\n".join(go_on)})

@@ -49,7 +49,7 @@ def is_live(store: Store, run_id: str) -> bool:
 
 
 def require_host(store: Store, run: Run, action: str) -> None:
-    if run.host != store.host:
+    if not run.is_in_reach_of(store.host):
         raise SupervisorError(f"The files of run {run.id} are on {run.host}. Go there to {action}.")
 
 

@@ -1,11 +1,11 @@
 """A pool's hosts, and which of its runs Temporal has yet to hear of."""
 
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 
 from supervisor.clock import now
+from supervisor.host import PoolHost
 from supervisor.run import FOR_THE_DAEMON, Run, Status
 from supervisor.store import tables
 from supervisor.store.database import Store
@@ -19,24 +19,6 @@ REMEMBERED = timedelta(days=1)
 _AT_ONCE = 20
 
 _hosts = tables.pool_hosts
-
-
-@dataclass(frozen=True, kw_only=True)
-class PoolHost:
-    name: str
-    pool: str
-    slots: int
-    daily_tokens: float | None = None
-    daily_cost_usd: float | None = None
-    seen_at: datetime
-    up_until: datetime
-    """It counts as down from then on, unless it is heard from again."""
-    working: int = 0
-    """How many of its slots the pool's runs have."""
-
-    @property
-    def is_up(self) -> bool:
-        return now() < self.up_until
 
 
 def note_host(store: Store, host: PoolHost) -> None:

@@ -5,7 +5,7 @@ one wins, and an owner from before can write no more.
 """
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -20,7 +20,7 @@ from supervisor.store.escalations import close_escalation
 from supervisor.store.family import descendants
 from supervisor.store.notifications import Notification
 from supervisor.store.records import add_outcome, write_state
-from supervisor.store.runs import IS_TOP, run_from
+from supervisor.store.runs import IS_TOP, run_from, select_runs
 from supervisor.store.tables import runs
 
 
@@ -70,13 +70,15 @@ def tell(store: Store, run: Run, words: str) -> Run:
         return _add_guidance(db, run, words)
 
 
-def delete_ended(store: Store, before: datetime, keep: Collection[str] = ()) -> list[str]:
-    """Remove this host's runs that ended before `before`: one to a transaction, so that others can write."""
-    old = (runs.c.host == store.host, runs.c.status.in_(ENDED), runs.c.updated_at < before, IS_TOP)
-    with store.reading() as db:
-        tops = list(db.scalars(runs.select().with_only_columns(runs.c.id).where(*old)))
-    families = ([*(run.id for run in descendants(store, top)), top] for top in tops)
-    ids = [run_id for family in families if set(family).isdisjoint(keep) for run_id in family]
+def delete_ended(store: Store, before: datetime, may_go: Callable[[list[Run]], bool]) -> list[str]:
+    """Remove this host's runs that ended before `before`: one to a transaction, so that others can write.
+
+    `may_go` is asked about each run's family, which has the run itself last.
+    """
+    is_ours = (runs.c.host == store.host) | (runs.c.origin == store.host)
+    tops = select_runs(store, is_ours, runs.c.status.in_(ENDED), runs.c.updated_at < before, IS_TOP)
+    families = ([*descendants(store, top.id), top] for top in tops)
+    ids = [run.id for family in families if may_go(family) for run in family]
     for run_id in ids:
         with store.writing() as db:
             db.execute(tables.notifications.delete().where(tables.notifications.c.run_id == run_id))

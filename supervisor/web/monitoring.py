@@ -1,6 +1,6 @@
 """`/metrics` and `/healthz`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -11,6 +11,7 @@ from starlette.responses import PlainTextResponse, Response
 from supervisor.api import Supervisor
 from supervisor.clock import now
 from supervisor.errors import StorageError
+from supervisor.host import PoolHost
 from supervisor.ledger.breaker import Trigger
 from supervisor.web.asked import supervisor_of
 
@@ -56,9 +57,21 @@ class _Collector:
         yield _by("host", "daemon_up", "Whether the host's daemon is running.", up)
         yield _by("host", "daemon_last_heartbeat_timestamp_seconds", "When it last said that it was alive.", beats)
 
+        hosts = supervisor.hosts()
+        yield _by_host("up", "Whether it reaches Temporal and the database.", hosts, lambda host: host.is_up)
+        yield _by_host("slots", "How many runs it may work at once.", hosts, lambda host: host.slots)
+        yield _by_host("runs", "The pool's runs that hold one of its slots.", hosts, lambda host: host.working)
+
 
 def _gauge(name: str, meaning: str, value: float) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"supervisor_{name}", meaning, value=value)
+
+
+def _by_host(name: str, meaning: str, hosts: list[PoolHost], value: Callable[[PoolHost], float]) -> GaugeMetricFamily:
+    family = GaugeMetricFamily(f"supervisor_pool_host_{name}", meaning, labels=["pool", "host"])
+    for host in hosts:
+        family.add_metric([host.pool, host.name], value(host))
+    return family
 
 
 def _by(label: str, name: str, meaning: str, values: Mapping[str, float]) -> GaugeMetricFamily:

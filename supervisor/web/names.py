@@ -26,15 +26,15 @@ def headline(goal: str) -> str:
 
 
 def place_of(run: Run, here: str) -> str:
-    if run.host != here:
-        return f"{run.host}:{run.project}"
+    if run.submitter != here:
+        return f"{run.submitter}:{run.project}"
     folder, home = Path(run.project), Path.home()
     return str("~" / folder.relative_to(home) if folder.is_relative_to(home) else folder)
 
 
 def project_names(runs: Iterable[Run]) -> dict[str, str]:
     """By run: the name of its folder, with as much of the path before it as tells it from the others."""
-    places = {run.id: (f"{run.host}:", *PurePath(run.project).parts[1:]) for run in runs}
+    places = {run.id: (f"{run.submitter}:", *PurePath(run.project).parts[1:]) for run in runs}
     endings = Counter(place[start:] for place in set(places.values()) for start in range(len(place)))
 
     def shortest(place: tuple[str, ...]) -> str:

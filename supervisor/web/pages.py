@@ -88,6 +88,7 @@ def runs(request: Request) -> Response:
         runs=found[:RUNS_A_PAGE],
         projects=project_names(found),
         counts=supervisor.counts(),
+        hosts=supervisor.hosts(),
         status=status,
         search=search,
         page=page,

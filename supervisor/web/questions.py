@@ -33,7 +33,7 @@ class Question:
             escalation,
             raised_caps(run),
             _better_iteration(supervisor, run.id, run.commits)
-            if run.iterations > 1 and run.host == supervisor.host
+            if run.iterations > 1 and run.is_in_reach_of(supervisor.host)
             else None,
             untold(supervisor, run),
             supervisor.daemon_is_up(run.worked_by),

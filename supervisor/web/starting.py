@@ -28,7 +28,7 @@ async def start(request: Request) -> Response:
 
 def _page(request: Request, typed: Form, status: int = 200, reason: str = "") -> Response:
     supervisor = supervisor_of(request)
-    recent = [run for run in supervisor.runs(limit=RUNS_A_PAGE) if run.host == supervisor.host]
+    recent = [run for run in supervisor.runs(limit=RUNS_A_PAGE) if run.submitter == supervisor.host]
     return render_page(
         request,
         "start.html",

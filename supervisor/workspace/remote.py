@@ -70,6 +70,13 @@ class Remote:
 
         return self._insist(attempt)
 
+    def delete(self, *patterns: str) -> None:
+        def attempt(git: Git) -> None:
+            if refs := self._listed(git, *patterns):
+                git("push", "--quiet", "--delete", self.name, *refs)
+
+        self._insist(attempt)
+
     def _listed(self, git: Git, *refs: str) -> dict[str, str]:
         return {ref: commit for commit, ref in map(str.split, git("ls-remote", self.name, *refs).splitlines())}
 

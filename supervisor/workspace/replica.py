@@ -25,12 +25,15 @@ from dulwich.objects import Blob, Commit, ObjectID
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.workspace.durable import write_durably
 from supervisor.workspace.folder import Workspace
+from supervisor.workspace.git import Git
 from supervisor.workspace.objects import Objects, open_objects
 from supervisor.workspace.remote import Remote, clone_lock
 from supervisor.workspace.trees import FILE, Entry, Tree, save_tree
 from supervisor.workspace.worktree import Worktree
 
 _RECORDS = ("checkpoints/scopes/*.json", "checkpoints/undo/*.json", "protection/baselines/*.json", "furnishings.json")
+_IMAGE = "worktree.json"
+_ALTERNATES = "checkpoints/objects/info/alternates"
 _AUTHOR = b"supervisor <supervisor@localhost>"
 
 
@@ -45,6 +48,19 @@ def give(remote: Remote, run_id: str, base: str, blob: str | None) -> None:
     commit = git("commit-tree", "--no-gpg-sign", "-p", base, tree, stdin=f"What run {run_id} starts from")
     if remote.push({ref: (remote.look_up(ref), commit)}):
         raise ConflictError(f"Another command has just changed run {run_id}. Look again.")
+
+
+def clone_of(records: Path) -> Path | None:
+    """The clone from which a run's checkpoints are read here, if they were ever fetched."""
+    with suppress(OSError):
+        return Path(os.fsdecode((records / _ALTERNATES).read_bytes().removesuffix(b"\n"))).parent.parent
+    return None
+
+
+def forget(clone: Git, run_id: str) -> None:
+    """So that git may drop what was fetched of the run."""
+    for ref in (clone.ask("for-each-ref", "--format=%(refname)", refs_of(run_id)) or "").split():
+        clone("update-ref", "-d", ref)
 
 
 class Replica:
@@ -64,7 +80,7 @@ class Replica:
         clone, theirs, name = self._clone.executor.cwd, f"{refs_of(self._run_id)}/*", self._remote.name
         with clone_lock(clone):
             self._remote.fetch(f"+{theirs}:{theirs}", f"+refs/heads/*:refs/remotes/{name}/*")
-        write_durably(self._store / "objects/info/alternates", os.fsencode(clone / ".git/objects") + b"\n")
+        write_durably(self._records / _ALTERNATES, os.fsencode(clone / ".git/objects") + b"\n")
         self._last = self._clone.commit_of(self._ref)
         self._tree = self._last and self._clone.tree_of(self._last)
 
@@ -96,19 +112,21 @@ class Replica:
 
     def unpack(self, worktree: Worktree, workspace: Workspace) -> None:
         """Make the worktree as it last was on another host, but for the files that git ignores."""
-        git, branch = self._clone, worktree.branch
-        for path in (git.ask("ls-tree", "-r", "--name-only", f"{self._last}:records") or "").splitlines():
-            if any(Path("/", path).match(f"/{glob}") for glob in _RECORDS):
-                write_durably(self._records / path, git("cat-file", "blob", f"{self._last}:records/{path}").encode())
+        git, tree = self._remote.reading_also(self._store / "objects").git, self._tree
+        names = git("ls-tree", "-r", "--name-only", tree, "--", "records", _IMAGE).splitlines() if tree else []
+        for name in names:
+            if any(Path("/", name).match(f"/records/{glob}") for glob in _RECORDS):
+                data = git("cat-file", "blob", f"{tree}:{name}").encode()
+                write_durably(self._records / name.removeprefix("records/"), data)
         worktree.make(worktree.path)
-        if not (text := git.ask("cat-file", "blob", f"{self._last}:worktree.json")):
+        if _IMAGE not in names:
             return
-        was = json.loads(text)
-        worktree.point_at(was["tip"] or branch.base)
+        was = json.loads(git("cat-file", "blob", f"{tree}:{_IMAGE}"))
+        worktree.point_at(was["tip"] or worktree.branch.base)
         worktree.check_out(was["head"])
         if was["holds_branch"]:
             worktree.hold_branch()
-        worktree.stage(git("rev-parse", f"{self._last}:files"))
+        worktree.stage(git("rev-parse", f"{tree}:files"))
         worktree.git("reset", "--quiet")
         # The checkpoint adds what the checks left, whose loss would pass for the agent's change. The setup runs again.
         furnished = {worktree.path / path for path in worktree.furnishings}
@@ -154,7 +172,7 @@ def _image(objects: Objects, worktree: Worktree, workspace: Workspace) -> tuple[
     facts = {"head": head, "tip": tip, "holds_branch": worktree.holds_branch, "checkpoint": checkpoint}
     entries = {
         "files": _folder(worktree.snapshot()),
-        "worktree.json": _file(objects, json.dumps(facts).encode()),
+        _IMAGE: _file(objects, json.dumps(facts).encode()),
         f"checkpoints/{checkpoint[:2]}/{checkpoint[2:]}": _folder(checkpoint),
     }
     return entries, {head, tip or head}
