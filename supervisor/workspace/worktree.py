@@ -49,7 +49,7 @@ class Worktree:
         at_the_top = replace(self.inside.executor, cwd=self.path)
         return replace(self.inside, executor=at_the_top, options=(f"--git-dir={self.git_dir}", "--work-tree=."))
 
-    def make(self, project: Path, copied: Sequence[str]) -> None:
+    def make(self, project: Path, copied: Sequence[str] = ()) -> None:
         """Safe to repeat after a crash."""
         name, base = self.branch.name, self.branch.base
         self._delete()
