@@ -76,7 +76,9 @@ def in_worktree(check: StepFunction[E]) -> StepFunction[E]:
         # After the check, since a runner such as uv makes the worktree's virtualenv only then.
         if _may_test_elsewhere(opened.state, event):
             require_worktree_tested(opened.executor, worktree.outside, check_commands(opened.state.progress))
-        return replace(event, tree=tree)
+        folder, byproducts = opened.workspace.path, worktree.byproducts
+        work = tuple(name for name in event.all_files if folder / name not in byproducts)
+        return replace(event, tree=tree, all_files=work)
 
     return perform
 

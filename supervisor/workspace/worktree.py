@@ -134,6 +134,10 @@ class Worktree:
             "byproducts", {path: self._signature(path) for path in self._untracked() if path not in self._nested}
         )
 
+    @property
+    def byproducts(self) -> set[Path]:
+        return {self.path / unquoted(path) for path in self._noted("byproducts")}
+
     def note_furnishings(self) -> None:
         """The byproducts of `copy` and the setup, as opposed to a check's."""
         self.note_byproducts()

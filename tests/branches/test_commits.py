@@ -97,10 +97,12 @@ def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):
 def test_what_copy_and_the_setup_made_is_made_again_if_the_agent_removes_it(repo, tidying, setups):
     repo.write(".env", "KEY=1\n")
     setup = "mkdir -p .venv/bin __pycache__; touch .venv/bin/tool __pycache__/a.pyc; echo ran >> $ROOT/setups"
+    setup += "; cp $ROOT/setups made"
     check = f"test -f .env && test -f .venv/bin/tool && {CHECK}"
     repo.on_branch(f"{tidying}; {FIXES}; touch new", check=check, setup=setup, branch={"copy": ".env"})
     run = work(repo)
     assert (run.iterations, len(repo.lines("setups"))) == (1, setups)
+    assert "## Files changed\n\nanswer.txt, new\n" in repo.run("runs", "show", "last").stdout
     assert repo.git("diff", "--name-only", "main", run.commit).split() == ["answer.txt", "new"]
 
 
