@@ -103,8 +103,14 @@ class Member:
         lease = Lease()
         await lease.renew()
         keeping = asyncio.create_task(lease.keep())
+        advancing = asyncio.create_task(self._advance(run_id, lease))
+        while not advancing.done():
+            try:
+                await asyncio.wait([advancing])
+            except asyncio.CancelledError:  # the SDK's word that the lease is lost. The shift must still wind down
+                lease.give_up()
         try:
-            return self._outcome(await self._advance(run_id, lease))
+            return self._outcome(advancing.result())
         except _NoRoomError:
             return Outcome()
         except Exception as error:
@@ -280,18 +286,14 @@ class _NoRoomError(Exception):
 
 
 async def _watched(shift: Shift, lease: Lease) -> Run:
-    """However this ends, none of the run's commands is left."""
+    """Ends the run's commands as soon as the lease is lost."""
     working = asyncio.ensure_future(_in_thread(shift.work))
-    try:
-        while not (working.done() or lease.is_lost()):
-            await asyncio.wait([working], timeout=0.1)
-    finally:
-        if not working.done():
-            lease.give_up()
-            shift.log.warning("lease_lost", reason="Temporal may give the run to another host, so it stops here.")
-            shift.end_commands()
-            await asyncio.wait([working])
-    return working.result()
+    while not (working.done() or lease.is_lost()):
+        await asyncio.wait([working], timeout=0.1)
+    if not working.done():
+        shift.log.warning("lease_lost", reason="Temporal may give the run to another host, so it stops here.")
+        shift.end_commands()
+    return await working
 
 
 async def _in_thread(action: Callable[[], T]) -> T:

@@ -3,12 +3,14 @@
 import os
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
 from typing import Self
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.envconfig import ClientConfig, ClientConnectConfig
+from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from supervisor.errors import SetupError
@@ -50,9 +52,15 @@ class Temporal:
         return self.config["target_host"]
 
     async def connect(self) -> Client:
-        client = await Client.connect(**self.config)
+        client = await Client.connect(**self.config, runtime=_quiet_runtime())
         await ping(client)
         return client
+
+
+@cache
+def _quiet_runtime() -> Runtime:
+    """The default one prints its own lines among the daemon's, which may be JSON."""
+    return Runtime(telemetry=TelemetryConfig(logging=None))
 
 
 def forget_credentials() -> None:

@@ -118,7 +118,7 @@ class Replica:
             if any(Path("/", name).match(f"/records/{glob}") for glob in _RECORDS):
                 data = git("cat-file", "blob", f"{tree}:{name}").encode()
                 write_durably(self._records / name.removeprefix("records/"), data)
-        worktree.make(worktree.path)
+        worktree.make(worktree.path, ())
         if _IMAGE not in names:
             return
         was = json.loads(git("cat-file", "blob", f"{tree}:{_IMAGE}"))
