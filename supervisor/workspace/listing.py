@@ -57,6 +57,22 @@ class _Folder(NamedTuple):
     is_ignored: bool
 
 
+class _Scan(NamedTuple):
+    folder: _Folder
+    root: str
+    names: list[str]
+    are_folders: list[bool]
+
+
+class _Choice(NamedTuple):
+    """Which of a folder's entries count. It is kept until the folder's names or rules change."""
+
+    scan: _Scan
+    forced: Container[str]
+    files: dict[int, str]  # by their place among the names
+    folders: list[_Folder]
+
+
 class Lister:
     def __init__(self, workspace: Path, own_files: Sequence[Path]) -> None:
         self.root = os.path.realpath(workspace).rstrip("/") + "/"
@@ -68,6 +84,7 @@ class Lister:
         self._tracked = TrackedFiles(self.root)
         self._rules = lru_cache(maxsize=1024)(IgnoreRules)
         self._no_rules = IgnoreRules()
+        self._choices: dict[str, _Choice] = {}
 
     @cached_property
     def repository(self) -> str | None:
@@ -129,31 +146,43 @@ class Lister:
         entries: list[os.DirEntry[str]],
         forced: Container[str],
         only: Globs | None,
-    ) -> Iterator[_Folder]:
-        """Add one folder's files to the listing, and yield the folders to go into."""
-        files, root, prefix, ignores = listing.files, listing.rules.root, folder.prefix, folder.rules.ignores
-        for entry in entries:
-            name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
-            path = prefix + name
+    ) -> list[_Folder]:
+        """Add one folder's files to the listing, and return the folders to go into."""
+        names, kinds = [entry.name for entry in entries], [entry.is_dir(follow_symlinks=False) for entry in entries]
+        scan, files = _Scan(folder, listing.rules.root, names, kinds), listing.files
+        choices = self._choices if only is None else {}
+        choice = choices.get(folder.prefix)
+        if not (choice and choice.forced is forced and choice.scan == scan):
+            choice = choices[folder.prefix] = self._choose(scan, forced, only)
+        for index, path in choice.files.items():
+            try:
+                version = _version(entries[index].stat(follow_symlinks=False))
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(version[0]) or stat.S_ISLNK(version[0]):
+                files[path] = version
+        return choice.folders
+
+    def _choose(self, scan: _Scan, forced: Container[str], only: Globs | None) -> _Choice:
+        folder, root, names, kinds = scan
+        choice = _Choice(scan, forced, {}, [])
+        for index, (name, is_folder) in enumerate(zip(names, kinds, strict=True)):
+            path = folder.prefix + name
             is_draft = name[0] == "." and self._drafts.fullmatch(self.root + path)
             if name in NEVER_LISTED or path in self._own or is_draft:
                 continue
             if only is not None and not (only.may_cover_within(path) if is_folder else only.cover(path)):
                 continue
             if is_folder or path not in forced:
-                is_ignored = folder.is_ignored or ignores(root + path, is_folder)
+                is_ignored = folder.is_ignored or folder.rules.ignores(root + path, is_folder)
                 is_ignored = is_ignored and not (only and only.spell_out(path))
                 if is_ignored and path not in forced:
                     continue
                 if is_folder:
-                    yield folder._replace(prefix=path + "/", is_ignored=is_ignored)
+                    choice.folders.append(folder._replace(prefix=path + "/", is_ignored=is_ignored))
                     continue
-            try:
-                version = _version(entry.stat(follow_symlinks=False))
-            except FileNotFoundError:
-                continue
-            if stat.S_ISREG(version[0]) or stat.S_ISLNK(version[0]):
-                files[path] = version
+            choice.files[index] = path
+        return choice
 
     @staticmethod
     def _rules_on_disk(folder: str, names: set[str]) -> str:
