@@ -11,15 +11,16 @@ from measuring import SUPERVISOR, Figure, bare_environment, medians, scratch
 AGENT = "cat > /dev/null; {}echo x > $SUPERVISOR_TASK_ID.txt; echo DONE"
 
 
-def landings(folder, plan, agent, parallel):
+def landings(folder, plan, agent, parallel, pool=None, remote=None, variables=None):
     """Seconds from the start of the first task to each landing."""
-    workspace, environment = Path(folder, "workspace"), bare_environment(folder)
+    workspace, environment = Path(folder, "workspace"), variables or bare_environment(folder)
     workspace.mkdir()
     (workspace / "PLAN.md").write_text(plan)
-    goal = {"plan": "PLAN.md", "agent": {"command": agent}, "check": "true", "parallel": parallel}
+    goal = {"plan": "PLAN.md", "agent": {"command": agent}, "check": "true", "parallel": parallel, "pool": pool}
     (workspace / "goal.yaml").write_text(json.dumps(goal))
     identity = "git config --global user.name Bench && git config --global user.email bench@example.com"
     set_up = f"{identity} && git init -q -b main && git add . && git commit -qm Start"
+    set_up += f" && git remote add origin {remote}" if remote else ""
     subprocess.run(["sh", "-c", set_up], cwd=workspace, env=environment, check=True)
     done = subprocess.run(
         [SUPERVISOR, "start", "--log-format", "json"], cwd=workspace, env=environment, capture_output=True, check=False

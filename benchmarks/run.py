@@ -9,6 +9,7 @@ from commands import iteration, start_up
 from crowd import many_runs
 from large_trees import first_checkpoint, large_trees
 from plans import plan_length, plan_rate
+from pools import pool_host, pool_iteration, pool_rate
 from sandbox import sandbox
 from steps import at_length, beside_peers
 from worktrees import worktree
@@ -27,6 +28,9 @@ BENCHMARKS = {
         plan_rate,
         plan_length,
         sandbox,
+        pool_rate,
+        pool_iteration,
+        pool_host,
     )
 }
 
