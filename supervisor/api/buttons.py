@@ -5,7 +5,7 @@ from supervisor.errors import ConflictError
 from supervisor.ledger.breaker import Trigger
 from supervisor.reports.links import Button, page_link
 from supervisor.reports.page import raised_caps
-from supervisor.reports.totals import status_line
+from supervisor.reports.totals import status_line, where_work_is
 
 
 def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: str, message: str = "") -> str:
@@ -18,8 +18,7 @@ def press(supervisor: Supervisor, button: Button, run_id: str, escalation_id: st
         raise ConflictError(f"Nothing has changed. First undo or accept what run {run.id} did to the files: {where}")
     if button is Button.CANCEL:
         run = supervisor.cancel(run.id, escalation_id=escalation_id)
-        kept = f"Its work is on the branch {run.branch}." if run.branch else "Its files are left as they are."
-        return f"Run {run.id} is cancelled. {kept}"
+        return f"Run {run.id} is cancelled. {where_work_is(run)}"
     if button is Button.ACCEPT:
         worked = supervisor.accept(run.id, escalation_id=escalation_id, detach=True)
         said = f"Run {run.id} is accepted as it is, unverified."

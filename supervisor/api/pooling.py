@@ -131,7 +131,7 @@ Recorder = Callable[[Callable[[RunState], events.Event], str], None]
 def borrowed(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
     """A pool's run that is at rest, with its files in a worktree on this machine, and the way to record a change."""
     if run.status in FOR_THE_DAEMON:
-        raise BusyError(f"Run {run.id} is with its pool. Stop it first: supervisor runs pause {run.id}", run)
+        raise BusyError(f"Run {run.id} is with its pool, which may be changing its files.", run)
     stored = storage.load(store, run)
     state, is_its_host = placed_here(store, stored), run.host == store.host
 

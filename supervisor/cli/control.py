@@ -10,6 +10,7 @@ import typer
 from supervisor.cli.confirming import confirm_if_elsewhere
 from supervisor.cli.options import Json, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, say, warn
+from supervisor.reports.totals import where_work_is
 from supervisor.run import STOPPED, Run
 from supervisor.text import count, one_line
 
@@ -49,7 +50,7 @@ def _report_stop(run: Run, as_json: bool) -> None:
     elif run.requested:
         say(f"Run {run.id} will be {run.requested} as soon as its process answers.")
     else:
-        where = f" Its work is on the branch {run.branch}." if run.branch and run.status == "cancelled" else ""
+        where = f" {where_work_is(run)}" if run.branch and run.status == "cancelled" else ""
         say(f"Run {run.id} is {run.status}.{where}")
 
 

@@ -45,7 +45,7 @@ def replicate(replica: Replica, state: RunState, workspace: Workspace, worktree:
     assert state.branch
     ids, baseline, swap = state.checkpoints, state.baseline, state.position.swap
     trees = [
-        *(ids.start, ids.before, ids.after, ids.latest, ids.left, ids.best),
+        *(ids.first, ids.start, ids.before, ids.after, ids.latest, ids.left, ids.best),
         *(baseline.originals, baseline.untampered, baseline.with_all_tests, state.branch.tree),
         *((swap.saved, swap.originals) if swap else ()),
         *(undo.checkpoint for undo in (baseline.undo, state.position.revert) if undo),

@@ -22,5 +22,5 @@ def temporal_finding() -> Finding:
     except (*FAULTS, TimeoutError) as error:
         why = one_line(str(error), 300) or f"no answer in {SECONDS} s"
         remedy = f"Start it, or mend ${ADDRESS} and the $TEMPORAL_ variables."
-        return Finding("temporal", "problem", f"{server.address} cannot be used ({why}). {remedy}")
+        return Finding("temporal", "problem", f"{server.address} cannot be used. {remedy} ({why})")
     return Finding("temporal", "ok", f"{server.address}, in the namespace {client.namespace}")

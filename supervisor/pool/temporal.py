@@ -70,8 +70,9 @@ def forget_credentials() -> None:
 
 
 async def ping(client: Client) -> None:
+    """Retried, since the server closes each connection after a few minutes."""
     await client.workflow_service.describe_namespace(
-        DescribeNamespaceRequest(namespace=client.namespace), timeout=_CALL
+        DescribeNamespaceRequest(namespace=client.namespace), retry=True, timeout=_CALL
     )
 
 

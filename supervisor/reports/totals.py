@@ -37,6 +37,13 @@ def status_line(run: Run) -> str:
     return f"{run.status} ({run.trigger})" if run.trigger else run.status
 
 
+def where_work_is(cancelled: Run) -> str:
+    """A pool pushes no unverified work to the run's branch."""
+    if cancelled.pool:
+        return f"To see its work: supervisor runs diff {cancelled.id}"
+    return f"Its work is on the branch {cancelled.branch}." if cancelled.branch else "Its files are left as they are."
+
+
 def branch_facts(run: Run) -> dict[str, str]:
     """Where a run's work is, for a run on a branch."""
     facts = {

@@ -31,7 +31,10 @@ from supervisor.workspace.remote import Remote, clone_lock
 from supervisor.workspace.trees import FILE, Entry, Tree, save_tree
 from supervisor.workspace.worktree import Worktree
 
-_RECORDS = ("checkpoints/scopes/*.json", "checkpoints/undo/*.json", "protection/baselines/*.json", "furnishings.json")
+_RECORDS = (
+    "checkpoints/authors.json", "checkpoints/scopes/*.json", "checkpoints/undo/*.json",
+    "protection/baselines/*.json", "furnishings.json",
+)  # fmt: skip
 _IMAGE = "worktree.json"
 _ALTERNATES = "checkpoints/objects/info/alternates"
 _AUTHOR = b"supervisor <supervisor@localhost>"

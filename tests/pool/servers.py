@@ -55,6 +55,7 @@ class Server:
 
 class Servers:
     def __init__(self, folder):
+        self.folder = folder
         self.remotes = folder / "remotes"
         self.remotes.mkdir()
         env = {"PATH": os.environ["PATH"], "HOME": str(folder), "TEMPORAL_VERSION_CHECK_DISABLED": "1"}
@@ -100,6 +101,9 @@ def _postgres(folder, env):
     if os.getuid() == 0:  # it refuses to run as root
         shutil.chown(data, "nobody")
         options["user"] = "nobody"
+        if programs == PROGRAMS:  # the checkout may be in root's own folder
+            left_out = shutil.ignore_patterns("temporal", "include", "*.a")
+            programs = shutil.copytree(PROGRAMS.parent, folder / "programs", symlinks=True, ignore=left_out) / "bin"
     initdb = [programs / "initdb", "-D", data, "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync"]
     subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **options)
 

@@ -6,6 +6,7 @@ import psutil
 import pytest
 
 from tests.branches.repository import FIXES, git
+from tests.model_server import ModelServer, Say, shell
 from tests.pool.laptop import HOSTS, note, stall
 from tests.support import alive, wait_for
 
@@ -40,6 +41,26 @@ def test_a_host_is_killed_in_the_agent(laptop):
     assert outcomes(laptop, run) == ["failure", "failure", "success"]
     assert laptop.pushed(run) == ["Find the answer"]
     assert git(laptop.remote, "diff", "--name-only", "main", run.branch).split() == ["answer.txt", "first.txt"]
+
+
+def test_the_built_in_agent_is_told_that_it_has_moved_and_its_spend_is_kept(laptop):
+    laptop.join("a", "b")
+
+    def script(request):
+        if "moved to another machine" not in request.text:
+            return Say(calls=[shell(f"echo lost > half.txt; {stall('tool')}")])
+        return "Fixed" if "Wrote the answer" in "".join(request.results) else Say(calls=[shell(FIXES)])
+
+    with ModelServer(script) as model:
+        run = laptop.submit(model.agent())
+        host, _ = laptop.stalled("tool")
+        spent = laptop.supervisor.get(run.id).tokens_used
+
+        laptop.lose(host)
+
+        run = laptop.until(run, "succeeded")
+    assert (run.tokens_used > spent > 0, outcomes(laptop, run)) == (True, ["success"])
+    assert git(laptop.remote, "diff", "--name-only", "main", run.branch) == "answer.txt"
 
 
 def test_a_host_is_killed_in_the_check(laptop):
@@ -180,12 +201,15 @@ def test_a_run_waits_for_the_database_or_the_remote(laptop, server, noticed):
     assert (launches(laptop), laptop.pushed(run)) == ([("a", "1")], ["Find the answer"])
 
 
-def test_runs_wait_for_temporal_and_so_does_one_that_it_never_heard_of(laptop):
+@pytest.mark.parametrize("loses_its_data", [False, True])
+def test_runs_wait_for_temporal_and_so_does_one_that_it_never_heard_of(laptop, loses_its_data):
     laptop.join("a", slots=2)
     run = laptop.submit(f"if ! test -e $ROOT/agent; then echo kept > half.txt; fi; {stall('agent')}; {FIXES}")
     _, agent = laptop.stalled("agent")
 
     with laptop.servers.temporal.down():
+        for file in laptop.servers.folder.glob("temporal.db*") if loses_its_data else ():
+            file.unlink()
         unheard = laptop.submit()
         wait_until_ended(agent)
         wait_for(lambda: not laptop.supervisor.hosts()[0].is_up, "the host to count as down")

@@ -128,7 +128,7 @@ def test_the_hosts_are_shown_and_a_run_is_cancelled_from_the_laptop(laptop, site
     laptop.join("a", "<b>", slots=2)
     laptop.hosts["<b>"].terminate()
     laptop.hosts["<b>"].wait()
-    run = laptop.submit(stall("agent"))
+    run = laptop.submit(f"touch half.txt; {stall('agent')}")
     laptop.stalled("agent")
 
     address = {"SUPERVISOR_TEMPORAL_ADDRESS": f"127.0.0.1:{laptop.servers.temporal.port}"}
@@ -146,6 +146,7 @@ def test_the_hosts_are_shown_and_a_run_is_cancelled_from_the_laptop(laptop, site
     laptop.supervisor.cancel(run.id, timeout=PATIENCE)
     wait_for(lambda: laptop.supervisor.hosts()[-1].working == 0, "the slot to be free")
     assert laptop.supervisor.get(run.id).status == "cancelled"
+    assert laptop.supervisor.diff(run.id).files == ["half.txt"]
 
 
 def test_what_a_pool_lacks_is_refused_with_the_remedy_and_nothing_is_stored(laptop):
