@@ -101,9 +101,10 @@ def _postgres(folder, env):
     if os.getuid() == 0:  # it refuses to run as root
         shutil.chown(data, "nobody")
         options["user"] = "nobody"
-        if programs == PROGRAMS:  # the checkout may be in root's own folder
-            left_out = shutil.ignore_patterns("temporal", "include", "*.a")
-            programs = shutil.copytree(PROGRAMS.parent, folder / "programs", symlinks=True, ignore=left_out) / "bin"
+        if programs == PROGRAMS:  # the checkout may be in root's own folder, and the programs cannot be moved
+            programs = folder / "programs" / "bin"
+            install = ["micromamba", "create", "-y", "-q", "-p", programs.parent, "-c", "conda-forge", "postgresql"]
+            subprocess.run(install, check=True)
     initdb = [programs / "initdb", "-D", data, "-U", "tester", "-A", "trust", "-E", "UTF8", "--no-sync"]
     subprocess.run(initdb, check=True, stdout=subprocess.DEVNULL, **options)
 
