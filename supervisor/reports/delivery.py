@@ -15,7 +15,8 @@ from supervisor.text import clip, one_line
 SUBJECT_LIMIT = 72
 _SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)
 _SIGN_OFF = re.compile(r"^\W*DONE\W*$", re.MULTILINE)
-_MENTION = re.compile(r"(?<![\w`])@[\w/-]+")
+_REFERENCE = re.compile(r"(?<![\w`])(?:@[\w/-]+|[\w./-]*#\d+|https?://\S+/issues/\d+)")
+_SKIP_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
 
 
 def title(run: Run) -> str:
@@ -29,9 +30,9 @@ def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
     """With `own_subject`, the agent may give the subject, since a hook may have refused ours."""
     run = progress.run
     given = _SUBJECT.findall(run.result or "") if own_subject else []
-    summary = _MENTION.sub(r"`\g<0>`", _summary(run))
+    summary = _inert(_summary(run))
     wrapped = "\n".join(textwrap.fill(line, SUBJECT_LIMIT, break_long_words=False) for line in summary.splitlines())
-    parts = [one_line(given[-1]) if given else title(run), wrapped, _verification(progress)]
+    parts = [_inert(one_line(given[-1])) if given else title(run), wrapped, _verification(progress)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -48,6 +49,11 @@ def pull_request_text(progress: Progress) -> str:
             "Spend": f"{spend_line(run)}, in run {run.id}.",
         }
     )
+
+
+def _inert(said: str) -> str:
+    """A forge acts on a commit's message: it notifies people, closes issues and skips CI."""
+    return _SKIP_CI.sub(r"(\1)", _REFERENCE.sub(r"`\g<0>`", said))
 
 
 def _summary(run: Run) -> str:

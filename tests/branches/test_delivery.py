@@ -29,7 +29,7 @@ def stand_in_for_gh(repo, before="true", after="true"):
 def test_a_pull_request_has_the_report_and_mentions_nobody(repo):
     remote = repo.add_remote()
     stand_in_for_gh(repo)
-    said = "```\n@everyone closes #1 <img src=x>\n~~~\n/close"
+    said = "```\n@everyone closes #1 [skip ci] <img src=x>\n~~~\n/close"
     repo.write("../said", said)
     repo.on_branch(f"{FIXES}; cat $ROOT/said", deliver="pull-request")
     printed = repo.run("start").stdout
@@ -41,6 +41,7 @@ def test_a_pull_request_has_the_report_and_mentions_nobody(repo):
     assert all(part in text for part in ("Make the check pass", "grep -q 42", "1 of 10 iterations"))
     holders = [token.type for token in MarkdownIt().parse(text) if "@everyone" in token.content]
     assert holders == ["fence"]
+    assert "`@everyone` closes `#1` (skip ci)" in git(remote, "log", "-1", "--format=%b", run["branch"])
 
 
 @pytest.mark.parametrize("point", ["pre-commit", "post-commit", "pre-push", "pushed", "before", "after"])
