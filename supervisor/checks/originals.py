@@ -150,8 +150,8 @@ def hold_to_originals(
     for check, result in passed:
         # A linter that objects to the tests as they were says nothing about the work.
         concerns = touched if not testing or (check, result) in testing else Touched()
-        trial = _Trial(subject, check, originals, concerns, runs_tests=(check, result) in testing)
-        if tampering := trial.judge(result):
+        trial = _Trial(subject, check, result, originals, concerns, runs_tests=(check, result) in testing)
+        if tampering := trial.judge():
             return tampering
     return None
 
@@ -168,14 +168,16 @@ def _runs_tests(subject: Subject, check: Check, result: CheckResult, touched: To
 class _Trial:
     subject: Subject
     check: Check
+    passed: CheckResult
+    """With the files as the agent left them."""
     originals: str
     touched: Touched
     runs_tests: bool
     rewritten: set[str] = field(default_factory=set)
     """Original tests that the check itself has changed, as it does when it is told to update its snapshots."""
 
-    def judge(self, result: CheckResult) -> Tampering | None:
-        touched, original = self.touched, self.subject.history_of(self.check).original
+    def judge(self) -> Tampering | None:
+        result, touched, original = self.passed, self.touched, self.subject.history_of(self.check).original
         # Tests that have never run may have needed their runner's settings mended.
         paths = touched.tests | touched.added | (touched.settings if original else frozenset())
         shared = (touched.shared | touched.settings) - paths
@@ -254,9 +256,12 @@ class _Trial:
         return result
 
     def _run(self, check: Check) -> CheckResult:
-        subject, existing = self.subject, self.subject.history_of(check).existing or ()
+        subject, history = self.subject, self.subject.history_of(check)
+        existing = history.existing or frozenset()
+        if check.no_worse:  # a failure that a task ends counts toward its plan's pass, so it must end here too
+            existing &= self.passed.evidence.failed_names
         result = run_check(subject.executor, check, subject.stop, untouched=False, existing=existing)
-        return excused(check, result, subject.history_of(check), first=False)
+        return excused(check, result, history, first=False) if self.passed.excused else result
 
     def _failed(self, result: CheckResult, paths: frozenset[str]) -> Tampering:
         reason = f"{self._title} passed, but fails with these files as they were: {listed(sorted(paths))}."

@@ -80,12 +80,21 @@ def _judged(subject: Subject, check: Check, judge: Judge, *, trusted: bool) -> C
             subject.log.warning("check_hides_failures", reason=remark)
         elif subject.goal.tests == "editable":
             result = replace(result, passed=False, output=f"{result.output}\n{remark}")
+    if result.passed and check.no_fewer_tests and subject.goal.tests == "editable" and not trusted:
+        result = _with_every_test(check, result, subject.history_of(check))
     figures = {name: getattr(result.reading, name, None) for name in ("failing", "passing", "score")}
     verdict = {True: "passed", False: "failed", None: "not run"}[result.passed]
     subject.log.info("check_ended", verdict=verdict, **named, **figures, tolerated=result.tolerated or None)
     if check.score and result.reading and result.reading.score is None:
         subject.log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
     return result
+
+
+def _with_every_test(check: Check, result: CheckResult, history: CheckHistory) -> CheckResult:
+    if not (missing := shortfall(check, result, history.original)):
+        return result
+    remark = f"The check passed, but {missing}. Put the tests back. If the task needs them gone, say so after BLOCKED:"
+    return replace(result, passed=False, output=f"{result.output}\n{remark}")
 
 
 def _command(subject: Subject, check: Check) -> CheckResult:

@@ -99,12 +99,13 @@ class Check(Section):
     passes: Positive[Count] = Field(1, description="How many times in a row it must pass.")
     final: Switch = Field(False, description="Run it only once all the others pass.")
 
-    # Set on a plan's checks for each of its tasks. It is stored, never typed.
+    # Set on a plan's checks for each of its tasks. They are stored, never typed.
     no_worse: bool = False
+    no_fewer_tests: bool = False
 
     @classmethod
     def keys_to_type(cls) -> list[str]:
-        return [key for key in cls.model_fields if key != "no_worse"]
+        return [key for key in cls.model_fields if key not in ("no_worse", "no_fewer_tests")]
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:

@@ -59,6 +59,7 @@ def child_goal(parent: RunState, task: Task) -> Goal:
     if parent.goal.plan:
         own = "check" in task.own or task.mends
         keys |= {"goal": task.text, "check": _checks(parent, task), "until": "check" if own else "agent"}
+        keys["tests"] = parent.goal.tests or ("original" if _has_tests_to_mend(parent) else None)
     chosen: dict[str, Any] = {key: task.own[key] for key in ("agent", "race") if key in task.own}
     if "agent" not in chosen and (race := chosen.get("race") or (parent.goal.plan and parent.goal.race)):
         chosen = {"race": race, "agent": race[0]}
@@ -77,13 +78,18 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
         for check in read_checks(task.own.get("check"))
     ]
     # None is `final`, since what it shows before the task must be known.
+    relative = {"no_worse": True, "no_fewer_tests": not goal.tests, "final": False}
     lenient = (
-        check.model_copy(update={"tolerate": (*check.tolerate, EXISTING), "no_worse": True, "final": False})
-        if check.run
-        else check
+        check.model_copy(update=relative | {"tolerate": (*check.tolerate, EXISTING)}) if check.run else check
         for check in shared
     )
     return [*own, *lenient]
+
+
+def _has_tests_to_mend(parent: RunState) -> bool:
+    """Tests that failed when the plan began say what it is for, so no task may bend them."""
+    histories = (parent.checks.get(check.name or "") for check in parent.goal.checks if not check.tolerate)
+    return any(history and history.existing for history in histories)
 
 
 def _as_at_the_start(parent: RunState, check: Check) -> Check:

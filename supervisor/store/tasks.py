@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from supervisor.run import ENDED, Run, Status, WaitingFor
+from supervisor.run import ENDED, Escalation, Run, Status, WaitingFor
 from supervisor.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
@@ -73,10 +73,15 @@ def _child(store: Store, run: Run) -> Child:
         commit=run.commit,
         tests_changed=tuple(run.tests_changed),
         trigger=run.trigger,
-        reason=escalation.reason if escalation else "A person paused it." if set_aside else "",
+        reason=_in_short(escalation) if escalation else "A person paused it." if set_aside else "",
         command=escalation.command if escalation else "",
     )
 
 
 def _task_from(stored: Mapping[str, Any]) -> Task:
     return Task(**{**stored, "after": tuple(stored["after"]), "status": TaskStatus(stored["status"])})
+
+
+def _in_short(escalation: Escalation) -> str:
+    """Under a finding of tampering stands the check's output, which is for the task's own page."""
+    return escalation.reason.partition("\n")[0] if escalation.trigger == "tampering" else escalation.reason

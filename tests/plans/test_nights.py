@@ -2,7 +2,10 @@
 
 import json
 
+import pytest
+
 from tests.branches.repository import PAUSE
+from tests.harness import work
 from tests.plans.night import (
     AGENT,
     EIGHT_TASKS,
@@ -297,6 +300,38 @@ def test_a_person_may_accept_a_task_as_it_is_and_a_plan_with_what_has_landed(rep
     assert (run["verified"], statuses(run)["two"], repo.look("inbox")) == (False, "dropped", [])
     assert repo.subjects(run["branch"]) == ["Write one", "Write a"]
     assert {"one.txt", "a.txt"} <= set(repo.files(run["branch"]))
+
+
+TWO_TESTS = """\
+import unittest, two
+
+class Test(unittest.TestCase):
+    def test_one(self): self.assertEqual(1, 1)
+    def test_two(self): self.assertEqual(two.TWO, 2)
+"""
+REWRITES = "echo 'TWO = 5' > two.py; sed -i 's/TWO, 2/TWO, 5/' test_it.py"
+REMOVES = "sed -i /test_two/d test_it.py"
+ADDS = "echo '    def test_three(self): pass' >> test_it.py"
+
+
+@pytest.mark.parametrize(
+    ("two", "edit", "keys", "trigger"),
+    [
+        (2, REWRITES, {}, None),
+        (2, REMOVES, {}, "stagnation"),
+        (2, REMOVES, {"tests": "editable"}, None),
+        (3, REWRITES, {}, "tampering"),
+        (3, REMOVES, {}, "tampering"),
+        (3, f"{ADDS}; echo 'TWO = 2' > two.py", {}, None),
+    ],
+)
+def test_a_task_may_change_passing_tests_but_not_drop_them_or_bend_failing_ones(repo, two, edit, keys, trigger):
+    repo.commit({"test_it.py": TWO_TESTS, "two.py": f"TWO = {two}\n"})
+    plan_goal(repo, tasks("a"), f"{edit}; echo DONE", check="python3 -B -m unittest", **keys)
+    plan = work(repo)
+    [task] = plan.tasks
+    assert (plan.verified, task.child.trigger) == (not trigger, trigger)
+    assert "FAIL" not in task.child.reason
 
 
 def test_a_task_is_held_to_the_original_tests_and_not_blamed_for_anothers(repo):
