@@ -167,7 +167,7 @@ def test_the_public_surface_is_the_listed_one(project):
         *api_surface(),
         *(f"route action {action}" for action in actions._ACTIONS),
         *(f"route field {name}" for name in actions._FIELDS),
-        *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+)"')),
+        *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+[A-Z])"')),
         *(
             f"metric supervisor_{name}"
             for name in in_source(r'yield _(?:gauge\(|by\(\s*"\w+",)\s*"(\w+)"', "supervisor/web")

@@ -131,7 +131,7 @@ def restore(
     iteration: str | None = None,
     checkpoint: str | None = None,
     *,
-    first: Callable[[], object] = lambda: None,
+    along_with: Callable[[], object] = lambda: None,
     everything: bool = False,
     dry_run: bool = False,
     on_saved: Callable[[Restored], object] = lambda _: None,
@@ -156,7 +156,7 @@ def restore(
             if dry_run:
                 return restored
             if not run.pool:
-                first()
+                along_with()
             if left:
                 record(lambda state: catch_up(workspace, with_checkpoints(state, left=left)), "")
             with closing(LogFile(run_folder(store.home, run.id))) as file:
@@ -169,7 +169,7 @@ def restore(
         note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed(files)}"
         record(lambda _: events.Restored(workspace.checkpoints.take()), note if files else "")
     if run.pool:  # no lock here keeps its hosts off a run that has been resumed
-        first()
+        along_with()
     return restored
 
 

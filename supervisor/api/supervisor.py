@@ -188,12 +188,11 @@ class Supervisor:
         found = runs.list_runs(self._fresh(), statuses, search=search, limit=limit, offset=offset)
         return [with_tasks(self.store, run) for run in found]
 
-    def counts(self) -> dict[Status, int]:
-        """How many runs have each status."""
+    def count_by_status(self) -> dict[Status, int]:
         return runs.count_by_status(self.store)
 
-    def lately_ended(self, limit: int) -> list[Run]:
-        return [with_tasks(self.store, run) for run in statistics.lately_ended(self.store, limit)]
+    def recently_ended(self, limit: int) -> list[Run]:
+        return [with_tasks(self.store, run) for run in statistics.recently_ended(self.store, limit)]
 
     def unattended(self) -> list[Run]:
         """The runs that nobody will work: interrupted in a terminal, or the daemon's while it is down."""
@@ -331,7 +330,7 @@ class Supervisor:
 
         return changes.diff(self.store, self.get(run), iteration, stat=stat, paths=paths, per_file=per_file)
 
-    def tampering(self, run: str, *, per_file: int) -> Diff:
+    def tampering_diff(self, run: str, *, per_file: int) -> Diff:
         """The changes that stopped a run for tampering, as `diff` gives them by file."""
         from supervisor.api import changes
 
@@ -343,14 +342,14 @@ class Supervisor:
         iteration: int | str | None = None,
         *,
         checkpoint: str | None = None,
-        first: Callable[[], object] = lambda: None,
+        along_with: Callable[[], object] = lambda: None,
         everything: bool = False,
         dry_run: bool = False,
         on_saved: Callable[[Restored], object] = lambda _: None,
     ) -> Restored:
         """Undo the run's changes, or with `everything` anyone's. With no target, undo the tampering that stopped it.
 
-        `first` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
+        `along_with` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
         If it raises, no file changes. For a pool's run it is called last instead.
         `on_saved` gets the result before the first file changes.
         """
@@ -362,7 +361,7 @@ class Supervisor:
             self.get(run),
             target,
             checkpoint,
-            first=first,
+            along_with=along_with,
             everything=everything,
             dry_run=dry_run,
             on_saved=on_saved,

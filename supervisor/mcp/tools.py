@@ -127,7 +127,7 @@ class Tools:
             return self._handed_over(supervisor.accept(run_id, escalation_id=read, detach=True))
         resume = partial(supervisor.resume, run_id, message, caps=caps, escalation_id=read, detach=True)
         if tampering == "undo":
-            supervisor.restore(run_id, first=resume)
+            supervisor.restore(run_id, along_with=resume)
             return self._handed_over(supervisor.get(run_id))
         return self._handed_over(resume(accept_changes=tampering == "accept"))
 

@@ -34,7 +34,7 @@ def stranded_runs(store: Store, limit: int) -> list[Run]:
     return select_runs(store, runs.c.status == Status.INTERRUPTED, ~runs.c.detached, IS_TOP, limit=limit)
 
 
-def lately_ended(store: Store, limit: int) -> list[Run]:
+def recently_ended(store: Store, limit: int) -> list[Run]:
     """By when they ended, since a run that was answered this morning may have begun long ago."""
     query = select(runs).where(runs.c.status.in_(ENDED), IS_TOP).order_by(runs.c.updated_at.desc()).limit(limit)
     with store.reading() as db:

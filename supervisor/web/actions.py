@@ -86,7 +86,7 @@ def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
     if workspace in ("keep", "accept"):
         resume()
         return {"did": "resume"}
-    restored = supervisor.restore(run.id, "best" if workspace == "best" else None, first=resume)
+    restored = supervisor.restore(run.id, "best" if workspace == "best" else None, along_with=resume)
     return {"did": "resume", "saved": restored.saved}
 
 

@@ -51,7 +51,7 @@ def changes_of(supervisor: Supervisor, run: Run, iteration: int | None, paths: S
 @lru_cache(maxsize=128)
 def tampering_of(supervisor: Supervisor, run_id: str, commits: int) -> Changes:
     """It stays the same until the run next `commits`, so an inbox that updates asks git only once."""
-    return _changes(lambda: supervisor.tampering(run_id, per_file=_BYTES_ON_A_CARD))
+    return _changes(lambda: supervisor.tampering_diff(run_id, per_file=_BYTES_ON_A_CARD))
 
 
 def _changes(read: Callable[[], Diff], *, chosen: bool = False) -> Changes:

@@ -56,7 +56,7 @@ def inbox(request: Request) -> Response:
     asking = supervisor.get_many([item.run_id for item in escalations])
     questions = [Question.of(supervisor, asking[item.run_id], item) for item in escalations if item.run_id in asking]
     others = {*HOLDING, Status.QUEUED, Status.PAUSED, Status.INTERRUPTED}
-    unfinished, ended = supervisor.runs(others, limit=AT_A_GLANCE), supervisor.lately_ended(AT_A_GLANCE)
+    unfinished, ended = supervisor.runs(others, limit=AT_A_GLANCE), supervisor.recently_ended(AT_A_GLANCE)
     return render_page(
         request,
         "inbox.html",
@@ -87,7 +87,7 @@ def runs(request: Request) -> Response:
         live=_address("/runs", status=status, q=search, page=page),
         runs=found[:RUNS_A_PAGE],
         projects=project_names(found),
-        counts=supervisor.counts(),
+        counts=supervisor.count_by_status(),
         hosts=supervisor.hosts(),
         status=status,
         search=search,

@@ -81,7 +81,7 @@ def resume(supervisor: Ours, run: str, body: asked.Answer | None = None) -> Resp
         return _outcome(supervisor, answer())
     if found.trigger != Trigger.TAMPERING:
         raise ConflictError(f"`restore` undoes tampering, and that is not what stopped run {found.id}.")
-    supervisor.restore(found.id, first=answer)
+    supervisor.restore(found.id, along_with=answer)
     return _outcome(supervisor, supervisor.get(found.id))
 
 
