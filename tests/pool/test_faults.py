@@ -153,12 +153,14 @@ def test_the_remote_refuses_the_push_that_a_frozen_host_had_begun(laptop):
     laptop.join("a", "b")
     run = laptop.submit(deliver="pull-request")
     host, hook = laptop.stalled("first")
-    push = psutil.Process(int(hook)).ppid()
+    push = psutil.Process(int(hook)).parent()
 
     laptop.hosts[host].send_signal(signal.SIGSTOP)
     laptop.stalled("second")
     laptop.go_on("first")
-    wait_until_ended(push)
+    for process in (*push.children(recursive=True)[::-1], push):  # their keeper froze them too, and they wake first
+        process.resume()
+    wait_until_ended(push.pid)
     laptop.hosts[host].send_signal(signal.SIGCONT)
     laptop.wait_until_said(host, "run let go")
 
