@@ -349,8 +349,8 @@ class Supervisor:
     ) -> Restored:
         """Undo the run's changes, or with `everything` anyone's. With no target, undo the tampering that stopped it.
 
-        `along_with` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
-        If it raises, no file changes. For a pool's run it is called last instead.
+        `along_with` is called with the workspace held, so a run that it hands to the daemon starts only after the
+        restore. If it raises, no file changes. For a pool's run it is called last instead.
         `on_saved` gets the result before the first file changes.
         """
         from supervisor.api import changes

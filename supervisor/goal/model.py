@@ -52,6 +52,7 @@ from supervisor.goal.values import (
     also,
     as_text,
     filled,
+    is_on,
     is_word,
     one_of,
     split_names,
@@ -154,7 +155,7 @@ def _first_entrant(data: dict[str, Any]) -> object:
 
 
 def _needing_a_branch(data: dict[str, Any]) -> Iterator[str]:
-    return (key for key in ("deliver", "plan", "race") if data.get(key) and not is_word(data[key], NOTHING))
+    return (key for key in ("deliver", "plan", "race") if data.get(key) and is_on(data[key]))
 
 
 _Agent = Annotated[AgentSpec, BeforeValidator(_agent), also({"type": "string", "examples": list(PRESETS)})]
@@ -202,7 +203,7 @@ class Goal(Section):
     protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
         (), description="Globs, relative to the workspace, that the agent must leave alone."
     )
-    plan: PlanSpec | None = Field(None, description="A file of tasks, or a list of them. Each is a run of its own.")
+    plan: OrOff[PlanSpec] = Field(None, description="A file of tasks, or a list of them. Each is a run of its own.")
     parallel: Positive[Count] = Field(1, description="How many of a plan's tasks are worked at once.")
     branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
     deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
@@ -267,7 +268,7 @@ class Goal(Section):
             del data["state_file"]
         if data.get("agent") is None and (entrant := _first_entrant(data)):
             data["agent"] = entrant
-        if data.get("plan") is not None:  # each task has its own `until`, and by default the `tests` that go with it
+        if is_on(data.get("plan")):  # each task has its own `until`, and by default the `tests` that go with it
             data = {"goal": "Work through the plan", "tests": None} | data | {"until": "agent"}
         if data.get("agent") is None and isinstance(data.get("agents"), dict) and len(data["agents"]) == 1:
             data["agent"] = next(iter(data["agents"]))
@@ -275,13 +276,13 @@ class Goal(Section):
             data["branch"] = True
         if data.get("until") is None:
             data["until"] = "check" if no_command(data.get("check")) not in (None, [], ()) else "agent"
-        if data.get("tests") is None and data.get("plan") is None:
+        if data.get("tests") is None and not is_on(data.get("plan")):
             data["tests"] = "editable" if is_word(data["until"], ("agent",)) else "original"
         return with_pool_defaults(data)
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
-        if "goal" not in data and data.get("plan") is None:
+        if "goal" not in data and not is_on(data.get("plan")):
             yield Mistake(("goal",), "this key is missing. Say what the agent is to achieve, or give a `goal_file`")
         agents = list(data["agents"]) if isinstance(data.get("agents"), dict) else []
         if (entrant := _first_entrant(data)) and data.get("agent") not in (None, entrant):
@@ -292,7 +293,7 @@ class Goal(Section):
         for key in _needing_a_branch(data) if is_word(data.get("branch"), NOTHING) else ():
             yield Mistake((key,), "this needs a branch. Remove it, or write `branch: true`")
         yield from pool_conflicts(data, has_branch=any(_needing_a_branch(data)))
-        if data.get("plan") is None and str(data.get("parallel", 1)) != "1":
+        if not is_on(data.get("plan")) and str(data.get("parallel", 1)) != "1":
             yield Mistake(("parallel",), "this goes with a `plan`. For several attempts at one goal, write `race`")
         if is_word(data.get("until"), ("check",)) and no_command(data.get("check")) in (None, [], ()):
             yield Mistake(("until",), "`until: check` needs a `check`. Add one, or write `until: agent`")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from supervisor.goal.mistakes import Mistake
-from supervisor.goal.values import NOTHING, is_word
+from supervisor.goal.values import is_on
 
 
 def check_pool_name(name: str) -> str:
@@ -16,22 +16,18 @@ def check_pool_name(name: str) -> str:
 
 def with_pool_defaults(data: dict[str, Any]) -> dict[str, Any]:
     """The branch is pushed, or it would be left on some host. No host can write to the submitter's checkout."""
-    if not _is_on(data.get("pool")):
+    if not is_on(data.get("pool")):
         return data
-    return data | {"state_file": None, "deliver": data["deliver"] if _is_on(data.get("deliver")) else "push"}
+    return data | {"state_file": None, "deliver": data["deliver"] if is_on(data.get("deliver")) else "push"}
 
 
 def pool_conflicts(data: dict[str, Any], *, has_branch: bool) -> Iterator[Mistake]:
-    if not _is_on(data.get("pool")):
+    if not is_on(data.get("pool")):
         return
     branch = data.get("branch")
-    if not (has_branch or _is_on(branch)):
+    if not (has_branch or is_on(branch)):
         yield Mistake(("pool",), "a pool's hosts share their work through git. Add `branch: true`, or a `plan`")
     if isinstance(branch, dict) and branch.get("copy"):
         yield Mistake(("branch", "copy"), "a pool's hosts cannot copy from your checkout. Have `setup` make the files")
-    if _is_on(data.get("state_file")):
+    if is_on(data.get("state_file")):
         yield Mistake(("state_file",), "a pool's hosts cannot write to your checkout. Remove it, and use `runs show`")
-
-
-def _is_on(value: object) -> bool:
-    return value is not None and not is_word(value, NOTHING)

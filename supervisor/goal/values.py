@@ -24,6 +24,11 @@ def is_word(value: object, words: tuple[str, ...]) -> bool:
     return isinstance(value, str | bool) and str(value).strip().lower() in words
 
 
+def is_on(value: object) -> bool:
+    """Of a key that may be left out or switched off."""
+    return value is not None and not is_word(value, NOTHING)
+
+
 def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()

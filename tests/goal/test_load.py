@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from supervisor.cli.advice import with_advice
@@ -274,6 +274,7 @@ VALUES = st.recursive(
 )
 
 
+@example({"plan": "none"}, "")
 @given(
     st.dictionaries(st.sampled_from(Goal.keys_to_type()), VALUES, max_size=2),
     st.text(":#-[{}]'\"*&!|\t\n a", max_size=6),
