@@ -102,8 +102,8 @@ def require_extra(module: str, extra: str, purpose: str) -> None:
         found = False
     if not found:
         raise MissingExtraError(
-            f"{purpose} needs the `{extra}` extra. "
-            f"Install it from your clone of supervisor with: pip install '.[{extra}]'"
+            f"{purpose} needs the `{extra}` extra. Install it from your clone of supervisor with: "
+            f"pip install '.[{extra}]' (or pipx install --force '.[all]')"
         )
 
 
