@@ -2,7 +2,9 @@ import gc
 import os
 import shutil
 import signal
+import sys
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -20,9 +22,11 @@ KEPT_VARIABLES = {"PATH", "LANG", "TMPDIR", "PYTEST_CURRENT_TEST"}
 def pytest_configure():
     gc.set_threshold(200_000)  # by default, looking for cycles takes a tenth of the time
     # Under nohup or in the background these are ignored, which children would inherit. A handler they do not.
-    for number in (signal.SIGHUP, signal.SIGINT):
+    for number, handler in ((signal.SIGHUP, lambda *_: None), (signal.SIGINT, signal.default_int_handler)):
         if signal.getsignal(number) == signal.SIG_IGN:
-            signal.signal(number, lambda *_: None)
+            signal.signal(number, handler)
+    # A version manager's `python3` is a script that takes several times as long as Python does to start.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).resolve().parent), os.environ["PATH"]])
     # A killed process loses nothing that it wrote, so no test can tell whether a sync reached a disk, only wait for it.
     with suppress(OSError):
         memory = os.statvfs("/dev/shm")
