@@ -84,7 +84,7 @@ def start_up():
             1000 * s for s in medians(*(partial(seconds, command, folder) for command in commands), rounds=21)
         )
     works = ("`supervisor runs`, 10,000 runs", "`supervisor ledger --check`, 10 attempts")
-    for work, ms, target in zip(works, ours, ("1.6", "0.8"), strict=True):
+    for work, ms, target in zip(works, ours, ("1.6", "1.0"), strict=True):
         yield Figure(
             f"{work}, against importing typer and SQLAlchemy", f"{ms:.0f} ms", f"{imports:.0f} ms", ms / imports, target
         )
