@@ -34,6 +34,8 @@ def require_worktree_tested(executor: Executor, checkout: Git, commands: Sequenc
                 f"The check names {word}, so it would test your checkout and not the run's worktree. "
                 "Write that path relative to the workspace."
             )
+    if not checkout("ls-files", "--", "*.py", "*pyproject.toml"):
+        return  # there is nothing for Python to import
     # `python` and `python3` of one folder are usually one program.
     found = (Path(python) for words in parts if words for python in _interpreters(executor, words))
     pythons = {(python.parent, python.resolve()): str(python) for python in found}

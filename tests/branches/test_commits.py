@@ -260,6 +260,18 @@ def test_an_editable_install_of_the_checkout_is_never_verified(repo, monkeypatch
     assert "SyntaxError" in messages_of(run)[2].text
 
 
+@pytest.mark.parametrize(("name", "asked"), [("src/app.py", True), ("lib/pyproject.toml", True), ("app.js", False)])
+def test_python_is_asked_what_it_imports_only_in_a_python_project(repo, monkeypatch, tmp_path, name, asked):
+    repo.commit({name: ""})
+    (python := tmp_path / "bin" / "python3").parent.mkdir()
+    python.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\n")
+    python.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{python.parent}:/usr/bin:/bin")
+    repo.on_branch(FIXES)
+    assert work(repo).status == "succeeded"
+    assert (tmp_path / "asked").exists() == asked
+
+
 @pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 def test_in_a_sandbox_with_an_agent_that_switches_branch(repo):
     repo.on_branch(f"git switch -qc other; {FIXES}; git commit -qam Mine", sandbox=True, setup="touch built")
