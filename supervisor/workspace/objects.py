@@ -42,8 +42,10 @@ class Objects(DiskObjectStore):
         self._known_packs = self.packs
 
     def add_object(self, obj: ShaFile) -> None:
+        if self._is_packed(obj):
+            return
         loose = _loose_name(obj)
-        if not (self._is_packed(obj) or os.path.lexists(f"{self._folder}/{loose}") or self._link(loose)):
+        if not (os.path.lexists(f"{self._folder}/{loose}") or self._link(loose)):
             self._queue(obj)
 
     def get_raw(self, name: RawObjectID | ObjectID) -> tuple[int, bytes]:

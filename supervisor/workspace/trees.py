@@ -4,7 +4,7 @@ import errno
 import hashlib
 import os
 import stat
-from io import BufferedReader
+from io import FileIO
 from typing import NamedTuple
 
 from dulwich.diff_tree import tree_changes
@@ -70,13 +70,13 @@ def mode_of(status: os.stat_result) -> int:
     return EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
 
 
-def open_file(path: str) -> BufferedReader:
+def open_file(path: str) -> FileIO:
     """Neither follows a link nor waits on a pipe, should one have taken the file's place since it was listed."""
     descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     if not stat.S_ISREG(os.fstat(descriptor).st_mode):
         os.close(descriptor)
         raise FileNotFoundError(errno.ENOENT, "It is no longer a file", path)
-    return os.fdopen(descriptor, "rb")
+    return FileIO(descriptor)
 
 
 def link_target(path: str) -> bytes:
