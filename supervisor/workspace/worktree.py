@@ -90,8 +90,7 @@ class Worktree:
 
     def stage(self, tree: str) -> None:
         """Make the files and git's index hold `tree`, whatever the agent had staged. Take a snapshot first."""
-        if not self._with_own_index.attempt("diff-index", "--quiet", tree, "--").ok:  # cheaper, and usually enough
-            self._with_own_index("read-tree", "--reset", "-u", tree)
+        self._with_own_index("read-tree", "--reset", "-u", tree)
         (self.git_dir / "index.lock").unlink(missing_ok=True)
         (self.git_dir / "index").unlink(missing_ok=True)
         shutil.copy2(self._index, self.git_dir / "index")

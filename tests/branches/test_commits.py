@@ -1,5 +1,6 @@
 """A run on a branch leaves the user's checkout alone, and ends as a commit of the files that passed."""
 
+import os
 import shutil
 import sys
 import sysconfig
@@ -9,7 +10,10 @@ from pathlib import Path
 import pytest
 
 from supervisor import Supervisor
+from supervisor.branch import Branch
 from supervisor.errors import SupervisorError
+from supervisor.workspace.git import Git
+from supervisor.workspace.worktree import Worktree
 from tests.branches.repository import CHECK, FIXES, git
 from tests.harness import escalation_of, messages_of, work
 
@@ -206,6 +210,25 @@ def test_a_subfolder_and_a_submodule(repo, tmp_path):
     assert run.iterations == 2
     assert repo.git("diff", "--name-only", "main", run.branch) == "app/answer.txt"
     assert not Path(run.workspace).parent.exists()
+
+
+def test_a_check_out_moves_a_submodule_that_git_is_told_to_ignore(repo, tmp_path):
+    git(tmp_path, "clone", "-q", repo.workspace, "library")
+    repo.git("config", "--global", "protocol.file.allow", "always")
+    repo.git("submodule", "add", "-q", tmp_path / "library", "library")
+    repo.git("config", "--file=.gitmodules", "submodule.library.ignore", "all")
+    repo.git("commit", "-qam", "Add the library")
+    base = repo.git("rev-parse", "HEAD")
+    repo.git("update-index", "--cacheinfo", f"160000,{base},library")
+    moved = repo.git("commit-tree", "-p", base, "-m", "Move the library", repo.git("write-tree"))
+    top = str(repo.workspace)
+    branch = Branch(name="work", base=base, repository=top, git_dir=f"{top}/.git", worktree=f"{tmp_path}/tree")
+    checkout = Git.at(top, os.environ)
+    worktree = Worktree(branch, tmp_path, checkout, checkout)
+    worktree.make(repo.workspace)
+
+    worktree.check_out(moved)
+    assert worktree.git("write-tree") == repo.git("rev-parse", f"{moved}^{{tree}}")
 
 
 def test_filters_such_as_lfs_apply(repo):
