@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-_ESCAPES = re.compile(
+ESCAPES = re.compile(
     r"""\x1b\[[0-?]*[ -/]*[@-~]                    # colours and cursor moves
       | \x1b[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)  # titles, links and the clipboard
       | \x1b[()][0-9A-Z]                           # character sets
@@ -15,7 +15,7 @@ _ESCAPES = re.compile(
 
 def plain(text: str) -> str:
     """`text` without anything that a terminal would obey or a database refuse."""
-    return _ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
+    return ESCAPES.sub("", text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def one_line(text: str, limit: int = 200) -> str:

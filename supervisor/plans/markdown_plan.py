@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 
 from supervisor.plans.written import Edit, Entry, UnreadableError, Written
 from supervisor.task import Task, TaskStatus
+from supervisor.text import ESCAPES, plain
 
 _BOX = re.compile(r"\[(\s*|\s*[xX✓✔]\s*|[-~/])\](?:\s+|$|(?![(\[:]))")
 _TASK_HEADING = re.compile(
@@ -66,9 +67,9 @@ class _Outline:
 
     def __init__(self, text: str) -> None:
         ended = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
-        self._starts = [0, *accumulate(map(len, ended))]
-        # Text that was copied from a page has no-break spaces, after which Markdown sees no heading and no item.
-        self.lines = [line.rstrip("\r\n").lstrip("\ufeff").replace("\xa0", " ") for line in ended]
+        starts = [0, *accumulate(map(len, ended))]
+        # Copied text may have no-break spaces or colour codes, after which Markdown sees no heading and no item.
+        self.lines = [plain(line).rstrip("\n").lstrip("\ufeff").replace("\xa0", " ") for line in ended]
         self.headings: list[_Heading] = []
         self.boxes: list[_Box] = []
         self._literal: set[int] = set()
@@ -86,8 +87,8 @@ class _Outline:
             elif token.type == "list_item_open" and tokens[index + 1].type in ("paragraph_open", "heading_open"):
                 words = tokens[index + 2]
                 if words.map and (box := _BOX.match(words.content.partition("\n")[0])):
-                    start = self._starts[words.map[0]] + ended[words.map[0]].index("[") + 1
-                    mark = Edit(start, start + len(box[1]), box[1])
+                    start, end = (starts[words.map[0]] + at for at in _inside_brackets(ended[words.map[0]]))
+                    mark = Edit(start, end, box[1])
                     self.boxes.append(_Box(lines, box.string[box.end() :].strip(), mark, lines.start < outer_end))
                     outer_end = max(outer_end, lines.stop)
 
@@ -110,6 +111,12 @@ class _Outline:
     def heading_above(self, line: int) -> str:
         index = bisect_left(self.headings, line, key=lambda heading: heading.line)
         return self.headings[index - 1].text if index else ""
+
+
+def _inside_brackets(line: str) -> tuple[int, int]:
+    """Where the first pair's contents begin and end. The bracket of a colour code does not count."""
+    blanked = ESCAPES.sub(lambda code: " " * len(code[0]), line)
+    return blanked.index("[") + 1, blanked.index("]")
 
 
 def read_markdown(text: str) -> Written:

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 from textwrap import dedent
 
@@ -103,6 +104,16 @@ def test_a_checklist():
 
 def test_no_break_spaces_hide_no_task():
     assert tasks_of(CHECKLIST.replace(" ", "\xa0"), "a.md") == tasks_of(CHECKLIST, "a.md")
+
+
+@pytest.mark.parametrize("coloured", [r"(.+)", r"([-#]+ )", r"(\[.\])", r"(?<=\[)(x)"])
+def test_colour_codes_hide_no_task_and_stay_when_it_is_ticked(coloured):
+    data = re.sub(coloured, "\x1b[32m\\1\x1b[0m", CHECKLIST).encode()
+
+    written = read(data, "a.md")
+
+    assert [entry.task for entry in written.entries] == tasks_of(CHECKLIST, "a.md")
+    assert ticked(data, written, ["2"]) == data.replace(b"[ ]", b"[x]", 1)
 
 
 def test_after_makes_a_checklist_a_graph():
