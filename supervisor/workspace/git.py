@@ -25,9 +25,9 @@ _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
 # These take a moment and leave no process behind, so they need no keeper, which would cost ten times as much.
 _QUICK = frozenset({
-    "add", "branch", "cat-file", "check-ref-format", "commit-tree", "config", "diff-tree", "for-each-ref",
-    "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote", "reset", "rev-list",
-    "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "write-tree",
+    "add", "branch", "cat-file", "check-ref-format", "commit-tree", "config", "diff-index", "diff-tree",
+    "for-each-ref", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote", "reset",
+    "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "write-tree",
 })  # fmt: skip
 _HALF_MADE_WORKTREE = re.compile(r"failed to read .*/worktrees/.*/commondir")
 """Git says this if it lists the worktrees just as another run is making one."""
