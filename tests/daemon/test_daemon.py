@@ -120,9 +120,12 @@ def test_sigterm_ends_the_agents_and_the_next_start_continues(project, store):
 
 
 def test_a_run_that_keeps_crashing_the_daemon_escalates_and_no_other(tmp_path, project, store):
+    # The first two crashes must each catch the bystander at work, or it would sleep later, when it is worked alone.
+    both_at_work = "[ $SUPERVISOR_ITERATION -gt 2 ] || [ -e ../launched-$SUPERVISOR_ITERATION ]"
     kill = "until [ -s ../daemon ]; do sleep 0.02; done; pid=$(cat ../daemon); rm ../daemon; kill -9 $pid; sleep 600"
-    culprit = detach(store, goal_in(tmp_path, "culprit", kill))
-    bystander = detach(store, goal_in(tmp_path, "bystander", "[ $SUPERVISOR_ITERATION -gt 2 ] || sleep 600; touch ok"))
+    works = "touch ../launched-$SUPERVISOR_ITERATION; [ $SUPERVISOR_ITERATION -gt 2 ] || sleep 600; touch ok"
+    culprit = detach(store, goal_in(tmp_path, "culprit", f"until {both_at_work}; do sleep 0.02; done; {kill}"))
+    bystander = detach(store, goal_in(tmp_path, "bystander", works))
     for _ in range(MOST_CRASHES):
         daemon = project.spawn("daemon")
         (tmp_path / "daemon").write_text(str(daemon.pid))
