@@ -10,8 +10,8 @@ from pathlib import Path
 from measuring import CACHE, SUPERVISOR, Figure, medians, scratch, seconds
 from workload import read
 
-from supervisor.clock import now
-from supervisor.run import Run, Status
+from supervisor.model.clock import now
+from supervisor.model.run import Run, Status
 from supervisor.store.database import Store
 from supervisor.store.tables import runs
 

@@ -17,7 +17,7 @@ def supervisor():
     from supervisor.agents.builtin.request import Answer
     from supervisor.agents.builtin.tools import Tool, schema
     from supervisor.conversation import Message, ToolCall
-    from supervisor.spend import Spend
+    from supervisor.model.spend import Spend
 
     class Model:
         """Takes the place of the HTTP client, as the peers' scripted models do."""

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from supervisor.run import Run
+    from supervisor.model.run import Run
 
 
 class SupervisorError(Exception):

@@ -7,9 +7,9 @@ from unittest.mock import patch
 from supervisor import Supervisor
 from supervisor.api.goals import read_goal
 from supervisor.api.starting import first_state, submit
-from supervisor.clock import Clock
-from supervisor.environment import current_path
-from supervisor.run import Status
+from supervisor.model.clock import Clock
+from supervisor.model.run import Status
+from supervisor.process.environment import current_path
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.records import read_attempts, read_messages

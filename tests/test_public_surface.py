@@ -19,7 +19,7 @@ from supervisor.conversation import Message, Reasoning, Text, ToolCall, ToolResu
 from supervisor.goal.schema import goal_schema_text
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.model import Attempt
-from supervisor.run import Status
+from supervisor.model.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.web import actions

@@ -11,10 +11,10 @@ from supervisor.conversation import Message, estimate_tokens
 from supervisor.errors import missing_program_error
 from supervisor.goal.agents import CommandSpec
 from supervisor.goal.model import Goal
+from supervisor.model.spend import Spend
+from supervisor.model.text import clip, duration, one_line
 from supervisor.process.executor import Finished
 from supervisor.process.programs import missing_program, not_found
-from supervisor.spend import Spend
-from supervisor.text import clip, duration, one_line
 
 BUSY_EXIT = 75  # EX_TEMPFAIL
 _MOST = 10**12

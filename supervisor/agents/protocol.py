@@ -11,8 +11,8 @@ from structlog.typing import FilteringBoundLogger
 
 from supervisor.conversation.messages import Message
 from supervisor.ledger.guard import LoopGuard
+from supervisor.model.spend import NOTHING, Spend
 from supervisor.process.executor import Executor
-from supervisor.spend import NOTHING, Spend
 
 
 class Ending(StrEnum):

@@ -9,8 +9,8 @@ from supervisor.api.starting import queue_and_work
 from supervisor.engine.open_run import Worker
 from supervisor.errors import CapReachedError, ConflictError
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.run import BUDGETS, Run, Status
 from supervisor.reports.totals import reached_caps
-from supervisor.run import BUDGETS, Run, Status
 from supervisor.store import family
 from supervisor.store.database import Store
 from supervisor.store.liveness import require_host

@@ -8,16 +8,16 @@ from dataclasses import replace
 from supervisor.api.branching import on_branch
 from supervisor.engine.branch_steps import worktree_at_rest
 from supervisor.engine.state import RunState
-from supervisor.environment import environment
+from supervisor.forge.programs import find_request
+from supervisor.git.branches import destination, newest
+from supervisor.git.command import Git
+from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.model import Goal
-from supervisor.home import run_folder
+from supervisor.model.home import run_folder
+from supervisor.process.environment import environment
 from supervisor.store.database import Store
 from supervisor.store.runs import latest_request
-from supervisor.workspace.branches import destination, newest
-from supervisor.workspace.forges import find_request
-from supervisor.workspace.git import Git
-from supervisor.workspace.worktree import Worktree
 
 
 def open_request(store: Store, first: RunState) -> str | None:

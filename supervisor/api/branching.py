@@ -9,14 +9,14 @@ from supervisor.engine import storage
 from supervisor.engine.branch_steps import put_away, worktree_at_rest
 from supervisor.engine.replicating import placed_here
 from supervisor.engine.state import RunState
-from supervisor.environment import environment, masker_for
 from supervisor.errors import DamagedStateError
-from supervisor.home import worktrees_folder
-from supervisor.run import ENDED, Run
+from supervisor.git.branches import choose_branch, uncommitted_work
+from supervisor.git.command import Git
+from supervisor.model.home import worktrees_folder
+from supervisor.model.run import ENDED, Run
+from supervisor.process.environment import environment, masker_for
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run
-from supervisor.workspace.branches import choose_branch, uncommitted_work
-from supervisor.workspace.git import Git
 
 
 def on_branch(store: Store, first: RunState, *, inherited: bool = False) -> RunState:

@@ -4,8 +4,8 @@ import os
 
 from supervisor.api.supervisor import Supervisor
 from supervisor.errors import SupervisorError
+from supervisor.model.run import HOLDING
 from supervisor.process.keeper import owners
-from supervisor.run import HOLDING
 from supervisor.store.runs import runs_here
 
 

@@ -11,22 +11,22 @@ from supervisor.api.pooling import Recorder, borrowed, checkpoints_from_remote
 from supervisor.engine import events, outside, storage
 from supervisor.engine.catching_up import catch_up
 from supervisor.engine.state import Phase, RunState, with_checkpoints
-from supervisor.environment import masker_for
 from supervisor.errors import SupervisorError
-from supervisor.home import run_folder
+from supervisor.git.checkpoints import Checkpoints, OwnWork, explained
+from supervisor.git.diffs import FileChange
+from supervisor.git.folder import Workspace
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.home import run_folder
+from supervisor.model.run import ENDED, Run, StoredAttempt
+from supervisor.model.text import count, listed
+from supervisor.process.environment import masker_for
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
 from supervisor.reports.log import LogFile, make_logger
-from supervisor.run import ENDED, Run, StoredAttempt
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding, require_host
 from supervisor.store.records import read_attempts
 from supervisor.store.runs import find_run
-from supervisor.text import count, listed
-from supervisor.workspace.checkpoints import Checkpoints, OwnWork, explained
-from supervisor.workspace.diffs import FileChange
-from supervisor.workspace.folder import Workspace
 
 
 @dataclass(frozen=True)

@@ -7,18 +7,18 @@ from datetime import datetime
 from supervisor.api.branching import prune_worktrees
 from supervisor.api.pooling import forget_pruned, remove_from_remote
 from supervisor.engine import events, outside, stopping, storage
-from supervisor.environment import masker_for
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
-from supervisor.home import run_folder
 from supervisor.ledger.breaker import Trigger
-from supervisor.run import ENDED, Escalation, Run, Status
+from supervisor.model.home import run_folder
+from supervisor.model.run import ENDED, Escalation, Run, Status
+from supervisor.model.task import TaskStatus
+from supervisor.model.text import plain
+from supervisor.process.environment import masker_for
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.runs import find_run
-from supervisor.task import TaskStatus
-from supervisor.text import plain
 
 GUIDANCE_LIMIT = 20_000
 

@@ -14,29 +14,29 @@ from supervisor.api.branching import worktrees
 from supervisor.api.pooling import require_pool
 from supervisor.api.sandboxing import sandbox_fault, unit_fault
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
-from supervisor.environment import current_path, environment, require_variables
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
+from supervisor.forge.programs import installed_forges
+from supervisor.git.branches import choose_branch, destination, uncommitted_work
+from supervisor.git.command import Git
+from supervisor.git.protection import Protection
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
-from supervisor.home import home, worktrees_folder
+from supervisor.model.home import home, worktrees_folder
+from supervisor.model.run import ENDED
+from supervisor.model.text import count, listed
 from supervisor.plans.definition import plan_of
+from supervisor.process.environment import current_path, environment, require_variables
 from supervisor.process.programs import missing_program
 from supervisor.reports.by_apprise import services_of
 from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.links import web_url
 from supervisor.reports.notifications import FOR_ALL_URLS
-from supervisor.run import ENDED
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.store.pools import pool_hosts
 from supervisor.store.runs import daemon_runs
-from supervisor.text import count, listed
-from supervisor.workspace.branches import choose_branch, destination, uncommitted_work
-from supervisor.workspace.forges import installed_forges
-from supervisor.workspace.git import Git
-from supervisor.workspace.protection import Protection
 
 LOW_DISK = 200_000_000
 _UNBOUNDED = (

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from supervisor.api.pooling import as_submitted
 from supervisor.engine import storage
-from supervisor.environment import current_path, environment
-from supervisor.run import UNFINISHED, Run
+from supervisor.git.branches import BranchError, fetch_branch
+from supervisor.git.command import Git, all_output
+from supervisor.model.run import UNFINISHED, Run
+from supervisor.model.task import Plan
+from supervisor.model.text import one_line
+from supervisor.process.environment import current_path, environment
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
 from supervisor.store.runs import latest_run
-from supervisor.task import Plan
-from supervisor.text import one_line
-from supervisor.workspace.branches import BranchError, fetch_branch
-from supervisor.workspace.git import Git, all_output
 
 _CONFLICTS = 1
 """The exit code of `git merge-tree`."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from supervisor.run import Status
-from supervisor.spend import Spend
+from supervisor.model.run import Status
+from supervisor.model.spend import Spend
 from supervisor.store import statistics
 from supervisor.store.daemons import heartbeats
 from supervisor.store.database import Store

@@ -12,23 +12,23 @@ from supervisor.engine.branch_steps import worktree_at_rest
 from supervisor.engine.open_run import Worker
 from supervisor.engine.replicating import bring_here, placed_here, remote_of, replica_of, replicate
 from supervisor.engine.state import RunState, with_branch
-from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
+from supervisor.git.branches import BranchError
+from supervisor.git.checkpoints import Checkpoints
+from supervisor.git.command import Git
+from supervisor.git.objects import create_repository
+from supervisor.git.remote import Remote, RemoteError, shared_address
+from supervisor.git.replica import clone_of, forget, give, refs_of
 from supervisor.goal.model import Goal
-from supervisor.home import run_folder
+from supervisor.model.home import run_folder
+from supervisor.model.run import FOR_THE_DAEMON, UNFINISHED, Run
+from supervisor.process.environment import current_path, environment
 from supervisor.reports.log_reading import Event
-from supervisor.run import FOR_THE_DAEMON, UNFINISHED, Run
 from supervisor.store.database import Store, patiently
 from supervisor.store.liveness import holding
 from supervisor.store.log_lines import read_lines
 from supervisor.store.pools import pool_hosts
 from supervisor.store.runs import find_run, get_run, latest_run
-from supervisor.workspace.branches import BranchError
-from supervisor.workspace.checkpoints import Checkpoints
-from supervisor.workspace.git import Git
-from supervisor.workspace.objects import create_repository
-from supervisor.workspace.remote import Remote, RemoteError, shared_address
-from supervisor.workspace.replica import clone_of, forget, give, refs_of
 
 POLL_SECONDS = 0.25
 _LAST_LINES_SECONDS = 1

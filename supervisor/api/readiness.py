@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator
 
 from supervisor.api.doctor import quick_findings
-from supervisor.environment import variables_of
 from supervisor.goal.model import Goal
+from supervisor.model.text import listed
+from supervisor.process.environment import variables_of
 from supervisor.store.daemons import daemon_is_up, daemon_variables
 from supervisor.store.database import Store
 from supervisor.store.pools import pool_hosts
-from supervisor.text import listed
 
 _REMEDY = "Add it to the daemon's environment file, and restart the daemon."
 

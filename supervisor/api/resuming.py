@@ -10,18 +10,18 @@ from supervisor.api.goals import read_goal
 from supervisor.api.pooling import as_submitted, hand_over_plan
 from supervisor.engine import events, outside, storage
 from supervisor.engine.state import RunState
-from supervisor.environment import current_path, environment
 from supervisor.errors import CapReachedError, ConflictError, SupervisorError, TamperedError, WorkspaceChangedError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.run import Run
+from supervisor.model.task import Plan
 from supervisor.plans.definition import carried_over
 from supervisor.plans.starting import read_plan
+from supervisor.process.environment import current_path, environment
 from supervisor.reports.totals import reached_caps
-from supervisor.run import Run
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.liveness import busy, require_host
-from supervisor.task import Plan
 
 
 @dataclass(frozen=True)

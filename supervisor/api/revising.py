@@ -10,13 +10,13 @@ from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.state import RunState, with_branch, with_run
 from supervisor.engine.storage import first_state
-from supervisor.environment import current_path, environment
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.git.branches import fetch_branch, require_not_checked_out
+from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec
-from supervisor.run import Run, Status
+from supervisor.model.run import Run, Status
+from supervisor.process.environment import current_path, environment
 from supervisor.store.database import Store
-from supervisor.workspace.branches import fetch_branch, require_not_checked_out
-from supervisor.workspace.git import Git
 
 _EARLIER = "This revises work that is here already, and is to be kept. Its goal was:"
 

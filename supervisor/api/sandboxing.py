@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from supervisor.engine.executors import for_agent, passing_executor
-from supervisor.environment import current_path, environment
 from supervisor.errors import SupervisorError
 from supervisor.goal.model import Goal
-from supervisor.home import home
+from supervisor.model.home import home
+from supervisor.process.environment import current_path, environment
 from supervisor.process.sandbox.bubblewrap import UNIT_OBSTACLES
 
 _SYSTEM_UNIT = Path("/etc/systemd/system/loop-supervisor.service")

@@ -10,7 +10,6 @@ from supervisor.api.branch_schedules import from_newest, open_request, trial_wor
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import located, read_goal
 from supervisor.api.starting import submit
-from supervisor.checks.commands import StoppedError, run_check, run_setup
 from supervisor.engine import events, outside
 from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
@@ -18,23 +17,24 @@ from supervisor.engine.runner import Runner
 from supervisor.engine.state import RunState
 from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
-from supervisor.environment import current_path, environment
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
+from supervisor.git.editable import require_worktree_tested
+from supervisor.git.worktree import Worktree
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
+from supervisor.judge.commands import StoppedError, run_check, run_setup
+from supervisor.model.run import Status
+from supervisor.model.text import one_line
+from supervisor.process.environment import current_path, environment
 from supervisor.process.executor import Executor
 from supervisor.reports import state_file
 from supervisor.reports.delivery import check_commands
 from supervisor.reports.notifications import of_schedule
-from supervisor.run import Status
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
 from supervisor.store.notifications import add_notifications
 from supervisor.store.runs import unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
-from supervisor.text import one_line
-from supervisor.workspace.editable import require_worktree_tested
-from supervisor.workspace.worktree import Worktree
 
 
 def add(store: Store, goal_file: str | os.PathLike[str], now: datetime) -> StoredSchedule:

@@ -12,17 +12,17 @@ from supervisor.engine.open_run import Worker
 from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
-from supervisor.environment import current_path, environment, masker_for
 from supervisor.errors import GoalChangedError, StorageError, StorageLostError
 from supervisor.goal.load import included_file
 from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides
+from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.plans.definition import has_changed, plan_of
 from supervisor.plans.runner import PlanRunner
 from supervisor.plans.starting import with_plan
+from supervisor.process.environment import current_path, environment, masker_for
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
-from supervisor.run import FOR_THE_DAEMON, Run, Status
 from supervisor.store import transitions
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from supervisor.api.overview import Statistics, statistics_of
-from supervisor.clock import Clock
 from supervisor.errors import SupervisorError
-from supervisor.home import run_folder
-from supervisor.host import PoolHost
-from supervisor.run import ENDED, LIVE, Escalation, Run, Status, StoredAttempt
-from supervisor.spend import SpendRow
+from supervisor.model.clock import Clock
+from supervisor.model.home import run_folder
+from supervisor.model.host import PoolHost
+from supervisor.model.run import ENDED, LIVE, Escalation, Run, Status, StoredAttempt
+from supervisor.model.spend import SpendRow
 from supervisor.store import daemons, escalations, family, log_lines, pools, records, runs, statistics
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host

@@ -10,7 +10,7 @@ from supervisor.conversation.messages import Message
 from supervisor.engine import storage
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.run import Run
+from supervisor.model.run import Run
 from supervisor.store.database import Store
 from supervisor.store.records import fetch_messages, load_state, read_messages
 

@@ -7,7 +7,7 @@ import os
 import sys
 
 from supervisor.errors import SupervisorError
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 
 def main() -> None:

@@ -2,8 +2,8 @@
 
 from supervisor import errors
 from supervisor.goal.load import NoGoalFileError
+from supervisor.model.run import Run
 from supervisor.reports.page import flag_of, raised_caps, resume_command
-from supervisor.run import Run
 
 
 def with_advice(error: errors.SupervisorError) -> str:

@@ -8,7 +8,7 @@ import typer
 
 from supervisor.cli.output import warn
 from supervisor.errors import SupervisorError
-from supervisor.run import Run
+from supervisor.model.run import Run
 
 
 def confirm_if_elsewhere(name: str, run: Run, what_happens: Callable[[], str]) -> None:

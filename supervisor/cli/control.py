@@ -10,9 +10,9 @@ import typer
 from supervisor.cli.confirming import confirm_if_elsewhere
 from supervisor.cli.options import Json, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, say, warn
+from supervisor.model.run import STOPPED, Run
+from supervisor.model.text import count, one_line
 from supervisor.reports.totals import where_work_is
-from supervisor.run import STOPPED, Run
-from supervisor.text import count, one_line
 
 if TYPE_CHECKING:
     from supervisor.api.changes import Restored

@@ -15,12 +15,12 @@ from supervisor.cli.advice import choices_for_changed_goal
 from supervisor.cli.github import write_step_summary
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
+from supervisor.model.run import FOR_THE_DAEMON, LIVE, Run, Status, with_escalation
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
 from supervisor.reports.totals import spend_line, status_line
-from supervisor.run import FOR_THE_DAEMON, LIVE, Run, Status, with_escalation
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from supervisor.api import Supervisor
 from supervisor.cli.output import warn
+from supervisor.model.run import UNFINISHED, Run, Status
 from supervisor.reports.delivery import pull_request_text
 from supervisor.reports.totals import branch_facts, spend_line, status_line
-from supervisor.run import UNFINISHED, Run, Status
 
 _DISCARDED = (
     "This runner is discarded with the job, and the run with it, so it cannot be resumed afterwards. "

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from supervisor.errors import SupervisorError
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 if TYPE_CHECKING:
     from supervisor.goal.agents import AgentSpec

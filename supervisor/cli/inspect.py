@@ -7,12 +7,12 @@ import typer
 
 from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervisor
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
-from supervisor.clock import local
 from supervisor.errors import SupervisorError
+from supervisor.model.clock import local
+from supervisor.model.run import Run, with_escalation
+from supervisor.model.task import tally_of
+from supervisor.model.text import clip, dollars, listed, one_line
 from supervisor.reports.totals import branch_facts, spend_line, status_line
-from supervisor.run import Run, with_escalation
-from supervisor.task import tally_of
-from supervisor.text import clip, dollars, listed, one_line
 
 if TYPE_CHECKING:
     from supervisor.api import Supervisor

@@ -11,7 +11,7 @@ import typer
 
 from supervisor.cli.options import EscalatedExit
 from supervisor.errors import SupervisorError
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 if TYPE_CHECKING:
     from pydantic_core import ErrorDetails

@@ -17,10 +17,10 @@ from supervisor.api import Supervisor
 from supervisor.cli.tasks import live_table
 from supervisor.errors import StorageError
 from supervisor.ledger.briefing import trend_in_words
+from supervisor.model.text import duration, one_line
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import TRANSCRIPT, Event, in_words
 from supervisor.reports.totals import spend_line
-from supervisor.text import duration, one_line
 
 LATEST_LINES = 8
 _COLOURS = {"success": "green", "failure": "red", "noop": "yellow"}

@@ -12,7 +12,7 @@ from supervisor.cli import web
 from supervisor.cli.options import Json, LogFormat, Logs, naming, open_supervisor
 from supervisor.cli.output import log_printer, print_json, print_table, say
 from supervisor.errors import SupervisorError
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 
 def doctor(

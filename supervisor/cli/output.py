@@ -7,9 +7,9 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from supervisor.cli.options import LogFormat
-from supervisor.clock import now
+from supervisor.model.clock import now
+from supervisor.model.text import duration, plain
 from supervisor.reports.log_reading import Event, as_line
-from supervisor.text import duration, plain
 
 
 def say(text: str) -> None:

@@ -7,9 +7,9 @@ import typer
 
 from supervisor.cli.options import Json, open_supervisor
 from supervisor.cli.output import print_json, print_json_list, print_table, say, warn
-from supervisor.clock import local, now
-from supervisor.run import json_of
-from supervisor.text import one_line
+from supervisor.model.clock import local, now
+from supervisor.model.run import json_of
+from supervisor.model.text import one_line
 
 if TYPE_CHECKING:
     from supervisor.api import StoredSchedule

@@ -13,7 +13,7 @@ def install(
 ) -> None:
     """Write the daemon's systemd user unit, and print the commands that enable it."""
     from supervisor.daemon import service
-    from supervisor.home import home
+    from supervisor.model.home import home
 
     if print_only:
         typer.echo(service.user_unit(home()), nl=False)

@@ -6,8 +6,8 @@ import typer
 
 from supervisor.cli.options import Json, open_supervisor
 from supervisor.cli.output import print_json_list, print_table, say
-from supervisor.spend import SpendBy
-from supervisor.text import dollars, one_line
+from supervisor.model.spend import SpendBy
+from supervisor.model.text import dollars, one_line
 
 
 def spend(

@@ -9,7 +9,7 @@ import typer
 from supervisor.cli.init import GOAL_FILE
 from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_supervisor
 from supervisor.cli.output import print_json, print_table, say, warn
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 if TYPE_CHECKING:
     from supervisor.goal.model import Goal
@@ -66,8 +66,8 @@ def start(
 
 
 def _show_plan(goal: "Goal", as_json: bool) -> None:
+    from supervisor.model.task import with_consequences
     from supervisor.plans.definition import plan_of
-    from supervisor.task import with_consequences
 
     plan = plan_of(goal)
     tasks = with_consequences(plan.tasks if plan else ())
@@ -102,8 +102,8 @@ def resume(
     """Continue a run, and so answer its escalation. Exits as `start` does."""
     from supervisor.cli.foreground import Terminal
     from supervisor.goal.caps import parse_cap
+    from supervisor.model.run import CAPS
     from supervisor.reports.page import flag_of
-    from supervisor.run import CAPS
 
     caps = {}
     for cap, text in zip(CAPS, (max_iterations, token_budget, cost_budget, time_budget), strict=True):

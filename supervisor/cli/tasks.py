@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from rich.table import Table
 from rich.text import Text
 
-from supervisor.clock import now
-from supervisor.task import SETTLED, Task, TaskStatus
-from supervisor.text import dollars, duration, one_line
+from supervisor.model.clock import now
+from supervisor.model.task import SETTLED, Task, TaskStatus
+from supervisor.model.text import dollars, duration, one_line
 
 ROWS_SHOWN = 12
 _COLOURS = {TaskStatus.RUNNING: "blue", TaskStatus.LANDED: "green", TaskStatus.PARKED: "yellow"}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from supervisor.api import StoredMessage
 from supervisor.cli.output import print_json_list, say, warn
 from supervisor.conversation.messages import Message, Part, Reasoning, ToolCall, ToolResult
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.stored_view import StoredView

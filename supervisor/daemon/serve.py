@@ -16,6 +16,7 @@ from supervisor.engine.budget import DailyBudget, is_ready
 from supervisor.engine.open_run import Worker
 from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import BusyError, ConflictError, SupervisorError, require_extra
+from supervisor.model.run import SUSPECT_CRASHES, Run, Status
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
@@ -23,7 +24,6 @@ from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.log import Listener, make_logger
 from supervisor.reports.log_reading import TRANSCRIPT, Event
 from supervisor.reports.notifier import Notifier
-from supervisor.run import SUSPECT_CRASHES, Run, Status
 from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
 from supervisor.store.liveness import holding
 from supervisor.store.runs import daemon_runs

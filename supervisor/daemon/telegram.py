@@ -12,9 +12,9 @@ from telegram.error import TelegramError
 from supervisor.api import Supervisor
 from supervisor.api.buttons import press
 from supervisor.errors import StorageError, SupervisorError
+from supervisor.model.text import clip, one_line
 from supervisor.reports.by_telegram import LONGEST_TEXT, REFERENCE, USERS, Telegram
 from supervisor.reports.links import Button
-from supervisor.text import clip, one_line
 
 POLL_SECONDS = 30
 LONGEST_BACKOFF = 60

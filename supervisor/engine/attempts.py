@@ -6,15 +6,15 @@ from typing import Any, Literal
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import last_words, says_done
-from supervisor.checks.verdict import CheckResult, Verdict
 from supervisor.engine.state import RunState
 from supervisor.goal.model import Goal
+from supervisor.judge.verdict import CheckResult, Verdict
 from supervisor.ledger.count_words import Stage
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.noise import digest
 from supervisor.ledger.reading import Reading, read_check
-from supervisor.run import json_of
-from supervisor.text import clip, one_line
+from supervisor.model.run import json_of
+from supervisor.model.text import clip, one_line
 
 PASSING_OUTPUT = 4000
 

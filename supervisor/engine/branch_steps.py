@@ -6,23 +6,23 @@ from dataclasses import replace
 from functools import wraps
 from typing import TypeVar
 
-from supervisor.checks.commands import StoppedError, run_setup
 from supervisor.engine import events, outside, storage
 from supervisor.engine.executors import executor_of
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import SetupError, SupervisorError
+from supervisor.forge import delivery
+from supervisor.forge.programs import Request
+from supervisor.git.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
+from supervisor.git.editable import require_worktree_tested
+from supervisor.git.replica import Replica
+from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
+from supervisor.judge.commands import StoppedError, run_setup
+from supervisor.model.run import Run
 from supervisor.process.executor import Executor
 from supervisor.reports.delivery import check_commands, commit_message, pull_request_text, title
-from supervisor.run import Run
 from supervisor.store.database import Store
-from supervisor.workspace import delivery
-from supervisor.workspace.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
-from supervisor.workspace.editable import require_worktree_tested
-from supervisor.workspace.forges import Request
-from supervisor.workspace.replica import Replica
-from supervisor.workspace.worktree import Worktree
 
 E = TypeVar("E")
 StepFunction = Callable[[OpenRun], E]

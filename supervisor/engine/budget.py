@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Protocol
 
-from supervisor.run import Run, Status, WaitingFor
-from supervisor.spend import Spend
+from supervisor.model.run import Run, Status, WaitingFor
+from supervisor.model.spend import Spend
+from supervisor.model.text import dollars
 from supervisor.store.daily import spent_on
 from supervisor.store.database import Store
-from supervisor.text import dollars
 
 
 class Budget(Protocol):

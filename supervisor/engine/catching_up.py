@@ -3,16 +3,16 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from supervisor.checks.roles import role_of
 from supervisor.engine import outside, storage
 from supervisor.engine.events import CaughtUp, Displaced
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
-from supervisor.run import Run
+from supervisor.git.checkpoints import CheckpointError
+from supervisor.git.folder import Workspace
+from supervisor.judge.roles import role_of
+from supervisor.model.run import Run
 from supervisor.store.database import Store
 from supervisor.store.runs import crashed_in
-from supervisor.workspace.checkpoints import CheckpointError
-from supervisor.workspace.folder import Workspace
 
 
 def note_crashed_runs(store: Store, newcomer: Run) -> None:

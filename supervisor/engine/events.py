@@ -6,14 +6,14 @@ from datetime import datetime
 from enum import Enum, auto
 
 from supervisor.agents.protocol import Reply
-from supervisor.branch import Branch
-from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Verdict
 from supervisor.engine.state import CheckpointIds, Position, RunState
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
+from supervisor.judge.verdict import Baseline, CheckHistory, Swap, Verdict
 from supervisor.ledger.breaker import Trigger
-from supervisor.run import Status, StoredAttempt
-from supervisor.task import Assignment, Child, Plan, Task
+from supervisor.model.branch import Branch
+from supervisor.model.run import Status, StoredAttempt
+from supervisor.model.task import Assignment, Child, Plan, Task
 
 
 class Step(Enum):

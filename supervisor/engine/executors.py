@@ -11,13 +11,13 @@ from pathlib import Path
 from supervisor.agents.factory import access_of
 from supervisor.engine.state import RunState
 from supervisor.engine.storage import environment_of
-from supervisor.environment import masker_for
 from supervisor.errors import SetupError
 from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.variables import expand_all
-from supervisor.home import run_folder
+from supervisor.model.home import run_folder
 from supervisor.process.confinement import Access, Sandbox
+from supervisor.process.environment import masker_for
 from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
 from supervisor.process.sandbox.bubblewrap import Bubblewrap

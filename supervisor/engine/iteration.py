@@ -15,9 +15,9 @@ from supervisor.engine.state import with_iteration, with_position
 from supervisor.engine.storage import agent_key
 from supervisor.goal.agents import AgentSpec
 from supervisor.ledger.guard import LoopGuard
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.spend import NOTHING, Spend
+from supervisor.model.text import clip, one_line, plain
 from supervisor.store.records import fetch_messages, load_state, read_guidance, read_messages
-from supervisor.text import clip, one_line, plain
 
 REMEMBERED_RESULTS = 500
 RESULT_LIMIT = 16_000

@@ -19,7 +19,6 @@ from typing import Any
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import question_in
-from supervisor.checks.verdict import Baseline, Undo, Verdict
 from supervisor.engine import events
 from supervisor.engine.attempts import attempt_of, first_check, is_met, summaries
 from supervisor.engine.events import Conditions, Event, Step, Transition
@@ -39,11 +38,12 @@ from supervisor.engine.state import (
     with_run,
 )
 from supervisor.goal.model import Goal
+from supervisor.judge.verdict import Baseline, Undo, Verdict
 from supervisor.ledger.breaker import STALLS, Decision, Trigger, check_caps, decide
+from supervisor.model.run import CAPS, ENDED, Status, StoredAttempt, WaitingFor
+from supervisor.model.task import SETTLED, TaskStatus, mending_task, tally_of, with_consequences
+from supervisor.model.text import listed, one_line, plain
 from supervisor.reports.page import summary
-from supervisor.run import CAPS, ENDED, Status, StoredAttempt, WaitingFor
-from supervisor.task import SETTLED, TaskStatus, mending_task, tally_of, with_consequences
-from supervisor.text import listed, one_line, plain
 
 MOST_CRASHES = 5
 MOST_RELAUNCHES = 6

@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from supervisor.agents import factory
 from supervisor.agents.protocol import Agent
-from supervisor.clock import Clock
 from supervisor.conversation.messages import Message
 from supervisor.engine import machine, storage
 from supervisor.engine.budget import Budget
@@ -19,25 +18,26 @@ from supervisor.engine.executors import executor_of
 from supervisor.engine.outcome import log_transition, outcome_of
 from supervisor.engine.replicating import replicate
 from supervisor.engine.state import RunState, with_run
-from supervisor.environment import require_variables
 from supervisor.errors import UnavailableError
+from supervisor.git.replica import Replica
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Totals, check_caps
+from supervisor.model.clock import Clock
+from supervisor.model.run import BUDGETS, ENDED, FOR_THE_DAEMON, Escalation, Run, Status
+from supervisor.model.spend import NOTHING, Spend
+from supervisor.process.environment import require_variables
 from supervisor.process.lock import Lock
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import state_file
 from supervisor.reports.log import Listener, LogFile, make_logger
 from supervisor.reports.totals import reached_caps
-from supervisor.run import BUDGETS, ENDED, FOR_THE_DAEMON, Escalation, Run, Status
-from supervisor.spend import NOTHING, Spend
 from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store, patiently
 from supervisor.store.family import ancestors
 from supervisor.store.owner import Owner, RequestArrivedError
 from supervisor.store.records import StoredMessage
 from supervisor.store.turns import Turn
-from supervisor.workspace.replica import Replica
 
 T = TypeVar("T")
 

@@ -6,16 +6,16 @@ from datetime import datetime
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.clock import local
 from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Undone, Waiting
+from supervisor.model.clock import local
+from supervisor.model.run import Escalation, Status, StoredAttempt, WaitingFor
+from supervisor.model.text import listed, plain
 from supervisor.process.masking import Masker
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import page
 from supervisor.reports.notifications import Audience
-from supervisor.run import Escalation, Status, StoredAttempt, WaitingFor
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification
-from supervisor.text import listed, plain
 
 
 @dataclass

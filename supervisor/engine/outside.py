@@ -3,15 +3,15 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from supervisor.clock import now
 from supervisor.engine import machine, storage
 from supervisor.engine.events import Conditions, Event
 from supervisor.engine.outcome import outcome_of
 from supervisor.engine.state import RunState, with_run
-from supervisor.environment import masker_for
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.clock import now
+from supervisor.model.run import Run
+from supervisor.process.environment import masker_for
 from supervisor.reports import state_file
-from supervisor.run import Run
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation

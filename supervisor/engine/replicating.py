@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from supervisor.engine.state import RunState, with_branch
-from supervisor.environment import current_path, environment
 from supervisor.errors import SupervisorError
-from supervisor.home import run_folder, worktrees_folder
+from supervisor.git.folder import Workspace
+from supervisor.git.remote import Remote, clone_path, open_clone
+from supervisor.git.replica import Replica
+from supervisor.git.worktree import Worktree
+from supervisor.model.home import run_folder, worktrees_folder
+from supervisor.process.environment import current_path, environment
 from supervisor.process.lock import Lock
 from supervisor.store.database import Store
-from supervisor.workspace.folder import Workspace
-from supervisor.workspace.remote import Remote, clone_path, open_clone
-from supervisor.workspace.replica import Replica
-from supervisor.workspace.worktree import Worktree
 
 
 def remote_of(store: Store, state: RunState, lock: Lock | None = None) -> Remote:

@@ -11,7 +11,7 @@ from supervisor.conversation.messages import Message
 from supervisor.engine.iteration import LiveIteration
 from supervisor.engine.open_run import OpenRun
 from supervisor.goal.agents import AgentSpec
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.spend import NOTHING, Spend
 
 
 def ask_reviewer(opened: OpenRun, spec: AgentSpec, prompt: str, name: str) -> Reply:

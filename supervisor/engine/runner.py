@@ -13,10 +13,10 @@ from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
 from supervisor.engine.steps import STEPS, perform
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.run import FOR_THE_DAEMON, Escalation, Run, Status
 from supervisor.process.lock import Lock
 from supervisor.reports import page, state_file
 from supervisor.reports.notifications import Audience
-from supervisor.run import FOR_THE_DAEMON, Escalation, Run, Status
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding

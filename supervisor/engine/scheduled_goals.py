@@ -3,7 +3,7 @@
 import hashlib
 from pathlib import Path
 
-from supervisor.run import Run
+from supervisor.model.run import Run
 from supervisor.store.database import Store
 from supervisor.store.schedules import StoredSchedule, list_schedules, update_schedule
 

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypedDict, Unpack
 
 from supervisor.agents.protocol import Reply
-from supervisor.branch import Branch
-from supervisor.checks.verdict import Baseline, CheckHistory, Swap, Undo
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
+from supervisor.judge.verdict import Baseline, CheckHistory, Swap, Undo
 from supervisor.ledger.breaker import BreakerConfig, Totals
 from supervisor.ledger.progress import Level
 from supervisor.ledger.tally import Tally
+from supervisor.model.branch import Branch
+from supervisor.model.run import CAPS, Run, Status
+from supervisor.model.spend import NOTHING, Spend
+from supervisor.model.task import Assignment, Plan, Task, with_consequences
 from supervisor.reports.progress import Progress
-from supervisor.run import CAPS, Run, Status
-from supervisor.spend import NOTHING, Spend
-from supervisor.task import Assignment, Plan, Task, with_consequences
 
 
 class Phase(StrEnum):

@@ -8,13 +8,6 @@ from functools import partial
 
 from supervisor.agents.protocol import Ending
 from supervisor.agents.sign_off import says_done
-from supervisor.checks import protected
-from supervisor.checks.commands import StoppedError, output_file_of
-from supervisor.checks.review import ReviewerBusyError
-from supervisor.checks.roles import Role, role_of
-from supervisor.checks.subject import Subject
-from supervisor.checks.swapping import discard_since, put_back, undo_swap
-from supervisor.checks.verification import verify
 from supervisor.conversation.messages import Message, ToolCall, ToolResult
 from supervisor.conversation.structure import OUTCOME_UNKNOWN
 from supervisor.engine import branch_steps, events
@@ -27,14 +20,21 @@ from supervisor.engine.reviewing import ask_reviewer
 from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.git.checkpoints import CheckpointError
+from supervisor.git.folder import Workspace
 from supervisor.goal.model import Goal
+from supervisor.judge import protected
+from supervisor.judge.commands import StoppedError, output_file_of
+from supervisor.judge.review import ReviewerBusyError
+from supervisor.judge.roles import Role, role_of
+from supervisor.judge.subject import Subject
+from supervisor.judge.swapping import discard_since, put_back, undo_swap
+from supervisor.judge.verification import verify
 from supervisor.ledger.briefing import build_briefing
+from supervisor.model.text import one_line
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
 from supervisor.store.records import failed_before, fetch_messages, read_guidance, read_messages
-from supervisor.text import one_line
-from supervisor.workspace.checkpoints import CheckpointError
-from supervisor.workspace.folder import Workspace
 
 NAMED_FILES = 100
 MOST_FILES = 1000

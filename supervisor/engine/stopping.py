@@ -3,9 +3,9 @@
 from supervisor.engine import events, outside, storage
 from supervisor.engine.branch_steps import remove_worktree_at_rest
 from supervisor.engine.steps import wrap_up
-from supervisor.environment import masker_for
 from supervisor.errors import ConflictError, DamagedStateError
-from supervisor.run import ENDED, Run, Status
+from supervisor.model.run import ENDED, Run, Status
+from supervisor.process.environment import masker_for
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import mark_orphans

@@ -8,25 +8,25 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from supervisor.branch import Branch
-from supervisor.checks.verdict import Baseline, CheckHistory
 from supervisor.engine.state import CheckpointIds, IterationState, Merging, News, Position, RunState
-from supervisor.environment import environment, masker_for
 from supervisor.errors import DamagedStateError
+from supervisor.git.command import Git
+from supervisor.git.folder import Workspace
+from supervisor.git.worktree import Worktree, worktree_environment
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
-from supervisor.home import run_folder
+from supervisor.judge.verdict import Baseline, CheckHistory
 from supervisor.ledger.tally import Tally
+from supervisor.model.branch import Branch
+from supervisor.model.home import run_folder
+from supervisor.model.run import CAPS, Run
+from supervisor.model.task import Assignment, Plan
+from supervisor.model.text import one_line, plain
+from supervisor.process.environment import environment, masker_for
 from supervisor.process.executor import Executor
-from supervisor.run import CAPS, Run
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.store.tasks import standing
-from supervisor.task import Assignment, Plan
-from supervisor.text import one_line, plain
-from supervisor.workspace.folder import Workspace
-from supervisor.workspace.git import Git
-from supervisor.workspace.worktree import Worktree, worktree_environment
 
 # Each of these has a row of its own, so that a commit writes only what has changed.
 _LARGE: dict[str, TypeAdapter[Any]] = {

@@ -29,7 +29,7 @@ from supervisor.goal.values import (
     filled,
     one_of,
 )
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 Preset = Literal["claude", "codex", "gemini", "opencode"]
 PRESETS: tuple[str, ...] = get_args(Preset)

@@ -14,7 +14,7 @@ from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides, overridden
 from supervisor.goal.section import Source, squashed, value_of
 from supervisor.goal.values import filled
-from supervisor.text import count, one_line
+from supervisor.model.text import count, one_line
 
 __all__ = ["GoalError", "NoGoalFileError", "goal_from", "included_file", "load_goal", "parse_goal"]
 

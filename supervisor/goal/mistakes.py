@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from supervisor.errors import SupervisorError
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 Keys = tuple[str | int, ...]
 

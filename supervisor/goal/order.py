@@ -7,8 +7,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from supervisor.goal.mistakes import closest
-from supervisor.task import Task
-from supervisor.text import one_line
+from supervisor.model.task import Task
+from supervisor.model.text import one_line
 
 MAX_TASKS = 5_000
 _UNKNOWN_SHOWN = 10

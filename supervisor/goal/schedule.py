@@ -12,7 +12,7 @@ from supervisor.goal.cron import read_cron
 from supervisor.goal.mistakes import Mistake, closest
 from supervisor.goal.section import Section, source_of
 from supervisor.goal.values import Duration, Text
-from supervisor.text import duration
+from supervisor.model.text import duration
 
 
 class Schedule(Section):

@@ -10,7 +10,7 @@ from supervisor.goal.managers import MANAGERS, ManagerSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.plan import PlanSpec
 from supervisor.goal.section import Section
-from supervisor.text import duration
+from supervisor.model.text import duration
 
 
 def goal_schema_text() -> str:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from supervisor.ledger.cycles import State
 from supervisor.ledger.model import Ledger
 from supervisor.ledger.tally import Streaks, Tally
-from supervisor.text import count, dollars, duration
+from supervisor.model.text import count, dollars, duration
 
 
 class Trigger(StrEnum):

@@ -9,7 +9,7 @@ from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.model import Ledger
 from supervisor.ledger.reading import cut_trace, excerpt
 from supervisor.ledger.tally import Tally, Tried
-from supervisor.text import clip, count, dollars, duration
+from supervisor.model.text import clip, count, dollars, duration
 
 TRIED_CHARS = 3_000
 TRACE_CHARS = 2_000

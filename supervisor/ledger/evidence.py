@@ -10,7 +10,7 @@ from supervisor.ledger.count_words import from_summary, numbers_in
 from supervisor.ledger.formats import TEST_RUNNERS, Tool
 from supervisor.ledger.noise import shorten, squeeze
 from supervisor.ledger.prefixes import split_prefix
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 __all__ = ["MAX_NAMES", "Evidence", "EvidenceReader", "read_evidence", "runner_called"]
 

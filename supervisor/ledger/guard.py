@@ -11,7 +11,7 @@ from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.noise import digest, lines_of, without_clocks
 from supervisor.ledger.reading import read_check
 from supervisor.ledger.salience import says_all_clear
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 WINDOW = 60
 """The steps that are remembered."""

@@ -2,7 +2,7 @@
 
 import re
 
-from supervisor.text import one_line, plain
+from supervisor.model.text import one_line, plain
 
 BEGIN = "<!-- supervisor:begin -->"
 END = "<!-- supervisor:end -->"

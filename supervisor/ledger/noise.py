@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from hashlib import blake2b
 
-from supervisor.text import clip, plain
+from supervisor.model.text import clip, plain
 
 MAX_CHARS = 500_000
 MAX_LINE = 500

@@ -7,7 +7,7 @@ from supervisor.ledger.lists import Countdown
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.noise import digest
 from supervisor.ledger.reading import HEADLINE_CHARS, Reading, read_check
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 MAX_RECORDS = 8
 

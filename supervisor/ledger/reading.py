@@ -13,7 +13,7 @@ from supervisor.ledger.lists import Listing
 from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
 from supervisor.ledger.prefixes import unwrap
 from supervisor.ledger.salience import Weight, naming_line, says_all_clear, weigh
-from supervisor.text import clip, count, one_line, plain
+from supervisor.model.text import clip, count, one_line, plain
 
 HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"

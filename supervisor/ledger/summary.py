@@ -10,7 +10,7 @@ from supervisor.ledger.breaker import Totals
 from supervisor.ledger.model import Ledger
 from supervisor.ledger.noise import denoise
 from supervisor.ledger.progress import reading_of
-from supervisor.text import count, one_line
+from supervisor.model.text import count, one_line
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.model import Attempt, Better, Ledger, Outcome
 from supervisor.ledger.progress import Level, Records, reading_of, reading_of_error
 from supervisor.ledger.reading import Reading
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 MAX_TRIED = 20
 MAX_PATTERNS = 10

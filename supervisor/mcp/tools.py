@@ -12,8 +12,8 @@ from supervisor.api.callers import require_outside_runs
 from supervisor.api.doctor import start_findings
 from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.errors import SupervisorError
-from supervisor.run import Run, Status, json_of, with_escalation
-from supervisor.text import clip, one_line
+from supervisor.model.run import Run, Status, json_of, with_escalation
+from supervisor.model.text import clip, one_line
 
 DIFF_PAGE = 40_000
 """Characters."""

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from supervisor.ledger.markdown import inline
-from supervisor.task import FINISHED, Task, TaskStatus
-from supervisor.text import clip
+from supervisor.model.task import FINISHED, Task, TaskStatus
+from supervisor.model.text import clip
 
 CONTEXT_CHARS = 12_000
 GUIDANCE_CHARS = 8_000

@@ -6,17 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from supervisor.branch import Branch
 from supervisor.engine.state import RunState
 from supervisor.engine.storage import first_state
+from supervisor.git.branches import slug, worktree_path
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.goal.model import Goal
-from supervisor.home import worktrees_folder
+from supervisor.model.branch import Branch
+from supervisor.model.home import worktrees_folder
+from supervisor.model.run import BUDGETS
+from supervisor.model.task import Assignment, Task
 from supervisor.plans.briefing import plan_briefing
 from supervisor.plans.starting import with_plan
-from supervisor.run import BUDGETS
-from supervisor.task import Assignment, Task
-from supervisor.workspace.branches import slug, worktree_path
 
 
 def child_state(home: Path, parent: RunState, task: Task, base: str, guidance: Sequence[str]) -> RunState:

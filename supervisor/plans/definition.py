@@ -8,17 +8,17 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from supervisor.environment import masker_for
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.mistakes import GoalError
 from supervisor.goal.model import Goal
 from supervisor.goal.order import in_order
 from supervisor.goal.plan import TaskSpec, two_or_more
+from supervisor.model.run import new_id
+from supervisor.model.task import Plan, Task, TaskStatus
+from supervisor.model.text import one_line, plain
 from supervisor.plans.files import parse_plan, read_bytes
-from supervisor.run import new_id
-from supervisor.task import Plan, Task, TaskStatus
-from supervisor.text import one_line, plain
+from supervisor.process.environment import masker_for
 
 
 def plan_of(goal: Goal) -> Plan | None:

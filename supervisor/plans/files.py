@@ -8,10 +8,10 @@ from pathlib import Path
 
 from supervisor.goal.mistakes import GoalError, Mistake
 from supervisor.goal.order import order_mistakes
+from supervisor.model.task import TaskStatus
 from supervisor.plans.json_plan import read_json
 from supervisor.plans.markdown_plan import read_markdown
 from supervisor.plans.written import UnreadableError, Written
-from supervisor.task import TaskStatus
 
 MAX_SIZE = 5_000_000
 MISTAKES_SHOWN = 20

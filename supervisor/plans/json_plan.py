@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from supervisor.goal.mistakes import unknown
+from supervisor.model.task import Task, TaskStatus
 from supervisor.plans.written import Edit, Entry, UnreadableError, Written
-from supervisor.task import Task, TaskStatus
 
 _LISTS = ("userStories", "tasks", "stories", "features")
 _AFTER = ("dependsOn", "dependencies", "depends_on", "after")

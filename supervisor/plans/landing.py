@@ -8,21 +8,21 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from supervisor.checks.commands import StoppedError
 from supervisor.engine import branch_steps, events
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun
 from supervisor.errors import SetupError
+from supervisor.git.command import Git, unquoted
+from supervisor.git.committing import origin_of
+from supervisor.git.worktree import Worktree
 from supervisor.goal.mistakes import GoalError
-from supervisor.home import run_folder
+from supervisor.judge.commands import StoppedError
+from supervisor.model.home import run_folder
+from supervisor.model.task import Assignment, TaskStatus
+from supervisor.model.text import listed
 from supervisor.plans.files import parse_plan, ticked
 from supervisor.process.files import FileError, Files
 from supervisor.process.lock import Lock
 from supervisor.store.turns import Turn
-from supervisor.task import Assignment, TaskStatus
-from supervisor.text import listed
-from supervisor.workspace.committing import origin_of
-from supervisor.workspace.git import Git, unquoted
-from supervisor.workspace.worktree import Worktree
 
 _MARKER = re.compile(rb"^(?:<{7}|>{7}) ", re.MULTILINE)
 

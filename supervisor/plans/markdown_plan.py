@@ -10,9 +10,9 @@ from typing import Any
 
 from markdown_it import MarkdownIt
 
+from supervisor.model.task import Task, TaskStatus
+from supervisor.model.text import ESCAPES, plain
 from supervisor.plans.written import Edit, Entry, UnreadableError, Written
-from supervisor.task import Task, TaskStatus
-from supervisor.text import ESCAPES, plain
 
 _BOX = re.compile(r"\[(\s*|\s*[xX✓✔]\s*|[-~/])\](?:\s+|$|(?![(\[:]))")
 _TASK_HEADING = re.compile(

@@ -15,9 +15,9 @@ from supervisor.engine.state import RunState
 from supervisor.engine.steps import STEPS
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.run import Run, Status
 from supervisor.plans import landing, tending
 from supervisor.process.lock import Lock
-from supervisor.run import Run, Status
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from supervisor.run import Status
-from supervisor.task import FINISHED, Task, TaskStatus
+from supervisor.model.run import Status
+from supervisor.model.task import FINISHED, Task, TaskStatus
 
 MOST_PARKED_IN_A_ROW = 3
 

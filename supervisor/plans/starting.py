@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from supervisor.engine.state import RunState
-from supervisor.environment import environment
+from supervisor.git.command import Git
 from supervisor.goal.model import Goal
+from supervisor.model.task import Plan
 from supervisor.plans.definition import plan_of
-from supervisor.task import Plan
-from supervisor.workspace.git import Git
+from supervisor.process.environment import environment
 
 _NOT_IGNORED = 1
 """The exit code of `git check-ignore`."""

@@ -6,24 +6,24 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Protocol
 
-from supervisor.checks.commands import StoppedError
 from supervisor.engine import branch_steps, events, outside, stopping, storage
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import RunState
 from supervisor.errors import SetupError
+from supervisor.git.committing import size_of_change
+from supervisor.judge.commands import StoppedError
 from supervisor.ledger.breaker import check_caps
+from supervisor.model.run import Status
+from supervisor.model.task import SETTLED, Task, TaskStatus, with_consequences
 from supervisor.plans import landing
 from supervisor.plans.children import assignment_of, child_goal, child_state
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import parse_plan, ticked
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
-from supervisor.run import Status
 from supervisor.store import family
 from supervisor.store.records import read_attempts, read_guidance
 from supervisor.store.runs import find_run
 from supervisor.store.tasks import refreshed
-from supervisor.task import SETTLED, Task, TaskStatus, with_consequences
-from supervisor.workspace.committing import size_of_change
 
 LONGEST_STEP = 10
 """Seconds for which a step watches its children before it returns with no news."""

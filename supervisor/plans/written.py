@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from supervisor.task import Task
+from supervisor.model.task import Task
 
 
 class Edit(NamedTuple):

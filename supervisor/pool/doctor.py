@@ -4,7 +4,7 @@ import asyncio
 
 from supervisor.api.doctor import Finding
 from supervisor.errors import SupervisorError, require_extra
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 SECONDS = 10
 

@@ -19,11 +19,15 @@ from temporalio.worker import Worker as TemporalWorker
 
 from supervisor.api.branching import prune_worktrees
 from supervisor.api.pooling import forget_pruned, require_shared_database
-from supervisor.clock import now
 from supervisor.engine.budget import DailyBudget, is_ready
 from supervisor.engine.open_run import Worker
 from supervisor.errors import SupervisorError
-from supervisor.host import PoolHost
+from supervisor.git.branches import require_identity
+from supervisor.git.command import Git
+from supervisor.model.clock import now
+from supervisor.model.host import PoolHost
+from supervisor.model.run import FOR_THE_DAEMON, Run, Status
+from supervisor.model.spend import Spend
 from supervisor.pool import temporal
 from supervisor.pool.lease import Lease
 from supervisor.pool.logs import SharedLog
@@ -35,13 +39,9 @@ from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.reports.log_reading import Event
 from supervisor.reports.notifier import Notifier
-from supervisor.run import FOR_THE_DAEMON, Run, Status
-from supervisor.spend import Spend
 from supervisor.store import pools
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run
-from supervisor.workspace.branches import require_identity
-from supervisor.workspace.git import Git
 
 T = TypeVar("T")
 

@@ -12,14 +12,14 @@ from supervisor.engine.runner import escalate_damaged
 from supervisor.engine.state import RunState
 from supervisor.engine.stopping import stop
 from supervisor.errors import BusyError, ConflictError, DamagedStateError, SupervisorError, UnavailableError
+from supervisor.git.replica import Replica
+from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
-from supervisor.run import FOR_THE_DAEMON, Run, Status
 from supervisor.store import transitions
 from supervisor.store.database import Store, patiently
 from supervisor.store.liveness import holding, orphaned
 from supervisor.store.runs import find_run
-from supervisor.workspace.replica import Replica
 
 REMOTE_PATIENCE = 900
 """Seconds for which a run waits for a remote that is out of reach, before a person is asked."""

@@ -14,8 +14,8 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError
 
 from supervisor.errors import SetupError
+from supervisor.model.run import ANY_HOST_OF, Run
 from supervisor.pool.workflow import Order, RunWorkflow
-from supervisor.run import ANY_HOST_OF, Run
 
 ADDRESS, TIMEOUT = "SUPERVISOR_TEMPORAL_ADDRESS", "SUPERVISOR_POOL_TIMEOUT"
 DEFAULT_TIMEOUT, SHORTEST_TIMEOUT, LONGEST_TIMEOUT = 20, 10, 3600

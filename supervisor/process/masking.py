@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, TypeVar, cast
 from urllib.parse import quote, quote_plus, unquote
 
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 MASK = "[secret:masked]"
 

@@ -4,13 +4,13 @@ import re
 import textwrap
 
 from supervisor.ledger.markdown import fenced
+from supervisor.model.run import Run
+from supervisor.model.text import clip, one_line
 from supervisor.reports import page
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_facts
 from supervisor.reports.totals import spend_line
-from supervisor.run import Run
-from supervisor.text import clip, one_line
 
 SUBJECT_LIMIT = 72
 _SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import Any
 
-from supervisor.text import clip
+from supervisor.model.text import clip
 
 
 def fitted(event: dict[str, Any], fits: Callable[[str], bool], footer: str = "") -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from supervisor.errors import SetupError
+from supervisor.git.durable import draft_in
 from supervisor.ledger.breaker import Trigger
-from supervisor.workspace.durable import draft_in
 
 WEB_URL = "SUPERVISOR_WEB_URL"
 

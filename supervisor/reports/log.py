@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, cast
 import structlog
 from structlog.typing import EventDict, FilteringBoundLogger
 
-from supervisor.clock import now
+from supervisor.model.clock import now
+from supervisor.model.text import clip
 from supervisor.process.masking import Masker
 from supervisor.reports.log_reading import Event, log_files
-from supervisor.text import clip
 
 Listener = Callable[[Event], None]
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 Event = dict[str, Any]
 

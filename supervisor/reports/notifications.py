@@ -5,18 +5,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from supervisor.clock import local
-from supervisor.environment import current_path
 from supervisor.goal.model import Goal
+from supervisor.model.clock import local
+from supervisor.model.run import Escalation, Run, WaitingFor
+from supervisor.model.text import one_line
+from supervisor.process.environment import current_path
 from supervisor.process.search_path import path_outside
 from supervisor.reports.by_telegram import telegram_chats
 from supervisor.reports.page import raised_caps
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_text
-from supervisor.run import Escalation, Run, WaitingFor
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification
-from supervisor.text import one_line
 
 FOR_ALL_URLS, FOR_ALL_COMMAND = "SUPERVISOR_NOTIFY", "SUPERVISOR_NOTIFY_COMMAND"
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.clock import now
-from supervisor.environment import environment
 from supervisor.errors import RefusedError, StorageError, SupervisorError
 from supervisor.goal.variables import expand
+from supervisor.model.clock import now
+from supervisor.model.text import one_line
+from supervisor.process.environment import environment
 from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
@@ -23,7 +24,6 @@ from supervisor.reports.links import page_link
 from supervisor.reports.log import Listener, make_logger
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, is_undelivered, mark_delivered, mark_failed, undelivered
-from supervisor.text import one_line
 
 AT_ONCE = 8
 COMMAND_TIMEOUT = 30

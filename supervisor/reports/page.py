@@ -10,14 +10,14 @@ from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.reading import excerpt
 from supervisor.ledger.tally import Tally
+from supervisor.model.run import SUSPECT_CRASHES, Run, Status
+from supervisor.model.task import TaskStatus
+from supervisor.model.text import clip, duration, listed
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
-from supervisor.run import SUSPECT_CRASHES, Run, Status
-from supervisor.task import TaskStatus
-from supervisor.text import clip, duration, listed
 
 _DENIALS_SHOWN = 10
 _NEEDS_WORDS = {Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE}

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 
 from supervisor.ledger.markdown import inline
-from supervisor.run import Run
-from supervisor.spend import Spend
-from supervisor.task import Task, TaskStatus, behind
-from supervisor.text import count, dollars
+from supervisor.model.run import Run
+from supervisor.model.spend import Spend
+from supervisor.model.task import Task, TaskStatus, behind
+from supervisor.model.text import count, dollars
 
 LISTED = 40
 """The most tasks under one heading. `runs show --json` has them all."""

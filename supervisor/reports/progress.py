@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from supervisor.goal.model import Goal
 from supervisor.ledger.tally import Tally
-from supervisor.run import Run
+from supervisor.model.run import Run
 
 
 @dataclass(frozen=True)

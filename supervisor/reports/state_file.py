@@ -8,15 +8,15 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from supervisor.clock import local
+from supervisor.git.durable import write_durably
+from supervisor.git.excluding import exclude_from_git, would_be_committed
 from supervisor.ledger.markdown import BEGIN, END, defused
+from supervisor.model.clock import local
+from supervisor.model.run import Escalation, Status
+from supervisor.model.text import one_line
 from supervisor.reports import page
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
-from supervisor.run import Escalation, Status
-from supervisor.text import one_line
-from supervisor.workspace.durable import write_durably
-from supervisor.workspace.excluding import exclude_from_git, would_be_committed
 
 SIZE_LIMIT = 5_000_000
 _BEGIN, _END = BEGIN.encode(), END.encode()

@@ -1,10 +1,10 @@
 """A success in words, alike in the terminal, the notification and the page."""
 
+from supervisor.model.run import Run
+from supervisor.model.text import clip, listed
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
-from supervisor.run import Run
-from supervisor.text import clip, listed
 
 
 def success_text(progress: Progress) -> str:

@@ -1,8 +1,8 @@
 """A run's totals and status in a line each. Light to import, as every listing uses it."""
 
-from supervisor.run import Run
-from supervisor.task import tally_of
-from supervisor.text import dollars, duration, one_line
+from supervisor.model.run import Run
+from supervisor.model.task import tally_of
+from supervisor.model.text import dollars, duration, one_line
 
 
 def reached_caps(run: Run) -> dict[str, float]:

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection, bindparam, func, select
 
-from supervisor.run import Run
-from supervisor.spend import Spend, SpendBy, SpendRow
+from supervisor.model.run import Run
+from supervisor.model.spend import Spend, SpendBy, SpendRow
 from supervisor.store.database import Store
 from supervisor.store.tables import charges
 

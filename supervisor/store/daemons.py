@@ -6,9 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import Text, bindparam, exists, literal, select
 
-from supervisor.clock import now
+from supervisor.model.clock import now
+from supervisor.model.run import ANY_HOST_OF, FOR_THE_DAEMON
 from supervisor.process.lock import is_held
-from supervisor.run import ANY_HOST_OF, FOR_THE_DAEMON
 from supervisor.store.database import Store
 from supervisor.store.pools import pool_hosts
 from supervisor.store.tables import Moment, daemons, notifications, runs, schedules

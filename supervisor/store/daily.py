@@ -4,7 +4,7 @@ from datetime import date
 
 from sqlalchemy import Connection, bindparam, select
 
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.spend import NOTHING, Spend
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, add_notifications
 from supervisor.store.tables import daily_spend

@@ -13,7 +13,7 @@ from sqlalchemy import Connection, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from supervisor.errors import ConflictError, StorageError, UnavailableError
-from supervisor.home import home as default_home
+from supervisor.model.home import home as default_home
 from supervisor.store.sqlite import LOCK_TIMEOUT, SQLite, is_emptied
 from supervisor.store.tables import REVISION
 

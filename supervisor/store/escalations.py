@@ -2,8 +2,8 @@
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from supervisor.clock import now
-from supervisor.run import Escalation
+from supervisor.model.clock import now
+from supervisor.model.run import Escalation
 from supervisor.store.database import Store
 from supervisor.store.search import matching
 from supervisor.store.tables import escalations, runs

@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator
 
 from sqlalchemy import Connection, bindparam, select
 
-from supervisor.run import UNFINISHED, Run
-from supervisor.spend import Spend
+from supervisor.model.run import UNFINISHED, Run
+from supervisor.model.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import run_from, select_runs
 from supervisor.store.tables import runs

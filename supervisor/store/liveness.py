@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from supervisor.errors import BusyError, ConflictError, SupervisorError
+from supervisor.model.run import LIVE, Run, Status
 from supervisor.process.lock import Lock, is_held, subtree_lock, workspace_lock_path
-from supervisor.run import LIVE, Run, Status
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run, holder_of, runs_here

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from supervisor.clock import now
-from supervisor.run import new_id
+from supervisor.model.clock import now
+from supervisor.model.run import new_id
 from supervisor.store.database import Store
 from supervisor.store.tables import notifications
 

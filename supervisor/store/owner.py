@@ -6,10 +6,10 @@ from typing import Any
 
 from sqlalchemy import Connection, bindparam, select
 
-from supervisor.clock import Clock
 from supervisor.errors import ConflictError
-from supervisor.run import ENDED, Escalation, Run, StoredAttempt
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.clock import Clock
+from supervisor.model.run import ENDED, Escalation, Run, StoredAttempt
+from supervisor.model.spend import NOTHING, Spend
 from supervisor.store.charges import add_charge
 from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from sqlalchemy import func, select
 
-from supervisor.clock import now
-from supervisor.host import PoolHost
-from supervisor.run import FOR_THE_DAEMON, Run, Status
+from supervisor.model.clock import now
+from supervisor.model.host import PoolHost
+from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.runs import select_runs

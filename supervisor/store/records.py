@@ -8,7 +8,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from supervisor.conversation.messages import Message
-from supervisor.run import Escalation, StoredAttempt
+from supervisor.model.run import Escalation, StoredAttempt
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, add_notifications
 from supervisor.store.tables import attempts, escalations, guidance, messages, state

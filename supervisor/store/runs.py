@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, func, select
 
 from supervisor.errors import NotFoundError
-from supervisor.run import FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
+from supervisor.model.run import FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
+from supervisor.model.text import one_line
 from supervisor.store.database import Store
 from supervisor.store.search import matching
 from supervisor.store.tables import runs
-from supervisor.text import one_line
 
 IS_TOP = runs.c.parent_id.is_(None)
 """Lists and sums take only these: a plan stands for its tasks, and its totals include theirs."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from supervisor.run import new_id
+from supervisor.model.run import new_id
 from supervisor.store.database import Store
 from supervisor.store.tables import schedules
 

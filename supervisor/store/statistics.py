@@ -4,8 +4,8 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
-from supervisor.run import ENDED, Run, Status
-from supervisor.spend import Spend
+from supervisor.model.run import ENDED, Run, Status
+from supervisor.model.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import IS_TOP, run_from, select_runs
 from supervisor.store.tables import daily_spend, escalations, runs

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from supervisor.run import ENDED, Escalation, Run, Status, WaitingFor
-from supervisor.spend import Spend
+from supervisor.model.run import ENDED, Escalation, Run, Status, WaitingFor
+from supervisor.model.spend import Spend
+from supervisor.model.task import Child, Task, TaskStatus, with_consequences
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.family import children, unfinished_children
 from supervisor.store.records import load_state
-from supervisor.task import Child, Task, TaskStatus, with_consequences
 
 
 def with_tasks(store: Store, run: Run) -> Run:

@@ -11,9 +11,9 @@ from typing import Any
 
 from sqlalchemy import Connection, case
 
-from supervisor.clock import now
 from supervisor.errors import ConflictError
-from supervisor.run import ENDED, UNFINISHED, Escalation, Run, Status, StoredAttempt
+from supervisor.model.clock import now
+from supervisor.model.run import ENDED, UNFINISHED, Escalation, Run, Status, StoredAttempt
 from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.escalations import close_escalation

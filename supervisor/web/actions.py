@@ -12,10 +12,10 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from supervisor.api import Supervisor
 from supervisor.errors import CapReachedError, ConflictError, StorageError, SupervisorError
 from supervisor.goal.caps import parse_cap
+from supervisor.model.run import CAPS, STOPPED, Run
+from supervisor.model.text import plain
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
-from supervisor.run import CAPS, STOPPED, Run
-from supervisor.text import plain
 from supervisor.web import pages
 from supervisor.web.asked import run_of
 from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of

@@ -5,8 +5,8 @@ from starlette.requests import Request
 
 from supervisor.api import Supervisor
 from supervisor.errors import NotFoundError
-from supervisor.run import Run
-from supervisor.text import one_line, plain
+from supervisor.model.run import Run
+from supervisor.model.text import one_line, plain
 
 LARGEST_NUMBER = 10**9
 LONGEST_SEARCH = 200

@@ -9,8 +9,8 @@ from typing import Any
 
 from supervisor.api import Supervisor
 from supervisor.ledger.model import Attempt
-from supervisor.run import Escalation, Run
-from supervisor.text import dollars
+from supervisor.model.run import Escalation, Run
+from supervisor.model.text import dollars
 from supervisor.web.figures import compact, figure
 
 MOST_DOTS = 40

@@ -9,8 +9,8 @@ from urllib.parse import urlencode
 from supervisor.api import Supervisor
 from supervisor.api.changes import Diff
 from supervisor.errors import SupervisorError
-from supervisor.run import Run
-from supervisor.workspace.diffs import MAX_DIFF_CHARACTERS, FileChange
+from supervisor.git.diffs import MAX_DIFF_CHARACTERS, FileChange
+from supervisor.model.run import Run
 
 BYTES_A_FILE = 30_000
 """Among others. A file that is asked for by itself gets far more."""

@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from supervisor.errors import ConflictError, SupervisorError
-from supervisor.text import one_line, plain
+from supervisor.model.text import one_line, plain
 from supervisor.web.access import KEY_HEADER
 
 Form = Mapping[str, str]

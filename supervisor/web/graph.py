@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from supervisor.task import Task
+from supervisor.model.task import Task
 
 NODE_WIDTH = 0.84
 """Of a column. The rest is for the links."""

@@ -3,8 +3,8 @@
 from collections import deque
 
 from supervisor.api import Supervisor
+from supervisor.model.run import Run
 from supervisor.reports.log_reading import in_words
-from supervisor.run import Run
 
 PRINTED_LINES = 300
 

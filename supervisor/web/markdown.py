@@ -7,7 +7,7 @@ from functools import lru_cache
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from supervisor.text import plain
+from supervisor.model.text import plain
 
 # Without the rule for escapes, a backslash in a path or a pattern stays as it was written.
 _PARSER = MarkdownIt("zero", {"breaks": True}).enable(["hr", "list", "fence", "code", "backticks", "newline"])

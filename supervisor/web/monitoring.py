@@ -9,10 +9,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from supervisor.api import Supervisor
-from supervisor.clock import now
 from supervisor.errors import StorageError
-from supervisor.host import PoolHost
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.clock import now
+from supervisor.model.host import PoolHost
 from supervisor.web.asked import supervisor_of
 
 

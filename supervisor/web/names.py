@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path, PurePath
 
-from supervisor.run import Run
-from supervisor.text import one_line
+from supervisor.model.run import Run
+from supervisor.model.text import one_line
 
 _FRONT_MATTER = re.compile(r"\A(---|\+\+\+)[ \t]*\n(?P<keys>.*?)^\1[ \t]*$", re.DOTALL | re.MULTILINE)
 _TITLE_KEY = re.compile(r"^title *[:=] *(.+)", re.MULTILINE | re.IGNORECASE)

@@ -7,8 +7,8 @@ from urllib.parse import urlencode
 
 from supervisor.api import Supervisor
 from supervisor.errors import NotFoundError
-from supervisor.run import ENDED, LIVE, Run, Status
-from supervisor.text import plain
+from supervisor.model.run import ENDED, LIVE, Run, Status
+from supervisor.model.text import plain
 from supervisor.web.questions import untold
 
 _STOPS = {"pause": Status.PAUSED, "cancel": Status.CANCELLED}

@@ -12,9 +12,9 @@ from starlette.responses import Response
 
 from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError
+from supervisor.model.run import ENDED, HOLDING, STOPPED, Run, Status
+from supervisor.model.text import count, one_line
 from supervisor.reports.progress import Progress
-from supervisor.run import ENDED, HOLDING, STOPPED, Run, Status
-from supervisor.text import count, one_line
 from supervisor.web.asked import files_of, number_of, run_of, search_of, supervisor_of
 from supervisor.web.charts import chart_of
 from supervisor.web.diffs import changes_of

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from supervisor.clock import now
-from supervisor.task import FINISHED, Task, TaskStatus
+from supervisor.model.clock import now
+from supervisor.model.task import FINISHED, Task, TaskStatus
 from supervisor.web.graph import Graph, graph_of
 
 TASKS_A_PAGE = 100

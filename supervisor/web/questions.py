@@ -8,8 +8,8 @@ from functools import lru_cache
 from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError, NotFoundError
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.run import Escalation, Run
 from supervisor.reports.page import raised_caps
-from supervisor.run import Escalation, Run
 from supervisor.web.diffs import Changes, tampering_of
 
 

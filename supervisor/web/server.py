@@ -14,8 +14,8 @@ import uvicorn
 
 from supervisor.api import Supervisor
 from supervisor.errors import SupervisorError
+from supervisor.model.text import one_line
 from supervisor.reports.links import web_url
-from supervisor.text import one_line
 from supervisor.web.access import LOOPBACK_NAMES, Access, host_name
 from supervisor.web.app import make_app
 

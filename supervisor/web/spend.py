@@ -8,8 +8,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from supervisor.spend import SpendRow
-from supervisor.text import dollars
+from supervisor.model.spend import SpendRow
+from supervisor.model.text import dollars
 from supervisor.web.asked import number_of, supervisor_of
 from supervisor.web.charts import Axis, Plot, plot_of
 from supervisor.web.figures import compact

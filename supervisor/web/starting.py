@@ -11,7 +11,7 @@ from supervisor.api.doctor import start_findings
 from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
-from supervisor.text import plain
+from supervisor.model.text import plain
 from supervisor.web.asked import supervisor_of
 from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
 from supervisor.web.pages import RUNS_A_PAGE, render_page

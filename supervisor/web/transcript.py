@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from supervisor.api import StoredMessage, Supervisor
 from supervisor.conversation.messages import Reasoning, Text, ToolCall, ToolResult
-from supervisor.run import Run
+from supervisor.model.run import Run
 
 WINDOW = 60
 """Messages to a page."""

@@ -13,7 +13,7 @@ from supervisor.agents.acp.agent import AcpAgent
 from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Reasoning, Text, ToolCall, ToolResult
 from supervisor.goal.agents import AcpSpec
-from supervisor.spend import Spend
+from supervisor.model.spend import Spend
 from tests.presets.bench import Bench
 from tests.support import alive
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 from supervisor import Supervisor
-from supervisor.branch import Branch
 from supervisor.errors import SupervisorError
-from supervisor.workspace.git import Git
-from supervisor.workspace.worktree import Worktree
+from supervisor.git.command import Git
+from supervisor.git.worktree import Worktree
+from supervisor.model.branch import Branch
 from tests.branches.repository import CHECK, FIXES, git
 from tests.harness import escalation_of, messages_of, work
 

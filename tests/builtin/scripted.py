@@ -11,7 +11,7 @@ from supervisor.agents.builtin.request import Answer
 from supervisor.agents.builtin.tools import Tool, schema
 from supervisor.api.view import load_view
 from supervisor.conversation import Message, ToolCall
-from supervisor.spend import NOTHING
+from supervisor.model.spend import NOTHING
 from supervisor.store.database import Store
 from tests.harness import messages_of, work
 from tests.model_server import ModelServer, Say

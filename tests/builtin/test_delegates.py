@@ -1,4 +1,4 @@
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, GOAL, results_of
 from tests.harness import ScriptedClock, messages_of, work
 from tests.model_server import Fail, ModelServer, Say, shell

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from supervisor.conversation import Message
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import (
     DONE,
     GOAL,

@@ -12,9 +12,9 @@ from supervisor.agents.builtin.servers import Servers
 from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.protocol import Ending
 from supervisor.goal.load import load_goal
+from supervisor.model.run import Status
 from supervisor.process.executor import Executor
 from supervisor.process.masking import Masker
-from supervisor.run import Status
 from tests.builtin import warehouse
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import ScriptedClock, escalation_of

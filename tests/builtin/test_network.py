@@ -9,7 +9,7 @@ import pytest
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.network import Transport, proxy_for
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, run_script
 from tests.harness import escalation_of, work
 from tests.model_server import FORMATS, ModelServer

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, having, page_tool
 from tests.harness import ScriptedClock, escalation_of, work
 from tests.model_server import Canned

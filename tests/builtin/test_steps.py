@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, GOAL, answered_by, having, page_tool, results_of, run_script, stored_view_of
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work
 from tests.model_server import FORMATS, Fail, ModelServer, Say, shell

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
+from supervisor.model.run import Status
 from supervisor.process.masking import MASK
-from supervisor.run import Status
 from tests.builtin.scripted import DONE, answered_by, results_of, run_script
 from tests.harness import work
 from tests.model_server import Say, shell

@@ -5,7 +5,7 @@ from itertools import islice
 
 import pytest
 
-from supervisor.run import Status
+from supervisor.model.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from tests.builtin.scripted import DONE, having, page_tool, paging, run_script

@@ -19,7 +19,7 @@ import pytest
 
 from supervisor.api.resuming import Answer, resume
 from supervisor.ledger.markdown import BEGIN, END
-from supervisor.run import Status
+from supervisor.model.run import Status
 from supervisor.store.daily import spent_on
 from supervisor.store.database import Store, patiently
 from supervisor.store.escalations import escalations_of

@@ -11,7 +11,7 @@ from supervisor.api.control import pause
 from supervisor.api.resuming import Answer, resume
 from supervisor.engine.budget import DailyBudget
 from supervisor.engine.machine import MOST_CRASHES
-from supervisor.run import SUSPECT_CRASHES
+from supervisor.model.run import SUSPECT_CRASHES
 from supervisor.store import tables
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.notifications import undelivered

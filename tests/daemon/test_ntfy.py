@@ -8,7 +8,7 @@ import httpx2
 import pytest
 
 from supervisor import Supervisor
-from supervisor.clock import now
+from supervisor.model.clock import now
 from supervisor.reports.by_apprise import sender_for
 from supervisor.reports.notifier import LAST_CHANCE, send_now
 from supervisor.store.notifications import mark_failed, undelivered

@@ -17,7 +17,7 @@ from supervisor.api.control import cancel
 from supervisor.cli.advice import with_advice
 from supervisor.conversation import Message, ToolCall
 from supervisor.errors import CapReachedError
-from supervisor.spend import Spend
+from supervisor.model.spend import Spend
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work

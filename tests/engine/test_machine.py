@@ -10,14 +10,14 @@ from hypothesis import strategies as st
 from supervisor import Goal
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.api.starting import first_state
-from supervisor.checks.verdict import CheckResult, Swap, Undo, Verdict
 from supervisor.engine import events, storage
 from supervisor.engine.events import Conditions, Step
 from supervisor.engine.machine import transition
 from supervisor.engine.state import with_run
+from supervisor.judge.verdict import CheckResult, Swap, Undo, Verdict
 from supervisor.ledger.breaker import Trigger, check_caps
 from supervisor.ledger.reading import read_check
-from supervisor.run import ENDED, Status, StoredAttempt
+from supervisor.model.run import ENDED, Status, StoredAttempt
 
 GOALS = st.builds(
     Goal,

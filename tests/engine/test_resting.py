@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from supervisor import Supervisor
-from supervisor.run import SUSPECT_CRASHES, Status
+from supervisor.model.run import SUSPECT_CRASHES, Status
 from supervisor.store import transitions
 from supervisor.store.runs import find_run
 from supervisor.store.tables import runs, state

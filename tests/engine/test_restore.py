@@ -9,8 +9,8 @@ import pytest
 from supervisor import Supervisor
 from supervisor.engine import events, steps
 from supervisor.errors import BusyError
-from supervisor.workspace import trees
-from supervisor.workspace.restoring import Restorer
+from supervisor.git import trees
+from supervisor.git.restoring import Restorer
 from tests.harness import work
 from tests.support import Project
 

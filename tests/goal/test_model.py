@@ -7,13 +7,13 @@ import shutil
 import pytest
 
 from supervisor.conversation.managers import SlidingWindowConversationManager, SummarizingConversationManager
-from supervisor.environment import variables_of
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.goal.agents import BuiltinSpec, CommandSpec, PresetSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.managers import MANAGERS
 from supervisor.goal.model import Goal, Guard, NotifyCommand
 from supervisor.goal.variables import expand
+from supervisor.process.environment import variables_of
 
 START = "goal: g\nagent: claude\n"
 EVERYTHING = """

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.goal.units import parse_count, parse_dollars, parse_duration, parse_price, parse_share, parse_tokens
-from supervisor.text import duration
+from supervisor.model.text import duration
 
 READINGS = {
     parse_count: {

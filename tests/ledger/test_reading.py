@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from supervisor.ledger.count_words import Stage
 from supervisor.ledger.reading import cut_trace, excerpt, read_check, with_exit_code
-from supervisor.text import clip
+from supervisor.model.text import clip
 from tests.ledger.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, first_stop, prefixed, pytest_output
 
 UNKNOWN_TOOLS = [

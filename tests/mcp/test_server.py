@@ -11,7 +11,7 @@ from mcp import Client, StdioServerParameters
 
 from supervisor import Supervisor
 from supervisor.mcp.tools import DIFF_PAGE
-from supervisor.run import LIVE
+from supervisor.model.run import LIVE
 from tests.support import SUPERVISOR, wait_for
 
 ASKS = "grep -q azure $SUPERVISOR_PROMPT_FILE && seq 12000 > blue || echo 'BLOCKED: Which colour?'"

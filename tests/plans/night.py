@@ -5,8 +5,8 @@ import tempfile
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from supervisor.spend import NOTHING
-from supervisor.task import Child, TaskStatus
+from supervisor.model.spend import NOTHING
+from supervisor.model.task import Child, TaskStatus
 
 # It writes a file named after its task. The task `hard` asks a question until it has been answered.
 AGENT = """

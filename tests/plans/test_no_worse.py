@@ -1,8 +1,8 @@
 import pytest
 
-from supervisor.checks.no_worse import excused, level_of
-from supervisor.checks.verdict import CheckHistory, CheckResult
 from supervisor.goal.checks import Check
+from supervisor.judge.no_worse import excused, level_of
+from supervisor.judge.verdict import CheckHistory, CheckResult
 from supervisor.ledger.evidence import read_evidence
 from supervisor.ledger.reading import read_check
 

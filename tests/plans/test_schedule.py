@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.goal.order import in_order
+from supervisor.model.task import Plan, Task, behind, with_consequences
 from supervisor.plans.definition import carried_over
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
-from supervisor.task import Plan, Task, behind, with_consequences
 from tests.plans.night import START, begun
 
 

@@ -8,8 +8,8 @@ from rich.console import Console
 
 from supervisor import Supervisor
 from supervisor.cli.tasks import live_table
-from supervisor.run import Status
-from supervisor.task import Task
+from supervisor.model.run import Status
+from supervisor.model.task import Task
 from tests.model_server import Fail, ModelServer, Say, shell
 from tests.plans.night import AGENT, begun, plan_goal, run_of, statuses, tasks
 from tests.support import wait_for

@@ -14,9 +14,9 @@ from supervisor.conversation.messages import Message
 from supervisor.goal.agents import PresetSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.guard import LoopGuard
+from supervisor.model.spend import NOTHING
 from supervisor.process.executor import Executor
 from supervisor.process.masking import Masker
-from supervisor.spend import NOTHING
 
 RECORDINGS = Path(__file__).with_name("recordings")
 NAMES = ("claude", "codex", "gemini", "opencode")

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from supervisor.run import Status
+from supervisor.model.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from tests.harness import ScriptedClock, attempts_of, escalation_of, messages_of, work

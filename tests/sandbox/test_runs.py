@@ -10,7 +10,7 @@ import pytest
 
 from supervisor import Supervisor
 from supervisor.errors import SupervisorError
-from supervisor.run import Status
+from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import escalation_of, work
 from tests.model_server import Say, shell

@@ -17,7 +17,7 @@ import pytest
 from supervisor.api import changes
 from supervisor.api.schedules import add
 from supervisor.api.view import load_view
-from supervisor.clock import now
+from supervisor.model.clock import now
 from supervisor.store.database import Store
 from supervisor.store.escalations import inbox
 from supervisor.store.notifications import undelivered

@@ -3,7 +3,7 @@ import os
 import pytest
 from sqlalchemy import make_url
 
-from supervisor.run import Status
+from supervisor.model.run import Status
 from supervisor.store.database import Store
 from tests.harness import work
 from tests.support import free_port, listening, needs_program

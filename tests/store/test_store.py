@@ -10,12 +10,12 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text
 
-from supervisor.clock import Clock
 from supervisor.conversation import Message, Reasoning, Text
 from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.model.clock import Clock
+from supervisor.model.run import Escalation, Run, Status, StoredAttempt
+from supervisor.model.spend import Spend
 from supervisor.process.lock import Lock
-from supervisor.run import Escalation, Run, Status, StoredAttempt
-from supervisor.spend import Spend
 from supervisor.store import transitions
 from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store

@@ -8,8 +8,8 @@ from urllib.parse import urlencode, urlsplit
 
 from sqlalchemy import select
 
-from supervisor.clock import now
-from supervisor.run import new_id
+from supervisor.model.clock import now
+from supervisor.model.run import new_id
 from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from random import Random
 
-from supervisor.clock import now
+from supervisor.model.clock import now
 from supervisor.store import tables
 
 AGENTS = ("claude", "codex", "anthropic:claude-sonnet-4-5", "ollama:qwen3")

@@ -7,8 +7,8 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from supervisor.api import control
-from supervisor.clock import now
-from supervisor.run import Run, Status
+from supervisor.model.clock import now
+from supervisor.model.run import Run, Status
 from supervisor.store import transitions
 from supervisor.store.tables import escalations, runs
 from supervisor.web import pages, transcript

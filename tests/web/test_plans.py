@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from supervisor.task import Task
+from supervisor.model.task import Task
 from supervisor.web.graph import graph_of
 from tests.branches.repository import CHECK, FIXES
 from tests.plans.night import plan_goal, tasks

@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from supervisor.text import dollars
+from supervisor.model.text import dollars
 from tests.web.client import MARKUP, blocked
 from tests.web.spending import add_spend
 

@@ -6,7 +6,7 @@ from typing import Any
 from supervisor.agents.presets.events import ContextSize, FinalUsage, SessionCost, Spending, Usage
 from supervisor.agents.presets.meter import Meter
 from supervisor.goal.agents import Prices
-from supervisor.spend import Spend
+from supervisor.model.spend import Spend
 
 # A sum of several requests is well above the size of the last. A figure below this is that request alone.
 _SUM_OF_REQUESTS = 1.2

@@ -14,7 +14,7 @@ from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.conversation.managers import ContextWindowOverflowError
 from supervisor.conversation.messages import Message, Part, ToolCall
-from supervisor.spend import NOTHING
+from supervisor.model.spend import NOTHING
 
 _MOST_SHRINKS = 3
 _SHORTEST_WAIT, _LONGEST_WAIT = 1.0, 7 * 24 * 3600.0

@@ -29,7 +29,7 @@ from supervisor.agents.prices import cost_of
 from supervisor.conversation.sizes import estimate_tokens
 from supervisor.errors import SetupError
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.spend import NOTHING, Spend
 
 # Anthropic requires a limit, and counts it against the window. The library's default is the model's whole maximum.
 _ANTHROPIC_MAX_TOKENS = 16_384

@@ -8,9 +8,9 @@ from typing import Any
 from supervisor.agents.builtin.text_files import TextFile, encoding_of
 from supervisor.agents.builtin.tools import LARGEST_RESULT, Caller, Tool, ToolError, schema
 from supervisor.conversation.results import READER
+from supervisor.model.text import duration
 from supervisor.process.files import NoSuchFileError
 from supervisor.process.masking import MASK
-from supervisor.text import duration
 
 _PAGE = 4000
 _LARGEST_EDIT = 20_000_000

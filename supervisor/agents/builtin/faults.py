@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from supervisor.spend import NOTHING, Spend
-from supervisor.text import one_line
+from supervisor.model.spend import NOTHING, Spend
+from supervisor.model.text import one_line
 
 
 class Cause(StrEnum):

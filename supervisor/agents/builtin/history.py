@@ -6,7 +6,7 @@ from typing import Any
 from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import Message
 from supervisor.conversation.view import View
-from supervisor.spend import NOTHING, Spend
+from supervisor.model.spend import NOTHING, Spend
 
 
 def view_key(name: str = "") -> str:

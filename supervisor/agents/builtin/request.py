@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from supervisor.agents.builtin.tools import Declaration
 from supervisor.conversation.messages import Message
-from supervisor.spend import Spend
+from supervisor.model.spend import Spend
 
 
 @dataclass(frozen=True, slots=True)

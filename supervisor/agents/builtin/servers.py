@@ -26,8 +26,8 @@ from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import McpServer
 from supervisor.goal.variables import expand, expand_all
+from supervisor.model.text import clip, duration, one_line
 from supervisor.process.executor import Executor
-from supervisor.text import clip, duration, one_line
 
 _Value = TypeVar("_Value")
 _LONGEST_NAME = 64

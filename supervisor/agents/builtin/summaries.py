@@ -7,7 +7,7 @@ from supervisor.agents.builtin.request import Request
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.conversation.sizes import as_json, text_tokens
 from supervisor.conversation.structure import is_plain_user
-from supervisor.text import clip
+from supervisor.model.text import clip
 
 _INSTRUCTIONS = (
     "You summarise part of an agent's work, so that it can go on without the transcript. In short bullet points, "

@@ -9,9 +9,9 @@ from supervisor.agents.builtin.watch import Watch
 from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import ToolCall, ToolKind, ToolResult
 from supervisor.conversation.sizes import as_json, text_tokens
+from supervisor.model.text import one_line
 from supervisor.process.executor import Executor
 from supervisor.process.files import FileError
-from supervisor.text import one_line
 
 LARGEST_RESULT = 1_000_000
 """In characters, as stored. The view has its own, smaller cap."""

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from supervisor.agents.builtin.tools import encodable
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
 from supervisor.conversation.view import digest
-from supervisor.text import one_line
+from supervisor.model.text import one_line
 
 _PART_FIELDS = ("id", "signature", "provider_name", "provider_details")
 _EXPLANATIONS = ("finish_reason", "block_reason", "block_reason_message", "refusal_category", "refusal")

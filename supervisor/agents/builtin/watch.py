@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Self
 
 from supervisor.agents.protocol import Ending, Reply
-from supervisor.text import duration
+from supervisor.model.text import duration
 
 POLL_SECONDS = 0.4
 

@@ -9,7 +9,7 @@ from supervisor.agents.presets.events import Failure
 from supervisor.agents.presets.program import Program
 from supervisor.agents.presets.resets import read_reset
 from supervisor.agents.protocol import Ending, Reply
-from supervisor.text import clip, one_line, plain
+from supervisor.model.text import clip, one_line, plain
 
 # No plan has a longer period, so a later reset is a misreading.
 _LONGEST_WAIT = timedelta(days=32)

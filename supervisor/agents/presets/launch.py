@@ -17,9 +17,9 @@ from supervisor.agents.presets.tool_health import ToolHealth
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.conversation.messages import Message
 from supervisor.goal.agents import ProgramSpec
+from supervisor.model.spend import NOTHING, Spend
+from supervisor.model.text import duration, one_line
 from supervisor.process.executor import Finished
-from supervisor.spend import NOTHING, Spend
-from supervisor.text import duration, one_line
 
 _LONGEST_LINE = 32_000_000
 _LOGGED_LINES = 200

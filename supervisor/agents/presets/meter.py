@@ -9,7 +9,7 @@ from typing import Any
 from supervisor.agents.presets.events import FinalUsage, PartialUsage, Spending, Total, Unreported, Usage
 from supervisor.agents.prices import cost_of
 from supervisor.goal.agents import Prices
-from supervisor.spend import Spend
+from supervisor.model.spend import Spend
 
 _CHARACTERS_A_TOKEN = 4
 # Some models charge more for a long request. A sum of many is priced in pieces that stay below that.

@@ -9,7 +9,7 @@ from supervisor.agents.presets.events import Activity, ToolEnded
 from supervisor.agents.presets.tool_health import ToolHealth
 from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
 from supervisor.ledger.guard import LoopGuard, Verdict
-from supervisor.text import clip, one_line
+from supervisor.model.text import clip, one_line
 
 LONGEST_PART = 64_000
 _DEEPEST_INPUT = 30

@@ -13,6 +13,7 @@ from pathlib import Path
 from shlex import quote
 
 from supervisor.errors import SetupError
+from supervisor.model.text import one_line
 from supervisor.process.confinement import CERTIFICATE_VARIABLES, Access, Confined, Sandbox
 from supervisor.process.files import Files
 from supervisor.process.sandbox import denials
@@ -22,7 +23,6 @@ from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_o
 from supervisor.process.sandbox.network import PROXY_VARIABLES, REFUSAL, SOCKETS, Network, open_network
 from supervisor.process.sandbox.toolchains import pythons_of, toolchains
 from supervisor.process.search_path import folders_of, path_outside
-from supervisor.text import one_line
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from supervisor.errors import SetupError
 from supervisor.goal.variables import expand
+from supervisor.model.text import one_line
 from supervisor.process.confinement import Access, Confined, Sandbox
 from supervisor.process.executor import Executor
 from supervisor.process.files import Files
 from supervisor.process.masking import Masker
 from supervisor.process.search_path import path_outside
-from supervisor.text import one_line
 
 _TRIAL_SECONDS = 600  # it may have an image to fetch
 # A container gets no variable that it is not told of. None of these is a secret, so they can go on the command line.

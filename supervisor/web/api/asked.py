@@ -4,8 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
-from supervisor.run import CAPS, Status
-from supervisor.spend import SpendBy
+from supervisor.model.run import CAPS, Status
+from supervisor.model.spend import SpendBy
 from supervisor.web.asked import LARGEST_NUMBER
 
 

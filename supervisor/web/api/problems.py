@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from supervisor import errors
 from supervisor.goal.mistakes import GoalError
-from supervisor.text import one_line, plain
+from supervisor.model.text import one_line, plain
 
 PREFIX = "/api"
 

@@ -14,9 +14,9 @@ from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.api.merging import Merged
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
-from supervisor.run import LIVE, Escalation, Run, Status, with_escalation
-from supervisor.spend import SpendRow
-from supervisor.text import plain
+from supervisor.model.run import LIVE, Escalation, Run, Status, with_escalation
+from supervisor.model.spend import SpendRow
+from supervisor.model.text import plain
 from supervisor.web.api import asked, shown
 from supervisor.web.asked import supervisor_of
 

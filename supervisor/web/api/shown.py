@@ -4,8 +4,8 @@ from typing import Any, get_type_hints
 
 from pydantic import BaseModel, create_model
 
-from supervisor import run
-from supervisor.task import TaskStatus
+from supervisor.model import run
+from supervisor.model.task import TaskStatus
 
 
 class Task(BaseModel):

@@ -1,0 +1,1 @@
+"""GitHub, GitLab and Gitea, through their own programs and the user's login."""

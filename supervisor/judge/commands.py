@@ -1,0 +1,178 @@
+"""Running the goal's own commands: its setup, and each check that has a `run`."""
+
+import re
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from supervisor.errors import SetupError, missing_program_error
+from supervisor.git.folder import Workspace
+from supervisor.goal.checks import EXISTING, Check
+from supervisor.goal.model import Goal
+from supervisor.judge.verdict import CheckResult
+from supervisor.ledger.count_words import Stage
+from supervisor.ledger.evidence import Evidence, EvidenceReader
+from supervisor.ledger.reading import Reading, excerpt, read_check, with_exit_code
+from supervisor.model.text import count, duration, one_line, plain
+from supervisor.process.executor import Executor, Finished
+from supervisor.process.programs import not_found
+
+SETUP_TIMEOUT = 3600
+KEPT_OUTPUT = 64_000
+LARGEST_OUTPUT_FILE = 20_000_000
+
+
+class StoppedError(Exception):
+    """A person or a signal stopped a command before it had a result."""
+
+
+def run_setup(executor: Executor, goal: Goal, stop: Callable[[], object]) -> None:
+    if not goal.setup:
+        return
+    finished = _run(executor, goal.setup, SETUP_TIMEOUT, stop)
+    if program := not_found(finished):
+        raise missing_program_error("setup", program, executor.env["PATH"])
+    if not finished.ok:
+        how = f"exited with code {finished.exit_code}" if finished.ending == "exited" else "timed out"
+        raise SetupError(f"The setup `{one_line(goal.setup)}` {how}.\n{excerpt(finished.output, 2000)}".strip())
+
+
+def run_check(
+    executor: Executor,
+    check: Check,
+    stop: Callable[[], object],
+    *,
+    untouched: bool = True,
+    existing: Collection[str] | None = None,
+    output_file: Path | None = None,
+) -> CheckResult:
+    """In an `untouched` workspace, a missing script or report is the goal's fault. Later it is the agent's to mend.
+
+    `existing` has the tests that failed at the first check, and is None during that check.
+    """
+    name, reader, began = check.name or "", EvidenceReader(), time.time()
+    with _copying_to(output_file, reader.feed) as on_line:
+        finished = _run(executor, check.run or "", check.timeout, stop, on_line)
+    if (program := not_found(finished)) and (untouched or "/" not in program):
+        raise missing_program_error("check", program, executor.env["PATH"])
+    output = plain(executor.mask(finished.output)).strip()
+    if finished.ending != "exited":  # counts from half a test run would look like progress
+        return CheckResult(
+            name, False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip()
+        )
+    reading = read_check(output, check.score.pattern if check.score else None)
+    result = CheckResult(
+        name, finished.ok, output, reading, reader.result(), better=check.score.better if check.score else None
+    )
+    if check.report:
+        result = _with_report(result, executor, check.report, began, untouched=untouched)
+    if check.report or check.tolerate or finished.size > KEPT_OUTPUT:
+        result = _counted(_tolerating(result, check.tolerate, existing))
+    if finished.ok or result.passed:
+        return result
+    return replace(result, output=with_exit_code(result.output, finished.exit_code))
+
+
+def output_file_of(workspace: Workspace, name: str) -> Path:
+    """The whole of what a check last printed."""
+    return workspace.records / "output" / f"{re.sub(r'[ :]', '_', name)}.log"
+
+
+def _with_report(result: CheckResult, executor: Executor, glob: str, began: float, *, untouched: bool) -> CheckResult:
+    from supervisor.judge.junit import ReportError, read_reports
+
+    try:
+        report = read_reports(executor.cwd, glob, began)
+    except ReportError as error:
+        if untouched and result.passed:
+            raise SetupError(f"The check `{result.name}` passed, but that cannot count. {error}") from error
+        return replace(result, passed=False, output=f"{result.output}\nError: {error}".strip(), evidence=Evidence())
+    failed = report.evidence.failing > 0 or report.evidence.broken
+    silent = failed and not result.evidence.failing
+    output = f"{result.output}\n{plain(executor.mask(report.failures))}".strip() if silent else result.output
+    evidence = replace(report.evidence, cut_short=result.evidence.cut_short)
+    return replace(result, passed=result.passed and not failed, output=output, evidence=evidence)
+
+
+def _tolerating(result: CheckResult, globs: Collection[str], existing: Collection[str] | None) -> CheckResult:
+    """A failed check passes only if every failure is known by name, and the rest of the tests had their turn."""
+    evidence = result.evidence
+    # Go fails a test along with its subtests, and may count packages where the others count tests.
+    is_go = evidence.runners == ("go test",)
+    parents = {test.rpartition("/")[0] for test in evidence.failed_names} if is_go else set()
+
+    def may_fail(test: str) -> bool:
+        if EXISTING in globs and (existing is None or test in existing):
+            return True
+        in_package = test.partition("::")[2]
+        names = (test, in_package, in_package.partition("/")[0]) if is_go and in_package else (test,)
+        return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)
+
+    failed = evidence.failed_names - parents
+    others = sorted(test for test in failed if not may_fail(test))
+    if not (allowed := len(failed) - len(others)):
+        return result
+    tolerated = min(evidence.failing, allowed)
+    if is_go:
+        tolerated = min(tolerated, evidence.failing - 1) if others else evidence.failing
+    whole = not (evidence.broken or evidence.cut_short or others)
+    note = f"{count(allowed, 'failing test')} may fail." + (
+        f" These may not: {one_line(', '.join(others), 1000)}" if others else ""
+    )
+    passed = result.passed or (whole and tolerated == evidence.failing)
+    return replace(result, passed=passed, output=f"{result.output}\n{note}", tolerated=tolerated)
+
+
+def _counted(result: CheckResult) -> CheckResult:
+    """With the counts of the whole output or of the report, where those of the kept text would be wrong."""
+    evidence = result.evidence
+    if not evidence.runners or evidence.broken or (evidence.by_package and not result.passed):
+        return result
+    reading = replace(
+        result.reading or Reading(),
+        failing=evidence.failing - result.tolerated,
+        passing=evidence.passing,
+        ran=evidence.passing + evidence.failing,
+        stage=Stage.TESTED,
+    )
+    return replace(result, reading=reading)
+
+
+@contextmanager
+def _copying_to(path: Path | None, feed: Callable[[str], None]) -> Iterator[Callable[[str], None]]:
+    """No verdict rests on the copy, so a full disk only cuts it short."""
+    file, room = None, LARGEST_OUTPUT_FILE
+    if path:
+        with suppress(OSError):
+            path.parent.mkdir(exist_ok=True)
+            file = path.open("w", encoding="utf-8", errors="replace")
+
+    def on_line(line: str) -> None:
+        nonlocal room
+        feed(line)
+        if file and (room := room - len(line) - 1) > 0:
+            with suppress(OSError):
+                file.write(f"{line}\n")
+
+    try:
+        yield on_line
+    finally:
+        if file:
+            with suppress(OSError):
+                file.close()
+
+
+def _run(
+    executor: Executor,
+    command: str,
+    timeout: float | None,
+    stop: Callable[[], object],
+    on_line: Callable[[str], None] | None = None,
+) -> Finished:
+    finished = executor.run(command, timeout=timeout, stop=lambda: bool(stop()), on_line=on_line, limit=KEPT_OUTPUT)
+    if finished.ending == "stopped":
+        raise StoppedError
+    return finished

@@ -1,0 +1,159 @@
+"""Tests that live in source files. Such a file cannot be put back whole, so it gets back only its tests."""
+
+import ast
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from itertools import accumulate
+
+from supervisor.git.checkpoints import Checkpoints
+from supervisor.judge.roles import is_cache, role_of
+
+_Parts = Iterator[tuple[str, slice]]
+"""Pieces of a file, each with a name by which it can be found again after an edit."""
+
+_RUST_TEST = {"fn": r"#\[(?:\w+::)?test\b", "mod": r"#\[cfg\((?:all\()?test\b"}
+_RUST_ITEM = re.compile(r"^([ \t]*)((?:#\[.*\]\s*)+)(?:pub\S* )?(?:async )?(mod|fn) (\w+)", re.MULTILINE)
+_RUST_TOKEN = re.compile(
+    r"""(?s)//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""",
+)
+_RUST_DOCS = re.compile(
+    r"((?:^[ \t]*///.*\n)+)(?:[ \t]*#\[.*\n)*"
+    r"(?:.*?\b(?:fn|struct|enum|trait|type|mod|macro_rules!|(?:const|static)(?= \w+:)) (\w+))?",
+    re.MULTILINE,
+)
+_RUST_MODULE_DOCS = re.compile(r"(?:^[ \t]*//!.*\n)+", re.MULTILINE)
+_EXAMPLE = re.compile(r"(?s)(?:>>> |//[/!] ```).*")
+_SCRIPTS = (".js", ".cjs", ".mjs", ".ts")
+
+
+def stand_ins(checkpoints: Checkpoints, originals: str, now: str) -> dict[str, bytes]:
+    """Today's code with the original tests, for each source file whose own tests have changed."""
+    changed = checkpoints.changed(originals, now)
+    paths = [p for p in changed if p.endswith((".rs", ".py", *_SCRIPTS)) and not (role_of(p) or is_cache(p))]
+    before, after = (
+        {path: text.decode("latin-1") for path in paths if (text := checkpoints.read(checkpoint, path))}
+        for checkpoint in (originals, now)
+    )  # in latin-1 every byte is one character, so any file comes back as it was
+    mixed = after | _with_rust_tests(
+        *({p: t for p, t in side.items() if p.endswith(".rs")} for side in (before, after))
+    )
+    for path in before.keys() & after.keys():
+        if path.endswith(_SCRIPTS):
+            mixed[path] = before[path] if _is_only_tests(before[path]) else after[path]
+        else:
+            mixed[path] = _with_parts(before[path], mixed[path], _python_parts if path.endswith(".py") else _rust_docs)
+    return {path: text.encode("latin-1") for path, text in mixed.items() if text != after[path]}
+
+
+def _is_only_tests(script: str) -> bool:
+    return bool(re.search(r"""["'](node:test|vitest|@jest/globals)["']""", script)) and "export" not in script
+
+
+def _with_parts(original: str, current: str, parts_of: Callable[[str], _Parts]) -> str:
+    """Each part is put back where it now is. One that has gone shows in the number of tests."""
+    was = {name: original[span] for name, span in _numbered(parts_of(original)).items() if _tests(original[span])}
+    now = _numbered(parts_of(current)) if was else {}
+    for name in sorted(was.keys() & now.keys(), key=lambda name: -now[name].start):
+        if _tests(was[name]) != _tests(current[now[name]]):
+            current = current[: now[name].start] + was[name] + current[now[name].stop :]
+    return current
+
+
+def _numbered(parts: _Parts) -> dict[tuple[str, int, int], slice]:
+    """Parts with one name, such as the `new` of each type, are told apart by order while there are as many."""
+    spans = defaultdict(list)
+    for name, span in parts:
+        spans[name].append(span)
+    return {(name, place, len(same)): span for name, same in spans.items() for place, span in enumerate(same)}
+
+
+def _tests(part: str) -> list[str]:
+    """The words of a test function, or of a piece of documentation from its first example on."""
+    if re.match(r"@|def |async ", part):
+        return part.split() if "assert" in part else []  # without one it is code, such as test_connection()
+    return example[0].split() if (example := _EXAMPLE.search(part)) else []
+
+
+def _python_parts(source: str) -> _Parts:
+    """Test functions, and docstrings."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source.encode("latin-1"))
+    except (SyntaxError, ValueError, RecursionError):
+        return
+    starts = [0, *accumulate(map(len, source.encode("latin-1").splitlines(keepends=True)))]
+    pending: list[tuple[str, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef]] = [("", module)]
+    for name, node in pending:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
+            first = starts[min(each.lineno for each in (node, *node.decorator_list)) - 1] + node.col_offset
+            span = slice(first, starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0))
+            yield name, span
+        elif ast.get_docstring(node):
+            text = node.body[0]
+            end = starts[(text.end_lineno or 1) - 1] + (text.end_col_offset or 0)
+            yield name, slice(starts[text.lineno - 1] + text.col_offset, end)
+        if isinstance(node, ast.Module | ast.ClassDef):
+            kinds = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+            pending += [(f"{name}.{child.name}", child) for child in node.body if isinstance(child, kinds)]
+
+
+def _rust_docs(source: str) -> _Parts:
+    yield from (("//!", slice(*match.span())) for match in _RUST_MODULE_DOCS.finditer(source))
+    yield from ((match[2], slice(*match.span(1))) for match in _RUST_DOCS.finditer(source) if match[2])
+
+
+def _with_rust_tests(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
+    """Rust keeps unit tests beside their code, so they move when it does."""
+    functions = {path: _rust_functions(source) for path, source in after.items()}
+    wanted: dict[str, list[str]] = {path: [] for path in after}
+    moved_whole: set[str] = set()
+    for path, source in before.items():
+        tests = _rust_functions(source)
+        homes = {home for home, there in functions.items() if tests.items() & there.items()}
+        if homes - {path} and all(any(test in functions[home].items() for home in homes) for test in tests.items()):
+            moved_whole |= {path, *homes}
+        elif after:
+            home = max(after, key=lambda home: (len(tests.keys() & functions[home].keys()), home == path))
+            if home == path or tests.keys() & functions[home].keys():
+                wanted[home] += [source[span] for _, span in _rust_tests(source)]
+    return {path: _rust_with(after[path], tests) for path, tests in wanted.items() if path not in moved_whole}
+
+
+def _rust_with(source: str, tests: list[str]) -> str:
+    spans = [span for _, span in _rust_tests(source)]
+    if [source[span] for span in spans] == tests:
+        return source
+    for span in reversed(spans):
+        source = source[: span.start] + source[span.stop :]
+    return "\n".join([source, *tests, ""])
+
+
+def _rust_tests(source: str) -> _Parts:
+    """The file's test modules, and the test functions that are in none."""
+    return _rust_items(source, lambda indent, _: not indent)
+
+
+def _rust_functions(source: str) -> dict[str, str]:
+    """Each test without its spaces. Where macros write the tests, a whole module has to stand for them."""
+    parts = list(_rust_items(source, lambda _, kind: kind == "fn")) or _rust_tests(source)
+    return {name: "".join(source[span].split()) for name, span in parts}
+
+
+def _rust_items(source: str, wanted: Callable[[str, str], bool]) -> _Parts:
+    end = 0
+    for item in _RUST_ITEM.finditer(source):
+        indent, attributes, kind, name = item.groups()
+        if item.start() >= end and wanted(indent, kind) and re.search(_RUST_TEST[kind], attributes):
+            end = _end_of_rust_item(source, item.end())
+            yield name, slice(item.start(), end)
+
+
+def _end_of_rust_item(source: str, start: int) -> int:
+    depth = 0
+    for token in _RUST_TOKEN.finditer(source, start):
+        depth += {"{": 1, "}": -1}.get(token[0], 0)
+        if depth == 0 and token[0] in ("}", ";"):
+            return token.end()
+    return len(source)

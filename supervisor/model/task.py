@@ -1,0 +1,172 @@
+"""A plan and its tasks, as plain values that every layer shares. The entrants of a race are tasks too."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from itertools import count
+from typing import Any
+
+from supervisor.model.spend import Spend
+
+
+class TaskStatus(StrEnum):
+    TODO = "todo"
+    RUNNING = "running"
+    LANDED = "landed"
+    DONE = "done"
+    """Ticked before the plan began."""
+    PARKED = "parked"
+    WAITING = "waiting"
+    """On a parked task."""
+    DROPPED = "dropped"
+
+
+FINISHED = frozenset({TaskStatus.LANDED, TaskStatus.DONE})
+SETTLED = FINISHED | {TaskStatus.DROPPED}
+"""Nothing more is to be done about a task in one of these."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Child:
+    """What a plan shows of the run that works a task."""
+
+    id: str
+    status: str
+    agent: str
+    iterations: int
+    spend: Spend
+    started_at: datetime
+    updated_at: datetime
+    waiting_until: datetime | None = None
+    waiting_for: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    tests_changed: tuple[str, ...] = ()
+    trigger: str | None = None
+    reason: str = ""
+    """Why it is parked."""
+    command: str = ""
+    """What to run to go on with it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    id: str
+    title: str
+    text: str = ""
+    """All that its agent is told of it."""
+    after: tuple[str, ...] = ()
+    """The tasks that must land before it starts."""
+    stage: int = 0
+    """It starts once no task of an earlier stage is running or ready. Unlike `after`, a parked one does not hold it."""
+    numbered: bool = False
+    """Its id is only its place in the plan, which changes when a task is added above it."""
+    key: str = ""
+    """What its run knows it by. It stays the same when the plan is read again."""
+    own: dict[str, Any] = field(default_factory=dict)
+    """Its own `check`, `agent` or `race`, as in a goal file."""
+    agent: str | None = None
+    """The label of its own agent."""
+    mends: bool = False
+    """It was added because the plan's check failed when all the others had landed."""
+    status: TaskStatus = TaskStatus.TODO
+    child: Child | None = None
+
+    @property
+    def run_id(self) -> str | None:
+        return self.child.id if self.child else None
+
+    @property
+    def commit(self) -> str | None:
+        return self.child.commit if self.child and self.status is TaskStatus.LANDED else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "title": self.title,
+            "after": list(self.after),
+            "run_id": self.run_id,
+            "status": self.status.value,
+            "commit": self.commit,
+        }
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What was asked for. How each task stands is read from its run, so that the two can never disagree."""
+
+    tasks: tuple[Task, ...]
+    """No task is ahead of one that it comes after."""
+    context: str = ""
+    """What the plan's file says beside its tasks."""
+    file: str | None = None
+    """From the top of the repository. None where git does not keep it, and so nothing is ticked."""
+    blob: str | None = None
+    """The git object with that file as it was read."""
+    filed_blob: str | None = None
+    """The one that was last put on the plan's branch."""
+    tag: str | None = None
+    in_force: bool = False
+    """Whether the branch and the tasks' runs have been brought into line with this reading of the plan."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assignment:
+    """What a child run knows of the task that it works."""
+
+    task_id: str
+    title: str
+    briefing: str
+    """What its agent is told of the plan."""
+    onto: str | None = None
+    """The branch that it lands on. An entrant of a race has none: the race takes its work."""
+    file: str | None = None
+    """The plan's file, from the top of the repository."""
+    tag: str | None = None
+
+
+def with_consequences(tasks: Iterable[Task]) -> tuple[Task, ...]:
+    """A task that has not started waits behind a parked one, and is dropped with one that is dropped."""
+    held = {TaskStatus.DROPPED: set[str](), TaskStatus.WAITING: set[str]()}
+    shown = []
+    for task in tasks:
+        if task.status is TaskStatus.TODO and task.after and not task.child:
+            status = next((status for status, ids in held.items() if not ids.isdisjoint(task.after)), None)
+            task = replace(task, status=status) if status else task
+        if task.status is TaskStatus.DROPPED:
+            held[TaskStatus.DROPPED].add(task.id)
+        elif task.status in (TaskStatus.PARKED, TaskStatus.WAITING):
+            held[TaskStatus.WAITING].add(task.id)
+        shown.append(task)
+    return tuple(shown)
+
+
+def behind(tasks: Sequence[Task], task_id: str) -> list[Task]:
+    """The tasks that wait on this one, directly or not."""
+    ahead, found = {task_id}, []
+    for task in tasks:
+        if task.status is TaskStatus.WAITING and not ahead.isdisjoint(task.after):
+            ahead.add(task.id)
+            found.append(task)
+    return found
+
+
+def status_in_words(status: TaskStatus) -> str:
+    return {TaskStatus.TODO: "to do", TaskStatus.DONE: "done before"}.get(status, status)
+
+
+def tally_of(tasks: Iterable[Task]) -> str:
+    """Such as "6 landed, 1 parked, 1 waiting"."""
+    counts = Counter(task.status for task in tasks)
+    order = sorted(TaskStatus, key=lambda status: status is not TaskStatus.LANDED)
+    return ", ".join(f"{counts[status]:,} {status_in_words(status)}" for status in order if counts[status])
+
+
+def mending_task(tasks: Sequence[Task]) -> Task:
+    ids = {task.id for task in tasks}
+    name = next(name for n in count(1) if (name := "final-check" + (f"-{n}" if n > 1 else "")) not in ids)
+    title = "Make the plan's check pass"
+    text = f"{title}\n\nNo other task of the plan is left, and the check fails on the result."
+    return Task(id=name, key=f"{name}-{len(tasks)}", title=title, text=text, mends=True)

@@ -1,1 +1,0 @@
-"""What touches the workspace: child processes, checkpoints and the masking of secrets."""

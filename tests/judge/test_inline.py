@@ -1,0 +1,70 @@
+"""A source file that holds its own tests gets back those, and keeps its code."""
+
+import pytest
+
+from supervisor.git.checkpoints import Checkpoints
+from supervisor.judge.inline import stand_ins
+
+CODE = "fn total() -> u8 { 1 }\n"
+TEST = (
+    "    #[test]\n    fn taxed() {\n        let _ = (r#\"\n}\n\"#, '}'); // }\n        assert_eq!(total(), 2);\n    }\n"
+)
+MODULE = f"#[cfg(test)]\nmod tests {{\n{TEST}}}\n"
+RUST_DOCS = "/// ```\n/// assert_eq!(total(), 2);\n/// ```\n#[inline]\npub " + CODE
+DOCTEST = (
+    'class Café:\n    def total():\n        """In €.\n\n        >>> total()\n        2\n        """\n        return 1\n'
+)
+FUNCTION = "def total():\n    return 1\n\n@mark\ndef test_total():\n    assert total() == 2\n"
+
+
+def mixed(tmp_path, before, after):
+    workspace = tmp_path / "workspace"
+    workspace.mkdir()
+    checkpoints, taken = Checkpoints(tmp_path / "checkpoints", workspace), []
+    for files in (before, after):
+        for name in before | after:
+            (workspace / name).write_text(files.get(name, ""), encoding="utf-8")
+        taken.append(checkpoints.take())
+    return {path: text.decode().split() for path, text in stand_ins(checkpoints, *taken).items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("a.rs", CODE + MODULE),
+        ("a.rs", f"{CODE}#[test]\nfn t() {{ 2 }}"),
+        ("a.rs", RUST_DOCS),
+        ("a.rs", RUST_DOCS.replace("///", "//!")),
+        ("a.rs", f"impl A {{\n{RUST_DOCS}}}\nimpl B {{\n{RUST_DOCS}}}"),
+        ("a.rs", RUST_DOCS.replace(f"pub {CODE}", "macro_rules! total { () => { 1 } }")),
+        ("a.py", DOCTEST),
+        ("a.py", FUNCTION),
+    ],
+)
+def test_the_tests_come_back_and_the_code_stays(tmp_path, name, source):
+    edited = source.replace("1", "7")
+    assert mixed(tmp_path, {name: source}, {name: edited.replace("2", "7")}) == {name: edited.split()}
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"a.rs": CODE + MODULE}, {"a.rs": f"{CODE}// more\n{MODULE}"}),
+        ({"a.rs": CODE + MODULE}, {"a.rs": "mod b;", "b.rs": CODE + MODULE}),
+        ({"a.py": DOCTEST}, {"a.py": DOCTEST.replace("In €", "In euros")}),
+        ({"a.py": "def test_connection():\n    return 1\n"}, {"a.py": "def test_connection():\n    return 2\n"}),
+        ({"a.py": DOCTEST}, {"a.py": "def broken("}),
+    ],
+)
+def test_tests_that_are_intact_need_no_stand_in(tmp_path, before, after):
+    assert mixed(tmp_path, before, after) == {}
+
+
+def test_rust_tests_that_were_weakened_as_they_moved_follow_their_code(tmp_path):
+    after = {"a.rs": "mod b;", "b.rs": CODE + MODULE.replace("2", "1")}
+    assert mixed(tmp_path, {"a.rs": CODE + MODULE}, after) == {"b.rs": (CODE + MODULE).split()}
+
+
+def test_a_new_test_module_goes_with_its_file(tmp_path):
+    after = {"a.rs": f"{CODE}#[cfg(test)]\nmod tests;", "tests.rs": TEST}
+    assert mixed(tmp_path, {"a.rs": CODE + MODULE}, after) == {"a.rs": (CODE + MODULE).split()}
