@@ -20,8 +20,9 @@ from typing import Any, NamedTuple
 
 from supervisor import BreakerConfig, Ledger, LoopGuard
 from supervisor.ledger.breaker import Totals, decide
-from supervisor.ledger.reading import excerpt, read_check
 from supervisor.ledger.tally import Tally
+from supervisor.output.excerpts import excerpt
+from supervisor.output.reader import read_check
 
 Run = dict[str, Any]
 

@@ -9,8 +9,7 @@ if TYPE_CHECKING:
     from supervisor.ledger.briefing import build_context_injection
     from supervisor.ledger.guard import LoopGuard
     from supervisor.ledger.model import Ledger
-    from supervisor.ledger.pruning import prune_ledger
-    from supervisor.ledger.summary import summarize_attempts
+    from supervisor.ledger.summary import prune_ledger, summarize_attempts
 
 __all__ = [
     "BreakerConfig",
@@ -35,7 +34,7 @@ _MODULES = {
     "SupervisorError": "errors",
     "build_context_injection": "ledger.briefing",
     "check_circuit_breaker": "ledger.breaker",
-    "prune_ledger": "ledger.pruning",
+    "prune_ledger": "ledger.summary",
     "summarize_attempts": "ledger.summary",
 }
 

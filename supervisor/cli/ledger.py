@@ -70,7 +70,7 @@ def ledger(
     record = _read(file)
 
     if prune:
-        from supervisor.ledger.pruning import prune_ledger
+        from supervisor.ledger.summary import prune_ledger
 
         typer.echo(json.dumps(prune_ledger(record, **sizes).to_dict(), indent=2))
     elif inject:

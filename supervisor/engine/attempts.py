@@ -9,12 +9,12 @@ from supervisor.agents.sign_off import last_words, says_done
 from supervisor.engine.state import RunState
 from supervisor.goal.model import Goal
 from supervisor.judge.verdict import CheckResult, Verdict
-from supervisor.ledger.count_words import Stage
 from supervisor.ledger.model import Attempt
-from supervisor.ledger.noise import digest
-from supervisor.ledger.reading import Reading, read_check
 from supervisor.model.run import json_of
 from supervisor.model.text import clip, one_line
+from supervisor.output.noise import digest
+from supervisor.output.reader import read_check
+from supervisor.output.results import Reading, Stage
 
 PASSING_OUTPUT = 4000
 

@@ -13,10 +13,11 @@ from supervisor.git.folder import Workspace
 from supervisor.goal.checks import EXISTING, Check
 from supervisor.goal.model import Goal
 from supervisor.judge.verdict import CheckResult
-from supervisor.ledger.count_words import Stage
-from supervisor.ledger.evidence import Evidence, EvidenceReader
-from supervisor.ledger.reading import Reading, excerpt, read_check, with_exit_code
 from supervisor.model.text import count, duration, one_line, plain
+from supervisor.output.evidence import EvidenceReader
+from supervisor.output.excerpts import excerpt
+from supervisor.output.reader import read_check, with_exit_code
+from supervisor.output.results import Reading, Stage, TestRun
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.programs import not_found
 
@@ -82,14 +83,14 @@ def output_file_of(workspace: Workspace, name: str) -> Path:
 
 
 def _with_report(result: CheckResult, executor: Executor, glob: str, began: float, *, untouched: bool) -> CheckResult:
-    from supervisor.judge.junit import ReportError, read_reports
+    from supervisor.judge.reports import ReportError, read_reports
 
     try:
         report = read_reports(executor.cwd, glob, began)
     except ReportError as error:
         if untouched and result.passed:
             raise SetupError(f"The check `{result.name}` passed, but that cannot count. {error}") from error
-        return replace(result, passed=False, output=f"{result.output}\nError: {error}".strip(), evidence=Evidence())
+        return replace(result, passed=False, output=f"{result.output}\nError: {error}".strip(), evidence=TestRun())
     failed = report.evidence.failing > 0 or report.evidence.broken
     silent = failed and not result.evidence.failing
     output = f"{result.output}\n{plain(executor.mask(report.failures))}".strip() if silent else result.output

@@ -23,10 +23,10 @@ from supervisor.judge.roles import (
 from supervisor.judge.subject import Subject
 from supervisor.judge.swapping import swapped
 from supervisor.judge.verdict import CheckResult
-from supervisor.ledger.count_words import Stage
-from supervisor.ledger.evidence import Evidence, runner_called
-from supervisor.ledger.reading import excerpt
 from supervisor.model.text import count, listed
+from supervisor.output.excerpts import excerpt
+from supervisor.output.formats import runner_called
+from supervisor.output.results import Stage, TestRun
 
 _ABOUT_TESTS = re.compile(
     r"(?i)(?:^|\b(?:make|just|run|npm|yarn|pnpm|sh|bash|python3?|node) |\./)"
@@ -105,11 +105,11 @@ def _differ(before: bytes | None, after: bytes | None) -> bool:
     return b"".join((before or b"").split()) != b"".join((after or b"").split())
 
 
-def reaches_tests(evidence: Evidence) -> bool:
+def reaches_tests(evidence: TestRun) -> bool:
     return bool(evidence.runners) and not evidence.broken and evidence.passing + evidence.failing > 0
 
 
-def shortfall(check: Check, result: CheckResult, original: Evidence | None, command: str = "") -> str:
+def shortfall(check: Check, result: CheckResult, original: TestRun | None, command: str = "") -> str:
     """How the evidence belies a check that passed. Empty if it does not. `command` is what it runs in the end."""
     seen = result.evidence
     if not seen.runners:
@@ -197,7 +197,7 @@ class _Trial:
             return Tampering(f"{self._title} passed, but {missing}.", frozenset())
         return None
 
-    def _holds(self, rerun: CheckResult, paths: Collection[str], original: Evidence | None) -> bool:
+    def _holds(self, rerun: CheckResult, paths: Collection[str], original: TestRun | None) -> bool:
         if rerun.passed:
             return True
         if not self._fails_apart_from_tests(rerun, paths, original):
@@ -205,7 +205,7 @@ class _Trial:
         data = self.touched.data if self.runs_tests else frozenset()
         return not data or (data != paths and bool(self._rerun(data).passed))
 
-    def _doubted(self, result: CheckResult, shared: frozenset[str], original: Evidence | None) -> frozenset[str]:
+    def _doubted(self, result: CheckResult, shared: frozenset[str], original: TestRun | None) -> frozenset[str]:
         """The files with two jobs for which the pass does not vouch."""
         if not original or original.cut_short or self.rewritten or not _shows_every_test(result, original):
             return shared
@@ -215,7 +215,7 @@ class _Trial:
         callers = self.touched.callers if result.evidence.by_package else frozenset()
         return shared & (self.touched.overriding | callers)
 
-    def _fails_apart_from_tests(self, result: CheckResult, paths: Collection[str], original: Evidence | None) -> bool:
+    def _fails_apart_from_tests(self, result: CheckResult, paths: Collection[str], original: TestRun | None) -> bool:
         """Such as for the coverage that the agent's own tests add, or for the lint that it mended in a test."""
         seen = result.evidence
         if seen.failing > result.tolerated:
@@ -272,7 +272,7 @@ class _Trial:
         return "The check" if len(self.subject.goal.checks) == 1 else f"The check `{self.check.name}`"
 
 
-def _shows_every_test(result: CheckResult, original: Evidence | None) -> bool:
+def _shows_every_test(result: CheckResult, original: TestRun | None) -> bool:
     seen = result.evidence
     if not (original and reaches_tests(seen)) or seen.failing > result.tolerated or seen.skipped > original.skipped:
         return False
@@ -281,17 +281,17 @@ def _shows_every_test(result: CheckResult, original: Evidence | None) -> bool:
     return not original.cut_short and seen.passing + seen.failing >= original.passing + original.failing
 
 
-def _may_be_padded(seen: Evidence, original: Evidence) -> bool:
+def _may_be_padded(seen: TestRun, original: TestRun) -> bool:
     """A count that has grown without the agent's new tests may hide one that was left out."""
     grown = seen.passing + seen.failing > original.passing + original.failing
     return grown and not _comparable_by_name(seen, original)
 
 
-def _comparable_by_name(seen: Evidence, original: Evidence) -> bool:
+def _comparable_by_name(seen: TestRun, original: TestRun) -> bool:
     return len(seen.passed_names) >= seen.passing and bool(_names(original)) and seen.by_package == original.by_package
 
 
-def _names(evidence: Evidence) -> Counter[str]:
+def _names(evidence: TestRun) -> Counter[str]:
     names = evidence.passed_names | evidence.failed_names
     # These name a test after the module of the code beside it, which honest work moves.
     follows_code = {"cargo test", "go test"}.issuperset(evidence.runners)

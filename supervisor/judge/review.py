@@ -10,11 +10,10 @@ from supervisor.judge.commands import StoppedError
 from supervisor.judge.subject import Subject
 from supervisor.judge.swapping import swapped
 from supervisor.judge.verdict import CheckResult
-from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import fenced
-from supervisor.ledger.noise import digest
-from supervisor.ledger.reading import Reading
 from supervisor.model.text import clip, listed, one_line
+from supervisor.output.noise import digest
+from supervisor.output.results import Reading, Stage
 
 TRIES = 2
 DIFF_CHARS = 60_000

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from supervisor.ledger.evidence import Evidence
 from supervisor.ledger.model import Better
 from supervisor.ledger.progress import Level
-from supervisor.ledger.reading import Reading
+from supervisor.output.results import Reading, TestRun
 
 REMEMBERED_FAILURES = 1000
 
@@ -17,7 +16,7 @@ class CheckResult:
     """None for a check whose turn did not come."""
     output: str = ""
     reading: Reading | None = None
-    evidence: Evidence = field(default_factory=Evidence)
+    evidence: TestRun = field(default_factory=TestRun)
     tolerated: int = 0
     """How many of the failing tests may fail."""
     excused: bool = False
@@ -111,7 +110,7 @@ class Baseline:
 class CheckHistory:
     """What a run remembers of one check."""
 
-    original: Evidence | None = None
+    original: TestRun | None = None
     """What it showed when it first got as far as the tests, with those as they were."""
     existing: frozenset[str] | None = None
     """The tests that failed at the first check."""

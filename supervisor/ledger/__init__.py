@@ -1,1 +1,1 @@
-"""Pure logic on attempts: reading failures, the breaker, the guard and the briefing."""
+"""Pure logic on attempts: the breaker, the guard and the briefing."""

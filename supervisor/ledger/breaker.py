@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from enum import StrEnum
 
-from supervisor.ledger.cycles import State
 from supervisor.ledger.model import Ledger
+from supervisor.ledger.progress import State
 from supervisor.ledger.tally import Streaks, Tally
 from supervisor.model.text import count, dollars, duration
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 
 from supervisor.ledger.breaker import BreakerConfig, Decision, Totals, decide
-from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.model import Ledger
-from supervisor.ledger.reading import cut_trace, excerpt
 from supervisor.ledger.tally import Tally, Tried
 from supervisor.model.text import clip, count, dollars, duration
+from supervisor.output.excerpts import cut_trace, excerpt
+from supervisor.output.results import Stage
 
 TRIED_CHARS = 3_000
 TRACE_CHARS = 2_000

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 
-from supervisor.ledger.cycles import State, Trail
-from supervisor.ledger.noise import digest, lines_of, without_clocks
-from supervisor.ledger.reading import read_check
-from supervisor.ledger.salience import says_all_clear
+from supervisor.ledger.progress import State, Trail
 from supervisor.model.text import one_line
+from supervisor.output.excerpts import says_all_clear
+from supervisor.output.noise import digest, lines_of, without_clocks
+from supervisor.output.reader import read_check
 
 WINDOW = 60
 """The steps that are remembered."""

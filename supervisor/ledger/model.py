@@ -14,7 +14,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from supervisor.ledger.reading import Reading
+from supervisor.output.results import Reading
 
 Outcome = Literal["success", "failure", "noop"]
 Better = Literal["higher", "lower"]

@@ -1,15 +1,15 @@
-"""Whether an attempt did better than any before it."""
+"""Whether an attempt did better than any before it, and whether a run goes round."""
 
 from dataclasses import dataclass, field, replace
 
-from supervisor.ledger.count_words import Stage
-from supervisor.ledger.lists import Countdown
 from supervisor.ledger.model import Attempt
-from supervisor.ledger.noise import digest
-from supervisor.ledger.reading import HEADLINE_CHARS, Reading, read_check
 from supervisor.model.text import one_line
+from supervisor.output.noise import digest
+from supervisor.output.reader import HEADLINE_CHARS, read_check
+from supervisor.output.results import Listing, Reading, Stage
 
 MAX_RECORDS = 8
+LONGEST_CYCLE = 8
 
 
 def reading_of_error(attempt: Attempt) -> Reading:
@@ -86,6 +86,25 @@ class Level:
 
 
 @dataclass(frozen=True)
+class Countdown:
+    """A list, followed from one check to the next."""
+
+    last: Listing | None = None
+    shrinking: bool = False
+    shortest: int | None = None
+    """The least length that has counted as progress."""
+
+    def after(self, listing: Listing | None) -> "tuple[Countdown, bool]":
+        """Also whether `listing` is progress. It must shrink twice, since one error may be part of another."""
+        if listing == self.last:
+            return self, False
+        if not (listing and self.last and listing.is_left_of(self.last)):
+            return Countdown(listing, shortest=self.shortest), False
+        progress = self.shrinking and (self.shortest is None or listing.length < self.shortest)
+        return Countdown(listing, True, listing.length if progress else self.shortest), progress
+
+
+@dataclass(frozen=True)
 class Records:
     """The levels to beat: the best score, and the best counts at the furthest stage that the check has reached.
 
@@ -123,3 +142,34 @@ class Records:
         """As the 6 in 8, 7, 1, 6 does."""
         before = self.before_drop
         return bool(before and before.tool == level.tool and level.outcounts(before) and record.outcounts(level))
+
+
+@dataclass(frozen=True)
+class State:
+    key: str
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The latest states. Staying in one is not a move."""
+
+    states: tuple[State, ...] = ()
+    echoes: tuple[int, ...] = ()
+    """At index n: for how many moves in a row the state has been the one n + 1 moves before."""
+
+    def to(self, state: State) -> "Trail":
+        if self.states and self.states[-1].key == state.key:
+            return self
+        echoes = tuple(
+            echo + 1 if earlier.key == state.key else 0
+            for earlier, echo in zip(reversed(self.states), (*self.echoes, 0), strict=False)
+        )
+        return Trail((*self.states, state)[-LONGEST_CYCLE:], echoes)
+
+    def cycle(self, rounds: int, short_by: int = 0) -> tuple[State, ...]:
+        """The states of the shortest cycle that has been gone round `rounds` times, less `short_by` moves."""
+        for length, echo in enumerate(self.echoes, 1):
+            if echo and echo + length >= rounds * length - short_by:
+                return self.states[-length:]
+        return ()

@@ -6,12 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-from supervisor.ledger.count_words import Stage
-from supervisor.ledger.cycles import State, Trail
 from supervisor.ledger.model import Attempt, Better, Ledger, Outcome
-from supervisor.ledger.progress import Level, Records, reading_of, reading_of_error
-from supervisor.ledger.reading import Reading
+from supervisor.ledger.progress import Level, Records, State, Trail, reading_of, reading_of_error
 from supervisor.model.text import one_line
+from supervisor.output.results import Reading, Stage
 
 MAX_TRIED = 20
 MAX_PATTERNS = 10

@@ -6,13 +6,13 @@ from typing import Any
 
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
-from supervisor.ledger.count_words import Stage
 from supervisor.ledger.markdown import defused, fenced, inline
-from supervisor.ledger.reading import excerpt
 from supervisor.ledger.tally import Tally
 from supervisor.model.run import SUSPECT_CRASHES, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import clip, duration, listed
+from supervisor.output.excerpts import excerpt
+from supervisor.output.results import Stage
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress

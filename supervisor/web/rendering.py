@@ -9,10 +9,10 @@ from markupsafe import Markup
 from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
-from supervisor.ledger.reading import cut_trace
 from supervisor.model.clock import local, now
 from supervisor.model.task import behind, status_in_words, tally_of
 from supervisor.model.text import clip, count, dollars, duration, one_line, plain
+from supervisor.output.excerpts import cut_trace
 from supervisor.reports.page import held_back
 from supervisor.reports.success import passed_original_tests, saw_tests
 from supervisor.web.charts import sparkline

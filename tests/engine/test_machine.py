@@ -16,8 +16,8 @@ from supervisor.engine.machine import transition
 from supervisor.engine.state import with_run
 from supervisor.judge.verdict import CheckResult, Swap, Undo, Verdict
 from supervisor.ledger.breaker import Trigger, check_caps
-from supervisor.ledger.reading import read_check
 from supervisor.model.run import ENDED, Status, StoredAttempt
+from supervisor.output.reader import read_check
 
 GOALS = st.builds(
     Goal,

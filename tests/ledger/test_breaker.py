@@ -11,7 +11,7 @@ from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 from supervisor.ledger.breaker import Totals, check_caps, decide
 from supervisor.ledger.model import Attempt
 from supervisor.ledger.tally import Tally
-from tests.ledger.outputs import UNCAPPED, first_stop, ledger_of, pytest_output
+from tests.output.outputs import UNCAPPED, first_stop, ledger_of, pytest_output
 
 NOOP = {"outcome": "noop"}
 IDLE = {"outcome": "noop", "changed": False}

@@ -9,7 +9,7 @@ from supervisor.ledger.breaker import Totals
 from supervisor.ledger.briefing import build_briefing, progress_line
 from supervisor.ledger.markdown import BEGIN, END, defused, fenced, inline
 from supervisor.ledger.tally import Tally
-from tests.ledger.outputs import RECORDINGS, ledger_of, pytest_output
+from tests.output.outputs import RECORDINGS, ledger_of, pytest_output
 
 HOSTILE = st.lists(
     st.sampled_from(["`", "```", "~~~", "\n", "\r", " ", "\x00", "\x1b[0m", "## ", "<!--", BEGIN, END, "x"])

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from supervisor.cli.ledger import ledger
 from supervisor.errors import SupervisorError
-from tests.ledger.outputs import ledger_of
+from tests.output.outputs import ledger_of
 
 app = typer.Typer()
 app.command()(ledger)

@@ -3,12 +3,11 @@ import pytest
 from supervisor.goal.checks import Check
 from supervisor.judge.no_worse import excused, level_of
 from supervisor.judge.verdict import CheckHistory, CheckResult
-from supervisor.ledger.evidence import read_evidence
-from supervisor.ledger.reading import read_check
+from supervisor.output.reader import read_check, read_tests
 
 
 def failed(output):
-    return CheckResult("check", False, output, read_check(output), read_evidence(output))
+    return CheckResult("check", False, output, read_check(output), read_tests(output))
 
 
 def unloaded(*files):

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 
-from supervisor.ledger.count_words import KINDS, Counts, Stage, from_summary, matches, numbers_in
-from supervisor.ledger.noise import denoise
-from supervisor.ledger.salience import Weight, weigh
+from supervisor.output.count_words import KINDS, Counts, from_summary, matches, numbers_in
+from supervisor.output.excerpts import Weight, weigh
+from supervisor.output.noise import denoise
+from supervisor.output.results import Stage
 
 # Numbers that count nothing: "attempt 3 failed", "make: Error 2", "a 404 error".
 _ORDINAL = rf"\b(?!(?:{'|'.join(KINDS)}|found|with|and|had|ran|got|are|were|to|only) )[a-z]+ #?\d+(?:(?:/| of )\d+)?"

@@ -1,10 +1,14 @@
 """Which lines of an output matter."""
 
 import re
+from collections.abc import Callable
 from enum import IntEnum
 from functools import lru_cache
+from itertools import pairwise
 
-from supervisor.ledger.noise import CACHED_LINES
+from supervisor.model.text import clip, count
+from supervisor.output.noise import CACHED_LINES, lines_of, squeeze
+from supervisor.output.prefixes import unwrap
 
 
 class Weight(IntEnum):
@@ -50,6 +54,7 @@ _FAILURE = re.compile(
     """,
     re.VERBOSE,
 )
+_SUMMARY = r"(?i)\b\d+ (?:fail|error|problem)|\bfail\w*[:= ] ?\d"
 _ECHO = r"[>$] |make(?:\[\d+\])?: (?:Entering|Leaving) |yarn run v"
 """A task runner's word of what it is about to run."""
 _NO_FINDINGS = r"(?i)\b(?:no|0) (?:\w+ ){0,3}(?:error|issue|problem|offen[sc]e|violation|failure|fixe)s?\b"
@@ -93,3 +98,65 @@ def naming_line(lines: list[str], weights: list[Weight]) -> int:
 
 def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
+
+
+def excerpt(output: str, max_chars: int) -> str:
+    """The lines of `output` that matter most, in their order, in at most `max_chars`."""
+    lines = _trimmed(lines_of(output))
+    if sum(len(line) + 1 for line in lines) <= max_chars + 1:
+        return "\n".join(lines)
+    ranked = _ranked(lines)
+    kept = _most_that_fit(ranked, lambda some: len(_with_gaps(lines, some)) <= max_chars)
+    return _with_gaps(lines, kept) if kept else clip(lines[ranked[0]], max_chars)
+
+
+def cut_trace(output: str, max_lines: int) -> str:
+    """`output` in at most `max_lines` lines, one of which names the error. Colours are dropped."""
+    lines = _trimmed(lines_of(output))
+    if len(lines) <= max_lines:
+        return "\n".join(lines)
+    kept = sorted([n for n in _ranked(lines) if lines[n]][: max(1, max_lines - 1)])
+    shown = [lines[n] for n in kept]
+    if max_lines > 1:
+        gaps = [after - before for before, after in pairwise([-1, *kept, len(lines)])]
+        shown.insert(gaps.index(max(gaps)), f"[… {count(len(lines) - len(kept), 'line')} cut …]")
+    return "\n".join(shown)
+
+
+def _trimmed(lines: list[str]) -> list[str]:
+    return "\n".join(lines).strip("\n").split("\n")
+
+
+def _ranked(lines: list[str]) -> list[int]:
+    """Indexes, best first: the line that names the error, the summary, other failures, then whatever is near them."""
+    lines = [line for _, line in unwrap(lines)]
+    squeezed = [squeeze(line) for line in lines]
+    weights = [weigh(line) for line in squeezed]
+    named, last = naming_line(lines, weights), len(lines) - 1
+    summary = next((n for n in range(last, -1, -1) if re.search(_SUMMARY, squeezed[n])), last)
+    # A line that comes again draws no more of its surroundings in.
+    firsts = {squeezed[n]: n for n in range(last, -1, -1) if weights[n] >= Weight.FAILURE}
+    distance = [2 * len(lines)] * len(lines)
+    for n in (named, *firsts.values()):
+        distance[n] = 0
+    for n in range(1, len(lines)):
+        distance[n] = min(distance[n], distance[n - 1] + 1)
+    for n in reversed(range(last)):  # details follow a failure more often than they precede it
+        distance[n] = min(distance[n], distance[n + 1] + 2)
+    return sorted(range(len(lines)), key=lambda n: (n != named, n != summary, distance[n], -weights[n], abs(n - named)))
+
+
+def _most_that_fit(ranked: list[int], fits: Callable[[list[int]], bool]) -> list[int]:
+    low, high = 0, len(ranked)
+    while low < high:
+        middle = (low + high + 1) // 2
+        low, high = (middle, high) if fits(ranked[:middle]) else (low, middle - 1)
+    return ranked[:low]
+
+
+def _with_gaps(lines: list[str], kept: list[int]) -> str:
+    parts, expected = [], 0
+    for n in sorted(kept):
+        parts += ["…", lines[n]] if n > expected else [lines[n]]
+        expected = n + 1
+    return "\n".join(parts)

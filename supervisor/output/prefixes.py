@@ -3,8 +3,8 @@
 import re
 from collections import defaultdict
 
-from supervisor.ledger.formats import CHECKERS, TEST_RUNNERS
-from supervisor.ledger.noise import squeeze
+from supervisor.output.formats import CHECKERS, TEST_RUNNERS
+from supervisor.output.noise import squeeze
 
 _PREFIX = re.compile(
     r"""(?x)

@@ -9,9 +9,10 @@ from pathlib import Path
 from xml.parsers import expat
 
 from supervisor.errors import SupervisorError
-from supervisor.ledger.evidence import MAX_NAMES, Evidence
-from supervisor.ledger.reading import cut_trace
 from supervisor.model.text import clip, count, one_line
+from supervisor.output.evidence import MAX_NAMES
+from supervisor.output.excerpts import cut_trace
+from supervisor.output.results import TestRun
 
 MAX_BYTES = 256 * 2**20
 """Of all the reports of one check together."""
@@ -32,7 +33,7 @@ class ReportError(SupervisorError):
 
 @dataclass(frozen=True)
 class Report:
-    evidence: Evidence
+    evidence: TestRun
     failures: str
     """The first failed tests with their messages, and the counts. Empty if none failed."""
 
@@ -109,7 +110,7 @@ class _Results:
         passing, failing, skipped = (self.counts[outcome] for outcome in ("passed", "failed", "skipped"))
         failed = frozenset(self.names["failed"])
         passed = frozenset(self.names["passed"] - failed)
-        evidence = Evidence(("JUnit XML",), passing, failing, skipped, passed, failed, self.broken)
+        evidence = TestRun(("JUnit XML",), passing, failing, skipped, passed, failed, self.broken)
         more = [f"… and {count(failing - len(self.shown), 'other test')}"] if failing > len(self.shown) else []
         parts = [*map(str.strip, self.shown), *more, f"{failing} failed, {passing} passed, {skipped} skipped"]
         return Report(evidence, "\n\n".join(parts) if failing else "")

@@ -3,16 +3,9 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from enum import IntEnum
 from typing import NamedTuple
 
-
-class Stage(IntEnum):
-    """How far a check got. Counts from different stages cannot be compared."""
-
-    BROKEN = 0
-    CHECKED = 1
-    TESTED = 2
+from supervisor.output.results import Stage
 
 
 class Counts(NamedTuple):

@@ -7,9 +7,9 @@ import tracemalloc
 
 import pytest
 
-from supervisor.judge import junit
-from supervisor.judge.junit import ReportError, read_reports
-from supervisor.ledger.evidence import read_evidence
+from supervisor.judge import reports
+from supervisor.judge.reports import ReportError, read_reports
+from supervisor.output.reader import read_tests
 
 SUITE = """import pytest
 @pytest.fixture
@@ -49,7 +49,7 @@ def run_pytest(folder, source):
     command = [sys.executable, "-m", "pytest", "-v", "--junitxml=out/r.xml"]
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     output = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False).stdout
-    return read_reports(folder, "**/*.xml", began), read_evidence(output)
+    return read_reports(folder, "**/*.xml", began), read_tests(output)
 
 
 def test_pytests_report_has_the_names_that_pytest_prints(tmp_path):
@@ -115,7 +115,7 @@ def test_a_missing_stale_or_huge_report_is_refused(tmp_path):
     read(tmp_path, PASSING)
     with pytest.raises(ReportError, match="older than this run"):
         read_reports(tmp_path, "*.xml", time.time() + 2)
-    os.truncate(tmp_path / "r.xml", junit.MAX_BYTES + 1)
+    os.truncate(tmp_path / "r.xml", reports.MAX_BYTES + 1)
     with pytest.raises(ReportError, match="more than 256 MB"):
         read_reports(tmp_path, "*.xml", 0)
     with pytest.raises(ReportError, match="a tag of more than 16 MB"):

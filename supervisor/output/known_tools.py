@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable
 from itertools import takewhile
 
-from supervisor.ledger.count_words import Counts, Stage, from_summary, matches, numbers_in
-from supervisor.ledger.formats import CHECKERS, TEST_RUNNERS, Tool
-from supervisor.ledger.unknown_tools import guess_counts
+from supervisor.output.count_words import Counts, from_summary, matches, numbers_in
+from supervisor.output.formats import CHECKERS, TEST_RUNNERS, Tool
+from supervisor.output.results import Stage
+from supervisor.output.unknown_tools import guess_counts
 
 
 def count_results(projects: dict[str, list[str]]) -> Counts | None:

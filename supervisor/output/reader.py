@@ -3,55 +3,27 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
 
-from supervisor.ledger.count_words import Counts, Stage, matches
-from supervisor.ledger.known_tools import count_results
-from supervisor.ledger.lists import Listing
-from supervisor.ledger.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
-from supervisor.ledger.prefixes import unwrap
-from supervisor.ledger.salience import Weight, naming_line, says_all_clear, weigh
-from supervisor.model.text import clip, count, one_line, plain
+from supervisor.model.text import clip, one_line, plain
+from supervisor.output.count_words import Counts, matches
+from supervisor.output.evidence import EvidenceReader
+from supervisor.output.excerpts import Weight, naming_line, says_all_clear, weigh
+from supervisor.output.known_tools import count_results
+from supervisor.output.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
+from supervisor.output.prefixes import unwrap
+from supervisor.output.results import Listing, Reading, Stage, TestRun
 
 HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
 _KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
-_SUMMARY = r"(?i)\b\d+ (?:fail|error|problem)|\bfail\w*[:= ] ?\d"
 _WARNING = r"""\wWarning: |\bWARN(?:ING)?\b|level"?[=:] ?"?warn"""
 _POINTER = r" ?[|│]?[ ~-]*[\^~]"
 _GUTTER = r"^ ?(?:> )?\d+ [|│]?"
 _FILE = r"(?: ?--> )?(?:\S*/)?([^\s/]+\.[A-Za-z]\w*)(?::\d+:\d+)?$"
 _EXIT = r"The check exited with code -?\d+(?: and printed nothing|, but its output names no failure)\."
 _CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
-
-
-@dataclass(frozen=True)
-class Reading:
-    signature: str = ""
-    """Equal for two outputs that show the same failure. Empty if there was no output."""
-    headline: str = ""
-    failing: int | None = None
-    passing: int | None = None
-    ran: int | None = None
-    """The tests that passed or failed. None unless that is known for sure."""
-    score: float | None = None
-    rating: float | None = None
-    """A figure that the output itself calls a score, coverage or the like, where higher is better."""
-    tool: str = ""
-    stage: Stage | None = None
-    checks_passed: int = 0
-    """Of a goal that has several."""
-    errors: int | None = None
-    """How many a broken check reported. They are not `failing`: one syntax error may stop every test."""
-    listing: Listing | None = None
-    """For an output with no score, whose counts are missing or only guessed."""
-
-    @property
-    def broken(self) -> bool:
-        """The check gave up early, as at a syntax error."""
-        return self.stage is Stage.BROKEN
 
 
 def read_check(output: str, score_pattern: str | None = None) -> Reading:
@@ -167,63 +139,8 @@ def _last_number(pattern: str, lines: list[str]) -> float | None:
     return None
 
 
-def excerpt(output: str, max_chars: int) -> str:
-    """The lines of `output` that matter most, in their order, in at most `max_chars`."""
-    lines = _trimmed(lines_of(output))
-    if sum(len(line) + 1 for line in lines) <= max_chars + 1:
-        return "\n".join(lines)
-    ranked = _ranked(lines)
-    kept = _most_that_fit(ranked, lambda some: len(_with_gaps(lines, some)) <= max_chars)
-    return _with_gaps(lines, kept) if kept else clip(lines[ranked[0]], max_chars)
-
-
-def cut_trace(output: str, max_lines: int) -> str:
-    """`output` in at most `max_lines` lines, one of which names the error. Colours are dropped."""
-    lines = _trimmed(lines_of(output))
-    if len(lines) <= max_lines:
-        return "\n".join(lines)
-    kept = sorted([n for n in _ranked(lines) if lines[n]][: max(1, max_lines - 1)])
-    shown = [lines[n] for n in kept]
-    if max_lines > 1:
-        gaps = [after - before for before, after in pairwise([-1, *kept, len(lines)])]
-        shown.insert(gaps.index(max(gaps)), f"[… {count(len(lines) - len(kept), 'line')} cut …]")
-    return "\n".join(shown)
-
-
-def _trimmed(lines: list[str]) -> list[str]:
-    return "\n".join(lines).strip("\n").split("\n")
-
-
-def _ranked(lines: list[str]) -> list[int]:
-    """Indexes, best first: the line that names the error, the summary, other failures, then whatever is near them."""
-    lines = [line for _, line in unwrap(lines)]
-    squeezed = [squeeze(line) for line in lines]
-    weights = [weigh(line) for line in squeezed]
-    named, last = naming_line(lines, weights), len(lines) - 1
-    summary = next((n for n in range(last, -1, -1) if re.search(_SUMMARY, squeezed[n])), last)
-    # A line that comes again draws no more of its surroundings in.
-    firsts = {squeezed[n]: n for n in range(last, -1, -1) if weights[n] >= Weight.FAILURE}
-    distance = [2 * len(lines)] * len(lines)
-    for n in (named, *firsts.values()):
-        distance[n] = 0
-    for n in range(1, len(lines)):
-        distance[n] = min(distance[n], distance[n - 1] + 1)
-    for n in reversed(range(last)):  # details follow a failure more often than they precede it
-        distance[n] = min(distance[n], distance[n + 1] + 2)
-    return sorted(range(len(lines)), key=lambda n: (n != named, n != summary, distance[n], -weights[n], abs(n - named)))
-
-
-def _most_that_fit(ranked: list[int], fits: Callable[[list[int]], bool]) -> list[int]:
-    low, high = 0, len(ranked)
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if fits(ranked[:middle]) else (low, middle - 1)
-    return ranked[:low]
-
-
-def _with_gaps(lines: list[str], kept: list[int]) -> str:
-    parts, expected = [], 0
-    for n in sorted(kept):
-        parts += ["…", lines[n]] if n > expected else [lines[n]]
-        expected = n + 1
-    return "\n".join(parts)
+def read_tests(output: str) -> TestRun:
+    reader = EvidenceReader()
+    for line in output.split("\n"):
+        reader.feed(line)
+    return reader.result()

@@ -5,14 +5,12 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 
-from supervisor.ledger.calls import runner_called
-from supervisor.ledger.count_words import from_summary, numbers_in
-from supervisor.ledger.formats import TEST_RUNNERS, Tool
-from supervisor.ledger.noise import shorten, squeeze
-from supervisor.ledger.prefixes import split_prefix
 from supervisor.model.text import plain
-
-__all__ = ["MAX_NAMES", "Evidence", "EvidenceReader", "read_evidence", "runner_called"]
+from supervisor.output.count_words import from_summary, numbers_in
+from supervisor.output.formats import TEST_RUNNERS, Tool
+from supervisor.output.noise import shorten, squeeze
+from supervisor.output.prefixes import split_prefix
+from supervisor.output.results import TestRun
 
 MAX_NAMES = 100_000
 """The most names that are kept of a runner's passing tests, and of its failing ones. Counting goes on past it."""
@@ -29,24 +27,6 @@ _FAILURES_BEGIN = r"=+ (?:FAILURES|ERRORS) =+$"
 # pytest counts a test as passed, and as failed too, when only its teardown or a subtest fails.
 _TEARDOWN_FAILED = r"_+ ERROR at teardown of (.*) _+$"
 _SESSION_BEGINS = r"=+ test session starts =+$"
-
-
-@dataclass(frozen=True)
-class Evidence:
-    runners: tuple[str, ...] = ()
-    """Empty if no test runner reported. One that says it ran nothing is here, with no counts."""
-    passing: int = 0
-    failing: int = 0
-    skipped: int = 0
-    passed_names: frozenset[str] = frozenset()
-    """Many runners name only their failures, so a name that is missing here proves nothing."""
-    failed_names: frozenset[str] = frozenset()
-    broken: bool = False
-    """A collection, import or compile error kept tests from running."""
-    cut_short: bool = False
-    """A runner stopped at a failure."""
-    by_package: bool = False
-    """The counts are of packages, as `go test` gives them without `-v`."""
 
 
 @dataclass
@@ -106,12 +86,12 @@ class EvidenceReader:
                 if rest != shown:
                     self._read(project, squeeze(rest))
 
-    def result(self) -> Evidence:
+    def result(self) -> TestRun:
         reports = [report for runners in self._projects.values() for report in _reports(runners)]
         everything = [seen for runners in self._projects.values() for seen in runners.values()]
         counts = [_counts(tool, seen) for tool, seen in reports]
         failed = frozenset(name for _, seen in reports for name in seen.tests("failure"))
-        return Evidence(
+        return TestRun(
             runners=tuple(dict.fromkeys(tool.name for tool, _ in reports)),
             passing=sum(passing for passing, _, _ in counts),
             failing=sum(failing for _, failing, _ in counts),
@@ -159,13 +139,6 @@ class EvidenceReader:
             if tool.package:
                 seen.unplaced.append((kind, seen.last_name))
         seen.latest = kind
-
-
-def read_evidence(output: str) -> Evidence:
-    reader = EvidenceReader()
-    for line in output.split("\n"):
-        reader.feed(line)
-    return reader.result()
 
 
 @cache

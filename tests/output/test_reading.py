@@ -4,10 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.ledger.count_words import Stage
-from supervisor.ledger.reading import cut_trace, excerpt, read_check, with_exit_code
 from supervisor.model.text import clip
-from tests.ledger.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, first_stop, prefixed, pytest_output
+from supervisor.output.excerpts import cut_trace, excerpt
+from supervisor.output.reader import read_check, with_exit_code
+from supervisor.output.results import Stage
+from tests.output.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, first_stop, prefixed, pytest_output
 
 UNKNOWN_TOOLS = [
     *("ava", "doctest", "googletest", "jasmine", "minitest", "oxlint"),

@@ -4,13 +4,15 @@ import sys
 
 import pytest
 
-from supervisor.ledger import evidence
-from supervisor.ledger.evidence import Evidence, read_evidence, runner_called
-from tests.ledger.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, prefixed, pytest_output
+from supervisor.output import evidence
+from supervisor.output.formats import runner_called
+from supervisor.output.reader import read_tests
+from supervisor.output.results import TestRun
+from tests.output.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, prefixed, pytest_output
 
 
 def counts(output):
-    read = read_evidence(output)
+    read = read_tests(output)
     return read.passing, read.failing, read.skipped
 
 
@@ -21,12 +23,12 @@ def test_real_runners_are_counted(tool, prefix):
     assert counts(outputs["three"]) == (7, 3, 0)
     assert counts(outputs["passing"]) == (10, 0, 0)
     assert counts(outputs["two skipped"]) == (8, 0, 0 if tool == "ctest" else 2)
-    assert len(read_evidence(outputs["three"]).runners) == 1
+    assert len(read_tests(outputs["three"]).runners) == 1
 
 
 @pytest.mark.parametrize("tool", COUNTING_RUNNERS)
 def test_a_test_has_one_name_whether_it_passes_or_fails(tool):
-    failing, passing = (read_evidence(RECORDINGS[tool][state]) for state in ("two", "passing"))
+    failing, passing = (read_tests(RECORDINGS[tool][state]) for state in ("two", "passing"))
     assert all(any(test in name for name in failing.failed_names) for test in ("address", "discount"))
     assert not passing.passed_names or failing.failed_names <= passing.passed_names
     assert (failing.broken, passing.broken, passing.failed_names) == (False, False, set())
@@ -34,12 +36,12 @@ def test_a_test_has_one_name_whether_it_passes_or_fails(tool):
 
 @pytest.mark.parametrize("tool", sorted({*COUNTING_RUNNERS, "go-test"} - {"ctest", "tap"}))
 def test_tests_that_cannot_be_loaded_are_broken(tool):
-    assert read_evidence(RECORDINGS[tool]["broken"]).broken
+    assert read_tests(RECORDINGS[tool]["broken"]).broken
 
 
 @pytest.mark.parametrize("tool", ["clang", "eslint", "flake8", "go-build", "javac", "mypy", "ruff", "tsc-pretty"])
 def test_a_linter_is_no_test_runner(tool):
-    assert read_evidence(RECORDINGS[tool]["three"]) == Evidence()
+    assert read_tests(RECORDINGS[tool]["three"]) == TestRun()
 
 
 @pytest.mark.parametrize(
@@ -55,7 +57,7 @@ def test_a_linter_is_no_test_runner(tool):
     ],
 )
 def test_a_runner_that_ran_nothing_has_reported(output):
-    assert read_evidence(output).runners
+    assert read_tests(output).runners
     assert counts(output) == (0, 0, 0)
 
 
@@ -81,31 +83,31 @@ def test_each_test_counts_once(output, expected):
 
 
 def test_projects_are_added_up_and_their_names_kept_apart():
-    read = read_evidence(prefixed("web:test: ", pytest_output("a[x y]")) + prefixed("api:test: ", pytest_output("a")))
+    read = read_tests(prefixed("web:test: ", pytest_output("a[x y]")) + prefixed("api:test: ", pytest_output("a")))
     assert (read.passing, read.failing) == (18, 2)
     assert read.failed_names == {"web:test: test_shop.py::test_a[x y]", "api:test: test_shop.py::test_a"}
 
 
 def test_fail_fast_is_noticed():
-    assert read_evidence("!!! stopping after 1 failures !!!\n1 failed, 1 passed in 0.06s").cut_short
-    assert not read_evidence(pytest_output("a")).cut_short
+    assert read_tests("!!! stopping after 1 failures !!!\n1 failed, 1 passed in 0.06s").cut_short
+    assert not read_tests(pytest_output("a")).cut_short
 
 
 def test_cargo_stops_at_a_failure_unless_it_goes_on_to_list_them():
     stopped = "test result: FAILED. 1 passed; 1 failed\nerror: test failed, to rerun pass `--lib`\n"
-    assert read_evidence(stopped).cut_short
-    assert not read_evidence(f"{stopped}error: 1 target failed:\n    `--lib`").cut_short
+    assert read_tests(stopped).cut_short
+    assert not read_tests(f"{stopped}error: 1 target failed:\n    `--lib`").cut_short
 
 
 @pytest.mark.parametrize("line", [9, 70])
 def test_a_doctest_keeps_its_name_when_it_moves(line):
     tests = f"test a.rs - f (line {line + 5}) ... FAILED\ntest a.rs - f (line {line}) ... ok\n"
-    assert read_evidence(f"{tests}test result: FAILED. 1 passed; 1 failed").failed_names == {"a.rs - f (example 2)"}
+    assert read_tests(f"{tests}test result: FAILED. 1 passed; 1 failed").failed_names == {"a.rs - f (example 2)"}
 
 
 def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
     monkeypatch.setattr(evidence, "MAX_NAMES", 5)
-    read = read_evidence("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
+    read = read_tests("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
     assert (read.passing, len(read.passed_names)) == (20, 5)
 
 
@@ -164,6 +166,6 @@ def test_subtests_teardowns_and_suites_are_no_further_tests(tmp_path, source, co
     (tmp_path / ("a.test.js" if source == NESTED else "test_a.py")).write_text(source)
     env = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     ran = subprocess.run([program, *command[1:]], cwd=tmp_path, env=env, capture_output=True, text=True, check=False)
-    [name] = read_evidence(ran.stdout + ran.stderr).failed_names
+    [name] = read_tests(ran.stdout + ran.stderr).failed_names
     assert "sums" in name
     assert counts(ran.stdout + ran.stderr) == (1, 1, 0)

@@ -1,0 +1,1 @@
+"""Pure: reading what test runners, compilers and linters print."""
