@@ -1,4 +1,6 @@
-"""All that people's programs may depend on. A line may be added to the list; none may change or go.
+"""All that people's programs may depend on: what the manual shows, itself or through `--help` and the API's schema.
+
+A line may be added to the list; none may change or go. A Python name that the manual does not show is not listed.
 
 To write it anew: TEST_UPDATE=1 pytest tests/test_public_surface.py
 """
@@ -29,7 +31,20 @@ from tests.harness import work
 from tests.support import ROOT
 
 LIST = ROOT / "tests/public_surface.txt"
-THE_PAGES_OWN = ("/bar", "/key", "/static")
+THE_PAGES_OWN = ("/bar", "/key", "/static", "back", "offered")
+OUR_OWN_ARGUMENTS = ("self", "clock", "per_file", "along_with", "on_saved")
+
+
+def shown_in(*pages):
+    """The words that these pages set as code."""
+    text = "".join((ROOT / page).read_text() for page in pages)
+    return set(re.findall(r"\w+", " ".join(re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL))))
+
+
+METHODS = shown_in("docs/python.md")
+PYTHON = METHODS | shown_in("docs/ledger.md")
+EXAMPLE = (ROOT / "examples/custom-manager/managers.py").read_text()
+MANAGERS = shown_in("docs/context.md") | set(re.findall(r"\b[^\W_]\w*", EXAMPLE))
 
 
 def commands(command, name):
@@ -42,18 +57,16 @@ def commands(command, name):
         yield from commands(child, f"{name} {word}")
 
 
-def exports(module):
-    for name in module.__all__:
+def exports(module, shown):
+    for name in shown.intersection(module.__all__):
         value = getattr(module, name)
-        if value is supervisor.Goal:  # its keys are listed one by one
-            yield "export supervisor.Goal"
-            continue
-        ours = inspect.isclass(value) and not is_dataclass(value) and not hasattr(value, "model_fields")
-        methods = {key: item for key, item in vars(value).items() if inspect.isfunction(item)} if ours else {}
-        yield f"export {module.__name__}.{name}{arguments(value)}"
-        yield from (
-            f"export {module.__name__}.{name}.{key}{arguments(item)}" for key, item in methods.items() if key[0] != "_"
-        )
+        # The goal's keys are listed one by one, and a program is handed these messages and events without making them.
+        is_called = value is not supervisor.Goal and not (module is conversation and is_dataclass(value))
+        yield f"export {module.__name__}.{name}{arguments(value) if is_called else ''}"
+        if inspect.isclass(value) and not is_dataclass(value) and not hasattr(value, "model_fields"):
+            named = METHODS if value is supervisor.Supervisor else shown
+            methods = {key: item for key, item in vars(value).items() if key in named and inspect.isfunction(item)}
+            yield from (f"export {module.__name__}.{name}.{key}{arguments(item)}" for key, item in methods.items())
 
 
 def arguments(value):
@@ -62,29 +75,25 @@ def arguments(value):
     elif inspect.isclass(value) and issubclass(value, Exception):
         names = []
     else:
-        names = [
-            name
-            for name in getattr(value, "model_fields", None) or inspect.signature(value).parameters
-            if name != "self"
-        ]
-    return f"({', '.join(names)})"
+        names = getattr(value, "model_fields", None) or inspect.signature(value).parameters
+    return f"({', '.join(name for name in names if name not in OUR_OWN_ARGUMENTS)})"
 
 
 def attributes():
     """Of the values that the exports give back."""
-    manager = conversation.ConversationManager()
     values = {
-        "Decision": supervisor.check_circuit_breaker(supervisor.Ledger(goal="", attempts=[])),
-        "Verdict": supervisor.LoopGuard().observe(tool="shell", input="ls", output=""),
-        "ConversationManager": manager,
-        "ContextWindowOverflowError": conversation.ContextWindowOverflowError(),
-        "BeforeModelCallEvent": conversation.BeforeModelCallEvent,
-        "Message": conversation.Message.user(""),
+        "Decision": (supervisor.check_circuit_breaker(supervisor.Ledger(goal="", attempts=[])), PYTHON),
+        "Verdict": (supervisor.LoopGuard().observe(tool="shell", input="ls", output=""), PYTHON),
+        "ConversationManager": (conversation.ConversationManager(), MANAGERS),
+        "ContextWindowOverflowError": (conversation.ContextWindowOverflowError(), MANAGERS),
+        "BeforeModelCallEvent": (conversation.BeforeModelCallEvent, MANAGERS),
+        "MessageAddedEvent": (conversation.MessageAddedEvent, MANAGERS),
+        "HookRegistry": (conversation.HookRegistry, MANAGERS),
+        "Message": (conversation.Message.user(""), MANAGERS | {"seq", "role", "parts"}),
     }
-    for name, value in values.items():
-        yield from (
-            f"attribute {name}.{each}" for each in dir(value) if each[0] != "_" and not hasattr(Exception, each)
-        )
+    for name, (value, shown) in values.items():
+        known = {*dir(value), *getattr(value, "__annotations__", ())} - set(dir(Exception))
+        yield from (f"attribute {name}.{each}" for each in known & shown)
 
 
 def goal_keys():
@@ -156,8 +165,8 @@ def is_extended(line, by):
 def test_the_public_surface_is_the_listed_one(project):
     found = {
         *commands(typer.main.get_command(app), "supervisor"),
-        *exports(supervisor),
-        *exports(conversation),
+        *exports(supervisor, PYTHON),
+        *exports(conversation, MANAGERS),
         *attributes(),
         *goal_keys(),
         *json_fields(project),
@@ -166,7 +175,7 @@ def test_the_public_surface_is_the_listed_one(project):
         *(f"route {route.path}" for route in ROUTES if route.path not in THE_PAGES_OWN),
         *api_surface(),
         *(f"route action {action}" for action in actions._ACTIONS),
-        *(f"route field {name}" for name in actions._FIELDS),
+        *(f"route field {name}" for name in actions._FIELDS if name not in THE_PAGES_OWN),
         *(f"variable {name}" for name in in_source(r'"(SUPERVISOR_[A-Z_]+[A-Z])"')),
         *(
             f"metric supervisor_{name}"
