@@ -7,8 +7,8 @@ from supervisor.engine import outside, storage
 from supervisor.engine.events import CaughtUp, Displaced
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
-from supervisor.git.checkpoints import CheckpointError
 from supervisor.git.folder import Workspace
+from supervisor.git.trees import CheckpointError
 from supervisor.judge.roles import role_of
 from supervisor.model.run import Run
 from supervisor.store.database import Store

@@ -20,8 +20,8 @@ from supervisor.engine.reviewing import ask_reviewer
 from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import ConflictError, StorageError, SupervisorError
-from supervisor.git.checkpoints import CheckpointError
 from supervisor.git.folder import Workspace
+from supervisor.git.trees import CheckpointError
 from supervisor.goal.model import Goal
 from supervisor.judge import protected
 from supervisor.judge.commands import StoppedError, output_file_of
@@ -70,8 +70,6 @@ def _set_up(opened: OpenRun) -> events.SetUp:
 def _brief(opened: OpenRun) -> events.Briefed:
     opened.agent()  # one that cannot work here is found before its iteration begins
     state, checkpoints = opened.state, opened.workspace.checkpoints
-    if not state.checkpoints.start and checkpoints.missing:
-        opened.log.warning("checkpoints_limited", reason=checkpoints.missing)
     before = state.checkpoints.before or state.checkpoints.left or checkpoints.take()
     state_file.keep_notes(state.goal.state_file, opened.workspace.records, state.run.iterations)
     last = state.run.last_guidance

@@ -7,8 +7,8 @@ from typing import Self
 
 from dulwich.objects import ObjectID
 
+from supervisor.git.blobs import Entry
 from supervisor.git.durable import write_durably
-from supervisor.git.trees import Entry
 
 Versions = dict[str, Entry | None]
 """By path. None for a file that went."""

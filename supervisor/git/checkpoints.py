@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import stat
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,23 +13,19 @@ from dulwich.errors import ApplyDeltaError, ChecksumMismatch, FileFormatExceptio
 from dulwich.objects import ObjectID
 from dulwich.objects import Tree as GitTree
 
-from supervisor.errors import SupervisorError
 from supervisor.git.authors import Authors
-from supervisor.git.diffs import FileChange, diff_text, file_changes
+from supervisor.git.blobs import PLACEHOLDER, Entry, Tree, differing_paths, load_tree, save_file, save_tree
+from supervisor.git.command import Git
 from supervisor.git.listing import Files, IdentityCache, Lister, Listing, RuleBook, modified_at, printable
 from supervisor.git.objects import Objects, create_repository, open_objects
 from supervisor.git.patterns import Globs
 from supervisor.git.repository import object_folder, with_folders
 from supervisor.git.restoring import Plan, Restorer
 from supervisor.git.scopes import Scope, Scopes, permissions_for, permissions_in
-from supervisor.git.trees import Entry, Tree, content_of, differing_paths, load_tree, save_file, save_tree
+from supervisor.git.trees import CheckpointError, Trees
 from supervisor.model.text import one_line
 
 _DAMAGE = (KeyError, ValueError, AssertionError, zlib.error, ApplyDeltaError, ChecksumMismatch, FileFormatException)
-
-
-class CheckpointError(SupervisorError):
-    """A checkpoint, or the record of the protected files, cannot be written or read."""
 
 
 class OwnWork(NamedTuple):
@@ -45,7 +39,7 @@ class OwnWork(NamedTuple):
     """When the run was made, as a timestamp."""
 
 
-class Checkpoints:
+class Checkpoints(Trees):
     """The checkpoints of one run. A checkpoint's id is its fingerprint: equal files give an equal id.
 
     Files that `protect` covers are saved even when the agent hides them, or when they were ignored all along.
@@ -56,6 +50,7 @@ class Checkpoints:
         self, directory: Path, workspace: Path, own_files: Sequence[Path] = (), protect: Sequence[str] = ()
     ) -> None:
         self._directory = directory.absolute()
+        super().__init__(Git.isolated(self._directory, workspace))
         self._lister = Lister(workspace, [*own_files, directory])
         self._root = Path(self._lister.root)
         self._workspace = str(workspace)
@@ -66,16 +61,6 @@ class Checkpoints:
         self._latest: tuple[str, Tree] | None
         self._forget()
 
-    @property
-    def missing(self) -> str | None:
-        """What does not work on this machine, and the remedy."""
-        if shutil.which("git"):
-            return None
-        return (
-            "git is not installed, so `supervisor runs diff` does not work, and checkpoints leave out ignored files "
-            "that your repository tracks. Install git to get both."
-        )
-
     def take(self) -> str:
         """Save what is there. It is on disk when this returns."""
         if not (os.access(self._root, os.R_OK | os.X_OK) and self._root.is_dir()):
@@ -83,22 +68,10 @@ class Checkpoints:
         with explained("take a checkpoint", self._directory):
             return self._save(self._now())[0]
 
-    def paths(self, checkpoint: str) -> list[str]:
-        """The path of each file, in order."""
-        with self._open("read the checkpoint") as objects:
-            return _in_order(self._files(objects, checkpoint))
-
-    def read(self, checkpoint: str, path: str) -> bytes | None:
-        """A file's content, or a link's target. None if it is not there, or was too large or unreadable to save."""
-        with self._open("read the checkpoint") as objects:
-            entry = Entry(stat.S_IFDIR, self._known(objects, checkpoint))
-            for name in path.split("/"):
-                folder = objects[entry.object_id]
-                items = folder.items() if isinstance(folder, GitTree) else []
-                if not (found := [item for item in items if printable(os.fsdecode(item.path)) == name]):
-                    return None
-                entry = Entry(found[0].mode, found[0].sha)
-            return None if stat.S_ISDIR(entry.mode) else content_of(objects, entry)
+    def read_many(self, tree: str, paths: Iterable[str]) -> dict[str, bytes | None]:
+        """None also for a file that was too large or unreadable to save."""
+        found = super().read_many(tree, paths)
+        return {path: None if data and data.startswith(PLACEHOLDER) else data for path, data in found.items()}
 
     def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
         """A new checkpoint: `base`, with these files as they are in `source`. The workspace is not touched."""
@@ -110,23 +83,6 @@ class Checkpoints:
             kept = {path: files[path] for path in files.keys() - in_the_way if printable(path) not in chosen}
             kept = {path: entry for path, entry in kept.items() if taken.keys().isdisjoint(with_folders([path]))}
             return save_tree(objects, kept | taken, (base, files))
-
-    def changed(self, before: str, after: str) -> list[str]:
-        """The paths of the files that were added, modified or deleted, in order."""
-        if before == after:
-            return []
-        with self._open("compare checkpoints") as objects:
-            return _in_order(differing_paths(objects, self._known(objects, before), self._known(objects, after)))
-
-    def diff(self, before: str, after: str, *, stat: bool = False) -> str:
-        """A patch, or with `stat` a line for each file. It is not masked."""
-        self._require_comparable(before, after)
-        return diff_text(self._directory, self._workspace, before, after, stat=stat)
-
-    def file_changes(self, before: str, after: str, patch_bytes: int) -> list[FileChange]:
-        """Each changed file as git counts them, with the start of its patch. It is not masked."""
-        self._require_comparable(before, after)
-        return file_changes(self._directory, self._workspace, before, after, patch_bytes)
 
     def restore(
         self,
@@ -256,13 +212,6 @@ class Checkpoints:
         if not (re.fullmatch(rb"[0-9a-f]{40}", name) and name in objects and isinstance(objects[name], GitTree)):
             raise CheckpointError(f"There is no checkpoint {one_line(checkpoint, 40)} in {self._directory}.")
         return name
-
-    def _require_comparable(self, *checkpoints: str) -> None:
-        if self.missing:
-            raise CheckpointError(self.missing)
-        with self._open("compare checkpoints") as objects:
-            for checkpoint in checkpoints:
-                self._known(objects, checkpoint)
 
 
 def _moved_into_sight(listed: Files, present: Tree, wanted: Tree, began: float) -> set[str]:

@@ -1,21 +1,25 @@
-"""Running git. Hooks, filters, signing and credentials are its job, so it runs as any child of a run does."""
+"""The one way to run git. Hooks, filters and credentials are its job, so it runs as any child of a run does."""
 
 import ast
 import os
 import re
 import subprocess
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 from supervisor.errors import SetupError
 from supervisor.model.text import clip, duration
+from supervisor.process.confinement import Confined
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
+from supervisor.process.search_path import path_outside
 
+LEAST_VERSION = (2, 34)
 TIMEOUT = 3600
 """Seconds. A hook may run a whole test suite."""
 _OUTPUT_LIMIT = 100_000_000
@@ -27,10 +31,11 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_L
 _QUICK = frozenset({
     "add", "branch", "cat-file", "check-ref-format", "commit-tree", "config", "diff-index", "diff-tree",
     "for-each-ref", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote", "reset",
-    "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "write-tree",
+    "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "version", "write-tree",
 })  # fmt: skip
 _HALF_MADE_WORKTREE = re.compile(r"failed to read .*/worktrees/.*/commondir")
 """Git says this if it lists the worktrees just as another run is making one."""
+_INSTALL = "Install git {}.{} or newer, and put it first on the PATH.".format(*LEAST_VERSION)
 
 
 class GitError(SetupError):
@@ -55,8 +60,18 @@ class Git:
         """For a folder of the user's own, with their logins, and outside any sandbox."""
         return cls(Executor(Path(folder), without_git_location(env), Masker(), lock), stop)
 
+    @classmethod
+    def isolated(cls, git_dir: Path, workspace: Path | str) -> Self:
+        """For a git directory of our own. It has none of the user's settings, and is no program of the workspace's."""
+        path = path_outside(workspace, os.environ.get("PATH", ""))
+        env = {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and no HOME
+        return cls.at("/", env).with_options(f"--git-dir={git_dir}")
+
     def with_env(self, **variables: str) -> Self:
         return replace(self, executor=self.executor.with_env(variables))
+
+    def with_options(self, *options: str) -> Self:
+        return replace(self, options=(*self.options, *options))
 
     def __call__(self, *arguments: str, stdin: str = "") -> str:
         """What the command prints. Raises `GitError` if it fails."""
@@ -78,21 +93,59 @@ class Git:
                 break
         return finished
 
+    def raw(self, *arguments: str, stdin: bytes = b"", into: IO[bytes] | None = None) -> bytes:
+        """What a short command prints, byte for byte and however long, unless that goes `into` an open file."""
+        exit_code, output, errors = self._run_directly(arguments, stdin, into)
+        if exit_code:
+            raise self.error(arguments[0], Finished("exited", exit_code, "", errors, size=0, seconds=0))
+        return output
+
+    def names(self, command: str, *arguments: str, stdin: Iterable[str] = ()) -> list[str]:
+        """What a short command lists with `-z`. Any name passes unharmed, in and out, as `os.fsdecode` spells it."""
+        given = os.fsencode("".join(f"{name}\0" for name in stdin))
+        return os.fsdecode(self.raw(command, "-z", *arguments, stdin=given)).split("\0")[:-1]
+
     def _run(self, arguments: tuple[str, ...], stdin: str) -> Finished:
-        executor = replace(self.executor, mask=Masker()).with_env(_UNATTENDED)
-        argv = ["git", "-c", "core.quotePath=true", *self.options, *arguments]
         # `-u` writes files, which a filter may have to download.
-        if arguments[0] in _QUICK and "-u" not in arguments and not executor.sandbox:
-            with suppress(OSError):  # the executor meets it too, and says what is missing
-                return _quickly(argv, executor, stdin)
-        finished = executor.run(
-            argv, stdin=stdin, merge=False, limit=_OUTPUT_LIMIT, timeout=TIMEOUT, stop=lambda: bool(self.stop())
+        if arguments[0] in _QUICK and "-u" not in arguments and not self.executor.sandbox:
+            exit_code, output, errors = self._run_directly(arguments, _encoded(stdin))
+            return Finished("exited", exit_code, os.fsdecode(output), errors, size=0, seconds=0)
+        finished = self._unattended.run(
+            self._argv(arguments),
+            stdin=stdin,
+            merge=False,
+            limit=_OUTPUT_LIMIT,
+            timeout=TIMEOUT,
+            stop=lambda: bool(self.stop()),
         )
         if finished.ending != "exited":
             raise GitError(f"`git {arguments[0]}` was stopped after {duration(finished.seconds)}.")
         if finished.exit_code == 127:
-            raise GitError("A run on a branch needs git. Install it, or add its folder to the PATH.")
+            raise GitError(f"Git is not installed. {_INSTALL}")
         return finished
+
+    def _run_directly(
+        self, arguments: tuple[str, ...], stdin: bytes, into: IO[bytes] | None = None
+    ) -> tuple[int, bytes, str]:
+        """It holds the run's lock, so that after a kill the next owner waits for it. A file monitor would keep it."""
+        executor, argv = self._unattended, self._argv(("-c", "core.fsmonitor=false", *arguments))
+        confined = executor.for_library(argv) if executor.sandbox else nullcontext(Confined(argv, executor.child_env))
+        with confined as command, _start(command, executor, into) as process:
+            deadline = threading.Timer(TIMEOUT, process.kill)  # `communicate` would poll, which slows every command
+            deadline.start()
+            try:
+                output, errors = process.communicate(stdin)
+            finally:
+                deadline.cancel()
+                process.kill()
+        return process.returncode, output or b"", errors.decode(errors="replace")
+
+    @property
+    def _unattended(self) -> Executor:
+        return replace(self.executor, mask=Masker()).with_env(_UNATTENDED)
+
+    def _argv(self, arguments: tuple[str, ...]) -> list[str]:
+        return ["git", "-c", "core.quotePath=true", *self.options, *arguments]
 
     def error(self, command: str, finished: Finished) -> GitError:
         return GitError(f"`git {command}` failed in {self.executor.cwd}.\n{all_output(finished)}".strip())
@@ -114,21 +167,34 @@ class Git:
         return older == newer or self.ask("merge-base", "--is-ancestor", older, newer) is not None
 
 
-def _quickly(argv: list[str], executor: Executor, stdin: str) -> Finished:
-    """It holds the run's lock, so that after a kill the next owner waits for it. A file monitor would keep it."""
-    done = subprocess.run(
-        [argv[0], "-c", "core.fsmonitor=false", *argv[1:]],
-        input=stdin,
-        pass_fds=[executor.lock.fd] if executor.lock else [],
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-        start_new_session=True,
-        cwd=executor.cwd,
-        env=executor.child_env,
-    )
-    return Finished("exited", done.returncode, done.stdout, done.stderr, size=0, seconds=0)
+def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(
+            command.argv,
+            stdin=subprocess.PIPE,
+            stdout=into or subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            pass_fds=[executor.lock.fd] if executor.lock and executor.lock.fd >= 0 else [],
+            start_new_session=True,
+            cwd=executor.cwd,
+            env=command.env,
+        )
+    except OSError as error:
+        if error.filename == executor.cwd:
+            problem = f"Cannot enter the workspace {executor.cwd}: {error.strerror}. Put the folder back, then resume."
+        elif error.filename:
+            problem = f"Git is not installed. {_INSTALL}"
+        else:
+            problem = f"Cannot start git: {error}. Check this machine's memory and limits."
+        raise GitError(problem) from error
+
+
+def require_git(env: Mapping[str, str]) -> str:
+    """Its version. Raises `GitError`, with the remedy, if git is missing or too old."""
+    version = Git.at("/", env).ask("version") or "a git that does not run"
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < LEAST_VERSION:
+        raise GitError(f"This machine has {version}. {_INSTALL}")
+    return version
 
 
 def without_git_location(env: Mapping[str, str]) -> dict[str, str]:
@@ -136,9 +202,21 @@ def without_git_location(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def all_output(finished: Finished) -> str:
-    return clip(f"{finished.output}\n{finished.errors}".strip(), 8000)
+    return clip(printable(f"{finished.output}\n{finished.errors}".strip()), 8000)
+
+
+def printable(path: str) -> str:
+    """A path as text that can be stored: bytes that are not UTF-8 become escapes."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def unquoted(path: str) -> str:
     """A path as git prints it: in the quotes of C, if it has any unusual character."""
     return os.fsdecode(ast.literal_eval(f"b{path}")) if path.startswith('"') else path
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return os.fsencode(text)
+    except UnicodeEncodeError:  # a model sent half a surrogate pair
+        return text.encode(errors="replace")

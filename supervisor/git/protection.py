@@ -7,11 +7,12 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from supervisor.git.checkpoints import CheckpointError, explained
+from supervisor.git.blobs import LINK, digest_of, link_target, mode_of
+from supervisor.git.checkpoints import explained
 from supervisor.git.durable import write_durably
 from supervisor.git.listing import IdentityCache, Lister, RuleBook, printable
 from supervisor.git.patterns import Globs
-from supervisor.git.trees import LINK, digest_of, link_target, mode_of
+from supervisor.git.trees import CheckpointError
 
 _UNPROTECTED = "unprotected"
 

@@ -23,12 +23,12 @@ from pathlib import Path
 from dulwich.objects import Blob, Commit, ObjectID
 
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.git.blobs import FILE, Entry, Tree, save_tree
 from supervisor.git.command import Git
 from supervisor.git.durable import write_durably
 from supervisor.git.folder import Workspace
 from supervisor.git.objects import Objects, open_objects
 from supervisor.git.remote import Remote, clone_lock
-from supervisor.git.trees import FILE, Entry, Tree, save_tree
 from supervisor.git.worktree import Worktree
 
 _RECORDS = (

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
+from supervisor.git.blobs import EXECUTABLE, LINK, Entry, Tree, content_of, open_file
 from supervisor.git.durable import draft_in, publish, sync_folder
 from supervisor.git.listing import RESTORE_DRAFT, Files, is_unwritten
 from supervisor.git.objects import Objects
 from supervisor.git.repository import with_folders
-from supervisor.git.trees import EXECUTABLE, LINK, Entry, Tree, content_of, open_file
 
 
 @dataclass(frozen=True)

@@ -1,101 +1,233 @@
-"""A workspace's files as git trees, and back."""
+"""Reading, comparing and making the trees of any git directory. Nothing here needs a folder of files."""
 
-import errno
-import hashlib
 import os
-import stat
-from io import FileIO
-from typing import NamedTuple
+import posixpath
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
+from typing import IO, NamedTuple
 
-from dulwich.diff_tree import tree_changes
-from dulwich.object_store import commit_tree_changes, iter_tree_contents
-from dulwich.objects import Blob, ObjectID
-from dulwich.objects import Tree as GitTree
-
-from supervisor.git.objects import Objects
-from supervisor.git.repository import with_folders
+from supervisor.errors import SupervisorError
+from supervisor.git.command import Git, GitError, printable
+from supervisor.model.text import one_line
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
+MAX_DIFF_CHARACTERS = 2_000_000
 
-MAX_FILE_BYTES = 10_000_000
-_MAX_HASHED_BYTES = 250_000_000
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
+_FOUND = re.compile(rb"[0-9a-f]+ (\w+) (\d+)\n")
+_DIFF = ("diff-tree", "-r", "--ignore-submodules=none")
+_NO_REF = b"refs/supervisor/none"
 
-# Stands in for the content of a file that is not saved, so that a change to it still shows.
-_PLACEHOLDER = b"[supervisor did not save this file: "
+
+class CheckpointError(SupervisorError):
+    """A tree, or the record of the protected files, cannot be written or read."""
 
 
 class Entry(NamedTuple):
     mode: int
-    object_id: ObjectID
+    id: str
 
 
-Tree = dict[str, Entry]  # by path within the workspace
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
 
 
-def save_file(objects: Objects, path: str, status: os.stat_result) -> Entry:
-    blob = Blob.from_string(link_target(path) if mode_of(status) == LINK else _content(path, status))
-    objects.add_object(blob)
-    return Entry(mode_of(status), blob.id)
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    renamed_from: str | None
+    added: int | None
+    removed: int | None
+    """Lines. None for a binary file."""
+    patch: str
+    """From its `diff --git` line on, in whole lines."""
+    cut: bool
+    """Whether the patch goes on."""
 
 
-def save_tree(objects: Objects, tree: Tree, base: tuple[str, Tree] | None = None) -> str:
-    """Returns its id. With `base`, an id and its files, only the folders that differ from that are built."""
-    base_id, old = base or (None, {})
-    added = {path: entry for path, entry in tree.items() if old.get(path) != entry}
-    # A file that takes a folder's place has already removed all that was in it.
-    removed = [path for path in old.keys() - tree.keys() if added.keys().isdisjoint(with_folders([path]))]
-    changes: list[tuple[bytes, int | None, ObjectID | None]] = [(os.fsencode(path), None, None) for path in removed]
-    changes += [(os.fsencode(path), entry.mode, entry.object_id) for path, entry in added.items()]
-    return commit_tree_changes(objects, ObjectID(base_id.encode()) if base_id else GitTree(), changes).decode()
+class Trees:
+    """A tree is given by its full id. Nothing is masked, and no filter is run: a file is as git stores it.
+
+    Paths are literal, and relative to the folder `prefix`, with `../` for those outside it. Lists have them
+    `printable`, `files` and `entries` have them as the file system does, and either spelling may be given.
+    Only the text of a patch names files from the tree's top, so that it applies there.
+    """
+
+    def __init__(self, git: Git, prefix: str = "") -> None:
+        self._git = git.with_options("--literal-pathspecs", "-c", "core.quotePath=false", "-c", "core.ignoreCase=false")
+        self._prefix = posixpath.normpath(f"/{prefix}").strip("/")
+        self._compared = lru_cache(maxsize=32)(self._compare)
+
+    def files(self, tree: str, paths: Iterable[str] = ()) -> dict[str, Entry]:
+        """All of them, or those at or under `paths`. A submodule counts as a file."""
+        with self._explained("read", tree):
+            lines = self._git.names("ls-tree", "-r", "--full-tree", tree, "--", *map(self._from_top, paths))
+        listed = ((about.split(), path) for about, _, path in (line.partition("\t") for line in lines))
+        return {self._relative(path): Entry(int(mode, 8), name) for (mode, _, name), path in listed}
+
+    def paths(self, tree: str) -> list[str]:
+        return in_order(self.files(tree))
+
+    def entries(self, before: str, after: str) -> Mapping[str, Change]:
+        """Each file that was added, modified or deleted. Trees never change, so git is asked once."""
+        return {} if before == after else self._compared(before, after)
+
+    def changed(self, before: str, after: str) -> list[str]:
+        return in_order(self.entries(before, after))
+
+    def read(self, tree: str, path: str) -> bytes | None:
+        """A file's content, or a link's target. None if there is neither."""
+        return self.read_many(tree, [path])[path]
+
+    def read_many(self, tree: str, paths: Iterable[str]) -> dict[str, bytes | None]:
+        names = {path: f"{tree}:{self._from_top(path)}" for path in paths}
+        # Such a name does not fit on a line, or may stand for other bytes.
+        if odd := {path for path in names if "\\" in path or not path.isprintable()}:
+            ids = {name: entry.id for path, entry in self.files(tree).items() for name in (printable(path), path)}
+            names |= {path: ids.get(path, tree) for path in odd}
+        with self._explained("read", tree):
+            top, *contents = self._objects([f"{tree}^{{tree}}", *names.values()])
+            if top is None:
+                raise GitError("Its tree is not there.")
+        files = (found[1] if found and found[0] == "blob" else None for found in contents)
+        return dict(zip(names, files, strict=True))
+
+    def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
+        """A new tree: `base`, with these files as they are in `source`."""
+        chosen = set(paths)
+        changes = self.entries(base, source).items()
+        return self.with_entries(base, {path: new for path, (_, new) in changes if {path, printable(path)} & chosen})
+
+    def with_files(self, base: str, files: Mapping[str, bytes | None]) -> str:
+        """A new tree: `base`, with these files written, or removed for None. An executable file stays so."""
+        had = self.files(base, files) if files else {}
+        executable = {path for path, entry in had.items() if entry.mode == EXECUTABLE}
+        edits = [b"D %s\n" % self._quoted(path) for path, content in files.items() if content is None and path in had]
+        for path, content in files.items():
+            if content is not None:
+                mode = EXECUTABLE if path in executable else FILE
+                edits.append(b"M %o inline %s\ndata %d\n%s\n" % (mode, self._quoted(path), len(content), content))
+        return self._edited(base, edits)
+
+    def with_entries(self, base: str, entries: Mapping[str, Entry | None]) -> str:
+        """A new tree: `base`, with these entries set, or removed for None. What is in their way goes."""
+        edits = [b"D %s\n" % self._quoted(path) for path, entry in entries.items() if not entry]
+        edits += [b"M %o %s %s\n" % (e.mode, e.id.encode(), self._quoted(path)) for path, e in entries.items() if e]
+        return self._edited(base, edits)
+
+    def diff(self, before: str, after: str, stat: bool = False) -> str:
+        """The whole patch as text, which only names binary files; or with `stat` a line for each file."""
+        return self._diff(before, after, "--stat=100" if stat else "--patch").decode(errors="replace")
+
+    def write_patch(self, before: str, after: str, into: IO[bytes]) -> None:
+        """The whole patch, byte for byte as `git apply` takes it. Git writes it, so `into` must have a descriptor."""
+        into.flush()
+        self._diff(before, after, "--patch", "--binary", into=into)
+
+    def file_changes(self, before: str, after: str, patch_bytes: int) -> list[FileChange]:
+        """Every file, with up to `patch_bytes` of its patch while they come to less than MAX_DIFF_CHARACTERS in all."""
+        fields = iter(self._diff(before, after, "--numstat", "-z").decode(errors="backslashreplace").split("\0")[:-1])
+        changes = []
+        with tempfile.TemporaryFile() as whole:
+            self._diff(before, after, "--patch", into=whole)
+            whole.seek(0)
+            for counts, (patch, cut) in zip(fields, _patches(whole, patch_bytes), strict=True):
+                *lines, path = counts.split("\t", 2)
+                old_path, path = (None, path) if path else (self._relative(next(fields)), next(fields))
+                added, removed = (None if number == "-" else int(number) for number in lines)
+                text = patch.decode(errors="replace")
+                changes.append(FileChange(self._relative(path), old_path, added, removed, text, cut))
+        return changes
+
+    def _writing(self) -> AbstractContextManager[Git]:
+        """The git with which new objects are written."""
+        return nullcontext(self._git)
+
+    def _compare(self, before: str, after: str) -> dict[str, Change]:
+        with self._explained("compare", before, after):
+            fields = self._git.names(*_DIFF, "--no-renames", before, after)
+        changes = {}
+        for about, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old, new, _ = about.removeprefix(":").split()
+            changes[self._relative(path)] = Change(_entry(old_mode, old), _entry(new_mode, new))
+        return changes
+
+    def _diff(self, before: str, after: str, *form: str, into: IO[bytes] | None = None) -> bytes:
+        with self._explained("compare", before, after):
+            return self._git.raw(*_DIFF, "-M", *form, before, after, into=into)
+
+    def _objects(self, names: Sequence[str]) -> Iterator[tuple[str, bytes] | None]:
+        """The kind and the content of each."""
+        answers = BytesIO(self._git.raw("cat-file", "--batch", stdin=os.fsencode("".join(f"{n}\n" for n in names))))
+        for _ in names:
+            found = _FOUND.fullmatch(answers.readline())
+            yield (found[1].decode(), answers.read(int(found[2]) + 1)[:-1]) if found else None
+
+    def _edited(self, base: str, edits: Sequence[bytes]) -> str:
+        """`fast-import` needs no index, and reads only the folders that change. No ref is left on its commit."""
+        if not edits:
+            return base
+        start = b'commit %s\ncommitter <> 0 +0000\ndata 0\nM 040000 %s ""\n' % (_NO_REF, base.encode())
+        script = b"".join([start, *edits, b'ls ""\n\nreset %s\n\ndone\n' % _NO_REF])
+        with self._explained("build on", base), self._writing() as git:
+            return git.raw("fast-import", "--quiet", "--done", stdin=script).split()[2].decode()
+
+    @contextmanager
+    def _explained(self, action: str, *trees: str) -> Iterator[None]:
+        if unknown := [tree for tree in trees if not _OBJECT_ID.fullmatch(tree)]:
+            raise CheckpointError(f"There is no checkpoint {one_line(unknown[0], 64)}.")
+        try:
+            yield
+        except GitError as error:
+            if unknown := [tree for tree in trees if self._lacks(tree)]:
+                raise CheckpointError(f"There is no checkpoint {unknown[0]}.") from error
+            raise CheckpointError(f"Cannot {action} the checkpoint {' and '.join(trees)}: {error}") from error
+
+    def _lacks(self, tree: str) -> bool:
+        try:
+            return self._git.ask("cat-file", "-e", f"{tree}^{{tree}}") is None
+        except GitError:
+            return False
+
+    def _from_top(self, path: str) -> str:
+        """One that leads out of the tree is in no tree, and neither is `.git`."""
+        whole = posixpath.normpath(posixpath.join(self._prefix, path))
+        return ".git" if whole.partition("/")[0] in ("", ".", "..") else whole
+
+    def _relative(self, path: str) -> str:
+        if not self._prefix or path.startswith(f"{self._prefix}/"):
+            return path.removeprefix(f"{self._prefix}/")
+        return posixpath.relpath(f"/{path}", f"/{self._prefix}")
+
+    def _quoted(self, path: str) -> bytes:
+        if ".git" in (whole := self._from_top(path)).lower().split("/"):
+            raise CheckpointError(f"A tree cannot hold {one_line(printable(path))}. Give a path within the project.")
+        return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % ord(found[0]), os.fsencode(whole))
 
 
-def load_tree(objects: Objects, root: ObjectID) -> Tree:
-    return {os.fsdecode(path): Entry(mode, sha) for path, mode, sha in iter_tree_contents(objects, root)}
+def in_order(paths: Iterable[str]) -> list[str]:
+    return [printable(path) for path in sorted(paths)]
 
 
-def differing_paths(objects: Objects, old: ObjectID, new: ObjectID) -> set[str]:
-    sides = (side for change in tree_changes(objects, old, new) for side in (change.old, change.new))
-    return {os.fsdecode(side.path) for side in sides if side}
+def _entry(mode: str, name: str) -> Entry | None:
+    return Entry(int(mode, 8), name) if int(mode) else None
 
 
-def content_of(objects: Objects, entry: Entry) -> bytes | None:
-    """None for a file that was too large or unreadable to be saved."""
-    content = objects[entry.object_id].as_raw_string()
-    return None if content.startswith(_PLACEHOLDER) else content
-
-
-def mode_of(status: os.stat_result) -> int:
-    if stat.S_ISLNK(status.st_mode):
-        return LINK
-    return EXECUTABLE if status.st_mode & stat.S_IXUSR else FILE
-
-
-def open_file(path: str) -> FileIO:
-    """Neither follows a link nor waits on a pipe, should one have taken the file's place since it was listed."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-        os.close(descriptor)
-        raise FileNotFoundError(errno.ENOENT, "It is no longer a file", path)
-    return FileIO(descriptor)
-
-
-def link_target(path: str) -> bytes:
-    return os.readlink(os.fsencode(path))  # noqa: PTH115 (pathlib would tidy it)
-
-
-def digest_of(path: str) -> str:
-    with open_file(path) as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _content(path: str, status: os.stat_result) -> bytes:
-    version = f"inode {status.st_ino}, written at {status.st_mtime_ns} ns"
-    try:
-        if status.st_size <= MAX_FILE_BYTES:
-            with open_file(path) as file:
-                return file.read()
-        if status.st_size <= _MAX_HASHED_BYTES:
-            version = f"SHA-256 {digest_of(path)}"
-    except PermissionError:
-        pass
-    return _PLACEHOLDER + f"{status.st_size:,} bytes, {version}]\n".encode()
+def _patches(lines: Iterable[bytes], limit: int) -> Iterator[tuple[bytearray, bool]]:
+    header, patch, cut, room = b"", bytearray(), False, MAX_DIFF_CHARACTERS
+    for line in lines:
+        if line.startswith(b"diff --git ") and line != header:  # a file that became a link has its header twice
+            if header:
+                yield patch, cut
+            header, patch, cut, room = line, bytearray(), False, room - len(patch)
+        cut = cut or len(patch) + len(line) > min(limit, room)
+        if not cut:
+            patch += line
+    if header:
+        yield patch, cut

@@ -4,7 +4,7 @@ import re
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.errors import SetupError
-from supervisor.git.checkpoints import CheckpointError
+from supervisor.git.trees import CheckpointError
 from supervisor.goal.checks import Check
 from supervisor.judge.commands import StoppedError
 from supervisor.judge.subject import Subject

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from supervisor.git.checkpoints import CheckpointError
+from supervisor.git.trees import CheckpointError
 from supervisor.goal.checks import Check
 from supervisor.judge import protected
 from supervisor.judge.commands import output_file_of, run_check

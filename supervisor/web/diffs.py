@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 from supervisor.api import Supervisor
 from supervisor.api.changes import Diff
 from supervisor.errors import SupervisorError
-from supervisor.git.diffs import MAX_DIFF_CHARACTERS, FileChange
+from supervisor.git.trees import MAX_DIFF_CHARACTERS, FileChange
 from supervisor.model.run import Run
 
 BYTES_A_FILE = 30_000

@@ -9,7 +9,7 @@ import pytest
 from supervisor import Supervisor
 from supervisor.engine import events, steps
 from supervisor.errors import BusyError
-from supervisor.git import trees
+from supervisor.git import blobs as trees
 from supervisor.git.restoring import Restorer
 from tests.harness import work
 from tests.support import Project

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.git.checkpoints import CheckpointError, Checkpoints
+from supervisor.git.blobs import MAX_FILE_BYTES
+from supervisor.git.checkpoints import Checkpoints
 from supervisor.git.listing import Lister
-from supervisor.git.trees import MAX_FILE_BYTES
+from supervisor.git.trees import CheckpointError
 from tests.support import wait_for
 
 ODD_NAMES = ["a b", "new\nline", "-rf", '"q"', "*", ":(top)x", "日本", "a.b", "a/b", "a0", "back\\slash"]
@@ -231,19 +232,6 @@ def test_a_vanished_workspace_is_an_error_and_can_be_restored(checkpoints, folde
         checkpoints.take()
     checkpoints.restore(start)
     assert folder.contents() == original
-
-
-def test_without_git_only_diff_is_missing(checkpoints, folder, monkeypatch):
-    folder.write({".gitignore": "*.log", "a": "1"})
-    folder.sh("git init -q; git add a")
-    assert checkpoints.missing is None
-    monkeypatch.setenv("PATH", "/nowhere")
-    start = checkpoints.take()
-    folder.write({"a": "2", "a.log": ""})
-    assert checkpoints.changed(start, checkpoints.restore(start)) == ["a"]
-    assert (folder.path / "a").read_text() == "1"
-    with pytest.raises(CheckpointError, match="Install git"):
-        checkpoints.diff(start, start)
 
 
 def test_a_failed_write_is_explained_and_spoils_no_later_checkpoint(checkpoints, directory, folder):

@@ -2,9 +2,10 @@ import shutil
 
 import pytest
 
-from supervisor.git.checkpoints import CheckpointError, Checkpoints
+from supervisor.git.blobs import MAX_FILE_BYTES
+from supervisor.git.checkpoints import Checkpoints
 from supervisor.git.protection import Protection
-from supervisor.git.trees import MAX_FILE_BYTES
+from supervisor.git.trees import CheckpointError
 
 GLOBS = ["tests/**", "Makefile", ".env"]
 

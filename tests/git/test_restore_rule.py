@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import pytest
 
-from supervisor.git import trees
+from supervisor.git import blobs as trees
 from supervisor.git.checkpoints import Checkpoints, OwnWork
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "60"))
@@ -118,7 +118,6 @@ def interrupted(steps):
 def world(request, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(trees, "MAX_FILE_BYTES", LARGE)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    monkeypatch.setenv("PATH", "/nowhere")  # asking git for its settings would take most of the time
     return World(request.param, folder, tmp_path / "checkpoints")
 
 
