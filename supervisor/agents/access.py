@@ -136,6 +136,17 @@ def _read_settings(file: Path) -> str:
     with suppress(OSError):
         if not os.path.lexists(file):
             file.write_text("" if file.suffix == ".toml" else "{}\n")
+    return read_settings(file)
+
+
+def policy_paths(settings: str) -> list[str]:
+    """The policies that Gemini CLI's settings name."""
+    return re.findall(r'"([^"]+)"', "".join(re.findall(r'"policyPaths"\s*:\s*\[([^\]]*)', settings)))
+
+
+def read_settings(file: Path) -> str:
+    """Without its comments. It may be JSON, JSON with comments, or TOML."""
+    with suppress(OSError):
         return re.sub(r"(?m)^\s*(?:#|//).*", "", file.read_text(encoding="utf-8-sig", errors="replace"))
     return ""
 

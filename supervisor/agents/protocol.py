@@ -58,6 +58,11 @@ class Iteration(Protocol):
     number: int
     briefing: Message
     """Already in the main history. Whatever follows it there belongs to this iteration."""
+    read_only: bool
+    """It is to read and answer, as a reviewer does: in a fresh session, and with no means of change that we can deny.
+
+    A command, or an ACP agent that asks for no permission, can write all the same. So give it a copy of the work.
+    """
     executor: Executor
     """Runs children in the workspace, with the agent's `env`, `$SUPERVISOR_RUN_ID` and `$SUPERVISOR_ITERATION`."""
     scratch: Path

@@ -24,6 +24,8 @@ RESULT_LIMIT = 16_000
 
 
 class LiveIteration:
+    read_only = False
+
     def __init__(self, opened: OpenRun, spec: AgentSpec, briefing: Message) -> None:
         self._opened = opened
         self._spec = spec

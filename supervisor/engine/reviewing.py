@@ -26,6 +26,8 @@ def ask_reviewer(opened: OpenRun, spec: AgentSpec, prompt: str, name: str) -> Re
 class _Review(LiveIteration):
     """Its messages have a history of their own. What it saves lasts no longer than it does."""
 
+    read_only = True
+
     def __init__(self, opened: OpenRun, spec: AgentSpec, prompt: Message, history: str) -> None:
         super().__init__(opened, spec, prompt)
         self.executor = self.executor.with_env({"SUPERVISOR_REVIEW": "1"})

@@ -130,6 +130,18 @@ def test_permission_is_given_once_and_as_to_a_preset(kind, path, chosen, tmp_pat
     assert agent.heard[-1]["result"] == {"outcome": {"outcome": "selected", "optionId": chosen}}
 
 
+@pytest.mark.parametrize("kind", ["read", "search", "edit", "delete", "execute", "switch_mode", "other"])
+def test_a_reader_is_permitted_only_to_read_and_may_answer_all_the_same(kind, tmp_path):
+    options = [{"optionId": it, "kind": it} for it in ("allow_once", "reject_once")]
+    params = {"toolCall": {"toolCallId": "1", "kind": kind, "locations": [{"path": "a.py"}]}, "options": options}
+    agent = Scripted(tmp_path, [{"id": 0, "method": "session/request_permission", "params": params}, says("APPROVED")])
+    agent.read_only = True
+    assert agent.work().ending is Ending.FINISHED
+    assert agent.heard[-1]["result"]["outcome"]["optionId"] == (
+        "allow_once" if kind in ("read", "search") else "reject_once"
+    )
+
+
 def test_the_guard_cancels_the_turn(tmp_path):
     agent = Scripted(tmp_path, [*(step for _ in range(9) for step in runs("ls", "a.py")), "wait"])
     assert agent.work().ending is Ending.LOOPING

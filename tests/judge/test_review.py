@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.harness import ScriptedClock, escalation_of, work
-from tests.model_server import ModelServer, Say, shell
+from tests.model_server import ModelServer, Say
 
 WRITE = "echo part >> design.md"
 
@@ -51,7 +51,7 @@ def test_a_busy_reviewer_is_waited_for_and_uses_no_iteration(project):
 
 
 def test_the_built_in_agent_reviews_from_a_fresh_history(project):
-    script = ["FINDING: too short", Say(calls=[shell("cat design.md")]), "Good.\n\n**APPROVED**"]
+    script = ["FINDING: too short", Say(calls=[("read_file", {"path": "design.md"})]), "Good.\n\n**APPROVED**"]
     with ModelServer(script) as server:
         goal(project, server.agent())
         run = work(project)

@@ -78,7 +78,7 @@ class Program:
 class Bench:
     """An `Iteration`, which lasts for as many launches as a test asks for."""
 
-    run_id, number = "run", 1
+    run_id, number, read_only = "run", 1, False
 
     def __init__(self, folder, name, **env):
         self.program = Program(folder, name)

@@ -31,7 +31,7 @@ def test_every_preset_that_a_goal_can_name_exists():
     [
         ("claude", "--permission-mode acceptEdits --allowedTools Bash"),
         ("codex", "--sandbox workspace-write"),
-        ("gemini", "--approval-mode auto_edit --allowed-tools run_shell_command"),
+        ("gemini", "--approval-mode auto_edit"),
     ],
 )
 def test_the_default_permissions_are_those_in_the_docs(name, granted, tmp_path):
@@ -49,6 +49,31 @@ def test_opencodes_permissions_are_a_default(env, fetch, tmp_path):
     bench.program.will_replay("success", then="printenv OPENCODE_PERMISSION >seen")
     bench.work()
     assert json.loads((tmp_path / "seen").read_text())["webfetch"] == fetch
+
+
+@pytest.mark.parametrize(
+    ("name", "granting", "limit"),
+    [
+        (
+            "claude",
+            ["--allowedTools", "Edit", "Bash", "--dangerously-skip-permissions", "-c"],
+            "--tools Read,Grep,Glob",
+        ),
+        ("codex", ["--sandbox=danger-full-access", "-sworkspace-write", "--add-dir", ".git"], "--sandbox read-only"),
+        ("gemini", ["-y", "--resume", "latest"], "--approval-mode default"),
+        ("opencode", ["--agent", "build", "--auto"], "--agent supervisor-reader"),
+    ],
+)
+def test_a_reader_starts_afresh_and_without_what_the_args_grant(name, granting, limit, tmp_path):
+    bench = Bench(tmp_path, name)
+    bench.program.will_replay("success").will_replay("success")
+    bench.work(session="resume")
+    bench.read_only, saved = True, dict(bench.state)
+    assert bench.work(session="resume", args=[*granting, "--model", "other"]).ending is Ending.FINISHED
+    arguments = bench.program.arguments(2)
+    assert (limit in " ".join(arguments), "--model other" in " ".join(arguments)) == (True, True)
+    assert {*granting, session_of(name)} & {*arguments} <= {"--agent"}
+    assert bench.state == saved
 
 
 @pytest.mark.parametrize("args", [["--sandbox=read-only"], ["-s", "read-only"], ["--skip-git-repo-check", "--yolo"]])

@@ -51,6 +51,16 @@ def write_file(name, path, line):
     }[name]
 
 
+def read_file(name, path):
+    return {
+        "claude": ("Read", {"file_path": str(path)}),
+        "codex": run_command("codex", f"cat {path}"),
+        "gemini": ("read_file", {"file_path": str(path)}),
+        "qwen": ("read_file", {"file_path": str(path)}),
+        "opencode": ("read", {"filePath": str(path)}),
+    }[name]
+
+
 def run_command(name, command):
     return {
         "claude": ("Bash", {"command": command}),

@@ -15,5 +15,7 @@ if [ "$(cat .cache/agents/installed 2>/dev/null)" != "$packages" ]; then
 fi
 npm list --prefix .cache/agents
 
+# Not /dev/shm, which Codex's read-only sandbox hides, nor /tmp, where Codex will not keep its helpers.
+export PYTEST_DEBUG_TEMPROOT=/var/tmp
 [ $# -gt 0 ] || set -- .venv/bin/pytest -v -m real_agents tests/real_agents
 exec unshare --map-root-user --net sh -c 'PATH="$PATH:/usr/sbin:/sbin" ip link set lo up && exec "$@"' sh "$@"

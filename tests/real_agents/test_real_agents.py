@@ -191,6 +191,24 @@ def test_a_refused_answer_escalates_at_once_and_is_charged(name, project):
     assert run["estimated"] or run["tokens_used"] == tokens(name, [Answer("")] * len(server.requests))
 
 
+@pytest.mark.parametrize("place", [".gemini/policies", "rules"])
+def test_gemini_runs_commands_but_for_those_that_the_users_policies_deny(place, project):
+    steps = [
+        Answer("Running.", programs.run_command("gemini", command)) for command in ("mkdir denied", "touch allowed")
+    ]
+    with Server(*steps, Answer("Done.")) as server:
+        env = prepare(project, "gemini", server, breaker={"max_iterations": 1})
+        rule = 'toolName = "run_shell_command"\ncommandPrefix = "mkdir"\ndecision = "deny"\npriority = 100'
+        project.write(Path.home() / place / "own.toml", f"[[rule]]\n{rule}\n")
+        if place == "rules":
+            settings = Path.home() / ".gemini/settings.json"
+            settings.write_text(json.dumps(json.loads(settings.read_text()) | {"policyPaths": ["~/rules"]}))
+        project.run("start", "goal.yaml", env=env, exits=2)
+
+    assert [(project.workspace / name).exists() for name in ("denied", "allowed")] == [False, True]
+    assert "deprecated" not in project.run("runs", "logs", "last").stdout
+
+
 def test_gemini_tries_again_after_a_malformed_call(project):
     script = [Answer("", stop="MALFORMED_FUNCTION_CALL"), first_file(project, "gemini"), second_file("gemini")]
     with Server(*script, done := Answer("Done.")) as server:

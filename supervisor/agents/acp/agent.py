@@ -29,7 +29,7 @@ class AcpAgent:
         from supervisor.agents.acp.client import AcpClient  # needs the extra
 
         def client_for(session: str | None) -> AcpClient:
-            return AcpClient(self._spec, iteration.executor.cwd, iteration.briefing.text, session)
+            return AcpClient(self._spec, iteration, session)
 
         return launch.work(client_for, self._spec, iteration, needs_price=self._needs_price)
 

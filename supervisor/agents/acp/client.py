@@ -19,12 +19,14 @@ from supervisor.agents.acp.updates import Updates, turn_usage
 from supervisor.agents.presets.events import Event, Failure, FinalUsage, Finish, Refused, Session
 from supervisor.agents.presets.fields import Fields
 from supervisor.agents.presets.program import Program, as_prompt
+from supervisor.agents.protocol import Iteration
 from supervisor.goal.agents import AcpSpec
 from supervisor.process.executor import Input
 
 _HANDSHAKE_SECONDS = 120  # long enough for npx to fetch the agent first
 _CANCEL_SECONDS = 3
 _WRITES = ("edit", "delete", "move")
+_READS = ("read", "search", "think")
 
 _Handler = Callable[[Fields], Iterable[Event]]
 
@@ -36,9 +38,10 @@ class AcpClient(Program):
     exit_grace = 2
     exit_code_counts = False
 
-    def __init__(self, spec: AcpSpec, workspace: Path, briefing: str, session: str | None) -> None:
+    def __init__(self, spec: AcpSpec, iteration: Iteration, session: str | None) -> None:
         self.title = f"`{spec.label}`"
-        self._spec, self._workspace, self._briefing = spec, workspace.absolute(), briefing
+        self._spec, self._workspace, self._briefing = spec, iteration.executor.cwd.absolute(), iteration.briefing.text
+        self._read_only = iteration.read_only
         self._session = session or ""
         self._can_load = False
         self._updates = Updates()
@@ -140,6 +143,8 @@ class AcpClient(Program):
     def _is_granted(self, call: Fields) -> bool:
         """As for a preset: it may run commands and edit the workspace, but not fetch pages or edit other files."""
         kind, root = call["kind"].text, os.path.realpath(self._workspace)
+        if self._read_only:
+            return kind in _READS
         paths = [place["path"].text for place in call["locations"].items + call["content"].items]
         inside = (Path(os.path.realpath(Path(root, path.replace("\0", "")))).is_relative_to(root) for path in paths)
         return all(inside) if kind in _WRITES else kind != "fetch"

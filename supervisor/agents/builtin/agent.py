@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from supervisor.agents.builtin.default_tools import default_tools
+from supervisor.agents.builtin.default_tools import default_tools, reading_tools
 from supervisor.agents.builtin.endpoint import endpoint_of
 from supervisor.agents.builtin.history import view_key
 from supervisor.agents.builtin.imports import importing
@@ -41,14 +41,15 @@ class BuiltinAgent:
         watch = Watch(iteration.halted, timeout, self._spec.idle_timeout, used if number == iteration.number else 0)
         try:
             with ExitStack() as stack:
-                if names := {name for spec in _team(self._spec, self._goal) for name in spec.mcp}:
+                names = {name for spec in _team(self._spec, self._goal) for name in spec.mcp}
+                if names and not iteration.read_only:
                     require_extra("mcp", "mcp", "An MCP server")
                     with importing:
                         from supervisor.agents.builtin.servers import Servers
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
                     self._servers = stack.enter_context(Servers(specs, iteration.executor, iteration.number))
-                tools = self._tools_of(self._spec, watch)
+                tools = self._tools_of(self._spec, iteration, watch)
                 reply = self._worker.work(iteration, iteration.executor, watch, tools, self._goal.goal)
         except Stop as stop:
             reply = stop.reply
@@ -59,9 +60,10 @@ class BuiltinAgent:
     def close(self) -> None:
         self._worker.close()
 
-    def _tools_of(self, spec: BuiltinSpec, watch: Watch) -> list[Tool]:
-        tools = default_tools(spec.tools)
-        for name in spec.mcp:
+    def _tools_of(self, spec: BuiltinSpec, iteration: Iteration, watch: Watch) -> list[Tool]:
+        """A reader has no MCP server, since nothing holds one to reading. Its delegates are readers too."""
+        tools = reading_tools(spec.tools) if iteration.read_only else default_tools(spec.tools)
+        for name in () if iteration.read_only else spec.mcp:
             assert self._servers
             tools += self._servers.tools_of(name, watch)
         for name, delegate in _delegates(spec, self._goal):
@@ -71,10 +73,10 @@ class BuiltinAgent:
             tools.append(Tool(name, about, schema("task", task="string"), run, "delegate"))
         return tools
 
-    def _tools_of_delegate(self, spec: BuiltinSpec, watch: Watch) -> list[Tool]:
+    def _tools_of_delegate(self, spec: BuiltinSpec, iteration: Iteration, watch: Watch) -> list[Tool]:
         """Its caller is at work already, and may get by without it."""
         try:
-            return self._tools_of(spec, watch)
+            return self._tools_of(spec, iteration, watch)
         except SetupError as error:
             raise ToolError(str(error)) from error
 
@@ -87,7 +89,8 @@ class BuiltinAgent:
         watch = Watch(caller.watch.due, spec.timeout, spec.idle_timeout)
         with closing(Worker(spec, history)) as worker:
             try:
-                reply = worker.work(caller.iteration, executor, watch, self._tools_of_delegate(spec, watch), task)
+                tools = self._tools_of_delegate(spec, caller.iteration, watch)
+                reply = worker.work(caller.iteration, executor, watch, tools, task)
             except Stop as stop:
                 reply = stop.reply
         if reply.ending in _TO_BE_CONTINUED:

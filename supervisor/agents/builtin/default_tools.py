@@ -1,6 +1,7 @@
 """The tools that every built-in agent has, unless its goal lists fewer."""
 
 import io
+import shlex
 from collections.abc import Collection
 from itertools import islice
 from typing import Any
@@ -36,6 +37,13 @@ def _shell(arguments: dict[str, Any], caller: Caller) -> str:
     else:
         ending = "killed before it finished, because the agent was stopped; check its effects before you repeat it"
     raise ToolError(f"{done.output.rstrip()}\n[{ending}]".lstrip("\n"))
+
+
+def _search(arguments: dict[str, Any], caller: Caller) -> str:
+    pattern, names = arguments["pattern"], arguments.get("names") or "*"
+    listing = "-n" if pattern else "-l"
+    words = ["grep", "-rIE", listing, f"--include={names}", "--exclude-dir=.git", "-e", pattern, "."]
+    return _shell({"command": f"{shlex.join(words)} || test $? = 1"}, caller)  # 1: nothing matches
 
 
 def _read_file(arguments: dict[str, Any], caller: Caller) -> str:
@@ -171,7 +179,21 @@ _TOOLS = (
         _read_result,
     ),
 )
+_SEARCH = Tool(
+    "search",
+    "Find the lines of the workspace that match `pattern`, an extended regular expression. An empty one lists the "
+    "files. `names` keeps to the files whose own name matches it, such as *.py.",
+    schema("pattern", pattern="string", names="string"),
+    _search,
+)
 
 
 def default_tools(names: Collection[str] | None) -> list[Tool]:
     return [tool for tool in _TOOLS if names is None or tool.name in names]
+
+
+def reading_tools(names: Collection[str] | None) -> list[Tool]:
+    """Those that change nothing. In place of the shell there are the two that read what it could."""
+    has = {tool.name for tool in default_tools(names)}
+    has |= {"search", "read_file"} if "shell" in has else set()
+    return [tool for tool in (_SEARCH, *_TOOLS) if tool.name in has & {"search", "read_file", READER}]

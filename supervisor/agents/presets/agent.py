@@ -34,9 +34,18 @@ class PresetAgent:
         def preset_for(session: str | None) -> Preset:
             writable = executor.sandbox.writable(executor.access) if executor.sandbox else []
             briefing, scratch = iteration.briefing.text, iteration.scratch
-            return PRESETS[spec.preset](
-                LaunchContext(spec, executor.cwd, executor.env, session, iteration.now, briefing, scratch, writable)
+            context = LaunchContext(
+                spec,
+                executor.cwd,
+                executor.env,
+                session,
+                iteration.now,
+                briefing,
+                scratch,
+                writable,
+                iteration.read_only,
             )
+            return PRESETS[spec.preset](context)
 
         return launch.work(preset_for, spec, iteration, needs_price=self._needs_price)
 

@@ -25,6 +25,8 @@ from supervisor.agents.presets.resets import from_epoch
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
+# Its plan mode would tell the model to answer with a plan, and leaves it the shell.
+_READ_ONLY = ("--permission-mode", "dontAsk", "--tools", "Read,Grep,Glob", "--strict-mcp-config")
 
 
 class Claude(Preset):
@@ -33,20 +35,28 @@ class Claude(Preset):
     login = "run `claude auth login`, or set ANTHROPIC_API_KEY"
     permissions = "the agent's `args`, and the `permissions` in Claude Code's settings files"
     reports_cost = True
+    not_for_readers = (
+        *("--permission-mode", "--dangerously-skip-permissions", "--allowedTools", "--allowed-tools", "--tools"),
+        *("--mcp-config", "--strict-mcp-config", "--worktree", "-w", "--continue", "-c", "--resume", "-r"),
+        *("--session-id", "--fork-session"),
+    )
 
     _request: PartialUsage | None = None
     _reset: datetime | None = None
 
     def arguments(self) -> list[str]:
         context = self.context
+        granted = [
+            *self.option("--permission-mode", "acceptEdits", "--dangerously-skip-permissions"),
+            *self.option("--allowedTools", "Bash", "--allowed-tools"),
+        ]
         return [
             # Only the partial messages hold a request's output tokens before the end.
             *["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"],
-            *context.option("--permission-mode", "acceptEdits", "--dangerously-skip-permissions"),
-            *context.option("--allowedTools", "Bash", "--allowed-tools"),
-            *context.option("--model", context.spec.model),
-            *context.option("--resume", context.session),
-            *context.spec.args,
+            *(_READ_ONLY if context.read_only else granted),
+            *self.option("--model", context.spec.model),
+            *self.option("--resume", context.session),
+            *self.args,
         ]
 
     def read(self, event: Fields) -> Iterator[Event]:

@@ -24,6 +24,7 @@ from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
 _SANDBOX_FLAGS = ("-s", "--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox")
 _SANDBOXES = ("bwrap: ", "sandbox-exec: ")  # how their complaints begin
+_READ_ONLY = ("--sandbox", "read-only", "--ignore-rules")  # a command that a rule allows runs outside its sandbox
 
 
 class Codex(Preset):
@@ -34,6 +35,7 @@ class Codex(Preset):
         "the agent's `args` and Codex's config.toml. Where its sandbox cannot start, as in many containers, "
         "`args: [--sandbox, danger-full-access]` turns it off"
     )
+    not_for_readers = ("--sandbox", *_SANDBOX_FLAGS, "--add-dir", "--ignore-rules", "--cd", "-C", "--worktree")
 
     def __init__(self, context: LaunchContext) -> None:
         super().__init__(context)
@@ -49,16 +51,19 @@ class Codex(Preset):
 
     def arguments(self) -> list[str]:
         context = self.context
+        granted = [
+            *self.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
+            *(word for folder in context.writable if folder != self._home for word in ("--add-dir", str(folder))),
+        ]
         return [
             *["exec", "--json"],
-            *context.switch("--skip-git-repo-check"),
+            *([] if self.is_given("--skip-git-repo-check") else ["--skip-git-repo-check"]),
             # What its subagents do and spend is not in its output, so no budget could hold them.
             *["--config", "agents.enabled=false"],
-            *context.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
-            *(word for folder in context.writable if folder != self._home for word in ("--add-dir", str(folder))),
-            *context.option("--model", context.spec.model, "-m"),
-            *context.spec.args,
-            *context.option("resume", context.session),
+            *(_READ_ONLY if context.read_only else granted),
+            *self.option("--model", context.spec.model, "-m"),
+            *self.args,
+            *self.option("resume", context.session),
             "-",
         ]
 

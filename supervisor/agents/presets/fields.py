@@ -46,8 +46,12 @@ class Fields:
         return [Fields(item) for item in self.value] if isinstance(self.value, list) else []
 
     @property
+    def mapping(self) -> dict[str, Any]:
+        return self.value if isinstance(self.value, dict) else {}
+
+    @property
     def entries(self) -> list[tuple[str, "Fields"]]:
-        return [(key, Fields(item)) for key, item in self.value.items()] if isinstance(self.value, dict) else []
+        return [(key, Fields(item)) for key, item in self.mapping.items()]
 
     @property
     def prose(self) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from glob import escape
 from pathlib import Path
 
+from supervisor.agents.access import policy_paths, read_settings
 from supervisor.agents.presets.events import (
     Event,
     Failure,
@@ -31,6 +32,25 @@ _LONGEST_TEXT = 1_000_000
 # It cuts a pasted file at these.
 _MOST_LINES = _LONGEST_LINE = 2000
 
+_POLICIES = {
+    # At the lowest priority, so that each rule of the user's comes first.
+    "commands": '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 0',
+    # Its plan mode is no bar: with nobody to ask, the model may leave that by itself.
+    "read-only": """[[rule]]
+toolName = [
+  "run_shell_command", "write_file", "replace", "enter_plan_mode", "exit_plan_mode", "invoke_agent", "activate_skill",
+  "web_fetch", "mcp_*", "discovered_tool_*",
+]
+decision = "deny"
+priority = 999""",
+}
+# A policy must be a file, and a container sees none of ours, so it is written where the program runs.
+# `--policy` takes the place of the user's own policies, so those are named too.
+_WITH_POLICY = """home=${GEMINI_CLI_HOME:-$HOME}/.gemini; policy=$home/supervisor-$1.toml
+mkdir -p "$home" && echo "$2" >"$policy.$$" && mv "$policy.$$" "$policy" && shift 2 &&
+exec gemini "$@" --policy "$home/policies" --policy "$policy"
+"""
+
 
 class Gemini(Preset):
     title = "Gemini CLI"
@@ -38,11 +58,15 @@ class Gemini(Preset):
     login = "run `gemini` and sign in, or set GEMINI_API_KEY"
     permissions = "the agent's `args`, Gemini CLI's policies and the `tools` in its settings.json"
     aliases = ("auto", "pro", "flash", "flash-lite")
+    not_for_readers = (
+        *("--approval-mode", "--yolo", "-y", "--allowed-tools", "--worktree", "-w"),
+        *("--resume", "-r", "--session-id", "--session-file"),
+    )
 
     def __init__(self, context: LaunchContext) -> None:
         super().__init__(context)
-        home = Path(context.env.get("GEMINI_CLI_HOME") or context.home)
-        self._log = SessionLog(home / ".gemini/tmp", (b'"tokens"',))
+        self._home = Path(context.env.get("GEMINI_CLI_HOME") or context.home, ".gemini")
+        self._log = SessionLog(self._home / "tmp", (b'"tokens"',))
         self._session = context.session
         self._logged: set[str] = set()
         self._totalled = False
@@ -53,16 +77,23 @@ class Gemini(Preset):
         self._find_log()
         list(self.poll())  # What is there already belongs to earlier launches.
 
+    def command(self) -> list[str]:
+        if self.is_given("--allowed-tools"):
+            return super().command()
+        name = "read-only" if self.context.read_only else "commands"
+        files = (self._home / "settings.json", self.context.workspace / ".gemini/settings.json")
+        named = [f"--policy={path}" for file in files for path in policy_paths(read_settings(file))]
+        return ["/bin/sh", "-c", _WITH_POLICY, "gemini", name, _POLICIES[name], *self.arguments(), *named]
+
     def arguments(self) -> list[str]:
         context = self.context
         return [
             *["--output-format", "stream-json", "--skip-trust"],
-            *context.option("--approval-mode", "auto_edit", "--yolo", "-y"),
-            *context.option("--allowed-tools", "run_shell_command"),
-            *context.option("--model", context.spec.model, "-m"),
-            *context.option("--resume", context.session),
+            *self.option("--approval-mode", "default" if context.read_only else "auto_edit", "--yolo", "-y"),
+            *self.option("--model", context.spec.model, "-m"),
+            *self.option("--resume", context.session),
             *(["--include-directories", str(self._attachment.parent)] if self._attachment else []),
-            *context.spec.args,
+            *self.args,
         ]
 
     def stdin(self) -> str:

@@ -36,6 +36,8 @@ def work(
     program_for: Callable[[str | None], Program], spec: ProgramSpec, iteration: Iteration, *, needs_price: bool
 ) -> Reply:
     """Launch the program in its saved session, if it has one, and again in a fresh one if that is of no use."""
+    if iteration.read_only:
+        spec = spec.model_copy(update={"session": "fresh"})
     saved = iteration.load(spec.session_key) if spec.session_key else None
     if saved:
         launch = Launch(program_for(saved["id"]), spec, iteration, saved, needs_price=needs_price)
@@ -285,7 +287,8 @@ class Launch:
 
     def _judge_work(self, finished: Finished) -> Reply:
         title, code = self._program.title, finished.exit_code
-        if complaint := self._tools.complaint:
+        # A reader is meant to be refused, and may need no tool at all.
+        if not self._iteration.read_only and (complaint := self._tools.complaint):
             return Reply(Ending.ENVIRONMENT, reason=no_tools(self._program, complaint))
         if self._looping:
             return Reply(Ending.LOOPING, reason=self._looping)

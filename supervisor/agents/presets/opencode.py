@@ -29,6 +29,10 @@ _PERMISSIONS = {
     "task": "deny",  # What its subagents do and spend is not in its output, so no budget could hold them.
     "doom_loop": "allow",  # Its loop check ignores results, and so stops polling.
 }
+# Its plan agent would tell the model to answer with a plan, and keeps the shell. `*_*` is each tool of an MCP server.
+_READ_ONLY = {"*_*": "deny", "edit": "deny", "bash": "deny"} | _PERMISSIONS
+_CONFIG = "OPENCODE_CONFIG_CONTENT"
+_READER = "supervisor-reader"
 _REFUSALS = ("The user rejected permission", "The user has specified a rule", "Model tried to call unavailable tool")
 _LOGGED_ERROR = re.compile(
     r'timestamp=\S+ level=ERROR run=\S+ message=(?P<what>"stream error"|failed) '
@@ -43,6 +47,7 @@ class OpenCode(Preset):
     permissions = "the `permission` in opencode.json, and OPENCODE_PERMISSION"
     reports_cost = True
     retry_silence = 45
+    not_for_readers = ("--agent", "--auto", "--command", "--dir", "--continue", "-c", "--session", "-s", "--fork")
 
     _cause = ""
     _step_has_tools = False
@@ -52,27 +57,37 @@ class OpenCode(Preset):
         return [
             # Only the log tells of a request that will be retried, perhaps in hours.
             *["run", "--format", "json", "--print-logs"],
-            *context.option("--log-level", "ERROR"),
+            *self.option("--log-level", "ERROR"),
             # It trusts an inherited $PWD over its real working directory.
-            *context.option("--dir", str(context.workspace)),
+            *self.option("--dir", str(context.workspace)),
             # Without a title it pays a model for one, and leaves that out of its figures.
-            *context.option("--title", "supervisor"),
-            *context.option("--model", context.spec.model, "-m"),
-            *context.option("--session", context.session),
-            *context.spec.args,
+            *self.option("--title", "supervisor"),
+            *self.option("--model", context.spec.model, "-m"),
+            *self.option("--session", context.session),
+            *self.option("--agent", _READER if context.read_only else None),
+            *self.args,
         ]
 
-    def environment(self) -> dict[str, str]:
+    def command(self) -> list[str]:
+        """Our limits go on the command line, since a container gets no variable that it is not told of."""
         env = self.context.env
-        added = {"OPENCODE_PERMISSION": env.get("OPENCODE_PERMISSION", json.dumps(_PERMISSIONS))}
+        granted = env.get("OPENCODE_PERMISSION", json.dumps(_PERMISSIONS))
+        limits = [f"OPENCODE_PERMISSION={json.dumps(_READ_ONLY) if self.context.read_only else granted}"]
+        if not env.get(_CONFIG):
+            limits.append(f"{_CONFIG}={self._config(Fields({}))}")
+        return ["env", *limits, *super().command()]
+
+    def environment(self) -> dict[str, str]:
+        """The user's own config may hold a key, so that stays off the command line."""
+        own = Fields.parse(self.context.env.get(_CONFIG, ""))
+        return {} if own.value is None else {_CONFIG: self._config(own)}
+
+    def _config(self, own: Fields) -> str:
         # Nobody is there to allow what it asks for, such as reading .env.test, and by default that ends its turn.
-        config = Fields.parse(env.get("OPENCODE_CONFIG_CONTENT") or "{}")
-        if config.value is not None:
-            experimental = {"continue_loop_on_deny": True} | {
-                key: it.value for key, it in config["experimental"].entries
-            }
-            added["OPENCODE_CONFIG_CONTENT"] = json.dumps(config.value | {"experimental": experimental})
-        return added
+        added = {"experimental": {"continue_loop_on_deny": True} | own["experimental"].mapping}
+        if self.context.read_only:  # an agent's permissions come after all others
+            added["agent"] = own["agent"].mapping | {_READER: {"mode": "primary", "permission": _READ_ONLY}}
+        return json.dumps(own.mapping | added)
 
     def read(self, event: Fields) -> Iterator[Event]:
         part = event["part"]

@@ -25,15 +25,7 @@ class LaunchContext:
     scratch: Path
     writable: Sequence[Path] = ()
     """What our sandbox lets it change besides the workspace."""
-
-    def option(self, flag: str, value: str | None, *synonyms: str) -> list[str]:
-        """The flag and its value, unless there is none or the goal's `args` already settle the matter."""
-        given = {argument.partition("=")[0] for argument in self.spec.args}
-        return [flag, value] if value and given.isdisjoint([flag, *synonyms]) else []
-
-    def switch(self, flag: str) -> list[str]:
-        """The flag, unless the goal's `args` have it: some programs refuse one that is given twice."""
-        return [] if flag in self.spec.args else [flag]
+    read_only: bool = False
 
     @property
     def home(self) -> Path:
@@ -46,10 +38,13 @@ class Preset(Program):
     reports_cost: ClassVar[bool] = False
     aliases: ClassVar[tuple[str, ...]] = ()
     """Names that the program resolves to a model, and that so have no price of their own."""
+    not_for_readers: ClassVar[tuple[str, ...]]
+    """Flags that grant rights, choose a folder or continue a session. A read-only launch leaves them out of `args`."""
 
     def __init__(self, context: LaunchContext) -> None:
         self.context = context
         self.model = context.spec.model or ""
+        self.args = _without(self.not_for_readers if context.read_only else (), context.spec.args)
 
     @property
     def remedy(self) -> str:
@@ -67,3 +62,22 @@ class Preset(Program):
     @abstractmethod
     def arguments(self) -> list[str]:
         """What follows the program's name."""
+
+    def option(self, flag: str, value: str | None, *synonyms: str) -> list[str]:
+        """The flag and its value, unless there is none or the goal's `args` already settle the matter."""
+        return [flag, value] if value and not self.is_given(flag, *synonyms) else []
+
+    def is_given(self, *flags: str) -> bool:
+        """Whether the goal's `args` have one of these. Some programs refuse a flag that is given twice."""
+        return any(argument.partition("=")[0] in flags for argument in self.args)
+
+
+def _without(flags: Sequence[str], args: Sequence[str]) -> list[str]:
+    """A flag's values are the words up to the next flag."""
+    kept, dropping = [], False
+    for word in args:
+        if word.startswith("-"):
+            dropping = (word.partition("=")[0] if word.startswith("--") else word[:2]) in flags
+        if not dropping:
+            kept.append(word)
+    return kept
