@@ -85,6 +85,7 @@ def _plan_findings(goal: Goal) -> Iterator[Finding]:
     except SupervisorError as error:
         yield Finding("plan", "problem", str(error))
         return
+    yield from (Finding("plan", "warning", remark) for remark in (plan.remarks if plan else ()))
     if plan and goal.parallel > 1 and len({task.stage for task in plan.tasks}) == len(plan.tasks) > 1:
         advice = "To work them side by side, say what each comes after, or `after: none` under any one."
         yield Finding("plan", "warning", f"It gives only an order, so its tasks run one at a time. {advice}")

@@ -12,6 +12,7 @@ from supervisor.goal.model import Goal
 from supervisor.goal.overrides import Overrides, overridden
 from supervisor.goal.section import Source
 from supervisor.model.text import plain
+from supervisor.plans.definition import acceptance_mistakes
 from supervisor.process.environment import masker_for
 
 GoalSource = Goal | Mapping[str, Any] | str | PathLike[str]
@@ -34,7 +35,7 @@ def read_goal(source: GoalSource, overrides: Overrides | None = None) -> Goal:
         keys = {key: getattr(source, key) for key in source.model_fields_set} if isinstance(source, Goal) else source
         goal = _from_keys(overridden(keys, overrides or {}))
     else:
-        goal = load_goal(located(source), overrides)
+        goal = load_goal(located(source), overrides, acceptance_mistakes)
     for path in (file_of(source), goal.workspace):
         if plain(str(path)) != str(path):
             raise SupervisorError(f"The path {str(path)!r} has characters that cannot be stored. Rename it.")

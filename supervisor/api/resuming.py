@@ -15,7 +15,7 @@ from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Run
 from supervisor.model.task import Plan
-from supervisor.plans.definition import carried_over
+from supervisor.plans.reloading import carried_over
 from supervisor.plans.starting import read_plan
 from supervisor.process.environment import current_path, environment
 from supervisor.reports.totals import reached_caps

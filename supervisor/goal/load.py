@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +25,17 @@ class NoGoalFileError(GoalError):
     """The file is missing, or holds nothing like a goal."""
 
 
-def load_goal(path: Path, overrides: Overrides | None = None) -> Goal:
+Vetting = Callable[[Goal], list[Mistake]]
+"""Finds the mistakes that only a higher layer can."""
+
+
+def load_goal(path: Path, overrides: Overrides | None = None, vet: Vetting = lambda _: []) -> Goal:
     if not os.path.lexists(path):
         raise NoGoalFileError(f"There is no goal file {path}. Check the path.")
-    return parse_goal(_read_text(path), path, overrides)
+    return parse_goal(_read_text(path), path, overrides, vet)
 
 
-def parse_goal(text: str, path: Path, overrides: Overrides | None = None) -> Goal:
+def parse_goal(text: str, path: Path, overrides: Overrides | None = None, vet: Vetting = lambda _: []) -> Goal:
     """The goal that the file at `path` would describe if it held `text`."""
     document = parse(text, str(path))
     if not isinstance(document.value, dict):
@@ -40,6 +44,7 @@ def parse_goal(text: str, path: Path, overrides: Overrides | None = None) -> Goa
             "each with a space after its colon."
         )
     goal, mistakes = _validated(overridden(document.value, overrides or {}), path.parent, [path])
+    mistakes += vet(goal) if goal else []
     if document.mistakes or mistakes or not goal:
         # What the reader has flagged is the cause of anything else at that key.
         flagged = {mistake.keys for _, mistake in document.mistakes}

@@ -8,18 +8,25 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, fie
 
 from supervisor.goal.agents import NamedAgent
 from supervisor.goal.checks import Checks
-from supervisor.goal.mistakes import Mistake, refusal
+from supervisor.goal.mistakes import Mistake, described, refusal
 from supervisor.goal.order import Link, order_mistakes
 from supervisor.goal.section import Section, source_of
-from supervisor.goal.values import Names, Text, filled, one_of
+from supervisor.goal.values import Names, OrEmpty, Text, filled, one_of
 
 RACE = "In place of `agent`: agents that each make an attempt. The first that is verified wins."
+TESTS = ("original", "editable")
 
 
 def two_or_more(agents: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(agents) == 1:
         raise ValueError("a race takes two agents or more. The same one may be listed twice")
     return agents
+
+
+def _file_text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected the test's text, but found {described(value)}. Write `|`, and the text under it")
+    return str(value)
 
 
 class TaskSpec(Section):
@@ -34,6 +41,12 @@ class TaskSpec(Section):
     after: Names[Text] = Field((), description="The ids of the tasks that must land before it starts.")
     agent: NamedAgent | None = Field(None, description="By default, the plan's.")
     race: Annotated[Names[NamedAgent], AfterValidator(two_or_more)] = Field((), description=RACE)
+    tests: Annotated[Literal["original", "editable"], one_of("value", TESTS)] | None = Field(
+        None, description="In place of the plan's `tests`."
+    )
+    acceptance: OrEmpty[dict[str, Annotated[str, BeforeValidator(_file_text)]]] = Field(
+        {}, description="Tests that the task must pass: the text of each, by its path in the workspace."
+    )
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:

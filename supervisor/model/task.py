@@ -66,7 +66,7 @@ class Task:
     key: str = ""
     """What its run knows it by. It stays the same when the plan is read again."""
     own: dict[str, Any] = field(default_factory=dict)
-    """Its own `check`, `agent` or `race`, as in a goal file."""
+    """Its own `check`, `agent`, `race`, `tests` or `acceptance`, as in a goal file."""
     agent: str | None = None
     """The label of its own agent."""
     mends: bool = False
@@ -110,6 +110,8 @@ class Plan:
     tag: str | None = None
     in_force: bool = False
     """Whether the branch and the tasks' runs have been brought into line with this reading of the plan."""
+    remarks: tuple[str, ...] = ()
+    """For a person: what its file seems to ask for that will not be worked, and why."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,24 +1,26 @@
-"""From a goal to the tasks that it asks for, and from an earlier reading of a plan to a later one."""
+"""From a goal to the tasks that it asks for."""
 
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import AgentSpec
-from supervisor.goal.mistakes import GoalError
+from supervisor.goal.mistakes import GoalError, Mistake
 from supervisor.goal.model import Goal
 from supervisor.goal.order import in_order
 from supervisor.goal.plan import TaskSpec, two_or_more
 from supervisor.model.run import new_id
-from supervisor.model.task import Plan, Task, TaskStatus
-from supervisor.model.text import one_line, plain
+from supervisor.model.task import Plan, Task, TaskStatus, with_consequences
+from supervisor.model.text import count, listed, one_line, plain
+from supervisor.plans.acceptance import AcceptanceTests
 from supervisor.plans.files import parse_plan, read_bytes
+from supervisor.plans.written import Entry, LeftOut, Written
 from supervisor.process.environment import masker_for
+from supervisor.process.masking import Masker
 
 
 def plan_of(goal: Goal) -> Plan | None:
@@ -26,16 +28,60 @@ def plan_of(goal: Goal) -> Plan | None:
     if not goal.plan:
         return _stored(goal, list(_entrants(goal.race))) if goal.race else None
     if not (file := goal.plan.file):
-        return _stored(goal, [_listed(goal, spec, number) for number, spec in enumerate(goal.plan.tasks, 1)])
+        tests = AcceptanceTests(goal.workspace)
+        if mistakes := _add_listed(goal, tests):
+            raise GoalError("\n".join(map(str, mistakes)))
+        specs = enumerate(goal.plan.tasks, 1)
+        return _stored(goal, [_listed(goal, spec, number, tests.of(str(number))) for number, spec in specs])
     tag = goal.plan.tag or _tag_in_use(file)
-    written = parse_plan(read_bytes(file), file, tag)
-    tasks = []
-    for entry in written.entries:
+    written, tests = parse_plan(read_bytes(file), file, tag), AcceptanceTests(goal.workspace)
+    tasks = [_from_file(goal, file, entry, tests) for entry in written.entries]
+    remarks = tuple(_not_worked(file.name, written, masker_for(goal)))
+    return replace(_stored(goal, tasks, written.context), tag=tag, remarks=remarks)
+
+
+def acceptance_mistakes(goal: Goal) -> list[Mistake]:
+    """Of the tasks that the goal itself lists, for the reader of its file to give each a line."""
+    return _add_listed(goal, AcceptanceTests(goal.workspace))
+
+
+def _add_listed(goal: Goal, tests: AcceptanceTests) -> list[Mistake]:
+    mistakes = []
+    for index, spec in enumerate(goal.plan.tasks if goal.plan else ()):
+        for path, text in spec.acceptance.items():
+            try:
+                tests.add(str(index + 1), path, text, to_do=True)
+            except ValueError as error:
+                mistakes.append(Mistake(("plan", "tasks", index, "acceptance", path), str(error)))
+    return mistakes
+
+
+def _from_file(goal: Goal, file: Path, entry: Entry, tests: AcceptanceTests) -> Task:
+    task = entry.task
+    for test in entry.acceptance:
         try:
-            tasks.append(_with_own(goal, entry.task, entry.task.own))
-        except (SupervisorError, ValueError) as error:
-            raise GoalError(f"{file}:{entry.line}: {error}") from None
-    return replace(_stored(goal, tasks, written.context), tag=tag)
+            tests.add(task.id, test.path, test.text, to_do=task.status is TaskStatus.TODO)
+        except ValueError as error:
+            raise GoalError(f"{file}:{test.line}: {Mistake((), str(error))}") from None
+    try:
+        return _with_own(goal, task, task.own | {"acceptance": tests.of(task.id)})
+    except (SupervisorError, ValueError) as error:
+        raise GoalError(f"{file}:{entry.line}: {error}") from None
+
+
+def _not_worked(name: str, written: Written, mask: Masker) -> Iterator[str]:
+    """All that the file seems to ask for and that will not be worked, with a sentence for each cause."""
+    entries, found = {entry.task.id: entry for entry in written.entries}, list(written.left_out)
+    for task in with_consequences(in_order([entry.task for entry in written.entries])):
+        if task.status is TaskStatus.DROPPED:
+            entry = entries[task.id]
+            why = entry.why_dropped if entry.task.status is task.status else "after a task that will not be worked"
+            found.append(LeftOut(entry.line, task.title, why))
+    by_cause: dict[str, list[str]] = {}
+    for line, title, why in sorted(found):
+        by_cause.setdefault(one_line(why), []).append(f"line {line} ({one_line(mask(title), 60)})")
+    for why, places in by_cause.items():
+        yield f"{count(len(places), 'item')} in {name} will not be worked, being {why}: {listed(places)}."
 
 
 def _tag_in_use(file: Path) -> str | None:
@@ -45,7 +91,7 @@ def _tag_in_use(file: Path) -> str | None:
     return None
 
 
-def _listed(goal: Goal, spec: TaskSpec, number: int) -> Task:
+def _listed(goal: Goal, spec: TaskSpec, number: int, acceptance: dict[str, str]) -> Task:
     task = Task(
         id=spec.id or str(number),
         numbered=not spec.id,
@@ -53,8 +99,8 @@ def _listed(goal: Goal, spec: TaskSpec, number: int) -> Task:
         text=spec.goal,
         after=spec.after,
     )
-    checks = spec.model_dump(mode="json", include={"check"})
-    return _with_own(goal, task, checks | {"agent": spec.agent, "race": spec.race})
+    keys = spec.model_dump(mode="json", include={"check", "tests"})
+    return _with_own(goal, task, keys | {"agent": spec.agent, "race": spec.race, "acceptance": acceptance})
 
 
 def _entrants(agents: Sequence[AgentSpec]) -> Iterator[Task]:
@@ -79,6 +125,8 @@ def _with_own(goal: Goal, task: Task, keys: dict[str, Any]) -> Task:
         "check": keys.get("check"),
         "agent": agent and agent.model_dump(mode="json"),
         "race": [entrant.model_dump(mode="json") for entrant in race],
+        "tests": keys.get("tests"),
+        "acceptance": keys.get("acceptance"),
     }
     return replace(task, own={key: value for key, value in own.items() if value}, agent=agent.label if agent else None)
 
@@ -97,42 +145,3 @@ def has_changed(tasks: Sequence[Task], goal: Goal) -> bool:
     plan, known = plan_of(goal), {(task.text, task.after, str(task.own)) for task in tasks}
     asked = (task for task in (plan.tasks if plan else ()) if task.status is TaskStatus.TODO)
     return any((task.text, task.after, str(task.own)) not in known for task in asked)
-
-
-def carried_over(standing: Sequence[Task], new: Plan) -> Plan:
-    """`new`, in which each task that has a run keeps it.
-
-    A landed task is known by its title alone. Ids shift when a task is added above, and new work must never pass for
-    done. A task that has begun and not landed keeps its work through a rewording.
-    """
-    left = [task for task in standing if task.child]
-    keys: dict[str, str] = {}
-    for finds in (_same_title, _reworded):
-        for task in new.tasks:
-            if task.id not in keys and left and (old := finds(task, left)):
-                left.remove(old)
-                # A person's tick ends a task that had begun.
-                wanted = task.status is TaskStatus.TODO or old.status is TaskStatus.LANDED
-                keys[task.id] = old.key if wanted else task.key
-    tasks = [replace(task, key=keys.get(task.id, task.key)) for task in new.tasks]
-    ids = {task.id for task in tasks}
-    history = [
-        replace(old, id=f"{old.id} (was)" if old.id in ids else old.id, after=(), stage=0, child=None)
-        for old in left
-        if old.status is TaskStatus.LANDED
-    ]
-    return replace(new, tasks=(*history, *tasks))
-
-
-def _same_title(task: Task, candidates: Sequence[Task]) -> Task | None:
-    same = [old for old in candidates if old.title == task.title]
-    if task.numbered:
-        return next(iter(same), None)
-    return next((old for old in same if old.id == task.id), None) or (same[0] if len(same) == 1 else None)
-
-
-def _reworded(task: Task, candidates: Sequence[Task]) -> Task | None:
-    begun = {old.title: old for old in candidates if old.status not in (TaskStatus.LANDED, TaskStatus.DROPPED)}
-    if not task.numbered:
-        return next((old for old in begun.values() if old.id == task.id), None)
-    return next((begun[title] for title in get_close_matches(task.title, begun, n=1)), None)

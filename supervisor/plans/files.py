@@ -1,24 +1,28 @@
 """Reading a plan's file, and ticking a task in it."""
 
 import json
+from collections import deque
 from collections.abc import Collection
 from dataclasses import replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 
 from supervisor.goal.mistakes import GoalError, Mistake
 from supervisor.goal.order import order_mistakes
-from supervisor.model.task import TaskStatus
+from supervisor.model.task import Task, TaskStatus
+from supervisor.model.text import one_line
 from supervisor.plans.json_plan import read_json
 from supervisor.plans.markdown_plan import read_markdown
+from supervisor.plans.reloading import is_same_task
 from supervisor.plans.written import UnreadableError, Written
 
 MAX_SIZE = 5_000_000
 MISTAKES_SHOWN = 20
+PLANS_REMEMBERED = 16
 _USUAL_PLACES = (
     "[Pp][Ll][Aa][Nn].md", "IMPLEMENTATION_PLAN.md", "*fix_plan.md", "prd.json", "scripts/ralph/prd.json",
     ".taskmaster/tasks/tasks.json", "tasks/tasks.json", "tasks.json", "specs/*/tasks.md", "docs/plans/*.md",
-    "[Tt][Aa][Ss][Kk][Ss].md", "[Tt][Oo][Dd][Oo].md",
+    "docs/superpowers/plans/*.md", ".kiro/specs/*/tasks.md", "[Tt][Aa][Ss][Kk][Ss].md", "[Tt][Oo][Dd][Oo].md",
 )  # fmt: skip
 
 
@@ -50,14 +54,80 @@ def parse_plan(data: bytes, path: Path, tag: str | None = None) -> Written:
     return replace(written, entries=entries)
 
 
+class _Ticks:
+    """A plan's file, cut up so that it can be known and written with any of its tasks ticked, with no more parsing."""
+
+    def __init__(self, data: bytes, written: Written) -> None:
+        encoding = _encoding(data)
+        text, at = data.decode(encoding), 0
+        edits = [(edit, frozenset([entry.task.id])) for entry in written.entries for edit in entry.tick]
+        edits += [(group.tick, group.ids) for group in written.groups if group.ids]
+        self._pieces: list[tuple[frozenset[str], bytes, bytes]] = []
+        """Each stretch of the file: the tasks that tick it, and how it reads before and after."""
+        for ids, together in groupby(sorted(edits, key=lambda pair: pair[0]), key=lambda pair: pair[1]):
+            start, parts = at, []
+            for edit, _ in together:
+                parts += [text[at : edit.start], edit.text]
+                at = edit.end
+            self._pieces.append((ids, text[start:at].encode(encoding), "".join(parts).encode(encoding)))
+        self._rest = text[at:].encode(encoding)
+        self.tasks = {entry.task.id: entry.task for entry in written.entries}
+        self.by_title: dict[str, list[Task]] = {}
+        for task in self.tasks.values():
+            self.by_title.setdefault(one_line(task.title), []).append(task)
+
+    def ticked_in(self, data: bytes) -> set[str] | None:
+        """None if `data` differs from the file in any other way."""
+        done, at = set[str](), 0
+        for ids, before, after in self._pieces:
+            if data.startswith(after, at):
+                done |= ids
+                at += len(after)
+            elif data.startswith(before, at):
+                at += len(before)
+            else:
+                return None
+        return done if self.with_ticks(done) == data else None
+
+    def with_ticks(self, done: set[str]) -> bytes:
+        return b"".join([*[after if ids <= done else before for ids, before, after in self._pieces], self._rest])
+
+
+_recent: deque[tuple[object, _Ticks]] = deque(maxlen=PLANS_REMEMBERED)
+
+
 def ticked(data: bytes, written: Written, ids: Collection[str]) -> bytes:
     """`data`, which was read as `written`, with these tasks marked as done and no other byte changed."""
-    encoding = _encoding(data)
-    text, parts, at = data.decode(encoding), [], 0
-    for edit in sorted(edit for entry in written.entries if entry.task.id in ids for edit in entry.tick):
-        parts += [text[at : edit.start], edit.text]
-        at = edit.end
-    return "".join([*parts, text[at:]]).encode(encoding)
+    return _Ticks(data, written).with_ticks(set(ids))
+
+
+def tick(data: bytes, path: Path, tag: str | None, task_id: str, title: str) -> bytes:
+    """`data` with this task marked as done. It is returned as it is if it is no plan, or no longer has the task.
+
+    A plan is parsed for its first tick, and again only after someone else has changed it.
+    """
+    try:
+        ticks, done = _recalled(data, path, tag)
+    except GoalError:
+        return data
+    in_place, same = ticks.tasks.get(task_id), ticks.by_title.get(one_line(title), [])
+    # A person may have added tasks above it, which changes a number, or reworded it.
+    moved = (task for task in same if task.status is TaskStatus.TODO and task.id not in done)
+    task = in_place if in_place in same else next(moved, None)
+    if not task and in_place and is_same_task(in_place, title):
+        task = in_place
+    return ticks.with_ticks(done | {task.id}) if task else data
+
+
+def _recalled(data: bytes, path: Path, tag: str | None) -> tuple[_Ticks, set[str]]:
+    """Each worktree has the file at another path, so only what decides how it is read counts."""
+    reading = (_is_json(path), _is_kiros(path), tag)
+    for its_reading, ticks in _recent.copy():
+        if its_reading == reading and (done := ticks.ticked_in(data)) is not None:
+            return ticks, done
+    ticks = _Ticks(data, parse_plan(data, path, tag))
+    _recent.appendleft((reading, ticks))
+    return ticks, set()
 
 
 def find_plan(folder: Path) -> Path | None:
@@ -81,12 +151,20 @@ def _parse(data: bytes, path: Path, tag: str | None) -> Written:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise UnreadableError(line, "this is neither UTF-8 nor UTF-16. Save the file as UTF-8") from None
-    is_json = path.suffix.lower() == ".json"
-    written = read_json(text, tag) if is_json else read_markdown(text)
+    is_json = _is_json(path)
+    written = read_json(text, tag) if is_json else read_markdown(text, in_kiros_folder=_is_kiros(path))
     if not written.entries:
         form = "a list under `userStories` or `tasks`" if is_json else "lines such as `- [ ] Add the table`"
         raise UnreadableError(1, f"there are no tasks in this file. Write them as {form}")
     return written
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def _is_kiros(path: Path) -> bool:
+    return ".kiro" in path.parts
 
 
 def _encoding(data: bytes) -> str:

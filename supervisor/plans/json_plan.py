@@ -9,7 +9,7 @@ from typing import Any
 
 from supervisor.goal.mistakes import unknown
 from supervisor.model.task import Task, TaskStatus
-from supervisor.plans.written import Edit, Entry, UnreadableError, Written
+from supervisor.plans.written import Edit, Entry, LeftOut, UnreadableError, Written
 
 _LISTS = ("userStories", "tasks", "stories", "features")
 _AFTER = ("dependsOn", "dependencies", "depends_on", "after")
@@ -59,15 +59,38 @@ def read_json(text: str, tag: str | None) -> Written:
         ) from None
     except (RecursionError, ValueError):
         raise UnreadableError(1, "this JSON is nested too deeply, or has too long a number. Simplify it") from None
-    holder = _tagged(_Node.at(text, 0), tag)
+    root = _Node.at(text, 0)
+    holder = _tagged(root, tag)
     listed = _task_list(holder)
     breaks = [found.start() for found in re.finditer(r"\r\n?|\n", text)]
+
+    def line_of(node: _Node) -> int:
+        return bisect_right(breaks, node.start) + 1
+
     nodes = list(listed.items()) if listed else []
-    entries = [_entry(node, number, bisect_right(breaks, node.start) + 1) for number, node in enumerate(nodes, 1)]
+    entries = [_entry(node, number, line_of(node)) for number, node in enumerate(nodes, 1)]
     entries = _without_subtasks([entries[i] for i in sorted(range(len(nodes)), key=lambda i: _priority(nodes[i]))])
-    if not any(key in node.value for node in nodes for key in _AFTER):
+    # Tools write an empty list of dependencies for every task, so that says nothing. `after` is our own key.
+    if not any(entry.task.after for entry in entries) and not any("after" in node.value for node in nodes):
         entries = [replace(entry, task=replace(entry.task, stage=stage)) for stage, entry in enumerate(entries)]
-    return Written(entries, _in_words({key: node.value for key, node in holder.members().items() if key not in _LISTS}))
+    left_out = [
+        LeftOut(line_of(node), title, why)
+        for other, why in _other_lists(root, holder, listed)
+        for node in other.items()
+        if (title := _title(node.value)) and _status(node.value) is TaskStatus.TODO
+    ]
+    context = _in_words({key: node.value for key, node in holder.members().items() if key not in _LISTS})
+    return Written(entries, context, left_out)
+
+
+def _other_lists(root: _Node, holder: _Node, chosen: _Node | None) -> Iterator[tuple[_Node, str]]:
+    """Each with why it is not the plan."""
+    for key, node in holder.members().items():
+        if key in _LISTS and isinstance(node.value, list) and node != chosen:
+            yield node, f"under `{key}`, and a file has only one list of tasks"
+    for tag, node in root.members().items() if holder is not root else ():
+        if isinstance(node.value, dict) and node != holder and (listed := _task_list(node)):
+            yield listed, f"under another tag, `{tag}`"
 
 
 def _task_list(holder: _Node) -> _Node | None:
@@ -91,20 +114,29 @@ def _tagged(root: _Node, tag: str | None) -> _Node:
 
 def _entry(node: _Node, number: int, line: int) -> Entry:
     fields = node.value
-    title = isinstance(fields, dict) and next(filter(None, map(fields.get, ("title", "name", "description"))), None)
-    if not title:
+    if not (title := _title(fields)):
         raise UnreadableError(line, "a task is an object with a `title` or a `description`. Give this one")
     after: Any = next(filter(None, map(fields.get, _AFTER)), [])
-    status = TaskStatus.DONE if fields.get("passes") is True else _STATUSES.get(str(fields.get("status")).lower())
     task = Task(
         id=str(number if fields.get("id") is None else fields["id"]),
         numbered=fields.get("id") is None,
-        title=str(title),
+        title=title,
         text=f"{fields.get('title') or ''}\n\n{_in_words(fields)}".strip(),
         after=tuple(map(str, after if isinstance(after, list) else [after])),
-        status=status or TaskStatus.TODO,
+        status=_status(fields),
     )
-    return Entry(task, line, () if status is TaskStatus.DONE else (_tick(node),))
+    tick = () if task.status is TaskStatus.DONE else (_tick(node),)
+    return Entry(task, line, tick, why_dropped=f"marked as {fields.get('status')}")
+
+
+def _title(fields: Any) -> str:
+    names = ("title", "name", "description") if isinstance(fields, dict) else ()
+    return str(next((fields[name] for name in names if fields.get(name)), ""))
+
+
+def _status(fields: dict[str, Any]) -> TaskStatus:
+    said = _STATUSES.get(str(fields.get("status")).lower(), TaskStatus.TODO)
+    return TaskStatus.DONE if fields.get("passes") is True else said
 
 
 def _tick(node: _Node) -> Edit:

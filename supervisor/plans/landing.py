@@ -14,12 +14,11 @@ from supervisor.errors import SetupError
 from supervisor.git.command import Git, unquoted
 from supervisor.git.committing import origin_of
 from supervisor.git.worktree import Worktree
-from supervisor.goal.mistakes import GoalError
 from supervisor.judge.commands import StoppedError
 from supervisor.model.home import run_folder
-from supervisor.model.task import Assignment, TaskStatus
+from supervisor.model.task import Assignment
 from supervisor.model.text import listed
-from supervisor.plans.files import parse_plan, ticked
+from supervisor.plans.files import tick
 from supervisor.process.files import FileError, Files
 from supervisor.process.lock import Lock
 from supervisor.store.turns import Turn
@@ -180,10 +179,7 @@ def _moved(opened: OpenRun, worktree: Worktree, tree: str, origin: str, tip: str
 def _tick(top: Path, name: str, assignment: Assignment) -> None:
     """If a person has removed the task from the branch's file, or the file itself, its work lands all the same."""
     files = Files(top)  # the agent may have made it a link to another project's
-    with suppress(FileError, GoalError):
+    with suppress(FileError):
         with files.open(name) as file:
-            written = parse_plan(data := file.read(), top / name, assignment.tag)
-        unticked = {entry.task.id: entry.task for entry in written.entries if entry.task.status is TaskStatus.TODO}
-        by_title = [task.id for task in unticked.values() if task.title == assignment.title]
-        is_in_place = assignment.task_id in by_title or not by_title
-        files.write(name, ticked(data, written, [assignment.task_id if is_in_place else by_title[0]]))
+            data = file.read()
+        files.write(name, tick(data, top / name, assignment.tag, assignment.task_id, assignment.title))

@@ -1,193 +1,277 @@
-"""Plans in Markdown: a checklist, ralphex's `### Task N:` sections, and spec-kit's phases."""
+"""Plans in Markdown: a checklist, `### Task N:` sections, spec-kit's phases, and Kiro's numbered lists."""
 
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import groupby
 from textwrap import dedent
 from typing import Any
 
-from markdown_it import MarkdownIt
-
+from supervisor.goal.mistakes import closest
+from supervisor.goal.plan import TESTS
 from supervisor.model.task import Task, TaskStatus
-from supervisor.model.text import ESCAPES, plain
-from supervisor.plans.written import Edit, Entry, UnreadableError, Written
+from supervisor.plans.outline import Box, Outline
+from supervisor.plans.written import Entry, Group, LeftOut, UnreadableError, Written
 
-_BOX = re.compile(r"\[(\s*|\s*[xX✓✔]\s*|[-~/])\](?:\s+|$|(?![(\[:]))")
 _TASK_HEADING = re.compile(
-    r"\W*(?:Task|Iteration)\s+#?(\d[\w.]*?)[*_]*(?:\s*[:\uff1a]|\.?\s+[-\u2013\u2014]|\.\s|\.?$)[*_]*\s*(.*)",
-    re.IGNORECASE,
+    r"""\W*(?P<word>Task|Iteration)\s+\#?(?P<id>\d[\w.]*?|(?-i:[A-Z])[\d.]*?)[*_]*(?:\s*\([^)]*\))?
+    (?:\s*[:\uff1a]|\.?\s+[-\u2013\u2014]|\.\s|\.?$)[*_]*\s*(?P<title>.*)""",
+    re.IGNORECASE | re.VERBOSE,
 )
+_SAID_DONE = re.compile(r"^(?:[✅✓✔]|~~)|[✅✓✔]\W*$|(?:[(\[✅]|\s[-\u2013\u2014])\s*(?:DONE|COMPLETED?)\W*$")
 _PHASE_HEADING = re.compile(r"\W*Phase\s+\w", re.IGNORECASE)
 _ID = r"[A-Z]+-?\d+(?:[.-]\d+)*[a-z]?"
 _LEADING_ID = re.compile(rf"[*_`\[]*(T\d{{2,}}[\w.-]*?|{_ID}(?=[*_`]*[:\]]))[*_`\]:.]*(?:\s+|$)")
+_LEADING_NUMBER = re.compile(r"[*_]*(\d+(?:\.\d+)+[a-z]?|\d+[a-z]?(?=\\?\.))\\?\.?[*_]*\s+")
 _LEADING_TAGS = re.compile(r"(?:[*`]*\[\w+\][*`]*\s*)*")
+_REQUIREMENTS = re.compile(r"\s*(?:[-*+]\s+)?[_*]Requirements?:")
 _DEPENDS = re.compile(r"\bdepends on:?((?:(?:[\s,&+/\u2013-]|and|through|to)*T\d+[a-z]?\b)+)", re.IGNORECASE)
 _ID_OR_RANGE = re.compile(r"(T\d+[a-z]?)(?:\s*(?:[\u2013-]|through|to)\s*(T\d+[a-z]?))?")
 # In lower case only: "Check: that the page loads" is prose, and must not be run.
-_KEY = re.compile(r"\s*(?:[-*+]\s+)?(id|check|after|agent|race):\s+(\S.*)")
-
-
-@dataclass(frozen=True)
-class _Box:
-    lines: range
-    """Its list item, with all that is indented under it."""
-    text: str
-    mark: Edit
-    nested: bool
-
-    @property
-    def status(self) -> TaskStatus:
-        if self.mark.text == "-":
-            return TaskStatus.DROPPED
-        return TaskStatus.TODO if self.mark.text.strip() in ("", "~", "/") else TaskStatus.DONE
-
-
-@dataclass(frozen=True)
-class _Heading:
-    line: int
-    level: int
-    text: str
+_KEY = re.compile(r"\s*(?:[-*+]\s+)?(id|check|after|agent|race|tests):\s+(\S.*)")
+_LIKE_A_BOX = re.compile(r"[\s>]*(?:[-*+•]|\d+[.)]|#+)?\s*\[(?:\s*|[^\w✓✔])\](?![(\[:])\*?\s*(\S.*)")
+_LIKE_A_SECTION = re.compile(r"[\s>]*#+\W*Task\s+#?(\d+(?:\.\d+)*[a-z]?)", re.IGNORECASE)
+_DASHED = "marked [-]"
+_OPTIONAL = "marked as optional, by a * after the box"
 
 
 @dataclass(frozen=True)
 class _Item:
     """The part of the file that is one task."""
 
-    lines: range
+    lines: Sequence[int]
     id: str | None
     title: str
-    boxes: list[_Box]
-    heading: str = ""
+    to_tick: Sequence[Box]
+    status: TaskStatus
+    why_dropped: str = _DASHED
+    setting: str = ""
+    """What its agent is told of where it stands."""
+    default_id: str = ""
+    said_done: bool = False
+    """By its heading alone, which is less sure than a tick."""
 
 
-class _Outline:
-    """The headings and boxes of a document. Those in code, comments and quotations are only text."""
-
-    def __init__(self, text: str) -> None:
-        ended = re.findall(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+", text)
-        starts = [0, *accumulate(map(len, ended))]
-        # Copied text may have no-break spaces or colour codes, after which Markdown sees no heading and no item.
-        self.lines = [plain(line).rstrip("\n").lstrip("\ufeff").replace("\xa0", " ") for line in ended]
-        self.headings: list[_Heading] = []
-        self.boxes: list[_Box] = []
-        self._literal: set[int] = set()
-        tokens = MarkdownIt().disable("inline").parse("\n".join(self.lines))
-        quoted = outer_end = 0
-        for index, token in enumerate(tokens):
-            quoted += token.nesting * (token.tag == "blockquote")
-            if quoted or not token.map:
-                continue
-            lines = range(*token.map)
-            if token.type in ("fence", "html_block"):
-                self._literal.update(lines)
-            elif token.type == "heading_open" and not token.level:
-                self.headings.append(_Heading(lines.start, int(token.tag[1]), tokens[index + 1].content))
-            elif token.type == "list_item_open" and tokens[index + 1].type in ("paragraph_open", "heading_open"):
-                words = tokens[index + 2]
-                if words.map and (box := _BOX.match(words.content.partition("\n")[0])):
-                    start, end = (starts[words.map[0]] + at for at in _inside_brackets(ended[words.map[0]]))
-                    mark = Edit(start, end, box[1])
-                    self.boxes.append(_Box(lines, box.string[box.end() :].strip(), mark, lines.start < outer_end))
-                    outer_end = max(outer_end, lines.stop)
-
-    def sections(self, headings: Iterable[_Heading]) -> Iterator[tuple[_Heading, range]]:
-        """Each with its lines, down to the next heading that is not under it."""
-        for heading in headings:
-            later = range(bisect_right(self.headings, heading.line, key=lambda other: other.line), len(self.headings))
-            ends = (self.headings[index].line for index in later if self.headings[index].level <= heading.level)
-            yield heading, range(heading.line, next(ends, len(self.lines)))
-
-    def boxes_in(self, lines: range) -> list[_Box]:
-        first, last = (
-            bisect_left(self.boxes, end, key=lambda box: box.lines.start) for end in (lines.start, lines.stop)
-        )
-        return self.boxes[first:last]
-
-    def key_at(self, line: int) -> re.Match[str] | None:
-        return None if line in self._literal else _KEY.fullmatch(self.lines[line].rstrip())
-
-    def heading_above(self, line: int) -> str:
-        index = bisect_left(self.headings, line, key=lambda heading: heading.line)
-        return self.headings[index - 1].text if index else ""
-
-
-def _inside_brackets(line: str) -> tuple[int, int]:
-    """Where the first pair's contents begin and end. The bracket of a colour code does not count."""
-    blanked = ESCAPES.sub(lambda code: " " * len(code[0]), line)
-    return blanked.index("[") + 1, blanked.index("]")
-
-
-def read_markdown(text: str) -> Written:
-    outline = _Outline(text)
-    sections = _task_sections(outline)
-    items = sections or _checklist(outline)
-    phases = [lines for _, lines in outline.sections(h for h in outline.headings if _PHASE_HEADING.match(h.text))]
-    is_spec_kit = not sections and any(re.match(r"T\d", item.id or "") for item in items)
-    if is_spec_kit and phases:  # such files end with lists for a person to tick
-        items = [item for item in items if item.id or any(item.lines.start in phase for phase in phases)]
+def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
+    outline = Outline(text)
+    items, groups = _task_sections(outline), list[Group]()
+    outside, phases = "outside the `Task N` sections, which are this plan's tasks", None
+    if not items and _is_numbered(outline, is_kiros := in_kiros_folder or _has_kiros_marks(outline)):
+        items, groups = _numbered_list(outline, is_kiros)
+    elif not items:
+        items = _checklist(outline)
+        if any(re.match(r"T\d", item.id or "") for item in items):
+            phases = [
+                lines for _, lines in outline.sections(h for h in outline.headings if _PHASE_HEADING.match(h.text))
+            ]
+    if phases:  # spec-kit's files end with lists for a person to tick
+        items = [item for item in items if item.id or any(item.lines[0] in phase for phase in phases)]
+        outside = "outside the phases, and with no id such as T001"
     tasks = _with_names_resolved([_task(outline, item, number) for number, item in enumerate(items, 1)])
-    if is_spec_kit:
+    if phases is not None:
         starts = [phase.start for phase in phases]
-        tasks = list(_in_phases(tasks, [bisect_right(starts, item.lines.start) for item in items]))
-    elif not any("after" in _keys(outline, item) for item in items):
+        tasks = list(_in_phases(tasks, [bisect_right(starts, item.lines[0]) for item in items]))
+    elif not any("after" in _keys(outline, item.lines) for item in items):
         tasks = [replace(task, stage=stage) for stage, task in enumerate(tasks)]
-    entries = [Entry(task, item.lines.start + 1, _tick(item)) for task, item in zip(tasks, items, strict=True)]
     taken = {line for item in items for line in item.lines}
+    if stray := outline.tests.keys() - taken:
+        raise UnreadableError(min(stray) + 1, "this test belongs to no task. Put it under one, indented like its text")
     context = "\n".join(line for number, line in enumerate(outline.lines) if number not in taken)
-    return Written(entries, re.sub(r"\n{3,}", "\n\n", context).strip())
+    return Written(
+        [_entry(outline, item, task) for task, item in zip(tasks, items, strict=True)],
+        re.sub(r"\n{3,}", "\n\n", context).strip(),
+        list(_left_out(outline, items, groups, outside)),
+        groups,
+    )
 
 
-def _task_sections(outline: _Outline) -> list[_Item]:
+# The kinds of plan
+
+
+def _task_sections(outline: Outline) -> list[_Item]:
     named = {heading: found for heading in outline.headings if (found := _TASK_HEADING.match(heading.text))}
-    levels = {heading.level for heading in named}
-    level = 3 if 3 in levels else min(levels, default=0)
-    items = [
-        _Item(lines, named[heading][1], named[heading][2].strip("*_ ") or heading.text, outline.boxes_in(lines))
-        for heading, lines in outline.sections(heading for heading in named if heading.level == level)
+    sections, items, taken = dict(outline.sections(named)), [], set[int]()
+    # Where such sections hold each other, as iterations hold tasks, the third level has the tasks.
+    for heading in sorted(named, key=lambda heading: (heading.level != 3, heading.level)):
+        if taken.isdisjoint(lines := sections[heading]):
+            taken.update(lines)
+            items.append((heading, outline.boxes_in(lines)))
+    if outline.boxes and not any(boxes or named[heading]["word"].lower() == "task" for heading, boxes in items):
+        return []  # a checklist, with a log of what each iteration did
+    summary: dict[str, list[Box]] = {}
+    for box in outline.boxes:  # a list of the tasks may stand apart from their sections
+        if box.lines.start not in taken and (found := _TASK_HEADING.match(box.text)):
+            summary.setdefault(found["id"], []).append(box)
+    return [
+        _section(named[heading], sections[heading], boxes, summary.get(named[heading]["id"], []))
+        for heading, boxes in sorted(items, key=lambda item: item[0].line)
     ]
-    return items if not outline.boxes or any(item.boxes for item in items) else []
 
 
-def _checklist(outline: _Outline) -> list[_Item]:
+def _section(heading: re.Match[str], lines: range, boxes: list[Box], summary: list[Box]) -> _Item:
+    said_done = not (boxes or summary) and bool(_SAID_DONE.search(heading.string))
+    statuses = {_status(box) for box in boxes or summary} or {TaskStatus.DONE if said_done else TaskStatus.TODO}
+    status = next(status for status in (TaskStatus.TODO, TaskStatus.DONE, TaskStatus.DROPPED) if status in statuses)
+    to_tick = [box for box in (*boxes, *summary) if _status(box) is TaskStatus.TODO]
+    title = heading["title"].strip("*_ ") or heading.string
+    return _Item(lines, heading["id"], title, to_tick, status, said_done=said_done)
+
+
+def _checklist(outline: Outline) -> list[_Item]:
     items = []
     for box in (box for box in outline.boxes if not box.nested):
-        named = _LEADING_ID.match(box.text)
-        title = box.text[named.end() :] if named else box.text
-        items.append(_Item(box.lines, named and named[1], title, [box], outline.heading_above(box.lines.start)))
+        named, status = _LEADING_ID.match(box.text), _status(box)
+        title, to_tick = box.text[named.end() :] if named else box.text, [box] if status is TaskStatus.TODO else []
+        items.append(_Item(box.lines, named and named[1], title, to_tick, status, setting=_under(outline, box)))
     return items
 
 
-def _keys(outline: _Outline, item: _Item) -> dict[str, str]:
+def _status(box: Box) -> TaskStatus:
+    return TaskStatus.DONE if box.is_ticked else TaskStatus.DROPPED if box.mark.text == "-" else TaskStatus.TODO
+
+
+def _under(outline: Outline, box: Box) -> str:
+    heading = outline.heading_above(box.lines.start)
+    return heading and f"It stands under: {heading}"
+
+
+def _has_kiros_marks(outline: Outline) -> bool:
+    return any(box.optional for box in outline.boxes) or any(map(_REQUIREMENTS.match, outline.lines))
+
+
+def _is_numbered(outline: Outline, is_kiros: bool) -> bool:
+    """Whether the numbers say more than the places in a checklist would."""
+    found = [_LEADING_NUMBER.match(box.text) for box in outline.boxes if not box.nested]
+    numbers = [number[1] for number in found if number]
+    return 2 * len(numbers) > len(found) and (is_kiros or any("." in number for number in numbers))
+
+
+def _numbered_list(outline: Outline, is_kiros: bool) -> tuple[list[_Item], list[Group]]:
+    """`1.1` and `1.2` are the tasks, indented or not. The `1.` over them is one only if it says more than its title."""
+    numbers, parents = _subtasks(outline)
+    own_lines: dict[Box, list[int]] = {box: [] for box in numbers}
+    innermost = {line: box for box in numbers for line in box.lines}
+    for line, box in innermost.items():
+        own_lines[box].append(line)
+    items, ids, over = [], set(), set(parents.values())
+    headings: dict[Box, set[str]] = {}
+    for place, (box, number) in enumerate(numbers.items(), 1):
+        lines, above = own_lines[box], list(_ancestors(box, parents))
+        said = (outline.lines[line] for line in lines[1:])
+        if box in over and not any(text.strip() and not _REQUIREMENTS.match(text) for text in said):
+            headings[box] = set()
+            continue
+        # To Kiro, [-] is a task in progress.
+        dashed = not is_kiros and any(each.mark.text == "-" for each in (box, *above))
+        why = _OPTIONAL if any(each.optional for each in (box, *above)) else _DASHED if dashed else ""
+        status = TaskStatus.DONE if box.is_ticked else TaskStatus.DROPPED if why else TaskStatus.TODO
+        setting = [f"It is part of: {each.text}" for each in above] or [_under(outline, box)]
+        setting += ["Its subtasks are tasks of their own."] if box in over else []
+        name = number[1] if number and number[1] not in ids else None
+        title, to_tick = box.text[number.end() :] if number else box.text, [box] if status is TaskStatus.TODO else []
+        items.append(_Item(lines, name, title, to_tick, status, why, "\n".join(setting), f"item-{place}"))
+        ids.add(name)
+        for heading in headings.keys() & above if to_tick else ():
+            headings[heading].add(_keys(outline, lines).get("id") or name or f"item-{place}")
+    open_headings = ((box, tasks) for box, tasks in headings.items() if not box.is_ticked)
+    return items, [Group(frozenset(tasks), box.mark._replace(text="x")) for box, tasks in open_headings]
+
+
+def _subtasks(outline: Outline) -> tuple[dict[Box, re.Match[str] | None], dict[Box, Box]]:
+    """The boxes that are more than another's detail, each with its number, and the box that each belongs to."""
+    numbers: dict[Box, re.Match[str] | None] = {}
+    parents: dict[Box, Box] = {}
+    latest: dict[str, Box] = {}
+    outermost = None
+    for box in outline.boxes:
+        found = _LEADING_NUMBER.match(box.text)
+        number = found[1] if found else ""
+        if box.nested and "." not in number:
+            continue
+        outermost = outermost if box.nested else box
+        parent = latest.get(number.rpartition(".")[0]) if "." in number else None
+        if parent := parent or (outermost if box.nested else None):
+            parents[box] = parent
+        numbers[box], latest[number] = found, box
+    return numbers, parents
+
+
+def _ancestors(box: Box, parents: dict[Box, Box]) -> Iterator[Box]:
+    while box in parents:
+        yield (box := parents[box])
+
+
+def _left_out(outline: Outline, items: list[_Item], groups: list[Group], outside: str) -> Iterator[LeftOut]:
+    """Whatever looks like work to do, and is neither a task nor a part of one."""
+    yield from (LeftOut(item.lines[0] + 1, item.title, "done, by its heading") for item in items if item.said_done)
+    taken, ids = {line for item in items for line in item.lines}, {item.id for item in items}
+    marks = {group.tick.start for group in groups} | {box.mark.start for item in items for box in item.to_tick}
+    boxes = {box.lines.start: box for box in outline.boxes}
+    astray = {heading.line for heading, lines in outline.sections(outline.headings) if taken.isdisjoint(lines)}
+    # A fence inside a fence can turn the next section into code, in the middle of a task.
+    astray |= outline.literal.keys() - outline.test_lines
+    for line, text in enumerate(outline.lines):
+        inside = f"inside {outline.literal[line]}" if line in outline.literal else ""
+        if box := boxes.get(line):
+            if not (line in taken or box.is_ticked or box.mark.start in marks):
+                yield LeftOut(line + 1, box.text, outside)
+        elif line not in taken and (found := _LIKE_A_BOX.match(text)):
+            yield LeftOut(line + 1, found[1], inside or "not written as `- [ ] text`")
+        elif line in astray and (found := _LIKE_A_SECTION.match(text)) and found[1] not in ids:
+            yield LeftOut(line + 1, text.lstrip("># "), inside or "not written as `### Task 1: title`")
+
+
+# One task
+
+
+def _key_at(outline: Outline, line: int) -> tuple[str, str] | None:
+    if line in outline.fenced or not (found := _KEY.fullmatch(outline.lines[line].rstrip())):
+        return None
+    key, value = found[1], re.sub(r"^`([^`]*)`$", r"\1", found[2])
+    if key != "tests":
+        return key, value
+    if value.lower() in TESTS:
+        return key, value.lower()
+    if closest(value.split()[0], TESTS):
+        raise UnreadableError(line + 1, f"`tests:` takes one word. Write {' or '.join(TESTS)}")
+    return None  # it says which tests to write
+
+
+def _keys(outline: Outline, lines: Sequence[int]) -> dict[str, str]:
     keys: dict[str, str] = {}
-    for line in item.lines[1:]:
-        if found := outline.key_at(line):
-            if found[1] in keys:
-                raise UnreadableError(line + 1, f"this task has `{found[1]}:` twice. Keep one")
-            keys[found[1]] = re.sub(r"^`([^`]*)`$", r"\1", found[2])
+    for line in lines[1:]:
+        if found := _key_at(outline, line):
+            if found[0] in keys:
+                raise UnreadableError(line + 1, f"this task has `{found[0]}:` twice. Keep one")
+            keys[found[0]] = found[1]
     return keys
 
 
-def _task(outline: _Outline, item: _Item, number: int) -> Task:
-    keys: dict[str, Any] = _keys(outline, item)
-    prose = (outline.lines[line] for line in item.lines[1:] if not outline.key_at(line))
-    detail = dedent("\n".join(prose)).strip()
+def _task(outline: Outline, item: _Item, number: int) -> Task:
+    keys: dict[str, Any] = _keys(outline, item.lines)
+    prose = (line for line in item.lines[1:] if line not in outline.test_lines and not _key_at(outline, line))
+    detail = dedent("\n".join(outline.lines[line] for line in prose)).strip()
     if not (item.title or detail):
-        raise UnreadableError(item.lines.start + 1, "this task has no text. Say what is to be done, or remove it")
+        raise UnreadableError(item.lines[0] + 1, "this task has no text. Say what is to be done, or remove it")
     name, after = keys.pop("id", item.id), _names(keys.pop("after", ""))
     if "race" in keys:
         keys["race"] = list(_names(keys["race"]))
-    statuses = {box.status for box in item.boxes} or {TaskStatus.TODO}
     return Task(
-        id=name or str(number),
+        id=name or item.default_id or str(number),
         numbered=not name,
         title=item.title or detail.partition("\n")[0],
-        text="\n\n".join(filter(None, [item.title, detail, item.heading and f"It stands under: {item.heading}"])),
+        text="\n\n".join(filter(None, [item.title, detail, item.setting])),
         after=after,
         own=keys,
-        status=next(status for status in (TaskStatus.TODO, TaskStatus.DONE, TaskStatus.DROPPED) if status in statuses),
+        status=item.status,
     )
+
+
+def _entry(outline: Outline, item: _Item, task: Task) -> Entry:
+    tick = tuple(box.mark._replace(text="x") for box in item.to_tick)
+    tests = tuple(outline.tests[line] for line in item.lines if line in outline.tests)
+    return Entry(task, item.lines[0] + 1, tick, tests, item.why_dropped)
 
 
 def _names(listed: str) -> tuple[str, ...]:
@@ -195,8 +279,7 @@ def _names(listed: str) -> tuple[str, ...]:
     return tuple(name for name in names if name and name.lower() != "none")
 
 
-def _tick(item: _Item) -> tuple[Edit, ...]:
-    return tuple(box.mark._replace(text="x") for box in item.boxes if box.status is TaskStatus.TODO)
+# The order
 
 
 def _with_names_resolved(tasks: list[Task]) -> list[Task]:

@@ -183,6 +183,9 @@ def _put_in_force(opened: OpenRun) -> events.PlanInForce:
     state, store = opened.state, opened.store
     start = state.checkpoints.start or opened.workspace.checkpoints.take()
     tasks = {task.key: task for task in state.tasks}
+    if state.plan and any(task.child for task in state.tasks):  # those of the first reading were told at the start
+        for remark in state.plan.remarks:
+            opened.log.warning("not_worked", reason=remark)
     for run in family.unfinished_children(store, state.run.id):
         if not (task := tasks.get(run.task_key or "")):
             stopping.stop(store, run, Status.CANCELLED)

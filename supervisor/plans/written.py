@@ -1,6 +1,6 @@
 """A plan as its file has it, whatever the format."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from supervisor.model.task import Task
@@ -12,12 +12,36 @@ class Edit(NamedTuple):
     text: str
 
 
+class AcceptanceTest(NamedTuple):
+    path: str
+    """As it was written."""
+    text: str
+    line: int = 0
+
+
 @dataclass(frozen=True)
 class Entry:
     task: Task
     line: int
     tick: tuple[Edit, ...]
     """What marks the task as done in the file's text."""
+    acceptance: tuple[AcceptanceTest, ...] = ()
+    why_dropped: str = ""
+
+
+class Group(NamedTuple):
+    """A box that only stands over some tasks, and is ticked with the last of them."""
+
+    ids: frozenset[str]
+    tick: Edit
+
+
+class LeftOut(NamedTuple):
+    """Something that looks like work to do, and will not be worked."""
+
+    line: int
+    title: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +49,8 @@ class Written:
     entries: list[Entry]
     context: str = ""
     """What the file says beside its tasks."""
+    left_out: list[LeftOut] = field(default_factory=list)
+    groups: list[Group] = field(default_factory=list)
 
 
 class UnreadableError(Exception):

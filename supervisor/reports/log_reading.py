@@ -33,6 +33,7 @@ _WORDING = {
     "task_landed": "landed: {title}",
     "task_parked": "parked: {title}: {reason}",
     "task_dropped": "dropped: {title}",
+    "not_worked": "{reason}",
     "agent_changed": "{trigger}: {agent} takes over",
 }
 _LONG_EVENT = 3200

@@ -5,9 +5,12 @@ from textwrap import dedent
 
 import pytest
 
+from supervisor.api.goals import read_goal
 from supervisor.goal.mistakes import GoalError
 from supervisor.goal.order import MAX_TASKS
-from supervisor.plans.files import MAX_SIZE, find_plan, parse_plan, ticked
+from supervisor.plans import files
+from supervisor.plans.definition import plan_of
+from supervisor.plans.files import MAX_SIZE, find_plan, parse_plan, tick, ticked
 
 CHECKLIST = """\
 # Exports
@@ -62,6 +65,27 @@ PHASES = """\
 - [ ] T006 Add invitations
 ## Before you merge
 - [ ] Every model has a test
+"""
+KIRO = """\
+# Implementation Plan
+
+- [ ] 1. Lay out the project
+  - Make the folders
+  - _Requirements: 1.1_
+
+- [ ]* 1.1 Test the layout
+
+- [-] 2. Build the converters
+  - _Requirements: 2_
+  - [x] 2.1 Convert metres
+  - [-] 2.2 Convert grams
+    - [ ] and kilograms
+  - [ ]\\* 2.3 Test them
+  - [~] 2.4 Convert litres
+
+- [ ] 3. Describe them
+- [ ] 3.1 In the README
+- [ ] Tidy up
 """
 STORIES = """\
 {"project": "Shop", "description": "Coupons", "userStories": [
@@ -143,6 +167,48 @@ def test_task_sections():
     ]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("### Task 1: A\n### Task 2: B\n## Success\n- [ ] It works\n", {"1": "todo", "2": "todo"}),
+        ("## Task 1: A\n### Task 1.1: B\n## Task 2: C\n", {"1.1": "todo", "2": "todo"}),
+        ("### Task A1: A\n### Task B (small): B\n### Task list\n", {"A1": "todo", "B": "todo"}),
+        ("- [x] Task 1: A\n- [ ] Task 2: B\n### Task 1: A\n### Task 2: B\n", {"1": "done", "2": "todo"}),
+        ("### Task 1: A ✅\n### Task 2: B (DONE)\n### Task 3: Print DONE\n", {"1": "done", "2": "done", "3": "todo"}),
+        ("- [ ] A\n## Log\n### Iteration 7: What went wrong\n", {"1": "todo"}),
+    ],
+)
+def test_which_sections_are_the_tasks(text, expected):
+    assert {task.id: task.status for task in tasks_of(text)} == expected
+
+
+def test_kiros_lists():
+    tasks = tasks_of(KIRO)
+    assert [(task.id, task.title, task.status) for task in tasks] == [
+        ("1", "Lay out the project", "todo"),
+        ("1.1", "Test the layout", "dropped"),
+        ("2.1", "Convert metres", "done"),
+        ("2.2", "Convert grams", "todo"),
+        ("2.3", "Test them", "dropped"),
+        ("2.4", "Convert litres", "todo"),
+        ("3.1", "In the README", "todo"),
+        ("item-10", "Tidy up", "todo"),
+    ]
+    assert tasks[3].text == "Convert grams\n\n- [ ] and kilograms\n\nIt is part of: 2. Build the converters"
+    assert [task.stage for task in tasks] == list(range(8))
+
+
+@pytest.mark.parametrize(("name", "status"), [(".kiro/specs/a/tasks.md", "todo"), ("PLAN.md", "dropped")])
+def test_a_dash_means_in_progress_only_to_kiro(name, status):
+    assert [task.status for task in tasks_of("- [-] 1. A\n- [ ] 1.1 B\n- [-] 2. C\n", name)] == [status] * 2
+
+
+def test_a_heading_is_ticked_with_the_last_task_under_it():
+    first = tick(KIRO.encode(), Path("a.md"), None, "2.4", "Convert litres")
+    assert b"[-] 2. Build" in first
+    assert b"[x] 2. Build" in tick(first, Path("a.md"), None, "2.2", "Convert grams")
+
+
 def test_phases():
     assert [(task.id, task.title, set(task.after), task.stage) for task in tasks_of(PHASES)][1:] == [
         ("T002", "Add the linter", set(), 2),
@@ -162,6 +228,20 @@ def test_stories_go_by_priority():
     ]
     assert 'Says "passes": false' in tasks[1].text
     assert "Coupons" in read(STORIES, "prd.json").context
+
+
+@pytest.mark.parametrize(
+    ("links", "stages"),
+    [
+        ({"dependsOn": []}, [0, 1]),
+        ({"dependencies": None}, [0, 1]),
+        ({"dependsOn": [2]}, [0, 0]),
+        ({"after": []}, [0, 0]),
+    ],
+)
+def test_with_no_dependency_anywhere_priority_is_the_order(links, stages):
+    stories = [{"title": "B", "priority": 2} | links, {"title": "A", "priority": 1, "dependsOn": []}]
+    assert [task.stage for task in tasks_of(json.dumps(stories), "prd.json")] == stages
 
 
 def test_tagged_tasks():
@@ -191,6 +271,10 @@ def test_one_of_several_tags_is_chosen():
         ("a.md", CHECKLIST, "3", {"1. [ ]": "1. [x]"}),
         ("a.md", SECTIONS, "2.5", {"[ ] wire": "[x] wire", "[ ] test": "[x] test"}),
         ("a.md", PHASES, "T004", {"[ ] **T004": "[x] **T004"}),
+        ("a.md", KIRO, "2.2", {"[-] 2.2": "[x] 2.2"}),
+        ("a.md", KIRO, "3.1", {"[ ] 3": "[x] 3"}),
+        ("a.md", "- [ ] Task 1: A\n\n### Task 1: A\n", "1", {"[ ]": "[x]"}),
+        ("a.md", "- [] A\n- [] B\n", "2", {"[] B": "[x] B"}),
         ("a.json", STORIES, "US-1", {'"passes" :false': '"passes" :true'}),
         ("a.json", TAGGED, "1", {'"in-progress"': '"done"'}),
         ("a.json", '[{"title": "One"}]', "1", {"[{": '[{"passes": true, '}),
@@ -213,6 +297,9 @@ def test_a_tick_changes_no_other_byte_however_the_file_was_saved(name, text, tas
         expected = expected.replace(old, new)
     assert [entry.task for entry in written.entries] == tasks_of(text, name)
     assert ticked(saved(text), written, [task]) == saved(expected)
+    title = next(entry.task.title for entry in written.entries if entry.task.id == task)
+    for before in (text, expected):
+        assert tick(saved(before), Path(name), None, task, title) == saved(expected)
     assert {other.id: other.status for other in tasks_of(expected, name)}[task] == "done"
 
 
@@ -225,6 +312,11 @@ def test_a_tick_changes_no_other_byte_however_the_file_was_saved(name, text, tas
         ("a.md", "- [ ] T001 a\n- [ ] T001 b\n", "a.md:2: an earlier task has the id `T001`"),
         ("a.md", "- [ ] a\n- [ ]\n", "a.md:2: this task has no text"),
         ("a.md", "- [ ] a\n  check: x\n  check: y\n", "a.md:3: this task has `check:` twice"),
+        ("a.md", "- [ ] a\n  tests: editible\n", "a.md:2: `tests:` takes one word. Write original or editable"),
+        ("a.md", "- [ ] a\n\n```py test=test_a.py\nx\n```\n", "a.md:3: this test belongs to no task"),
+        ("a.md", "- [ ] a\n  ```py test=test_a.py\n  x\ny\n  ```\n", "a.md:2: this test's block is never closed"),
+        ("a.md", "- [ ] a\n\n      ```py test=test_a.py\n      x\n      ```\n", "a.md:3: this test is indented too"),
+        ("a.md", "- [ ] a\n      ```py test=test_a.py\n      x\n      ```\n", "a.md:2: this test is indented too"),
         ("a.md", b"- [ ] a\n- [ ] caf\xe9\n", "a.md:2: this is neither UTF-8"),
         ("a.md", "- [ ] a\n" * (MAX_TASKS + 1), "a.md:5001: this passes the limit of 5,000 tasks"),
         ("a.md", b"x" * (MAX_SIZE + 1), "over the limit of 5,000,000 bytes"),
@@ -246,3 +338,147 @@ def test_only_a_plan_with_work_left_is_found(folder):
     assert find_plan(folder.path) is None
     folder.write({"specs/001-old/tasks.md": PHASES, "specs/002-new/tasks.md": PHASES})
     assert find_plan(folder.path) == folder.path / "specs/002-new/tasks.md"
+
+
+@pytest.mark.parametrize(
+    ("text", "task", "title", "expected"),
+    [
+        ("- [ ] New\n- [ ] Add it\n", "1", "Add it", "- [ ] New\n- [x] Add it\n"),
+        ("- [x] Same\n- [ ] Same\n- [ ] Same\n", "3", "Same", "- [x] Same\n- [ ] Same\n- [x] Same\n"),
+        ("- [ ] Add the table\n", "1", "Add the tabel", "- [x] Add the table\n"),
+        ("- [ ] Other words\n  id: a\n", "a", "Add it", "- [x] Other words\n  id: a\n"),
+        ("- [ ] Add c.txt\n", "1", "Add b.txt", None),
+        ("- [ ] One\n", "2", "Two", None),
+        ("No plan\n", "1", "One", None),
+    ],
+)
+def test_a_tick_finds_its_task_in_a_file_that_a_person_has_changed_and_never_ticks_another(text, task, title, expected):
+    assert tick(text.encode(), Path("a.md"), None, task, title) == (expected or text).encode()
+
+
+def test_a_plan_is_parsed_for_its_first_tick_and_after_an_edit_and_for_no_other(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(files, "parse_plan", lambda data, *rest: parsed.append(data) or parse_plan(data, *rest))
+    data = first = "".join(f"- [] Count to {n}\n" for n in range(1, 6)).encode()
+    for n in (3, 1, 5, 2):
+        data = tick(data, Path(f"worktree-{n}/PLAN.md"), None, str(n), f"Count to {n}")
+    assert tick(first, Path("PLAN.md"), None, "4", "Count to 4") == first.replace(b"[] Count to 4", b"[x] Count to 4")
+    assert parsed == [first]
+    edited = data + b"More\n"
+    assert tick(edited, Path("PLAN.md"), None, "4", "Count to 4") == first.replace(b"[]", b"[x]") + b"More\n"
+    assert parsed == [first, edited]
+
+
+def plan_in(folder, text, name="PLAN.md"):
+    folder.write({name: text})
+    return plan_of(read_goal({"plan": name, "agent": "claude", "workspace": folder.path}))
+
+
+def listed_in(folder, tasks):
+    folder.write({"goal.yaml": f"agent: claude\nplan:\n{tasks}"})
+    return plan_of(read_goal(folder.path / "goal.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.md", "- [x] A\n  - [ ] B\n- [ ] C\n- [a link](to)\n", []),
+        ("a.md", "- [-] A\n- [ ] B\n  after: 1\n", [r"marked \[-]: line 1 \(A\)", r"after a task .*: line 2 \(B\)"]),
+        ("a.md", KIRO, [r"^2 items in a.md will not be worked, being marked as optional.*line 7 .*line 14"]),
+        ("a.md", SECTIONS, [r"outside the `Task N` sections.*line 2 \(agreed with design\), line 14"]),
+        ("a.md", PHASES, [r"outside the phases.*line 11"]),
+        ("a.md", "- [ ] A\n- [?] B\n\n[ ] C\n", [r"not written as `- \[ ] text`: line 2 \(B\), line 4 \(C\)"]),
+        ("a.md", "- [ ] A\n\n<details>\n- [ ] B\n", ["inside a comment or HTML that begins on line 3: line 4"]),
+        ("a.md", "### Task 1: A\n```\n### Task 2: B\n", ["inside a code block that begins on line 2: line 3"]),
+        ("a.md", "### Task 1: A\n### Task 2 B\n", [r"not written as `### Task 1: title`: line 2 \(Task 2 B\)"]),
+        ("a.md", "### Task 1: Show a ✅\n", ["done, by its heading: line 1"]),
+        ("a.json", TAGGED, [r"marked as deferred: line 4 \(Later\)"]),
+        ("a.json", '{"master": {"tasks": [{"title": "A"}]},\n"v2": {"tasks": [{"title": "B"}]}}', ["`v2`: line 2"]),
+        ("a.json", '{"userStories": [{"title": "A"}],\n"tasks": [{"title": "B"}]}', ["under `tasks`.*: line 2"]),
+    ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
+)
+def test_all_that_will_not_be_worked_is_named_with_its_cause(folder, name, text, expected):
+    for remark, pattern in zip(plan_in(folder, text, name).remarks, expected, strict=True):
+        assert re.search(pattern, remark), remark
+
+
+def test_a_task_says_whether_its_tests_may_be_edited(folder):
+    plan = plan_in(folder, "- [ ] A\n  tests: `Editable`\n- [ ] B\n  tests: cover the empty case\n")
+    assert [task.own for task in plan.tasks] == [{"tests": "editable"}, {}]
+    assert "tests: cover the empty case" in plan.tasks[1].text
+    assert listed_in(folder, "- {goal: A, tests: original}").tasks[0].own == {"tests": "original"}
+
+
+TEST = 'KEY = "sk-0123456789abcdef"  \n\nif True:\n\tred = "\x1b[31m\xa0${x}"\n"""\n```\n- [ ] no task\nid: none\n"""\n'
+
+
+def block(path, text="x\n", margin="  "):
+    return "".join(margin + line for line in [f"````python test={path}\n", *text.splitlines(True), "````\n"])
+
+
+@pytest.mark.parametrize(
+    ("start", "margin"),
+    [
+        ("- [ ] Round\n", "  "),
+        ("- [ ] Round\n\n", "\t"),
+        ("### Task 1: Round\n", ""),
+        ("- [ ] 1. All\n  _Requirements: 1_\n  - [ ] 1.1 Round\n", "    "),
+    ],
+)
+@pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").rstrip().encode("utf-16")])
+def test_an_acceptance_test_is_read_as_it_was_written(folder, monkeypatch, start, margin, saved):
+    monkeypatch.setenv("SHOP_API_KEY", "sk-0123456789abcdef")
+    tests = block("./tests/test_a.py", TEST, margin) + block('"tests/a b.txt"', "", margin)
+    plan = plan_in(folder, saved(start + tests))
+    [task] = plan.tasks
+    assert task.own == {"acceptance": {"tests/test_a.py": TEST, "tests/a b.txt": ""}}
+    assert task.text.removesuffix("\n\nIt is part of: 1. All") == "Round"
+    assert not plan.remarks
+
+
+def test_an_acceptance_test_in_the_goal_file(folder):
+    tasks = "- A\n- goal: B\n  acceptance:\n    {}: |\n      if x:\n          y = `${{z}}`\n"
+    assert [task.own for task in listed_in(folder, tasks.format("a.test.js")).tasks] == [
+        {},
+        {"acceptance": {"a.test.js": "if x:\n    y = `${z}`\n"}},
+    ]
+    with pytest.raises(GoalError, match=r"goal.yaml:6: .*a.js is not a test"):
+        listed_in(folder, tasks.format("a.js"))
+
+
+@pytest.fixture
+def checkout(folder):
+    folder.write({"tests/test_old.py": "x\r\n", "src/main.py": "", ".git/hooks/a": ""})
+    folder.sh("cd tests; ln -s ../.. out; ln -s ../.git/hooks hooks; ln -s ../src code; ln -s . here")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("../tests/test_a.py", "leads out of the project"),
+        ("/tests/test_a.py", "leads out of the project"),
+        ("tests/out/test_a.py", "leads out of the project"),
+        (".GIT/tests/a.py", "leads into .git"),
+        ("tests/hooks/test_a.py", "leads into .git"),
+        ("src/a.py", "src/a.py is not a test"),
+        ("tests/../src/a.py", "src/a.py is not a test"),
+        ("tests/code/a.py", "src/a.py is not a test"),
+        ("tests/conftest.py", "is not a test"),
+        ("tests\\test_a.py", "with / between its folders"),
+        ("", "needs the path of a file"),
+        ("tests/here/test_first.py", "gives tests/test_first.py twice, with different text"),
+        ("tests/test_old.py", "would overwrite tests/test_old.py"),
+        ("tests/test_old.py/a.py", "would overwrite"),
+    ],
+)
+def test_an_acceptance_test_is_refused_with_its_line(checkout, path, message):
+    with pytest.raises(GoalError, match=f"PLAN.md:6: .*{message}"):
+        plan_in(checkout, "- [ ] A\n" + block("tests/test_first.py") + "- [ ] B\n" + block(path, "other\n"))
+
+
+@pytest.mark.parametrize(("mark", "text"), [(" ", "x\n"), ("x", "changed since\n")])
+def test_a_file_may_be_there_if_it_is_the_same_or_its_task_is_done(checkout, mark, text):
+    plan = plan_in(checkout, f"- [{mark}] A\n{block('tests/test_old.py', text)}" * 2)
+    assert [task.own["acceptance"] for task in plan.tasks] == [{"tests/test_old.py": text}] * 2

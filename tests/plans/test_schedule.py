@@ -4,8 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor.goal.order import in_order
-from supervisor.model.task import Plan, Task, behind, with_consequences
-from supervisor.plans.definition import carried_over
+from supervisor.model.task import Task, behind, with_consequences
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
 from tests.plans.night import START, begun
 
@@ -71,19 +70,3 @@ def test_three_parked_in_a_row_stop_an_ordered_plan_until_a_person_has_seen_them
     assert not stops(["parked"] * 3, since=START + timedelta(hours=1))
     assert not stops(["parked"] * 3, stage=0)
     assert stops(["parked"] * 3, stage=0, trigger="environment")
-
-
-def test_reading_a_plan_again_never_takes_new_work_for_done():
-    def numbered(prefix, *titles):
-        return [Task(id=str(n), title=title, numbered=True, key=f"{prefix}{n}") for n, title in enumerate(titles, 1)]
-
-    one, two, three = numbered("old", "Add a.txt", "Add b.txt", "Round the totals")
-    standing = [begun(one, "landed"), begun(two, "landed"), begun(three, "parked")]
-    new = numbered("new", "Write the docs", "Add c.txt", "Add a.txt", "Round the totals, half to even")
-    assert [(task.id, task.key) for task in carried_over(standing, Plan(tuple(new))).tasks] == [
-        ("2 (was)", "old2"),
-        ("1", "new1"),
-        ("2", "new2"),
-        ("3", "old1"),
-        ("4", "old3"),
-    ]

@@ -1,0 +1,52 @@
+"""Acceptance tests: files that a plan gives whole, and that are written into its tasks' worktrees."""
+
+import os
+from pathlib import Path
+
+from supervisor.judge.roles import Role, role_of
+from supervisor.model.text import one_line
+
+
+class AcceptanceTests:
+    """Those of one plan, by task. A path is from the workspace, with no link on it."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._workspace = Path(os.path.realpath(workspace))
+        self._texts: dict[str, str] = {}
+        self._by_task: dict[str, dict[str, str]] = {}
+
+    def of(self, task: str) -> dict[str, str]:
+        return self._by_task.get(task, {})
+
+    def add(self, task: str, written: str, text: str, *, to_do: bool) -> None:
+        """Raises `ValueError`, with what to mend."""
+        path = self._located(written)
+        if self._texts.setdefault(path, text) != text:
+            raise ValueError(f"the plan gives {path} twice, with different text. Give this test another path")
+        if to_do and self._would_overwrite(path, text):
+            raise ValueError(f"this would overwrite {path}, which is different. Give the test another path")
+        self._by_task.setdefault(task, {})[path] = text
+
+    def _located(self, written: str) -> str:
+        if not written or "\\" in written or written.endswith("/") or not written.isprintable():
+            raise ValueError("a test needs the path of a file, with / between its folders, such as tests/test_total.py")
+        named = one_line(written)
+        found = Path(os.path.realpath(self._workspace / written))
+        if written.startswith(("/", "~")) or not found.is_relative_to(self._workspace):
+            raise ValueError(f"{named} leads out of the project. Write a path from the workspace that stays in it")
+        path = found.relative_to(self._workspace)
+        if ".git" in map(str.lower, (*path.parts, *Path(written).parts)):
+            raise ValueError(f"{named} leads into .git, which is git's own. Put the test with the project's others")
+        if role_of(str(path)) is not Role.TEST:
+            advice = "Name it as your runner does, such as tests/test_total.py or total.test.ts"
+            raise ValueError(f"{one_line(str(path))} is not a test, by its path. {advice}")
+        return str(path)
+
+    def _would_overwrite(self, path: str, text: str) -> bool:
+        try:
+            there = (self._workspace / path).read_bytes()
+        except FileNotFoundError:
+            return False
+        except OSError:  # a folder is there, or a file is where a folder must be
+            return True
+        return there.replace(b"\r\n", b"\n") != text.encode().replace(b"\r\n", b"\n")  # git may check it out so
