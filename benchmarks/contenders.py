@@ -14,7 +14,7 @@ def supervisor():
     """The real path: the loop, default manager, guard, masking, logging and a synced commit for each message."""
     from supervisor import Supervisor
     from supervisor.agents.builtin.default_tools import default_tools
-    from supervisor.agents.builtin.request import Answer
+    from supervisor.agents.builtin.model_requests import Completion
     from supervisor.agents.builtin.tools import Tool, schema
     from supervisor.conversation import Message, ToolCall
     from supervisor.model.spend import Spend
@@ -27,7 +27,7 @@ def supervisor():
 
         def ask(self, request, check):
             n = watch.next_page()
-            return Answer(Message("assistant", (ToolCall(f"c{n}", "read", {"n": n}),)), Spend(1000, 0.001))
+            return Completion(Message("assistant", (ToolCall(f"c{n}", "read", {"n": n}),)), Spend(1000, 0.001))
 
         close = __init__
 

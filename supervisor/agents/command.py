@@ -14,16 +14,14 @@ from supervisor.goal.model import Goal
 from supervisor.model.spend import Spend
 from supervisor.model.text import clip, duration, one_line
 from supervisor.process.executor import Finished
-from supervisor.process.programs import missing_program, not_found
+from supervisor.process.programs import not_found, require_program
 
 BUSY_EXIT = 75  # EX_TEMPFAIL
 _MOST = 10**12
 
 
 def check_setup(spec: CommandSpec, goal: Goal, env: Mapping[str, str]) -> None:
-    path = env.get("PATH", "")
-    if program := missing_program(spec.command, goal.workspace, path):
-        raise missing_program_error("agent", program, path)
+    require_program("agent", spec.command, goal.workspace, env)
 
 
 def make_agent(spec: CommandSpec, goal: Goal) -> "CommandAgent":

@@ -23,7 +23,7 @@ from supervisor.store.schedules import StoredSchedule, list_schedules
 from supervisor.store.tasks import with_tasks
 
 if TYPE_CHECKING:
-    from supervisor.agents.builtin.stored_view import StoredView
+    from supervisor.agents.builtin.history import StoredView
     from supervisor.api.changes import Diff, Restored
     from supervisor.api.goals import GoalSource
     from supervisor.api.merging import Merged

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import cast
 
-from supervisor.agents.builtin.history import view_key
-from supervisor.agents.builtin.stored_view import StoredView, stored_view
+from supervisor.agents.builtin.history import StoredView, stored_view, view_key
 from supervisor.conversation.messages import Message
 from supervisor.engine import storage
 from supervisor.errors import SupervisorError

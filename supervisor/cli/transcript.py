@@ -12,7 +12,7 @@ from supervisor.conversation.messages import Message, Part, Reasoning, ToolCall,
 from supervisor.model.text import plain
 
 if TYPE_CHECKING:
-    from supervisor.agents.builtin.stored_view import StoredView
+    from supervisor.agents.builtin.history import StoredView
 
 
 def print_history(history: Iterable[StoredMessage], as_json: bool) -> None:

@@ -1,15 +1,16 @@
 """Messages, and the managers that decide which of them a model is sent."""
 
-from supervisor.conversation.hooks import BeforeModelCallEvent, HookRegistry, MessageAddedEvent
 from supervisor.conversation.managers import (
+    BeforeModelCallEvent,
     ContextWindowOverflowError,
     ConversationManager,
+    HookRegistry,
+    MessageAddedEvent,
     NullConversationManager,
     SlidingWindowConversationManager,
     SummarizingConversationManager,
 )
-from supervisor.conversation.messages import Message, Reasoning, Text, ToolCall, ToolResult
-from supervisor.conversation.sizes import estimate_tokens
+from supervisor.conversation.messages import Message, Reasoning, Text, ToolCall, ToolResult, estimate_tokens
 
 __all__ = [
     "BeforeModelCallEvent",

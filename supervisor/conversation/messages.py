@@ -1,11 +1,16 @@
-"""Our own message type, the same for every agent and provider."""
+"""Our own message type, the same for every agent and provider, and the estimate of its tokens."""
 
-from collections.abc import Callable, Mapping
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
-from supervisor.conversation.sizes import MESSAGE_TOKENS, TOOL_PART_TOKENS, as_json, text_tokens
+MESSAGE_TOKENS = 4
+TOOL_PART_TOKENS = 8
+
+as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 Role = Literal["user", "assistant"]
 ToolKind = Literal["plain", "mcp", "delegate"]
@@ -19,8 +24,26 @@ Kind = Literal[
     "edited",  # differs from the history's message by more than cut or cleared results
     "added",  # by a custom manager
 ]
-
 _UNSTORED = {"stored": False}
+
+
+class _Sized(Protocol):
+    @property
+    def tokens(self) -> int: ...
+
+
+def text_tokens(text: str) -> int:
+    size = len(text) if text.isascii() else len(text.encode(errors="replace"))
+    return max(1, (size + 3) // 4)
+
+
+def estimate_tokens(content: str | _Sized | Iterable[_Sized]) -> int:
+    """About how many tokens a text, a message or some messages take: one for every four bytes, and their framing."""
+    if isinstance(content, str):
+        return text_tokens(content)
+    if isinstance(content, Iterable):
+        return sum([message.tokens for message in content])
+    return content.tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,6 +180,19 @@ def part_tokens(part: Part) -> int:
         case ToolResult():
             return TOOL_PART_TOKENS + text_tokens(part.content)
     return text_tokens(part.text)
+
+
+def storable(value: Any, depth: int = 30) -> Any:
+    """A text or JSON value without what a request or a database refuses, or nesting that would exhaust a stack."""
+    if isinstance(value, str):  # half a surrogate pair, as JavaScript programs leave where they cut a string
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if isinstance(value, dict):
+        return {storable(key): storable(item, depth - 1) for key, item in value.items()} if depth else "…"
+    if isinstance(value, list):
+        return [storable(item, depth - 1) for item in value] if depth else "…"
+    return value
 
 
 def _masked(part: Part, mask: Callable[[Any], Any]) -> Part:

@@ -5,13 +5,16 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from supervisor.conversation.hooks import BeforeModelCallEvent, HookRegistry, MessageAddedEvent
-from supervisor.conversation.managers import ContextWindowOverflowError, ConversationManager
-from supervisor.conversation.messages import Message, ToolCall
-from supervisor.conversation.notes import noted
+from supervisor.conversation.managers import (
+    BeforeModelCallEvent,
+    ContextWindowOverflowError,
+    ConversationManager,
+    HookRegistry,
+    MessageAddedEvent,
+)
+from supervisor.conversation.messages import Message, ToolCall, estimate_tokens
 from supervisor.conversation.references import Fetch, adopted, reference_to, resolved, restated, with_pointer
-from supervisor.conversation.results import READER, Clearing, capped
-from supervisor.conversation.sizes import estimate_tokens
+from supervisor.conversation.results import READER, Clearing, capped, noted
 from supervisor.conversation.structure import Unit, flaw, lost, merge, paired, split, units_of, view_of
 from supervisor.errors import SetupError
 

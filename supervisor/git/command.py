@@ -17,7 +17,7 @@ from supervisor.process.confinement import Confined
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
-from supervisor.process.search_path import path_outside
+from supervisor.process.programs import path_outside
 
 LEAST_VERSION = (2, 34)
 TIMEOUT = 3600

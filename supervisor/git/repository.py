@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
-from supervisor.process.search_path import path_outside
+from supervisor.process.programs import path_outside
 
 _TIMEOUT_SECONDS = 60
 _LARGEST_RULES = 1 << 20

@@ -103,7 +103,7 @@ _Session = Annotated[
 
 
 class PresetSpec(_Agent):
-    can = Capabilities(module="presets.agent")
+    can = Capabilities(module="programs.agent")
 
     preset: Annotated[Preset, one_of("preset", PRESETS)] = Field(description="The coding agent to run.")
     model: Text | None = Field(None, description="A model's name, as that agent knows it.")
@@ -122,7 +122,7 @@ class PresetSpec(_Agent):
 
 
 class AcpSpec(_Agent):
-    can = Capabilities(module="acp.agent", reports_usage=False)
+    can = Capabilities(module="programs.agent", reports_usage=False)
     advice: ClassVar = {
         "args": "Put the arguments in `acp`",
         "model": "Name the model in the `acp` command, or in that agent's own settings",

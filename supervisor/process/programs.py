@@ -1,10 +1,12 @@
-"""Tells a program that is missing from one that failed, so that no agent is paid to mend a PATH."""
+"""Finding programs: the PATH for those that run outside the sandbox, and telling a missing one from one that failed."""
 
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from pathlib import Path
 
+from supervisor.errors import missing_program_error
 from supervisor.process.executor import Finished
 from supervisor.process.keeper import NOT_EXECUTABLE, NOT_FOUND
 
@@ -34,6 +36,12 @@ def missing_program(command: str, cwd: Path, path: str) -> str | None:
     return None if any(os.access(Path(cwd, folder, program), os.F_OK) for folder in folders) else program
 
 
+def require_program(role: str, command: str, cwd: Path, env: Mapping[str, str]) -> None:
+    path = env.get("PATH", "")
+    if program := missing_program(command, cwd, path):
+        raise missing_program_error(role, program, path)
+
+
 def not_found(finished: Finished) -> str | None:
     """The program that the shell could not find or execute, if that is why the command failed."""
     if finished.ending != "exited" or finished.exit_code not in (NOT_EXECUTABLE, NOT_FOUND):
@@ -61,3 +69,18 @@ def _first_program(command: str) -> str | None:
     except ValueError:  # an open quote, which the shell will report
         return None
     return None
+
+
+def folders_of(path: str) -> list[Path]:
+    """A relative entry is left out: it leads into whatever folder a command runs in."""
+    return [Path(os.path.normpath(folder)) for folder in path.split(os.pathsep) if Path(folder).is_absolute()]
+
+
+def path_outside(workspace: Path | str, path: str) -> str:
+    """Without the folders in which an agent could leave a `git` or a `sh` of its own, such as an active .venv/bin."""
+    tops = (workspace, os.path.realpath(workspace))
+
+    def is_inside(folder: Path) -> bool:
+        return any(place.is_relative_to(top) for place in (folder, Path(os.path.realpath(folder))) for top in tops)
+
+    return os.pathsep.join(str(folder) for folder in folders_of(path) if not is_inside(folder)) or os.defpath

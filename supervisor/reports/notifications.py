@@ -10,7 +10,7 @@ from supervisor.model.clock import local
 from supervisor.model.run import Escalation, Run, WaitingFor
 from supervisor.model.text import one_line
 from supervisor.process.environment import current_path
-from supervisor.process.search_path import path_outside
+from supervisor.process.programs import path_outside
 from supervisor.reports.by_telegram import telegram_chats
 from supervisor.reports.page import raised_caps
 from supervisor.reports.progress import Progress

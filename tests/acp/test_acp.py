@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.agents.acp import client
-from supervisor.agents.acp.agent import AcpAgent
+from supervisor.agents.programs import acp as client
+from supervisor.agents.programs.agent import ProgramAgent
 from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Reasoning, Text, ToolCall, ToolResult
 from supervisor.goal.agents import AcpSpec
+from supervisor.goal.model import Goal
 from supervisor.model.spend import Spend
 from tests.presets.bench import Bench
 from tests.support import alive
@@ -56,7 +57,10 @@ class Scripted(Bench):
 
     def work(self, *, needs_price=False, **keys):
         spec = AcpSpec.model_validate({"acp": self.command, "timeout": 60} | keys)
-        return AcpAgent(spec, needs_price=needs_price).work(self)
+        goal = Goal.model_validate(
+            {"goal": "Go", "agent": spec, "breaker": {"cost_budget": 5 if needs_price else None}}
+        )
+        return ProgramAgent(spec, goal).work(self)
 
     @property
     def heard(self):

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 from supervisor.agents.builtin.agent import BuiltinAgent
 from supervisor.agents.builtin.default_tools import default_tools
-from supervisor.agents.builtin.request import Answer
+from supervisor.agents.builtin.model_requests import Completion
 from supervisor.agents.builtin.tools import Tool, schema
 from supervisor.api.view import load_view
 from supervisor.conversation import Message, ToolCall
@@ -54,7 +54,7 @@ def answered_by(reply, *tools):
     def ask(request, check):
         said = reply(request)
         calls = () if isinstance(said, str) else tuple(ToolCall(f"call_{next(ids)}", *call) for call in said)
-        return Answer(Message("assistant", calls) if calls else Message.assistant(said), NOTHING)
+        return Completion(Message("assistant", calls) if calls else Message.assistant(said), NOTHING)
 
     client = SimpleNamespace(ask=ask, close=lambda: None)
     named = {"model": "openai-chat:scripted", "api_key": "unused"}

@@ -1,6 +1,6 @@
 import pytest
 
-from supervisor.agents.builtin.faults import Cause, classify
+from supervisor.agents.provider_errors import Cause, classify
 
 
 def error(message, **fields):
@@ -17,11 +17,11 @@ def error(message, **fields):
         (429, error("pay up", type="insufficient_quota"), Cause.CREDIT),
         (400, error("Your credit balance is too low"), Cause.CREDIT),
         (429, error("Insufficient balance. Top up"), Cause.CREDIT),
-        (429, error("The project is past its monthly spending cap", status="RESOURCE_EXHAUSTED"), Cause.CREDIT),
+        (429, error("The project is past its monthly spending cap", status="RESOURCE_EXHAUSTED"), Cause.SPEND_CAP),
         (429, error("Your prepaid credits are depleted"), Cause.CREDIT),
-        (400, error("This key is done", type="budget_exceeded"), Cause.CREDIT),
-        (403, error("The input did not pass moderation"), Cause.POLICY),
-        (None, "Stopped by the content filtering policy", Cause.POLICY),
+        (400, error("This key is done", type="budget_exceeded"), Cause.SPEND_CAP),
+        (403, error("The input did not pass moderation"), Cause.REFUSAL),
+        (None, "Stopped by the content filtering policy", Cause.REFUSAL),
         (503, error("The content filter is down"), Cause.BUSY),
         (429, error("Over quota for now", status="RESOURCE_EXHAUSTED"), Cause.BUSY),
         (429, error("Limit 9000, Used 8900, Requested 700"), Cause.BUSY),
@@ -29,6 +29,9 @@ def error(message, **fields):
         (429, error("Limit 9000, Requested 9001"), Cause.TOO_LARGE),
         (413, "Payload Too Large", Cause.TOO_LARGE),
         (400, {"Error": {"Code": "ThrottlingException", "Message": "too many tokens"}}, Cause.BUSY),
+        (429, error("Check your plan and billing details.", status="RESOURCE_EXHAUSTED"), Cause.BUSY),
+        (400, error("That model is unavailable in your region"), Cause.OTHER),
+        (502, "<a href='/login'>The gateway is down</a>", Cause.BUSY),
         (408, None, Cause.BUSY),
         (503, error("maximum context length service is down"), Cause.BUSY),
         (None, "connection refused", Cause.BUSY),
@@ -36,8 +39,8 @@ def error(message, **fields):
         (400, {"message": "INPUT IS TOO LONG"}, Cause.OVERFLOW),
         (400, error("max_tokens: 99999 > 8192, the most for this model"), Cause.MAX_TOKENS),
         (400, error("maximum context length is 4000 (10 in the messages, 4000 in the completion)"), Cause.MAX_TOKENS),
-        (404, error("no such model"), Cause.REFUSED),
-        (400, error("roles must alternate"), Cause.REFUSED),
+        (404, error("no such model"), Cause.SETTINGS),
+        (400, error("roles must alternate"), Cause.OTHER),
     ],
 )
 def test_an_error_is_judged_by_status_and_code_before_its_wording(status, body, cause):
@@ -67,7 +70,7 @@ def test_an_overflow_is_known_in_any_servers_words(words):
 
 @pytest.mark.parametrize("words", ["messages.3.name: string too long", "input[2].id is too long", "tools exceed 128"])
 def test_another_thing_that_is_too_long_is_no_overflow(words):
-    assert classify(400, error(words)).cause is Cause.REFUSED
+    assert classify(400, error(words)).cause is Cause.OTHER
 
 
 @pytest.mark.parametrize(

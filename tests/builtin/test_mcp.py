@@ -8,7 +8,7 @@ import pytest
 import uvicorn
 from starlette.responses import Response
 
-from supervisor.agents.builtin.servers import Servers
+from supervisor.agents.builtin.mcp_servers import Servers
 from supervisor.agents.builtin.watch import Stop, Watch
 from supervisor.agents.protocol import Ending
 from supervisor.goal.load import load_goal

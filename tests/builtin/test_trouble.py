@@ -116,12 +116,12 @@ def test_a_200_that_holds_an_outage_is_waited_out(project, wire, code):
 
 
 def test_a_429_that_always_says_to_try_again_is_told_of_once_and_then_escalates(project):
-    fail = Fail(429, "Quota exceeded, limit: 0. Please retry in 57s.")
+    fail = Fail(429, "Quota exceeded, limit: 5. Please retry in 57s.")
     run, model = run_script(project, [fail], goal={"notify": [{"command": "true"}]}, clock=ScriptedClock(speed=400))
 
     assert (run.trigger, run.iterations) == ("environment", 0)
     assert 60 <= model.answered <= 66
-    assert "limit: 0" in escalation_of(run).reason
+    assert "limit: 5" in escalation_of(run).reason
     with Store() as store:
         assert [notification.event["event"] for notification in undelivered(store)] == ["waiting", "escalated"]
 

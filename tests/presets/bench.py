@@ -9,7 +9,7 @@ from pathlib import Path
 from structlog import wrap_logger
 from structlog.testing import LogCapture
 
-from supervisor.agents.presets.agent import PresetAgent
+from supervisor.agents.programs.agent import ProgramAgent
 from supervisor.conversation.messages import Message
 from supervisor.goal.agents import PresetSpec
 from supervisor.goal.model import Goal
@@ -98,7 +98,7 @@ class Bench:
     def work(self, *, cost_budget=None, **keys):
         spec = PresetSpec.model_validate({"preset": self.program.name, "timeout": 60} | keys)
         goal = Goal.model_validate({"goal": "Go", "agent": spec, "breaker": {"cost_budget": cost_budget}})
-        reply = PresetAgent(spec, goal).work(self)
+        reply = ProgramAgent(spec, goal).work(self)
         assert self.provisional == NOTHING
         return reply
 

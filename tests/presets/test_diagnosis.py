@@ -5,10 +5,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from supervisor.agents.presets.diagnosis import Cause, diagnose
-from supervisor.agents.presets.events import Failure
-from supervisor.agents.presets.opencode import OpenCode
+from supervisor.agents.programs.events import Failure
+from supervisor.agents.programs.launch import diagnose
+from supervisor.agents.programs.opencode import OpenCode
 from supervisor.agents.protocol import Ending
+from supervisor.agents.provider_errors import Cause
 from tests.presets.bench import HANG, NAMES, NOON, Bench, recording
 from tests.presets.scripts import ending, fails, prints, runs, says
 
@@ -70,6 +71,14 @@ def test_a_reset_without_a_zone_is_in_local_time_also_across_a_change_of_the_clo
         ("Your access token could not be refreshed. Please log out and sign in again.", 0, Cause.LOGIN),
         ("API key not valid. Please pass a valid API key.", 400, Cause.LOGIN),
         ("Please set an Auth method in your settings.json", 0, Cause.LOGIN),
+        (
+            "Failed to refresh OAuth token: another Claude Code process is refreshing it. Or sign in again",
+            401,
+            Cause.BUSY,
+        ),
+        ("OAuth access token could not be refreshed: another process is holding the refresh lock", 0, Cause.BUSY),
+        ("Codex ran out of room in the model's context window.", 0, Cause.OVERFLOW),
+        ("Request too large: Limit 30000, Requested 31538", 429, Cause.TOO_LARGE),
         ("Rate limit reached for this API key", 429, Cause.BUSY),
         ("You exceeded your current quota, please check your plan and billing details.", 429, Cause.CREDIT),
         ("Rate limit reached for requests. Add a payment method at /account/billing to raise it.", 429, Cause.BUSY),

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.agents.presets.agent import PRESETS, check_setup
+from supervisor.agents.programs.agent import PRESETS, check_setup
 from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Message
 from supervisor.errors import SetupError

@@ -2,10 +2,10 @@
 
 import pytest
 
-from supervisor.agents.presets.agent import check_setup
-from supervisor.agents.presets.events import FinalUsage, Total, Usage
-from supervisor.agents.presets.meter import Meter
 from supervisor.agents.prices import cost_of
+from supervisor.agents.programs.agent import check_setup
+from supervisor.agents.programs.events import FinalUsage, Total, Usage
+from supervisor.agents.programs.meter import Meter
 from supervisor.agents.protocol import Ending
 from supervisor.errors import SupervisorError
 from supervisor.goal.model import Goal

@@ -5,14 +5,13 @@ import re
 
 import pytest
 
-from supervisor.agents.presets.agent import PRESETS
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import LaunchContext
-from supervisor.agents.presets.recorder import LONGEST_PART
+from supervisor.agents.programs.agent import PRESETS
+from supervisor.agents.programs.events import Fields
+from supervisor.agents.programs.recorder import LONGEST_PART
 from supervisor.agents.protocol import Ending
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
 from supervisor.goal.agents import PresetSpec
-from tests.presets.bench import HANG, NAMES, NOON, RECORDINGS, Bench, recording
+from tests.presets.bench import HANG, NAMES, RECORDINGS, Bench, recording
 from tests.presets.scripts import ending, fails, opening, runs, says
 
 each_program = pytest.mark.parametrize("name", NAMES)
@@ -123,7 +122,7 @@ def test_no_field_of_the_wrong_type_can_break_a_preset(name, tmp_path):
     for file in sorted((RECORDINGS / name).glob("*.jsonl")):
         events |= {shape(event): event for event in recording(name, file.stem)}
     spec = PresetSpec.model_validate({"preset": name})
-    preset = PRESETS[name](LaunchContext(spec, tmp_path, {"HOME": str(tmp_path)}, None, lambda: NOON, "Go", tmp_path))
+    preset = PRESETS[name](spec, Bench(tmp_path, name), None)
     read = [news for event in events.values() for spoilt in spoilings(event) for news in preset.read(Fields(spoilt))]
     assert any(isinstance(news, ToolCall) for news in read)
 

@@ -14,10 +14,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
-from supervisor.agents.presets.agent import PRESETS
-from supervisor.agents.presets.preset import LaunchContext
+from supervisor.agents.programs.agent import PRESETS
+from supervisor.conversation import Message
 from supervisor.goal.agents import PresetSpec
+from supervisor.process.executor import Executor
+from supervisor.process.masking import Masker
 from tests.real_agents import programs
 from tests.real_agents.server import SILENCE, Answer, Refusal, Server
 from tests.support import ROOT, wait_for
@@ -100,12 +103,14 @@ def record(name, case, workspace, home):
     spec = PresetSpec.model_validate({"preset": name, "model": programs.MODELS[name]} | case.spec)
     with Server(*case.script) as server:
         env = programs.environment(name, home, server.url, retries=False)
-        preset = PRESETS[name](LaunchContext(spec, workspace, env, case.session, lambda: datetime.now(UTC), "", home))
-        env = {key: value for key, value in (preset.environment() | env | case.env).items() if value}
+        executor = Executor(workspace, env | case.env, Masker())
+        iteration = SimpleNamespace(executor=executor, briefing=Message.user(""), scratch=home, read_only=False)
+        preset = PRESETS[name](spec, iteration, case.session)
+        env = {key: value for key, value in (env | case.env | preset.environment()).items() if value}
         (home / "prompt").write_text("Create hello.txt containing hello.")
         with (home / "prompt").open() as prompt:
             pipes = {"stdin": prompt, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-            process = subprocess.Popen([name, *preset.arguments()], cwd=workspace, env=env, process_group=0, **pipes)
+            process = subprocess.Popen(preset.command(), cwd=workspace, env=env, process_group=0, **pipes)
         if SILENCE in case.script:
             wait_for(lambda: len(server.requests) == len(case.script))
             time.sleep(1)  # Its output may lag behind its requests.

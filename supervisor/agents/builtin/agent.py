@@ -7,13 +7,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from supervisor.agents.builtin.default_tools import default_tools, reading_tools
-from supervisor.agents.builtin.endpoint import endpoint_of
-from supervisor.agents.builtin.history import view_key
-from supervisor.agents.builtin.imports import importing
+from supervisor.agents.builtin.endpoint import endpoint_of, importing
+from supervisor.agents.builtin.history import known_window, make_manager, unknown_window_warning, view_key
+from supervisor.agents.builtin.loop import Worker
 from supervisor.agents.builtin.tools import Caller, Tool, ToolError, schema
-from supervisor.agents.builtin.view_setup import known_window, make_manager, unknown_window_warning
 from supervisor.agents.builtin.watch import Stop, Watch
-from supervisor.agents.builtin.worker import Worker
 from supervisor.agents.prices import cost_of
 from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.errors import SetupError, SupervisorError, require_extra
@@ -22,7 +20,7 @@ from supervisor.goal.model import Goal
 from supervisor.goal.variables import expand_all
 
 if TYPE_CHECKING:
-    from supervisor.agents.builtin.servers import Servers
+    from supervisor.agents.builtin.mcp_servers import Servers
 
 _SECONDS_KEY = "builtin.seconds"
 _TO_BE_CONTINUED = (Ending.HALTED, Ending.BUSY, Ending.ENVIRONMENT)
@@ -45,7 +43,7 @@ class BuiltinAgent:
                 if names and not iteration.read_only:
                     require_extra("mcp", "mcp", "An MCP server")
                     with importing:
-                        from supervisor.agents.builtin.servers import Servers
+                        from supervisor.agents.builtin.mcp_servers import Servers
 
                     specs = {name: self._goal.mcp_servers[name] for name in names}
                     self._servers = stack.enter_context(Servers(specs, iteration.executor, iteration.number))
@@ -102,8 +100,7 @@ class BuiltinAgent:
         return reply.text
 
 
-def make_agent(spec: BuiltinSpec, goal: Goal) -> BuiltinAgent:
-    return BuiltinAgent(spec, goal)
+make_agent = BuiltinAgent
 
 
 def check_setup(spec: BuiltinSpec, goal: Goal, env: Mapping[str, str]) -> None:

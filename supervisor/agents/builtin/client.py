@@ -1,6 +1,7 @@
 """Real models, through Pydantic AI's direct requests. That is slow to import, so this module is loaded late."""
 
 import asyncio
+import inspect
 import re
 import ssl
 import time
@@ -14,19 +15,18 @@ from pydantic_ai import exceptions
 from pydantic_ai import messages as theirs
 from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.models import ModelRequestParameters, StreamedResponse, infer_model
+from pydantic_ai.providers import Provider, infer_provider_class
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from supervisor.agents.builtin.endpoint import Endpoint
-from supervisor.agents.builtin.faults import Cause, Fault, ProviderError, classify
-from supervisor.agents.builtin.network import TIMEOUT
-from supervisor.agents.builtin.providers import provider_of
-from supervisor.agents.builtin.request import Answer, Request
+from supervisor.agents.builtin.model_requests import Completion, Request
+from supervisor.agents.builtin.network import TIMEOUT, NotStreamedError, Wire, proxy_for
 from supervisor.agents.builtin.translation import Translator, finish_reason, received
 from supervisor.agents.builtin.watch import POLL_SECONDS
-from supervisor.agents.builtin.wire import NotStreamedError, Wire
 from supervisor.agents.prices import cost_of
-from supervisor.conversation.sizes import estimate_tokens
+from supervisor.agents.provider_errors import Cause, Fault, ProviderError, classify
+from supervisor.conversation.messages import estimate_tokens
 from supervisor.errors import SetupError
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.model.spend import NOTHING, Spend
@@ -44,6 +44,10 @@ _CAUSES = {
 
 # They would land in the user's terminal as Python warnings, and advise on code that is not theirs.
 warnings.filterwarnings("ignore", module="pydantic_ai")
+
+_NO_KEY = "not-needed"
+_ADDRESS_ARGUMENTS = {"base_url", "azure_endpoint", "api_base"}
+_BEDROCK_READ_SECONDS = 3600
 
 
 class Client:
@@ -66,7 +70,7 @@ class Client:
             raise SetupError(f"Cannot use the model {endpoint.model}: {error}") from error
         self._loop = asyncio.new_event_loop()
 
-    def ask(self, request: Request, check: Callable[[float], None]) -> Answer:
+    def ask(self, request: Request, check: Callable[[float], None]) -> Completion:
         """Make one request, with no retry, or raise `ProviderError`.
 
         While it waits, `check` is given the seconds since the model last sent anything, and may raise.
@@ -86,11 +90,11 @@ class Client:
         self._loop.run_until_complete(self._loop.shutdown_asyncgens())
         self._loop.close()
 
-    def _ends_soon(self, task: asyncio.Task[Answer]) -> bool:
+    def _ends_soon(self, task: asyncio.Task[Completion]) -> bool:
         self._loop.run_until_complete(asyncio.wait([task], timeout=POLL_SECONDS))
         return task.done()
 
-    async def _ask(self, request: Request) -> Answer:
+    async def _ask(self, request: Request) -> Completion:
         try:
             response = await self._response(request)
         except Exception as error:
@@ -100,7 +104,7 @@ class Client:
         spend, usage = self._spend(response, request), response.usage
         if (reason := (response.provider_details or {}).get("finish_reason")) in _WINDOW_FULL:
             raise ProviderError(Fault(Cause.OVERFLOW, str(reason), limit=usage.total_tokens or None), spend)
-        return Answer(received(response), spend, refused=finish_reason(response) == "content_filter")
+        return Completion(received(response), spend, refused=finish_reason(response) == "content_filter")
 
     async def _response(self, request: Request) -> theirs.ModelResponse:
         messages = self._translator.translate(request.messages)
@@ -148,7 +152,7 @@ class Client:
         if ours := next((each for each in chain if isinstance(each, ProviderError)), None):
             return ours.fault
         if setup := next((each for each in chain if isinstance(each, SetupError)), None):
-            return Fault(Cause.SETUP, str(setup))
+            return Fault(Cause.SETTINGS, str(setup))
         known = next((cause for kind, cause in _CAUSES.items() if isinstance(error, kind)), None)
         if isinstance(error, exceptions.ModelHTTPError):
             return classify(error.status_code, error.body, error.retry_after, known)
@@ -158,7 +162,7 @@ class Client:
         message = f"no usable answer from {where}: {root if str(root) else error}"
         if isinstance(error, exceptions.ModelAPIError) and not isinstance(root, ssl.SSLCertVerificationError):
             return classify(None, message, error.retry_after, known)
-        return Fault(Cause.REFUSED, f"{message} ({type(root).__name__})")
+        return Fault(Cause.OTHER, f"{message} ({type(root).__name__})")
 
 
 def _whole(streamed: theirs.ModelResponse) -> theirs.ModelResponse:
@@ -193,3 +197,60 @@ def _settings(endpoint: Endpoint, max_tokens: int | None, window: int, env: Mapp
     if endpoint.provider.startswith("openai"):
         settings["extra_headers"] = {header: env[name] for name, header in _OPENAI_ACCOUNT.items() if env.get(name)}
     return settings
+
+
+def provider_of(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, str]) -> Provider[Any]:
+    kind: Callable[..., Provider[Any]] = infer_provider_class(endpoint.provider)
+    if endpoint.provider == "bedrock":
+        return kind(bedrock_client=_bedrock_client(endpoint, env))
+    accepted = inspect.signature(kind).parameters
+    # Given no key, an SDK would take the one of this process, which may not be the run's.
+    key = endpoint.api_key or (_NO_KEY if endpoint.base_url else None)
+    options = {"api_key": key, "http_client": http, **dict.fromkeys(_ADDRESS_ARGUMENTS, endpoint.base_url)}
+    if "azure_endpoint" in accepted and not (endpoint.base_url or "").rstrip("/").endswith("/v1"):  # v1 has no versions
+        options["api_version"] = env.get("OPENAI_API_VERSION")
+    if endpoint.base_url and not accepted.keys() & _ADDRESS_ARGUMENTS:
+        if "openai_client" not in accepted:
+            raise ValueError("this provider takes no `base_url`. Write openai-chat:NAME to reach a compatible server.")
+        from openai import AsyncOpenAI
+
+        options = {"openai_client": AsyncOpenAI(base_url=endpoint.base_url, api_key=key, http_client=http)}
+    provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
+    if hasattr(provider.client, "max_retries"):
+        provider.client.max_retries = 0  # the run does the waiting, where a person can see it
+    return provider
+
+
+def _bedrock_client(endpoint: Endpoint, env: Mapping[str, str]) -> Any:
+    """With the run's variables rather than this process's, and no retries."""
+    import boto3  # type: ignore[import-untyped]
+    from botocore import UNSIGNED  # type: ignore[import-untyped]
+    from botocore.config import Config  # type: ignore[import-untyped]
+    from botocore.exceptions import BotoCoreError  # type: ignore[import-untyped]
+
+    region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+    address = httpx2.URL(endpoint.base_url or f"https://bedrock-runtime.{region}.amazonaws.com")
+    proxy = proxy_for(address, env)
+    config = Config(
+        proxies={address.scheme: proxy} if proxy else {},
+        tcp_keepalive=True,
+        retries={"total_max_attempts": 1},
+        read_timeout=_BEDROCK_READ_SECONDS,
+        signature_version=UNSIGNED if endpoint.api_key else None,
+    )
+    try:
+        session = boto3.Session(
+            aws_access_key_id=env.get("AWS_ACCESS_KEY_ID"),
+            aws_secret_access_key=env.get("AWS_SECRET_ACCESS_KEY"),
+            aws_session_token=env.get("AWS_SESSION_TOKEN"),
+            region_name=region,
+            profile_name=env.get("AWS_PROFILE"),
+        )
+        certificates = env.get("AWS_CA_BUNDLE") or env.get("SSL_CERT_FILE")
+        client = session.client("bedrock-runtime", endpoint_url=endpoint.base_url, config=config, verify=certificates)
+    except BotoCoreError as error:
+        raise SetupError(f"Cannot use Bedrock: {error} Check AWS_REGION and your AWS credentials.") from error
+    if endpoint.api_key:
+        bearer = {"Authorization": f"Bearer {endpoint.api_key}"}
+        client.meta.events.register("before-send", lambda request, **_: request.headers.update(bearer))
+    return client

@@ -1,13 +1,17 @@
 """Which model an agent means, where it is and with which key. Quick: the usual providers need no model library."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
-from supervisor.agents.builtin.imports import importing
 from supervisor.errors import SetupError, SupervisorError, require_extra
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.variables import expand
+
+importing = threading.RLock()
+"""Many runs may start at once, and threads that import parts of one library together can see it half made."""
+
 
 _HOW_TO_SET = "Export it in your shell or, for the daemon, add it to its environment file and restart it."
 

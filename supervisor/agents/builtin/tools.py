@@ -1,14 +1,12 @@
 """What a tool is, and how one call of it becomes a result that the model can act on."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from supervisor.agents.builtin.watch import Watch
 from supervisor.agents.protocol import Iteration
-from supervisor.conversation.messages import ToolCall, ToolKind, ToolResult
-from supervisor.conversation.sizes import as_json, text_tokens
+from supervisor.conversation.messages import ToolCall, ToolKind, ToolResult, as_json, storable, text_tokens
 from supervisor.model.text import one_line
 from supervisor.process.executor import Executor
 from supervisor.process.files import FileError
@@ -65,20 +63,9 @@ def schema(*required: str, **properties: str) -> dict[str, Any]:
 def result_of(call: ToolCall, tools: Mapping[str, Tool], caller: Caller) -> ToolResult:
     try:
         tool = _checked(call, tools)
-        return ToolResult(call.id, encodable(tool.run(call.input, caller)) or "(no output)")
+        return ToolResult(call.id, storable(tool.run(call.input, caller)) or "(no output)")
     except (ToolError, FileError) as error:
-        return ToolResult(call.id, encodable(str(error)), is_error=True)
-
-
-def encodable(value: Any) -> Any:
-    """A text or a JSON value without what no request can carry: half surrogate pairs, infinities and NaN."""
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, dict):
-        return {encodable(key): encodable(item) for key, item in value.items()}
-    return [encodable(item) for item in value] if isinstance(value, list) else value
+        return ToolResult(call.id, storable(str(error)), is_error=True)
 
 
 def _checked(call: ToolCall, tools: Mapping[str, Tool]) -> Tool:

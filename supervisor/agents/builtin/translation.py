@@ -8,8 +8,7 @@ from typing import Any
 from pydantic_ai import messages as theirs
 from pydantic_core import to_jsonable_python
 
-from supervisor.agents.builtin.tools import encodable
-from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall
+from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, storable
 from supervisor.conversation.view import digest
 from supervisor.model.text import one_line
 
@@ -76,7 +75,7 @@ def _failure(response: theirs.ModelResponse) -> str | None:
     else:
         return None
     words = ": ".join(str(details[key]) for key in _EXPLANATIONS if details.get(key)) or response.text
-    return f"{what} ({one_line(encodable(words or 'no reason given'), 500)})."
+    return f"{what} ({one_line(storable(words or 'no reason given'), 500)})."
 
 
 def _sent(message: Message, previous: Message, id_for: Callable[[str], str]) -> theirs.ModelMessage:
@@ -108,11 +107,11 @@ def _received_part(part: theirs.ModelResponsePart) -> Part | None:
     opaque = _fields(part, _PART_FIELDS) or None
     match part:
         case theirs.TextPart():
-            return Text(encodable(part.content), opaque)
+            return Text(storable(part.content), opaque)
         case theirs.ThinkingPart():
-            return Reasoning(encodable(part.content), opaque)
+            return Reasoning(storable(part.content), opaque)
         case theirs.ToolCallPart():
-            return ToolCall(part.tool_call_id, encodable(part.tool_name), encodable(_parsed(part.args)), opaque=opaque)
+            return ToolCall(part.tool_call_id, storable(part.tool_name), storable(_parsed(part.args)), opaque=opaque)
     return None
 
 

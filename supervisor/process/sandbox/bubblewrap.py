@@ -16,13 +16,12 @@ from supervisor.errors import SetupError
 from supervisor.model.text import one_line
 from supervisor.process.confinement import CERTIFICATE_VARIABLES, Access, Confined, Sandbox
 from supervisor.process.files import Files
+from supervisor.process.programs import folders_of, path_outside
 from supervisor.process.sandbox import denials
 from supervisor.process.sandbox.denials import Denial
 from supervisor.process.sandbox.git import GitStandIn
-from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_others
+from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_others, pythons_of, toolchains
 from supervisor.process.sandbox.network import PROXY_VARIABLES, REFUSAL, SOCKETS, Network, open_network
-from supervisor.process.sandbox.toolchains import pythons_of, toolchains
-from supervisor.process.search_path import folders_of, path_outside
 
 _ISOLATION = (
     *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),

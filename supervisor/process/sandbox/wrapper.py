@@ -13,7 +13,7 @@ from supervisor.process.confinement import Access, Confined, Sandbox
 from supervisor.process.executor import Executor
 from supervisor.process.files import Files
 from supervisor.process.masking import Masker
-from supervisor.process.search_path import path_outside
+from supervisor.process.programs import path_outside
 
 _TRIAL_SECONDS = 600  # it may have an image to fetch
 # A container gets no variable that it is not told of. None of these is a secret, so they can go on the command line.

@@ -21,7 +21,7 @@ from supervisor.agents.builtin.network import TIMEOUT, Transport
 from supervisor.agents.builtin.tools import LARGEST_RESULT, Caller, Tool, ToolError
 from supervisor.agents.builtin.watch import POLL_SECONDS, Stop, Watch
 from supervisor.agents.protocol import Ending, Reply
-from supervisor.conversation.sizes import as_json
+from supervisor.conversation.messages import as_json
 from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import McpServer

@@ -5,9 +5,10 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 
-from supervisor.agents.presets.events import (
+from supervisor.agents.programs.events import (
     Event,
     Failure,
+    Fields,
     FinalUsage,
     Finish,
     Progress,
@@ -17,8 +18,7 @@ from supervisor.agents.presets.events import (
     Unreported,
     Usage,
 )
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import Preset
+from supervisor.agents.programs.program import Preset
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
 # Edits and commands are allowed by default.
@@ -53,39 +53,37 @@ class OpenCode(Preset):
     _step_has_tools = False
 
     def arguments(self) -> list[str]:
-        context = self.context
         return [
             # Only the log tells of a request that will be retried, perhaps in hours.
             *["run", "--format", "json", "--print-logs"],
             *self.option("--log-level", "ERROR"),
             # It trusts an inherited $PWD over its real working directory.
-            *self.option("--dir", str(context.workspace)),
+            *self.option("--dir", str(self.iteration.executor.cwd)),
             # Without a title it pays a model for one, and leaves that out of its figures.
             *self.option("--title", "supervisor"),
-            *self.option("--model", context.spec.model, "-m"),
-            *self.option("--session", context.session),
-            *self.option("--agent", _READER if context.read_only else None),
+            *self.option("--model", self.spec.model, "-m"),
+            *self.option("--session", self.session),
+            *self.option("--agent", _READER if self.iteration.read_only else None),
             *self.args,
         ]
 
     def command(self) -> list[str]:
         """Our limits go on the command line, since a container gets no variable that it is not told of."""
-        env = self.context.env
-        granted = env.get("OPENCODE_PERMISSION", json.dumps(_PERMISSIONS))
-        limits = [f"OPENCODE_PERMISSION={json.dumps(_READ_ONLY) if self.context.read_only else granted}"]
-        if not env.get(_CONFIG):
+        granted = self.env.get("OPENCODE_PERMISSION", json.dumps(_PERMISSIONS))
+        limits = [f"OPENCODE_PERMISSION={json.dumps(_READ_ONLY) if self.iteration.read_only else granted}"]
+        if not self.env.get(_CONFIG):
             limits.append(f"{_CONFIG}={self._config(Fields({}))}")
         return ["env", *limits, *super().command()]
 
     def environment(self) -> dict[str, str]:
         """The user's own config may hold a key, so that stays off the command line."""
-        own = Fields.parse(self.context.env.get(_CONFIG, ""))
+        own = Fields.parse(self.env.get(_CONFIG, ""))
         return {} if own.value is None else {_CONFIG: self._config(own)}
 
     def _config(self, own: Fields) -> str:
         # Nobody is there to allow what it asks for, such as reading .env.test, and by default that ends its turn.
         added = {"experimental": {"continue_loop_on_deny": True} | own["experimental"].mapping}
-        if self.context.read_only:  # an agent's permissions come after all others
+        if self.iteration.read_only:  # an agent's permissions come after all others
             added["agent"] = own["agent"].mapping | {_READER: {"mode": "primary", "permission": _READ_ONLY}}
         return json.dumps(own.mapping | added)
 
@@ -123,7 +121,7 @@ class OpenCode(Preset):
     def _failure(self, error: Fields) -> Failure:
         data = error["data"]
         wait = data["responseHeaders"]["retry-after"].text
-        retry_at = self.context.now() + timedelta(seconds=int(wait)) if re.fullmatch("[0-9]{1,7}", wait) else None
+        retry_at = self.iteration.now() + timedelta(seconds=int(wait)) if re.fullmatch("[0-9]{1,7}", wait) else None
         message = self._cause or f"{error['name'].text}: {data['message'].text}"
         return Failure(message, data["statusCode"].count, retry_at)
 

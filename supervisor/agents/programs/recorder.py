@@ -1,18 +1,44 @@
 """A program's activity, as our messages and as the guard sees it."""
 
 import json
-import math
+import re
 from collections.abc import Callable
 from typing import Any
 
-from supervisor.agents.presets.events import Activity, ToolEnded
-from supervisor.agents.presets.tool_health import ToolHealth
-from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult
+from supervisor.agents.programs.events import Activity, ToolEnded
+from supervisor.conversation.messages import Message, Part, Reasoning, Text, ToolCall, ToolResult, storable
 from supervisor.ledger.guard import LoopGuard, Verdict
 from supervisor.model.text import clip, one_line
 
+_LONGEST_COMPLAINT = 2000
+_EXIT_CODE = re.compile(r"\AExit code:? \d+")
+
 LONGEST_PART = 64_000
-_DEEPEST_INPUT = 30
+
+
+class ToolHealth:
+    """Tools are dead when each call was refused, or failed in the same words whatever it asked for."""
+
+    def __init__(self) -> None:
+        self.refused: set[str] = set()
+        """The ids of calls that were not allowed to run. A program may say so only at its end."""
+        self._calls: dict[str, tuple[int, str, bool]] = {}
+
+    def note(self, call: ToolCall, output: str, *, is_error: bool) -> None:
+        asked = hash(json.dumps([call.name, call.input]))
+        said = _EXIT_CODE.sub("", output[:_LONGEST_COMPLAINT]).strip()
+        self._calls[call.id] = (asked, said, is_error and len(output) <= _LONGEST_COMPLAINT)
+
+    @property
+    def complaint(self) -> str | None:
+        """What the tools say, if they are dead."""
+        ran = [call for call_id, call in self._calls.items() if call_id not in self.refused]
+        if not ran:
+            return next((said or "refused" for _, said, _ in self._calls.values()), None)
+        requests, answers, failed = map(set, zip(*ran, strict=True))
+        if all(failed) and len(requests) > 1 and len(answers) == 1:
+            return ran[0][1] or None
+        return None
 
 
 class Recorder:
@@ -58,12 +84,12 @@ class Recorder:
 
     def bounded(self, text: str) -> str:
         # Masked first: a secret may have been escaped or split in the raw lines, and a cut must not split it again.
-        return _valid_unicode(clip(self._mask(text), LONGEST_PART))
+        return str(storable(clip(self._mask(text), LONGEST_PART)))
 
     def _call(self, call: ToolCall) -> list[Message]:
         if call.id in self._open:
             return []
-        call = ToolCall(call.id, one_line(call.name) or "unknown", _storable(call.input or {}, _DEEPEST_INPUT))
+        call = ToolCall(call.id, one_line(call.name) or "unknown", storable(call.input or {}))
         self._open[call.id] = call
         self.last_words = ""
         stored = call.input
@@ -94,21 +120,3 @@ def _said(part: Part) -> list[Message]:
 
 def _id(call_id: str) -> str:
     return one_line(call_id) or "unknown"
-
-
-def _valid_unicode(text: str) -> str:
-    """JavaScript programs can cut a string in the middle of a surrogate pair."""
-    return text.encode(errors="replace").decode()
-
-
-def _storable(value: Any, depth: int) -> Any:
-    """`value` without nesting that would exhaust a stack, or a number or character that a database would refuse."""
-    if isinstance(value, str):
-        return _valid_unicode(value)
-    if isinstance(value, float) and not math.isfinite(value):
-        return str(value)
-    if isinstance(value, dict):
-        return {_valid_unicode(key): _storable(item, depth - 1) for key, item in value.items()} if depth else "…"
-    if isinstance(value, list):
-        return [_storable(item, depth - 1) for item in value] if depth else "…"
-    return value

@@ -1,4 +1,4 @@
-"""Our side of one turn: shake hands, open a session, send the briefing, and answer what the agent asks.
+"""Our side of one turn of the Agent Client Protocol: open a session, send the briefing, and answer the agent.
 
 The SDK's types spell what we send. Its connection is not used: that needs an event loop and a process of its own, and
 ours belongs to the executor. What arrives is read leniently, since every agent adds to the protocol.
@@ -7,28 +7,93 @@ ours belongs to the executor. What arrives is read leniently, since every agent 
 import json
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from acp import PROTOCOL_VERSION, RequestError, schema
 from pydantic import BaseModel
 
-from supervisor.agents.acp.meter import AcpMeter
-from supervisor.agents.acp.updates import Updates, turn_usage
-from supervisor.agents.presets.events import Event, Failure, FinalUsage, Finish, Refused, Session
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.program import Program, as_prompt
+from supervisor.agents.programs.events import (
+    ContextSize,
+    Event,
+    Failure,
+    Fields,
+    FinalUsage,
+    Finish,
+    Progress,
+    Refused,
+    Session,
+    SessionCost,
+    Spending,
+    ToolEnded,
+    Usage,
+)
+from supervisor.agents.programs.meter import Meter
+from supervisor.agents.programs.program import Program, as_prompt
 from supervisor.agents.protocol import Iteration
-from supervisor.goal.agents import AcpSpec
+from supervisor.conversation.messages import Reasoning, Text, ToolCall
+from supervisor.goal.agents import AcpSpec, Prices
+from supervisor.model.spend import Spend
 from supervisor.process.executor import Input
+
+# A sum of several requests is well above the size of the last. A figure below this is that request alone.
+_SUM_OF_REQUESTS = 1.2
 
 _HANDSHAKE_SECONDS = 120  # long enough for npx to fetch the agent first
 _CANCEL_SECONDS = 3
 _WRITES = ("edit", "delete", "move")
 _READS = ("read", "search", "think")
-
 _Handler = Callable[[Fields], Iterable[Event]]
+_LONGEST_TEXT = 1_000_000
+
+
+class AcpMeter(Meter):
+    """Takes the agent's figure where that is surely the whole turn's, and otherwise the larger of it and a guess."""
+
+    def __init__(self, model: str, prices: Prices | None, *, briefing: str, saved: Mapping[str, Any]) -> None:
+        super().__init__(model, prices, briefing=briefing, saved=saved)
+        self._resumed = bool(saved)
+        self._earlier_cost = self._session_cost = float(saved.get("cost", 0))
+        self._reported = Usage()
+        self._steps = 0
+        self._size = 0
+        self._unseen = 0  # what each request holds beyond the transcript, such as the agent's own prompt
+
+    @property
+    def provisional(self) -> Spend:
+        guess = self._guess.usage + Usage(self._unseen * self._steps, self._unseen * max(0, self._steps - 1))
+        is_sum = self._steps <= 1 or 0 < _SUM_OF_REQUESTS * self._size < self._reported.tokens
+        trusted = is_sum and self._reported.tokens > 0
+        usage = self._reported if trusted else max(self._reported, guess, key=lambda usage: usage.tokens)
+        cost = self._own_cost if self._own_cost and not self._prices else self._estimate(usage, "").cost
+        # In a resumed session, agents differ in where their counts begin.
+        return Spend(usage.tokens, cost, estimated=usage.tokens > 0 and (self._resumed or not trusted))
+
+    def to_save(self) -> dict[str, Any]:
+        return {"cost": self._session_cost}
+
+    def count(self, event: Spending) -> None:
+        match event:
+            case ContextSize():
+                self._size = max(self._size, event.tokens)
+                self._unseen = max(self._unseen, event.tokens - self._context)
+            case SessionCost():
+                if event.usd < self._earlier_cost:
+                    self._earlier_cost = 0  # its count has started again
+                self._session_cost = event.usd
+            case FinalUsage():
+                self._reported = event.usage
+                if not self._own_cost and self._cost(event.usage, self.model) is None:
+                    self.unpriced = self.model
+
+    def estimate_from_text(self, size: int, *, from_model: bool, new_step: bool) -> None:
+        self._steps += new_step
+        super().estimate_from_text(size, from_model=from_model, new_step=new_step)
+
+    @property
+    def _own_cost(self) -> float:
+        return self._session_cost - self._earlier_cost
 
 
 class AcpClient(Program):
@@ -178,3 +243,92 @@ def _failure(error: Fields) -> Failure:
     details = data.text or data["details"].text or data["message"].text or (json.dumps(data.value) if data else "")
     status = 401 if error["code"].value == RequestError.auth_required().code else error["code"].count
     return Failure(f"{message} {details}".strip(), status, final=True)
+
+
+class Updates:
+    """Text arrives in chunks, and a tool call as a series of changes. Both are passed on whole."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._kind: type[Text | Reasoning] = Text
+        self._calls: dict[str, Fields] = {}
+        self._ended: set[str] = set()
+
+    def read(self, update: Fields) -> Iterator[Event]:
+        if tokens := update["_meta"]["usage"]["totalTokens"].count:  # Qwen Code's, for each request
+            yield ContextSize(tokens)
+        match update["sessionUpdate"].text:
+            case "agent_message_chunk":
+                yield from self._chunk(Text, update)
+            case "agent_thought_chunk":
+                yield from self._chunk(Reasoning, update)
+            case "tool_call":
+                self._ended.discard(update["toolCallId"].text)  # some models give every call the same id
+                yield from self._tool(update)
+            case "tool_call_update" if update["toolCallId"].text not in self._ended:
+                yield from self._tool(update)
+            case "usage_update":
+                yield ContextSize(update["used"].count)
+                if update["cost"]["currency"].text == "USD" and (amount := update["cost"]["amount"].number):
+                    yield SessionCost(amount)
+
+    def merge(self, change: Fields) -> Fields:
+        """The whole of a tool call, with this change to it."""
+        call_id = change["toolCallId"].text
+        fields = self._calls.get(call_id, Fields()).entries + change.entries
+        self._calls[call_id] = Fields({key: field.value for key, field in fields if field})
+        return self._calls[call_id]
+
+    def begin(self, call: Fields) -> Iterator[Event]:
+        yield from self._flush_text()
+        name = call["name"].text or call["kind"].text or "tool"
+        diffs = [block.value for block in call["content"].items if block["type"].text == "diff"]
+        given = call["rawInput"].value or {"title": call["title"].text} | ({"changes": diffs} if diffs else {})
+        yield ToolCall(call["toolCallId"].text, name, given)
+
+    def flush(self) -> Iterator[Event]:
+        """All that has been held back."""
+        yield from self._flush_text()
+        while self._calls:
+            yield from self.begin(self._calls.pop(next(iter(self._calls))))
+
+    def _chunk(self, kind: type[Text | Reasoning], update: Fields) -> Iterator[Event]:
+        if kind is not self._kind or len(self._text) > _LONGEST_TEXT:
+            yield from self._flush_text()
+        self._kind, self._text = kind, self._text + update["content"]["text"].text
+        yield Progress()
+
+    def _flush_text(self) -> Iterator[Event]:
+        text, self._text = self._text, ""
+        yield self._kind(text)
+
+    def _tool(self, change: Fields) -> Iterator[Event]:
+        call = self.merge(change)
+        call_id, status = call["toolCallId"].text, call["status"].text
+        # While it is pending, its input may still be on the way.
+        yield from self._flush_text() if status in ("", "pending") else self.begin(call)
+        if status in ("completed", "failed"):
+            del self._calls[call_id]
+            self._ended.add(call_id)
+            output = _output(call)
+            shown = output or call["kind"].text in ("execute", "edit")
+            yield ToolEnded(call_id, output, status == "failed", None if shown else "output")
+
+
+def turn_usage(result: Fields) -> Usage:
+    """What the agent says at a turn's end, which may be nothing, or only its last request."""
+    if not (usage := result["usage"]):
+        counts = result["_meta"]["quota"]["token_count"]  # Gemini CLI's
+        return Usage(counts["input_tokens"].count, output=counts["output_tokens"].count)
+    # Agents differ in whether `inputTokens` includes the cached ones, so the total decides.
+    output = usage["outputTokens"].count
+    sent = max(usage["inputTokens"].count, usage["totalTokens"].count - output)
+    return Usage(sent, usage["cachedReadTokens"].count, usage["cachedWriteTokens"].count, output)
+
+
+def _output(call: Fields) -> str:
+    texts = (block["content"]["text"].text for block in call["content"].items)
+    raw = call["rawOutput"]
+    if raw.text and call["kind"].text == "execute":
+        return raw.text  # its content may add a process id, and then no two results would look alike to the guard
+    return "\n".join(filter(None, texts)) or raw.text or (json.dumps(raw.value, ensure_ascii=False) if raw else "")

@@ -5,9 +5,10 @@ from glob import escape
 from pathlib import Path
 from secrets import token_hex
 
-from supervisor.agents.presets.events import (
+from supervisor.agents.programs.events import (
     Event,
     Failure,
+    Fields,
     FinalUsage,
     Finish,
     Refused,
@@ -17,10 +18,10 @@ from supervisor.agents.presets.events import (
     Unreported,
     Usage,
 )
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import LaunchContext, Preset
-from supervisor.agents.presets.session_log import SessionLog
+from supervisor.agents.programs.program import Preset, SessionLog
+from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
+from supervisor.goal.agents import PresetSpec
 
 _SANDBOX_FLAGS = ("-s", "--full-auto", "--approve-for-me", "--yolo", "--dangerously-bypass-approvals-and-sandbox")
 _SANDBOXES = ("bwrap: ", "sandbox-exec: ")  # how their complaints begin
@@ -37,11 +38,10 @@ class Codex(Preset):
     )
     not_for_readers = ("--sandbox", *_SANDBOX_FLAGS, "--add-dir", "--ignore-rules", "--cd", "-C", "--worktree")
 
-    def __init__(self, context: LaunchContext) -> None:
-        super().__init__(context)
-        home = self._home = Path(context.env.get("CODEX_HOME") or context.home / ".codex")
+    def __init__(self, spec: PresetSpec, iteration: Iteration, session: str | None) -> None:
+        super().__init__(spec, iteration, session)
+        home = self._home = Path(self.env.get("CODEX_HOME") or self.home / ".codex")
         self._log = SessionLog(home / "sessions", (b'"turn_context"', b'_token_usage"'))
-        self._session = context.session
         self._model = ""
         self._logged = Usage()
         # Every launch numbers its items from 0, and a run's history holds many launches.
@@ -50,20 +50,21 @@ class Codex(Preset):
         list(self.poll())  # What is there already belongs to earlier launches.
 
     def arguments(self) -> list[str]:
-        context = self.context
+        executor = self.iteration.executor
+        writable = executor.sandbox.writable(executor.access) if executor.sandbox else []
         granted = [
             *self.option("--sandbox", "workspace-write", *_SANDBOX_FLAGS),
-            *(word for folder in context.writable if folder != self._home for word in ("--add-dir", str(folder))),
+            *(word for folder in writable if folder != self._home for word in ("--add-dir", str(folder))),
         ]
         return [
             *["exec", "--json"],
             *([] if self.is_given("--skip-git-repo-check") else ["--skip-git-repo-check"]),
             # What its subagents do and spend is not in its output, so no budget could hold them.
             *["--config", "agents.enabled=false"],
-            *(_READ_ONLY if context.read_only else granted),
-            *self.option("--model", context.spec.model, "-m"),
+            *(_READ_ONLY if self.iteration.read_only else granted),
+            *self.option("--model", self.spec.model, "-m"),
             *self.args,
-            *self.option("resume", context.session),
+            *self.option("resume", self.session),
             "-",
         ]
 
@@ -72,8 +73,8 @@ class Codex(Preset):
         yield from self.poll()
         match event["type"].text:
             case "thread.started":
-                self._session = event["thread_id"].text
-                yield Session(self._session)
+                self.session = event["thread_id"].text
+                yield Session(self.session)
             case "item.started" | "item.completed" if event["item"]["type"].text == "collab_tool_call":
                 yield Unreported()
             case "item.started":
@@ -104,8 +105,8 @@ class Codex(Preset):
                 yield FinalUsage(request, self._model)
 
     def _find_log(self) -> None:
-        if self._session:
-            self._log.find(f"*/*/*/rollout-*-{escape(self._session)}.jsonl")
+        if self.session:
+            self._log.find(f"*/*/*/rollout-*-{escape(self.session)}.jsonl")
 
     def _call(self, item: Fields) -> ToolCall | None:
         call_id = f"{self._prefix}_{item['id'].text}"

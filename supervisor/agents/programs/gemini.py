@@ -7,9 +7,10 @@ from glob import escape
 from pathlib import Path
 
 from supervisor.agents.access import policy_paths, read_settings
-from supervisor.agents.presets.events import (
+from supervisor.agents.programs.events import (
     Event,
     Failure,
+    Fields,
     FinalUsage,
     Finish,
     Refused,
@@ -18,10 +19,10 @@ from supervisor.agents.presets.events import (
     Total,
     Usage,
 )
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import LaunchContext, Preset
-from supervisor.agents.presets.session_log import SessionLog
+from supervisor.agents.programs.program import Preset, SessionLog
+from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import Text, ToolCall
+from supervisor.goal.agents import PresetSpec
 
 # It exits with the HTTP status, modulo 256.
 _STATUSES = {status % 256: status for status in (401, 403, 404, 429, 500, 502, 503, 504)}
@@ -63,35 +64,35 @@ class Gemini(Preset):
         *("--resume", "-r", "--session-id", "--session-file"),
     )
 
-    def __init__(self, context: LaunchContext) -> None:
-        super().__init__(context)
-        self._home = Path(context.env.get("GEMINI_CLI_HOME") or context.home, ".gemini")
+    def __init__(self, spec: PresetSpec, iteration: Iteration, session: str | None) -> None:
+        super().__init__(spec, iteration, session)
+        self._home = Path(self.env.get("GEMINI_CLI_HOME") or self.home, ".gemini")
         self._log = SessionLog(self._home / "tmp", (b'"tokens"',))
-        self._session = context.session
         self._logged: set[str] = set()
         self._totalled = False
         self._tools: dict[str, str] = {}
         self._text = ""
         self._failure: Failure | None = None
-        self._attachment = context.scratch / "gemini/briefing.md" if _needs_attaching(context.briefing) else None
+        self._attachment = (
+            self.iteration.scratch / "gemini/briefing.md" if _needs_attaching(self.iteration.briefing.text) else None
+        )
         self._find_log()
         list(self.poll())  # What is there already belongs to earlier launches.
 
     def command(self) -> list[str]:
         if self.is_given("--allowed-tools"):
             return super().command()
-        name = "read-only" if self.context.read_only else "commands"
-        files = (self._home / "settings.json", self.context.workspace / ".gemini/settings.json")
+        name = "read-only" if self.iteration.read_only else "commands"
+        files = (self._home / "settings.json", self.iteration.executor.cwd / ".gemini/settings.json")
         named = [f"--policy={path}" for file in files for path in policy_paths(read_settings(file))]
         return ["/bin/sh", "-c", _WITH_POLICY, "gemini", name, _POLICIES[name], *self.arguments(), *named]
 
     def arguments(self) -> list[str]:
-        context = self.context
         return [
             *["--output-format", "stream-json", "--skip-trust"],
-            *self.option("--approval-mode", "default" if context.read_only else "auto_edit", "--yolo", "-y"),
-            *self.option("--model", context.spec.model, "-m"),
-            *self.option("--resume", context.session),
+            *self.option("--approval-mode", "default" if self.iteration.read_only else "auto_edit", "--yolo", "-y"),
+            *self.option("--model", self.spec.model, "-m"),
+            *self.option("--resume", self.session),
             *(["--include-directories", str(self._attachment.parent)] if self._attachment else []),
             *self.args,
         ]
@@ -101,7 +102,7 @@ class Gemini(Preset):
         if self._attachment is None:
             return re.sub(r"(?<!\\)@", r"\\@", super().stdin())
         self._attachment.parent.mkdir(parents=True, exist_ok=True)
-        self._attachment.write_text(self.context.briefing, encoding="utf-8", errors="replace")
+        self._attachment.write_text(self.iteration.briefing.text, encoding="utf-8", errors="replace")
         return "Your briefing follows. Act on it.\n@" + re.sub(
             r"[^\w/]", r"\\\g<0>", str(self._attachment), flags=re.ASCII
         )
@@ -111,8 +112,8 @@ class Gemini(Preset):
         yield from self.poll()
         match event["type"].text:
             case "init":
-                self._session = event["session_id"].text
-                yield Session(self._session, event["model"].text)
+                self.session = event["session_id"].text
+                yield Session(self.session, event["model"].text)
             case "message" if event["role"].text == "assistant":
                 self._text += event["content"].text
                 if not event["delta"] or len(self._text) > _LONGEST_TEXT:
@@ -147,8 +148,8 @@ class Gemini(Preset):
             yield replace(self._failure, status=_STATUSES.get(exit_code, 0))
 
     def _find_log(self) -> None:
-        if self._session:
-            self._log.find(f"*/chats/session-*-{escape(self._session[:8])}.jsonl", f"{escape(self._session)}/*.jsonl")
+        if self.session:
+            self._log.find(f"*/chats/session-*-{escape(self.session[:8])}.jsonl", f"{escape(self.session)}/*.jsonl")
 
     def _flush(self) -> Iterator[Event]:
         text, self._text = self._text, ""

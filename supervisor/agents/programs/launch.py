@@ -1,24 +1,22 @@
-"""One launch of a program: its stream is stored, metered and guarded as it comes."""
+"""One launch of a program: its stream is stored, metered and guarded as it comes, and its ending is explained."""
 
 import re
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import replace
-from datetime import timedelta
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import Any
 
-from supervisor.agents.presets import events
-from supervisor.agents.presets.diagnosis import RELOAD, Cause, Diagnosis, cannot_work, diagnose, no_price, no_tools
-from supervisor.agents.presets.events import Activity, Event, Failure
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.program import Program
-from supervisor.agents.presets.recorder import Recorder
-from supervisor.agents.presets.tool_health import ToolHealth
+from supervisor.agents.programs import events
+from supervisor.agents.programs.events import Activity, Event, Failure, Fields
+from supervisor.agents.programs.program import Program
+from supervisor.agents.programs.recorder import Recorder, ToolHealth
 from supervisor.agents.protocol import Ending, Iteration, Reply
+from supervisor.agents.provider_errors import OVERSIZED, Cause, cause_of, read_reset
 from supervisor.conversation.messages import Message
 from supervisor.goal.agents import ProgramSpec
 from supervisor.model.spend import NOTHING, Spend
-from supervisor.model.text import duration, one_line
+from supervisor.model.text import clip, duration, one_line, plain
 from supervisor.process.executor import Finished
 
 _LONGEST_LINE = 32_000_000
@@ -31,24 +29,42 @@ _SESSION_ID = re.compile(r"\w[\w.:/=+-]{0,255}")  # it may become an argument, s
 _MAIN = ""
 _ACCOUNT_CAUSES = (Cause.LOGIN, Cause.CREDIT, Cause.SPEND_CAP)
 
+# No plan has a longer period, so a later reset is a misreading.
+_LONGEST_WAIT = timedelta(days=32)
+RELOAD = "If you edit the goal file, resume with --reload."
+_STATUS = re.compile(r'\b(?:status(?: code)?|API Error|code")[: ]+([45]\d\d)\b', re.IGNORECASE)
 
-def work(
-    program_for: Callable[[str | None], Program], spec: ProgramSpec, iteration: Iteration, *, needs_price: bool
-) -> Reply:
-    """Launch the program in its saved session, if it has one, and again in a fresh one if that is of no use."""
-    if iteration.read_only:
-        spec = spec.model_copy(update={"session": "fresh"})
-    saved = iteration.load(spec.session_key) if spec.session_key else None
-    if saved:
-        launch = Launch(program_for(saved["id"]), spec, iteration, saved, needs_price=needs_price)
-        reply = launch.run()
-        if not launch.blames_session(reply):
-            return reply
-        iteration.log.warning("fresh session", reason=reply.reason)
-        iteration.save({str(spec.session_key): None})
-        if iteration.halted():
-            return Reply(Ending.HALTED)
-    return Launch(program_for(None), spec, iteration, None, needs_price=needs_price).run()
+
+@dataclass(frozen=True, slots=True)
+class Diagnosis:
+    cause: Cause
+    message: str
+    retry_at: datetime | None = None
+    retrying: bool = False
+    final: bool = False
+
+    def reply(self, program: Program) -> Reply:
+        title, said = program.title, self.message
+        match self.cause:
+            case Cause.USAGE_LIMIT:
+                return Reply(Ending.BUSY, reason=f"{title} has reached a usage limit: {said}", retry_at=self.retry_at)
+            case Cause.BUSY:
+                return Reply(Ending.BUSY, reason=f"{title}'s provider is not available: {said}", retry_at=self.retry_at)
+            case Cause.LOGIN:
+                reason = f"{title}'s login is missing, expired or refused ({said}). To log in, {program.login}."
+            case Cause.CREDIT:
+                reason = f"{title}'s account has no credit ({said}). Add credit with its provider."
+            case Cause.REFUSAL:
+                reason = f"{title}'s model refused to go on ({said}). Reword the goal, or use another model. {RELOAD}"
+            case Cause.SPEND_CAP:
+                reason = f"{title}'s account may spend no more ({said}). Raise its cap or its plan with its provider."
+            case Cause.SETTINGS | Cause.MAX_TOKENS:
+                reason = cannot_work(program, said)
+            case Cause.OWN_CAP:
+                return Reply(Ending.TIMED_OUT, reason=f"{title} stopped at its own cap: {said}")
+            case _:
+                return Reply(Ending.CRASHED, reason=f"{title} failed: {said}")
+        return Reply(Ending.ENVIRONMENT, reason=reason)
 
 
 class Launch:
@@ -105,7 +121,7 @@ class Launch:
     def blames_session(self, reply: Reply) -> bool:
         """Whether a fresh session might do better: this one is lost or too long, or nothing could be done in it."""
         cause = self._diagnosis.cause if self._diagnosis else Cause.OTHER
-        if cause in (Cause.LOST_SESSION, Cause.OVERFLOW):
+        if cause in (Cause.LOST_SESSION, *OVERSIZED):
             return True
         return reply.ending is Ending.ENVIRONMENT and not self._worked and cause not in _ACCOUNT_CAUSES
 
@@ -309,3 +325,37 @@ class Launch:
     def _last_lines(self, finished: Finished) -> str:
         printed = finished.errors.strip() or ("" if self._began else finished.output)
         return "\n".join(printed.splitlines()[-12:])[-2000:]
+
+
+def diagnose(failure: Failure, now: datetime, local_zone: str = "") -> Diagnosis:
+    message = plain(clip(failure.message, 8000))
+    stated = _STATUS.search(message)
+    status = failure.status or (int(stated[1]) if stated else 0)
+    cause, decisive = cause_of(status, message)
+    reset = failure.retry_at or read_reset(message, now, local_zone)
+    if reset and cause in (Cause.CREDIT, Cause.OTHER):
+        cause = Cause.USAGE_LIMIT  # What ends by itself needs no person.
+    if failure.retrying and cause is Cause.OTHER:
+        cause = Cause.BUSY  # The program itself expects it to pass.
+    retry_at = reset if reset and now < reset < now + _LONGEST_WAIT else None
+    said = one_line(decisive, 400) or (f"HTTP {status}" if status else "it gave no reason")
+    return Diagnosis(cause, said, retry_at, failure.retrying, failure.final)
+
+
+def cannot_work(program: Program, said: str) -> str:
+    return f"{program.title} cannot work as it is set up ({said}). {program.remedy} {RELOAD}"
+
+
+def no_tools(program: Program, said: str) -> str:
+    return (
+        f"{program.title} was refused every tool that it called, or none of them can run here "
+        f"({one_line(said, 400)}). Check {program.permissions}. {RELOAD}"
+    )
+
+
+def no_price(title: str, model: str) -> str:
+    which = f"the model {one_line(model)}" if model else "its model"
+    return (
+        f"{title} reports no cost and no price is known for {which}, so its cost cannot be counted or held to a "
+        "budget. Give the agent `prices: {input: ..., output: ...}` in dollars a million tokens, or use `token_budget`."
+    )

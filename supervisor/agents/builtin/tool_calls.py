@@ -25,7 +25,7 @@ _INTERRUPTED = f"The agent was stopped. {OUTCOME_UNKNOWN}"
 _CUT_OFF = "Not run: your reply was cut off at its token limit. Send less at a time, such as a long file in parts."
 
 
-class Calls:
+class ToolCalls:
     def __init__(self, history: History, tools: Mapping[str, Tool], executor: Executor, watch: Watch) -> None:
         self._history = history
         self._tools = tools
@@ -97,12 +97,12 @@ class Calls:
             if stops:
                 yield from (ToolResult(call.id, _NOT_RUN, is_error=True) for call in group)
                 continue
-            with closing(self._outcomes(reply, group)) as outcomes:
-                for outcome in outcomes:
-                    if isinstance(outcome, Stop):
-                        stops.append(outcome)
+            with closing(self._run_together(reply, group)) as ended:
+                for result in ended:
+                    if isinstance(result, Stop):
+                        stops.append(result)
                     else:
-                        yield outcome
+                        yield result
         if stops:
             raise stops[0]
 
@@ -111,20 +111,20 @@ class Calls:
             group = list(run)
             yield from ([call] for call in group) if alone else [group]
 
-    def _outcomes(self, reply: Message, group: list[ToolCall]) -> Generator[ToolResult | Stop, None, None]:
+    def _run_together(self, reply: Message, group: list[ToolCall]) -> Generator[ToolResult | Stop, None, None]:
         if len(group) == 1:
-            yield self._outcome(reply, group[0], self._watch)
+            yield self._run_one(reply, group[0], self._watch)
             return
         abandoned = threading.Event()
         watch = self._watch.or_when(abandoned.is_set)
         with ThreadPoolExecutor(_MOST_AT_ONCE, "tool") as pool:
             try:
-                for future in as_completed([pool.submit(self._outcome, reply, call, watch) for call in group]):
+                for future in as_completed([pool.submit(self._run_one, reply, call, watch) for call in group]):
                     yield future.result()
             finally:
                 abandoned.set()  # if storing a result failed, the other calls must end before we go
 
-    def _outcome(self, reply: Message, call: ToolCall, watch: Watch) -> ToolResult | Stop:
+    def _run_one(self, reply: Message, call: ToolCall, watch: Watch) -> ToolResult | Stop:
         """A `Stop` is a delegate that can go on later. Its call stays open until then."""
         if watch.due() and call.kind != "delegate":
             return ToolResult(call.id, _NOT_RUN, is_error=True)

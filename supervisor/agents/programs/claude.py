@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from supervisor.agents.presets.events import (
+from supervisor.agents.programs.events import (
     Activity,
     Delegated,
     Event,
     Failure,
+    Fields,
     FinalUsage,
     Finish,
     PartialUsage,
@@ -19,9 +20,8 @@ from supervisor.agents.presets.events import (
     Total,
     Usage,
 )
-from supervisor.agents.presets.fields import Fields
-from supervisor.agents.presets.preset import Preset
-from supervisor.agents.presets.resets import from_epoch
+from supervisor.agents.programs.program import Preset
+from supervisor.agents.provider_errors import from_epoch
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 
 _STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429, "server_error": 500}
@@ -45,7 +45,6 @@ class Claude(Preset):
     _reset: datetime | None = None
 
     def arguments(self) -> list[str]:
-        context = self.context
         granted = [
             *self.option("--permission-mode", "acceptEdits", "--dangerously-skip-permissions"),
             *self.option("--allowedTools", "Bash", "--allowed-tools"),
@@ -53,9 +52,9 @@ class Claude(Preset):
         return [
             # Only the partial messages hold a request's output tokens before the end.
             *["-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"],
-            *(_READ_ONLY if context.read_only else granted),
-            *self.option("--model", context.spec.model),
-            *self.option("--resume", context.session),
+            *(_READ_ONLY if self.iteration.read_only else granted),
+            *self.option("--model", self.spec.model),
+            *self.option("--resume", self.session),
             *self.args,
         ]
 
@@ -85,7 +84,7 @@ class Claude(Preset):
                 yield Refused(event["tool_use_id"].text)
             case "api_retry":
                 delay = timedelta(milliseconds=event["retry_delay_ms"].count)
-                retry_at = self.context.now() + delay if delay > timedelta(minutes=1) else None
+                retry_at = self.iteration.now() + delay if delay > timedelta(minutes=1) else None
                 yield Failure(event["error"].text, event["error_status"].count, retry_at, retrying=True)
 
     def _partial(self, event: Fields) -> Iterator[Event]:
@@ -110,8 +109,8 @@ class Claude(Preset):
         for denial in event["permission_denials"].items:
             yield Refused(denial["tool_use_id"].text)
         # `modelUsage` and `total_cost_usd` cover the whole session, and `usage` can miss the last request.
-        models = event["model_usage_since_last_result"] or (Fields() if self.context.session else event["modelUsage"])
-        cost = None if self.context.session else event["total_cost_usd"].number
+        models = event["model_usage_since_last_result"] or (Fields() if self.session else event["modelUsage"])
+        cost = None if self.session else event["total_cost_usd"].number
         yield Total(tuple(_used(*entry) for entry in models.entries) or (FinalUsage(_usage(event["usage"]), "", cost),))
         if event["is_error"]:
             errors = "\n".join(error.text for error in event["errors"].items)

@@ -6,8 +6,8 @@ from dataclasses import asdict, astuple, dataclass, field
 from math import ceil
 from typing import Any
 
-from supervisor.agents.presets.events import FinalUsage, PartialUsage, Spending, Total, Unreported, Usage
 from supervisor.agents.prices import cost_of
+from supervisor.agents.programs.events import FinalUsage, PartialUsage, Spending, Total, Unreported, Usage
 from supervisor.goal.agents import Prices
 from supervisor.model.spend import Spend
 

@@ -1,1 +1,0 @@
-"""Any agent that speaks the Agent Client Protocol. It is launched, recorded and judged as a preset is."""

@@ -1,1 +1,0 @@
-"""The coding agents that people already use: one module for each program, and one driver for them all."""
