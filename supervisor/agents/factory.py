@@ -8,7 +8,7 @@ from supervisor.agents.access import access_of_program
 from supervisor.agents.protocol import Agent
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand_all
+from supervisor.goal.values import expand_all
 from supervisor.process.confinement import Access
 
 

@@ -32,10 +32,9 @@ from supervisor.reports.by_apprise import services_of
 from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.links import web_url
 from supervisor.reports.notifications import FOR_ALL_URLS
-from supervisor.store.daemons import daemon_is_up
+from supervisor.store.daemons import daemon_is_up, pool_hosts
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
-from supervisor.store.pools import pool_hosts
 from supervisor.store.runs import daemon_runs
 
 LOW_DISK = 200_000_000

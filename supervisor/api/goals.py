@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from supervisor.errors import SupervisorError
-from supervisor.goal.load import goal_from, load_goal
+from supervisor.goal.load import Overrides, goal_from, load_goal, overridden
 from supervisor.goal.model import Goal
-from supervisor.goal.overrides import Overrides, overridden
 from supervisor.goal.section import Source
 from supervisor.model.text import plain
 from supervisor.plans.definition import acceptance_mistakes

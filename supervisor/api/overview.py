@@ -5,7 +5,7 @@ from datetime import datetime
 
 from supervisor.model.run import Status
 from supervisor.model.spend import Spend
-from supervisor.store import statistics
+from supervisor.store import escalations, spend
 from supervisor.store.daemons import heartbeats
 from supervisor.store.database import Store
 from supervisor.store.runs import count_by_status
@@ -29,10 +29,10 @@ class Statistics:
 def statistics_of(store: Store) -> Statistics:
     return Statistics(
         count_by_status(store),
-        statistics.inbox_size(store),
-        statistics.oldest_open_escalation(store),
-        statistics.escalations_by_trigger(store),
-        statistics.spend_of_runs(store),
-        statistics.spend_of_daemons(store),
+        escalations.inbox_size(store),
+        escalations.oldest_open_escalation(store),
+        escalations.escalations_by_trigger(store),
+        spend.spend_of_runs(store),
+        spend.spend_of_daemons(store),
         heartbeats(store),
     )

@@ -24,10 +24,10 @@ from supervisor.model.home import run_folder
 from supervisor.model.run import FOR_THE_DAEMON, UNFINISHED, Run
 from supervisor.process.environment import current_path, environment
 from supervisor.reports.log_reading import Event
+from supervisor.store.daemons import pool_hosts
 from supervisor.store.database import Store, patiently
 from supervisor.store.liveness import holding
-from supervisor.store.log_lines import read_lines
-from supervisor.store.pools import pool_hosts
+from supervisor.store.records import read_lines
 from supervisor.store.runs import find_run, get_run, latest_run
 
 POLL_SECONDS = 0.25

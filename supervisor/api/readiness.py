@@ -7,9 +7,8 @@ from supervisor.api.doctor import quick_findings
 from supervisor.goal.model import Goal
 from supervisor.model.text import listed
 from supervisor.process.environment import variables_of
-from supervisor.store.daemons import daemon_is_up, daemon_variables
+from supervisor.store.daemons import daemon_is_up, daemon_variables, pool_hosts
 from supervisor.store.database import Store
-from supervisor.store.pools import pool_hosts
 
 _REMEDY = "Add it to the daemon's environment file, and restart the daemon."
 

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from supervisor.errors import SupervisorError
 from supervisor.model.spend import SpendBy, SpendRow
 from supervisor.model.text import one_line
-from supervisor.store.charges import spend_by
 from supervisor.store.database import Store
+from supervisor.store.spend import spend_by
 
 
 def report(store: Store, by: str, since: str | timedelta | datetime | None, now: datetime) -> list[SpendRow]:

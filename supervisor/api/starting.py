@@ -13,9 +13,8 @@ from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
 from supervisor.errors import GoalChangedError, StorageError, StorageLostError
-from supervisor.goal.load import included_file
+from supervisor.goal.load import Overrides, included_file
 from supervisor.goal.model import Goal
-from supervisor.goal.overrides import Overrides
 from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.plans.definition import has_changed, plan_of
 from supervisor.plans.runner import PlanRunner

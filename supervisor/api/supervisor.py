@@ -16,7 +16,7 @@ from supervisor.model.home import run_folder
 from supervisor.model.host import PoolHost
 from supervisor.model.run import ENDED, LIVE, Escalation, Run, Status, StoredAttempt
 from supervisor.model.spend import SpendRow
-from supervisor.store import daemons, escalations, family, log_lines, pools, records, runs, statistics
+from supervisor.store import daemons, escalations, family, records, runs
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
 from supervisor.store.schedules import StoredSchedule, list_schedules
@@ -106,7 +106,7 @@ class Supervisor:
         refused unless that escalation is the open one. Answering a task goes on with its plan, and returns the plan.
         """
         from supervisor.api import answering, resuming
-        from supervisor.goal.caps import read_caps
+        from supervisor.goal.units import read_caps
 
         answer = resuming.Answer(message, read_caps(caps or {}), agent, reload, accept_changes, escalation_id)
         worker = self._worker(on_event, stop)
@@ -192,11 +192,11 @@ class Supervisor:
         return runs.count_by_status(self.store)
 
     def recently_ended(self, limit: int) -> list[Run]:
-        return [with_tasks(self.store, run) for run in statistics.recently_ended(self.store, limit)]
+        return [with_tasks(self.store, run) for run in runs.recently_ended(self.store, limit)]
 
     def unattended(self) -> list[Run]:
         """The runs that nobody will work: interrupted in a terminal, or the daemon's while it is down."""
-        stranded = statistics.stranded_runs(self._fresh(), limit=20)
+        stranded = runs.stranded_runs(self._fresh(), limit=20)
         return stranded + (
             [] if self.daemon_is_up() else [run for run in runs.daemon_runs(self.store) if not run.parent_id]
         )
@@ -206,7 +206,7 @@ class Supervisor:
         return escalations.inbox(self.store, limit, offset, search)
 
     def inbox_size(self) -> int:
-        return statistics.inbox_size(self.store)
+        return escalations.inbox_size(self.store)
 
     def escalation(self, run: str) -> Escalation | None:
         """The run's open one."""
@@ -281,7 +281,7 @@ class Supervisor:
             from supervisor.api.pooling import stored_log
 
             if last:
-                return iter(log_lines.read_lines(self.store, found.id, last=last).values())
+                return iter(records.read_lines(self.store, found.id, last=last).values())
             return stored_log(self.store, found.id, follow=lambda: follow)
         require_host(self.store, found, "read its log")
         folder = run_folder(self.home, found.id)
@@ -300,7 +300,7 @@ class Supervisor:
 
     def hosts(self) -> list[PoolHost]:
         """Those of every pool that have been heard from in the last day."""
-        return pools.pool_hosts(self.store)
+        return daemons.pool_hosts(self.store)
 
     def daemon_is_up(self, host: str | None = None) -> bool:
         return daemons.daemon_is_up(self.store, host or self.host)

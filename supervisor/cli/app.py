@@ -1,12 +1,26 @@
 """Every command, in the order that help shows them."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from supervisor.cli import branches, control, init, inspect, ledger, mcp, operate, schedules, service, spend, start, web
-from supervisor.cli.help import HeadedGroup
+from supervisor.cli import control, init, inspect, ledger, serve, start, upkeep
+
+
+class HeadedGroup(TyperGroup):
+    """Lists each command under its `rich_help_panel`, which Typer itself heeds only when it draws boxes."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        headings: dict[str, list[tuple[str, str]]] = {}
+        for name, command in self.commands.items():
+            heading = getattr(command, "rich_help_panel", None) or "Commands"
+            headings.setdefault(heading, []).append((name.ljust(width), command.get_short_help_str(limit=200)))
+        for heading, rows in headings.items():
+            with formatter.section(heading):
+                formatter.write_dl(rows)
 
 
 def _group(help_text: str) -> typer.Typer:
@@ -44,17 +58,17 @@ def _options(
 ) -> None: ...
 
 
-_add(app, "In the evening", init.init, operate.doctor, start.start)
-_add(app, "In the morning", inspect.inbox, spend.spend, web.web)
-_add(app, "In the background", operate.daemon, operate.backup)
-_add(app, "For other programs", mcp.mcp, ledger.ledger, init.schema)
+_add(app, "In the evening", init.init, upkeep.doctor, start.start)
+_add(app, "In the morning", inspect.inbox, inspect.spend, serve.web)
+_add(app, "In the background", serve.daemon, upkeep.backup)
+_add(app, "For other programs", serve.mcp, ledger.ledger, init.schema)
 
 runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a unique prefix or `last`.")
 runs.callback(invoke_without_command=True)(inspect.list_runs)
 _add(runs, "Look", inspect.show, inspect.diff, inspect.logs, inspect.ledger, inspect.messages)
 _add(runs, "Steer", start.resume, control.tell, control.pause, control.cancel)
-_add(runs, "Take the work, or undo it", branches.merge, branches.revise, start.accept, control.restore)
-_add(runs, "Keep house", control.prune)
+_add(runs, "Take the work, or undo it", control.merge, start.revise, start.accept, control.restore)
+_add(runs, "Keep house", upkeep.prune)
 app.add_typer(runs, name="runs", rich_help_panel="In the morning")
 
 
@@ -65,11 +79,11 @@ def _names(group: typer.Typer) -> set[str]:
 RUN_COMMANDS = _names(runs) - _names(app)
 
 scheduled = _group("List the goals that the daemon starts by itself; or add or remove one.")
-scheduled.callback(invoke_without_command=True)(schedules.list_schedules)
-scheduled.command()(schedules.add)
-scheduled.command()(schedules.remove)
+scheduled.callback(invoke_without_command=True)(serve.list_schedules)
+scheduled.command()(serve.add)
+scheduled.command()(serve.remove)
 app.add_typer(scheduled, name="schedules", rich_help_panel="In the background")
 
 services = _group("Run the daemon under systemd.")
-services.command()(service.install)
+services.command()(serve.install)
 app.add_typer(services, name="service", rich_help_panel="In the background")

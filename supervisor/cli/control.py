@@ -1,15 +1,16 @@
-"""The commands that steer a run: `runs tell`, `pause`, `cancel`, `restore` and `prune`."""
+"""The commands that act on a run and call no agent: `runs tell`, `pause`, `cancel`, `restore` and `merge`."""
 
+import sys
 from collections.abc import Callable
-from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from supervisor.cli.confirming import confirm_if_elsewhere
-from supervisor.cli.options import Json, RunName, naming, open_supervisor
+from supervisor.cli.options import Json, RunName, open_supervisor
 from supervisor.cli.output import print_json, say, warn
+from supervisor.errors import SupervisorError
 from supervisor.model.run import STOPPED, Run
 from supervisor.model.text import count, one_line
 from supervisor.reports.totals import where_work_is
@@ -40,7 +41,7 @@ def cancel(name: RunName, as_json: Json = False) -> None:
     """End a run for good. Its workspace is left as it is, or its work is put on its branch."""
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
-        confirm_if_elsewhere(name, run, lambda: f"This would end run {run.id}, in {run.project}, for good.")
+        _confirm_if_elsewhere(name, run, lambda: f"This would end run {run.id}, in {run.project}, for good.")
         _report_stop(supervisor.cancel(run.id), as_json)
 
 
@@ -71,7 +72,7 @@ def restore(
         run = supervisor.get(name)
         go_back = partial(supervisor.restore, run.id, iteration, checkpoint=checkpoint, everything=everything)
         if not dry_run:
-            confirm_if_elsewhere(name, run, lambda: _in_words(run, go_back(dry_run=True), dry_run=True))
+            _confirm_if_elsewhere(name, run, lambda: _in_words(run, go_back(dry_run=True), dry_run=True))
         restored = go_back(dry_run=dry_run, on_saved=partial(_show_undo, run, warn if as_json else say))
     print_json(vars(restored)) if as_json else say(_in_words(run, restored, dry_run=dry_run))
     if restored.left and not dry_run:
@@ -101,18 +102,25 @@ def _in_words(run: Run, restored: "Restored", *, dry_run: bool) -> str:
     return "\n".join(lines)
 
 
-def prune(
-    older_than: Annotated[str, typer.Option(metavar="DURATION", help="Such as 30d.")],
-    as_json: Json = False,
-) -> None:
-    """Remove the runs that ended longer ago than this, with their checkpoints and logs."""
-    from supervisor.goal.units import parse_duration
-
-    with naming("--older-than"):
-        age = timedelta(seconds=min(parse_duration(older_than), 10**10))
+def merge(name: RunName, as_json: Json = False) -> None:
+    """Merge a run's branch into the one that your checkout is on, or refuse and change nothing."""
     with open_supervisor() as supervisor:
-        removed = supervisor.prune(age)
+        run = supervisor.get(name)
+        _confirm_if_elsewhere(name, run, lambda: f"This would merge the work of run {run.id} into {run.project}.")
+        merged = supervisor.merge(run.id)
     if as_json:
-        print_json({"removed": removed})
+        print_json(vars(merged))
+    elif merged.changed:
+        say(f"Merged {merged.branch} into {merged.into}, which is now at {merged.commit[:12]}.")
     else:
-        say(f"Removed {count(len(removed), 'run')}.")
+        say(f"{merged.into} has the work of {merged.branch} already.")
+
+
+def _confirm_if_elsewhere(name: str, run: Run, what_happens: Callable[[], str]) -> None:
+    """On a terminal, ask before `last` changes another project than the one it was typed in."""
+    if name != "last" or not sys.stdin.isatty():
+        return
+    if not any(Path.cwd().is_relative_to(Path(folder).resolve()) for folder in (run.workspace, run.project)):
+        warn(what_happens())
+        if not typer.confirm("The last run is another project's. Go on?", err=True):
+            raise SupervisorError("Nothing was changed.")

@@ -1,29 +1,41 @@
 """Working a run in this terminal, or handing it to the daemon, and saying what came of it."""
 
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NoReturn, Protocol
 
 import typer
 
 from supervisor.api import Supervisor
 from supervisor.cli.advice import choices_for_changed_goal
-from supervisor.cli.github import write_step_summary
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
-from supervisor.model.run import FOR_THE_DAEMON, LIVE, Run, Status, with_escalation
+from supervisor.model.run import FOR_THE_DAEMON, LIVE, UNFINISHED, Run, Status, with_escalation
+from supervisor.reports.delivery import pull_request_text
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
-from supervisor.reports.totals import spend_line, status_line
+from supervisor.reports.totals import branch_facts, spend_line, status_line
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}
+
+_DISCARDED = (
+    "This runner is discarded with the job, and the run with it, so it cannot be resumed afterwards. "
+    "To go on, start the workflow again with more guidance in the goal."
+)
+_TAG_OR_LINK = re.compile(
+    r"""(?P<harmless> \\. | (?P<ticks>`++) .*? (?<!`)(?P=ticks)(?!`) | `+ )  # escapes and code spans
+      | < | \](?=[(:])""",
+    re.VERBOSE | re.DOTALL,
+)
 
 
 class Working(Protocol):
@@ -41,7 +53,7 @@ class Terminal:
     def work(self, working: Working) -> NoReturn:
         with _stop_on_signals() as stop, self._display() as listener:
             run = working(on_event=listener, stop=stop)
-        write_step_summary(self.supervisor, run)
+        _write_step_summary(self.supervisor, run)
         with suppress(OSError):  # the terminal may be gone
             self._report(run)
         if run.status is Status.ESCALATED:
@@ -135,3 +147,40 @@ def _stop_on_signals() -> Iterator[Callable[[], Status | None]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _write_step_summary(supervisor: Supervisor, run: Run) -> None:
+    """In GitHub Actions. A summary that cannot be written must not hide how the run ended."""
+    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
+        return
+    parts = [_without_tags_or_links(_step_summary(supervisor, run))]
+    if run.status in UNFINISHED and os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted":
+        parts.append(_DISCARDED)
+    try:
+        with Path(path).open("a", encoding="utf-8") as file:
+            file.writelines(f"\n{part}\n" for part in parts)
+    except OSError as error:
+        warn(f"Warning: cannot write the step summary {path}: {error.strerror}.")
+
+
+def _step_summary(supervisor: Supervisor, run: Run) -> str:
+    if escalation := supervisor.escalation(run.id):
+        return escalation.summary
+    heading = f"# Run {run.id} {status_line(run)}"
+    facts = "\n".join(f"- {label}: {text}" for label, text in branch_facts(run).items())
+    work = pull_request_text(supervisor.progress(run.id)) if run.status is Status.SUCCEEDED else spend_line(run)
+    return "\n\n".join(filter(None, [heading, facts, work]))
+
+
+def _without_tags_or_links(page: str) -> str:
+    """The prose quotes agents and checks, and GitHub would obey their HTML, links and images."""
+    from markdown_it import MarkdownIt
+
+    lines = page.split("\n")
+    for token in reversed(MarkdownIt("commonmark", {"html": False}).parse(page)):
+        if token.type == "inline" and token.map:
+            prose = slice(*token.map)
+            lines[prose] = [
+                _TAG_OR_LINK.sub(lambda found: found["harmless"] or f"\\{found[0]}", "\n".join(lines[prose]))
+            ]
+    return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""The commands that only look: `runs`, its `show`, `ledger`, `messages`, `logs` and `diff`, and `inbox`."""
+"""The commands that only look: `runs`, its `show`, `ledger`, `messages`, `logs` and `diff`, `inbox` and `spend`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervisor
-from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, warn
+from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, spend_cells, warn
 from supervisor.errors import SupervisorError
 from supervisor.model.clock import local
 from supervisor.model.run import Run, with_escalation
+from supervisor.model.spend import SpendBy
 from supervisor.model.task import tally_of
-from supervisor.model.text import clip, dollars, listed, one_line
+from supervisor.model.text import clip, listed, one_line
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 
 if TYPE_CHECKING:
@@ -53,17 +54,14 @@ def list_runs(
 
 
 def _row(run: Run) -> list[str]:
-
-    tokens = f"{'~' if run.estimated else ''}{run.tokens_used:,}"
-    cost = dollars(run.cost_usd) if run.cost_usd else "-"
+    spent = spend_cells(run.tokens_used, run.cost_usd, estimated=run.estimated)
     iterations = run.iterations + sum(task.child.iterations for task in run.tasks if task.child)
     goal = one_line(run.goal, 60) + (f" ({tally_of(run.tasks)})" if run.kind == "plan" else "")
-    return [run.id, status_line(run), str(iterations), tokens, cost, ago(run.created_at), goal]
+    return [run.id, status_line(run), str(iterations), *spent, ago(run.created_at), goal]
 
 
 def show(name: RunName, as_json: Json = False) -> None:
     """How a run stands."""
-
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
         escalation = supervisor.escalation(run.id)
@@ -122,7 +120,6 @@ def _progress(supervisor: "Supervisor", run: Run) -> str:
 
 def ledger(name: RunName, as_json: Json = False) -> None:
     """A run's ledger, always as JSON, in the format that `supervisor ledger` reads."""
-
     with open_supervisor() as supervisor:
         print_json(supervisor.ledger(name))
 
@@ -156,7 +153,6 @@ def logs(
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """A run's log, with its agent's output."""
-
     with open_supervisor() as supervisor:
         events = supervisor.logs(name, follow=follow)
         if as_json:
@@ -177,7 +173,6 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """What a run has changed in its workspace."""
-
     with open_supervisor() as supervisor:
         found = supervisor.diff(name, iteration, stat=stat, paths=paths or ())
     if as_json:
@@ -195,7 +190,6 @@ def inbox(
     as_json: Json = False,
 ) -> None:
     """The runs that wait for a person."""
-
     with open_supervisor() as supervisor:
         if name:
             run = supervisor.get(name)
@@ -218,3 +212,23 @@ def inbox(
             remark(f"Run {run.id} is {run.status}, and its daemon is not running: supervisor daemon")
         else:
             remark(f"Run {run.id} was interrupted, and no daemon will continue it: supervisor runs resume {run.id}")
+
+
+def spend(
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Such as 7d, 12h or 2026-03-01. Default: all that is recorded.")
+    ] = None,
+    by: Annotated[SpendBy, typer.Option(help="What each row stands for.")] = SpendBy.PROJECT,
+    as_json: Json = False,
+) -> None:
+    """Add up what the agents have spent, in pruned runs too."""
+    with open_supervisor() as supervisor:
+        rows = supervisor.spend(by=by, since=since)
+    if as_json:
+        print_json_list(map(vars, rows))
+    elif not rows:
+        say("Nothing was spent in that time." if since else "Nothing has been spent yet.")
+    else:
+        lines = [[one_line(row.name), f"{row.runs:,}", *spend_cells(row.tokens_used, row.cost_usd)] for row in rows]
+        total = spend_cells(sum(row.tokens_used for row in rows), sum(row.cost_usd for row in rows))
+        print_table([by.upper(), "RUNS", "TOKENS", "COST"], [*lines, ["Total", "", *total]])

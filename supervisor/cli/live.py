@@ -4,19 +4,22 @@ import os
 import termios
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
 from rich.console import Console, Group
 from rich.live import Live
 from rich.panel import Panel
+from rich.table import Table
 from rich.text import Text
 
 from supervisor.api import Supervisor
-from supervisor.cli.tasks import live_table
+from supervisor.cli.output import spend_cells
 from supervisor.errors import StorageError
 from supervisor.ledger.briefing import trend_in_words
+from supervisor.model.clock import now
+from supervisor.model.task import SETTLED, Task, TaskStatus
 from supervisor.model.text import duration, one_line
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import TRANSCRIPT, Event, in_words
@@ -25,6 +28,9 @@ from supervisor.reports.totals import spend_line
 LATEST_LINES = 8
 _COLOURS = {"success": "green", "failure": "red", "noop": "yellow"}
 _ACTIVITIES = {"iteration_started", "check_started", "waiting", "run_started"}
+
+ROWS_SHOWN = 12
+_TASK_COLOURS = {TaskStatus.RUNNING: "blue", TaskStatus.LANDED: "green", TaskStatus.PARKED: "yellow"}
 
 
 class _Panel:
@@ -109,3 +115,42 @@ def _in_foreground(stream: TextIO) -> bool:
     with suppress(OSError):
         return os.tcgetpgrp(stream.fileno()) == os.getpgrp()
     return False
+
+
+def live_table(tasks: Sequence[Task], activities: dict[str, str]) -> Table:
+    """`activities` has what each run is doing. Every cell is `Text`, since Rich would read a string as markup."""
+    table = Table(box=None, pad_edge=False, header_style="dim", expand=True)
+    for heading in ("TASK", "STATUS", "ITER", "TOKENS", "COST", "TIME"):
+        table.add_column(heading, no_wrap=True, max_width=16)
+    table.add_column("", no_wrap=True, ratio=1)
+    shown = _worth_showing(tasks)
+    for task in shown:
+        status = Text(task.status, _TASK_COLOURS.get(task.status, "dim"))
+        doing = activities.get(task.run_id or "", "") if task.status is TaskStatus.RUNNING else ""
+        about = Text.assemble(one_line(task.title, 50), (f"  {doing or _note(task)}", "dim"))
+        table.add_row(Text(one_line(task.id)), status, *map(Text, _figures(task)), about)
+    if hidden := len(tasks) - len(shown):
+        table.add_row(*[""] * 6, Text(f"and {hidden:,} more", "dim"))
+    return table
+
+
+def _worth_showing(tasks: Sequence[Task]) -> list[Task]:
+    """In a long plan: those at work, those that need a person, and the next."""
+    urgency = {TaskStatus.RUNNING: 0, TaskStatus.PARKED: 1} | dict.fromkeys(SETTLED, 3)
+    chosen = {task.key for task in sorted(tasks, key=lambda task: urgency.get(task.status, 2))[:ROWS_SHOWN]}
+    return [task for task in tasks if task.key in chosen]
+
+
+def _figures(task: Task) -> list[str]:
+    if not (child := task.child):
+        return [""] * 4
+    until = now() if task.status is TaskStatus.RUNNING else child.updated_at
+    return [
+        str(child.iterations),
+        *spend_cells(child.spend.tokens, child.spend.cost_usd),
+        duration((until - child.started_at).total_seconds() // 1),
+    ]
+
+
+def _note(task: Task) -> str:
+    return (task.commit or "")[:8] or one_line(task.child.reason if task.child else "")

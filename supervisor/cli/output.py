@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from supervisor.cli.options import LogFormat
 from supervisor.model.clock import now
-from supervisor.model.text import duration, plain
+from supervisor.model.text import dollars, duration, plain
 from supervisor.reports.log_reading import Event, as_line
 
 
@@ -54,3 +54,8 @@ def ago(moment: datetime) -> str:
     if seconds >= 2 * 86400:
         return f"{seconds // 86400:.0f}d ago"
     return f"{duration(seconds // 60 * 60 or seconds // 1)} ago"
+
+
+def spend_cells(tokens: int, cost_usd: float, *, estimated: bool = False) -> list[str]:
+    """For a table's TOKENS and COST."""
+    return [f"{'~' if estimated else ''}{tokens:,}", dollars(cost_usd) if cost_usd else "-"]

@@ -1,4 +1,4 @@
-"""`supervisor start` and `supervisor runs resume`."""
+"""The commands that set a run to work: `start`, and `runs resume`, `accept` and `revise`."""
 
 from functools import partial
 from pathlib import Path
@@ -101,7 +101,7 @@ def resume(
 ) -> None:
     """Continue a run, and so answer its escalation. Exits as `start` does."""
     from supervisor.cli.foreground import Terminal
-    from supervisor.goal.caps import parse_cap
+    from supervisor.goal.units import parse_cap
     from supervisor.model.run import CAPS
     from supervisor.reports.page import flag_of
 
@@ -132,3 +132,17 @@ def accept(name: RunName, as_json: Json = False, log_format: Logs = LogFormat.TE
         Terminal(supervisor, as_json, log_format).work(
             lambda on_event, stop: supervisor.accept(name, on_event=on_event)
         )
+
+
+def revise(
+    name: RunName,
+    message: Annotated[str, typer.Option("--message", "-m", help="What is to change.")],
+    detach: Detach = False,
+    as_json: Json = False,
+    log_format: Logs = LogFormat.TEXT,
+) -> None:
+    """Start a new run on a succeeded run's work, with its branch and pull request. Exits as `start` does."""
+    from supervisor.cli.foreground import Terminal
+
+    with open_supervisor() as supervisor:
+        Terminal(supervisor, as_json, log_format).work(partial(supervisor.revise, name, message, detach=detach))

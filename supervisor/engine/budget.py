@@ -7,8 +7,8 @@ from typing import Protocol
 from supervisor.model.run import Run, Status, WaitingFor
 from supervisor.model.spend import Spend
 from supervisor.model.text import dollars
-from supervisor.store.daily import spent_on
 from supervisor.store.database import Store
+from supervisor.store.spend import spent_on
 
 
 class Budget(Protocol):

@@ -14,7 +14,7 @@ from supervisor.engine.storage import environment_of
 from supervisor.errors import SetupError
 from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand_all
+from supervisor.goal.values import expand_all
 from supervisor.model.home import run_folder
 from supervisor.process.confinement import Access, Sandbox
 from supervisor.process.environment import masker_for

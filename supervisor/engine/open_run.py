@@ -32,11 +32,11 @@ from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import state_file
 from supervisor.reports.log import Listener, LogFile, make_logger
 from supervisor.reports.totals import reached_caps
-from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store, patiently
 from supervisor.store.family import ancestors
 from supervisor.store.owner import Owner, RequestArrivedError
 from supervisor.store.records import StoredMessage
+from supervisor.store.spend import notify_once, spent_on
 from supervisor.store.turns import Turn
 
 T = TypeVar("T")

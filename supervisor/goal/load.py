@@ -1,4 +1,4 @@
-"""goal.yaml to a Goal, or to a list of its mistakes."""
+"""goal.yaml, and any keys that are given beside it, to a Goal or to a list of its mistakes."""
 
 import json
 import os
@@ -11,14 +11,26 @@ from pydantic import ValidationError
 from supervisor.goal.document import MAX_SIZE, parse
 from supervisor.goal.mistakes import REPORTED_ELSEWHERE, GoalError, Mistake, mistakes_in
 from supervisor.goal.model import Goal
-from supervisor.goal.overrides import Overrides, overridden
 from supervisor.goal.section import Source, squashed, value_of
-from supervisor.goal.values import filled
+from supervisor.goal.template import agent_yaml
+from supervisor.goal.values import NOTHING, filled, is_word
 from supervisor.model.text import count, one_line
 
-__all__ = ["GoalError", "NoGoalFileError", "goal_from", "included_file", "load_goal", "parse_goal"]
+__all__ = [
+    "GoalError",
+    "NoGoalFileError",
+    "Overrides",
+    "goal_from",
+    "included_file",
+    "load_goal",
+    "overridden",
+    "parse_goal",
+]
 
 MAX_MISTAKES_SHOWN = 20
+
+Overrides = Mapping[str, str | bool]
+"""Keys that are given beside a goal file, or in place of one, as the options of `start` give them."""
 
 
 class NoGoalFileError(GoalError):
@@ -136,3 +148,15 @@ def _report(path: Path, mistakes: list[tuple[int, Mistake]]) -> str:
     if more := len(in_order) - len(lines):
         lines.append(f"… and {count(more, 'more mistake')}.")
     return "\n".join(lines)
+
+
+def overridden(keys: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
+    """`keys`, which are not validated yet, with `overrides` in place of their own."""
+    data, new = dict(keys), dict[str, Any](overrides)
+    own_branch, agents = value_of(data, "branch"), value_of(data, "agents")
+    if new.get("branch") is True and own_branch and not is_word(own_branch, NOTHING):
+        del new["branch"]  # the file says more
+    if isinstance(agent := new.get("agent"), str) and not (isinstance(agents, dict) and agent in agents):
+        new["agent"] = value_of(parse(f"agent:{agent_yaml(agent.strip())}", "agent").value, "agent")
+    replaced = {squashed(key) for key in new} | ({"goalfile"} if "goal" in new else set())
+    return {key: value for key, value in data.items() if squashed(key) not in replaced} | new

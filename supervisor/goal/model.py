@@ -25,12 +25,11 @@ from supervisor.goal.agents import (
     delegation_mistakes,
     read_agent,
 )
-from supervisor.goal.branch import BranchSpec, Delivery
+from supervisor.goal.branch import BranchSpec, Delivery, check_pool_name, pool_conflicts, with_pool_defaults
 from supervisor.goal.checks import Check, Checks, named, no_command
 from supervisor.goal.document import Document, parse
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.plan import RACE, PlanSpec, two_or_more
-from supervisor.goal.pool import check_pool_name, pool_conflicts, with_pool_defaults
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.schedule import Schedule
 from supervisor.goal.section import Section, Source, source_of
@@ -51,13 +50,13 @@ from supervisor.goal.values import (
     Tokens,
     also,
     as_text,
+    check_references,
     filled,
     is_on,
     is_word,
     one_of,
     split_names,
 )
-from supervisor.goal.variables import check_references
 
 
 class Guard(Section):

@@ -9,8 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from supervisor.goal.mistakes import Mistake
 from supervisor.goal.section import Section, source_of
-from supervisor.goal.values import NO, YES, Arguments, Many, Names, Text, also, filled, is_word
-from supervisor.goal.variables import check_references
+from supervisor.goal.values import NO, YES, Arguments, Many, Names, Text, also, check_references, filled, is_word
 
 
 def is_loopback(host: str) -> bool:

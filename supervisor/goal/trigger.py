@@ -7,13 +7,11 @@ from apscheduler.triggers.base import BaseTrigger
 from cronsim import CronSim
 from dateutil.tz import datetime_exists, tzlocal
 
-from supervisor.goal.cron import read_cron
-
 
 class CronTrigger(BaseTrigger):  # type: ignore[misc]
-    def __init__(self, line: str, timezone: str | None) -> None:
-        """Without a `timezone`, the clocks are this machine's."""
-        self._expression = read_cron(line)
+    def __init__(self, expression: str, timezone: str | None) -> None:
+        """`expression` is as cronsim takes it. Without a `timezone`, the clocks are this machine's."""
+        self._expression = expression
         self._zone = ZoneInfo(timezone) if timezone else tzlocal()
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:

@@ -1,8 +1,11 @@
-"""Counts, dollars and durations as people type them. What has two meanings raises ValueError with both."""
+"""Counts, dollars, durations and caps as people type them. What has two meanings raises ValueError with both."""
 
 import re
 import unicodedata
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+
+from supervisor.errors import SupervisorError
 
 LARGEST = 10**15
 LONGEST = 10 * 365 * 86400
@@ -120,3 +123,35 @@ def _decimal(number: str) -> Decimal:
     if re.fullmatch(r"[0-9]+,[0-9]{1,2}|0,[0-9]+", number):
         return Decimal(number.replace(",", "."))
     raise ValueError(f"`{number}` is not a number. Write one such as 1500, 1,500 or 1.5")
+
+
+_PARSERS: dict[str, Callable[[str], float]] = {
+    "max_iterations": parse_count,
+    "token_budget": parse_tokens,
+    "cost_budget": parse_dollars,
+    "time_budget": parse_duration,
+}
+
+
+def parse_cap(cap: str, text: str) -> float | None:
+    """None for `none`. Raises `ValueError` with the cause."""
+    if text.strip().lower() in ("none", "null", "off"):
+        return None
+    if (total := _PARSERS[cap](text)) <= 0:
+        raise ValueError("it must be above 0, or `none`")
+    return total
+
+
+def read_caps(caps: Mapping[str, float | str | None]) -> dict[str, float | None]:
+    """Totals as a program gives them: as text, as None, or as numbers, of which a time is in seconds."""
+    totals = {}
+    for cap, total in caps.items():
+        if cap not in _PARSERS:
+            raise SupervisorError(f"There is no cap '{cap}'. Choose from {', '.join(_PARSERS)}.")
+        unit = "s" if cap == "time_budget" else ""
+        text = f"{total:.6f}".rstrip("0").rstrip(".") + unit if isinstance(total, float | int) else str(total)
+        try:
+            totals[cap] = parse_cap(cap, text)
+        except ValueError as error:
+            raise SupervisorError(f"{cap}: {error}") from None
+    return totals

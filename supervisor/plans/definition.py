@@ -11,8 +11,7 @@ from supervisor.errors import SupervisorError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.mistakes import GoalError, Mistake
 from supervisor.goal.model import Goal
-from supervisor.goal.order import in_order
-from supervisor.goal.plan import TaskSpec, two_or_more
+from supervisor.goal.plan import TaskSpec, in_order, two_or_more
 from supervisor.model.run import new_id
 from supervisor.model.task import Plan, Task, TaskStatus, with_consequences
 from supervisor.model.text import count, listed, one_line, plain

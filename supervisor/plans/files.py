@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from pathlib import Path
 
 from supervisor.goal.mistakes import GoalError, Mistake
-from supervisor.goal.order import order_mistakes
+from supervisor.goal.plan import order_mistakes
 from supervisor.model.task import Task, TaskStatus
 from supervisor.model.text import one_line
 from supervisor.plans.json_plan import read_json

@@ -8,13 +8,13 @@ from itertools import groupby
 from supervisor.errors import ConflictError
 from supervisor.reports.log_reading import Event
 from supervisor.store.database import Store
-from supervisor.store.log_lines import KEPT, add_lines
+from supervisor.store.records import LINES_KEPT, add_lines
 
 
 class SharedLog:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._unsent: deque[Event] = deque(maxlen=KEPT)
+        self._unsent: deque[Event] = deque(maxlen=LINES_KEPT)
         self._flushing = threading.Lock()
 
     def __call__(self, event: Event) -> None:

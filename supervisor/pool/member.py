@@ -39,7 +39,7 @@ from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.reports.log_reading import Event
 from supervisor.reports.notifier import Notifier
-from supervisor.store import pools
+from supervisor.store import daemons
 from supervisor.store.database import Store
 from supervisor.store.runs import get_run
 
@@ -137,7 +137,7 @@ class Member:
         return run
 
     def _is_due(self, run: Run) -> bool:
-        self._budget = DailyBudget(*pools.lowest_daily_budget(self.store, self.pool))
+        self._budget = DailyBudget(*daemons.lowest_daily_budget(self.store, self.pool))
         return run.detached and run.status in FOR_THE_DAEMON and is_ready(self.store, run, now(), self)
 
     async def _in_a_slot(self, shift: Shift, lease: Lease) -> Run:
@@ -154,7 +154,7 @@ class Member:
         """Before the workflow ends, so that if this host dies first another does it."""
         self._shared_log.flush()
         if not run.parent_id:
-            pools.adopt_notifications(self.store, run)
+            daemons.adopt_notifications(self.store, run)
             Notifier(self.store, self.log).flush(run.id)
 
     def _outcome(self, run: Run | None) -> Outcome:
@@ -261,18 +261,18 @@ class Member:
             seen_at=now(),
             up_until=now() + timedelta(seconds=up_for),
         )
-        pools.note_host(self.store, host)
-        self._budget = DailyBudget(*pools.lowest_daily_budget(self.store, self.pool))
+        daemons.note_host(self.store, host)
+        self._budget = DailyBudget(*daemons.lowest_daily_budget(self.store, self.pool))
 
     async def _announce(self, client: Client) -> None:
         """A run is submitted by storing it, and the hosts tell Temporal. So no crash falls between the two."""
-        for run in await _in_thread(partial(pools.unannounced, self.store, self.pool)):
+        for run in await _in_thread(partial(daemons.unannounced, self.store, self.pool)):
             marked = replace(run, announced_at=now())
-            if await _in_thread(partial(pools.mark_announced, self.store, run, marked.announced_at)):
+            if await _in_thread(partial(daemons.mark_announced, self.store, run, marked.announced_at)):
                 try:
                     await temporal.announce(client, run, self.server.timeout)
                 except temporal.FAULTS:
-                    await _in_thread(partial(pools.mark_announced, self.store, marked, run.announced_at))
+                    await _in_thread(partial(daemons.mark_announced, self.store, marked, run.announced_at))
                     raise
 
     def _sweep(self) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from supervisor.errors import SetupError
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand, names_in, needed_by
+from supervisor.goal.values import expand, names_in, needed_by
 from supervisor.process.masking import Masker
 
 

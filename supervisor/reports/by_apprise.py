@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 from supervisor.errors import RefusedError, SupervisorError, require_extra
-from supervisor.goal.variables import expand
+from supervisor.goal.values import expand
 from supervisor.reports.fitting import fitted
 from supervisor.reports.links import button_secret, buttons_of, web_url
 

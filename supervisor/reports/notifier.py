@@ -11,7 +11,7 @@ from typing import Any
 from structlog.typing import FilteringBoundLogger
 
 from supervisor.errors import RefusedError, StorageError, SupervisorError
-from supervisor.goal.variables import expand
+from supervisor.goal.values import expand
 from supervisor.model.clock import now
 from supervisor.model.text import one_line
 from supervisor.process.environment import environment

@@ -1,8 +1,9 @@
-"""Opening the database, and running transactions on it."""
+"""Opening the database, bringing it up to this code's format, and running transactions on it."""
 
 import os
 import sqlite3
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +27,9 @@ PATIENCE = 300
 """Seconds for which a working run outwaits a database that is restarting."""
 PATIENCE_WHEN_STOPPING = 1
 """Enough for the runs of a busy daemon, which all store their stop at once, to take their turns."""
+
+# Alembic keeps its context in module globals.
+_one_at_a_time = threading.Lock()
 
 
 class Store:
@@ -80,15 +84,13 @@ class Store:
             found = _revision(db)
         if found == REVISION:
             return
-        from supervisor.store import migrate  # Alembic takes longer to import than most commands take to run
-
-        if found is not None and not migrate.knows(found):
+        if found is not None and not _is_known(found):
             raise StorageError(
                 f"The database {self.backend.name} is in format {found}, which is newer than this supervisor "
                 f"({REVISION}). It was left untouched. Upgrade supervisor."
             )
         with self._explained(), self.backend.migrating() as db:
-            migrate.upgrade(db)
+            _upgrade(db)
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -148,3 +150,26 @@ def _sqlite(home: Path, path: Path) -> SQLite:
             "Put a backup in its place, or remove it to begin again without those runs."
         )
     return SQLite(path)
+
+
+def _is_known(revision: str) -> bool:
+    from alembic.script import ScriptDirectory  # it takes longer to import than most commands take to run
+
+    return any(script.revision == revision for script in ScriptDirectory(_migrations()).walk_revisions())
+
+
+def _upgrade(db: Connection) -> None:
+    """Run what is missing, inside the caller's transaction."""
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": db})
+    config.set_main_option("script_location", str(_migrations()).replace("%", "%%"))
+    with _one_at_a_time:
+        command.upgrade(config, "head")
+
+
+def _migrations() -> Path:
+    """Inside the package in a wheel; beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    return package / "migrations" if (package / "migrations").is_dir() else package.parent / "migrations"

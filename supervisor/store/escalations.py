@@ -1,31 +1,50 @@
 """Escalations. The open ones are the inbox."""
 
-from sqlalchemy import ColumnElement, Connection, select
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, Connection, func, select
 
 from supervisor.model.clock import now
 from supervisor.model.run import Escalation
 from supervisor.store.database import Store
-from supervisor.store.search import matching
+from supervisor.store.runs import matching
 from supervisor.store.tables import escalations, runs
+
+_OPEN = escalations.c.closed_at.is_(None)
 
 
 def inbox(store: Store, limit: int | None = None, offset: int = 0, search: str = "") -> list[Escalation]:
     words = matching(search, escalations.c.reason)
     found = [runs.c.id == escalations.c.run_id, *words] if words else []
-    return _select(store, escalations.c.closed_at.is_(None), *found, limit=limit, offset=offset)
+    return _select(store, _OPEN, *found, limit=limit, offset=offset)
 
 
 def open_escalation(store: Store, run_id: str) -> Escalation | None:
-    return next(iter(_select(store, escalations.c.run_id == run_id, escalations.c.closed_at.is_(None))), None)
+    return next(iter(_select(store, escalations.c.run_id == run_id, _OPEN)), None)
 
 
 def escalations_of(store: Store, run_id: str) -> list[Escalation]:
     return _select(store, escalations.c.run_id == run_id)
 
 
+def inbox_size(store: Store) -> int:
+    with store.reading() as db:
+        return db.execute(select(func.count()).where(_OPEN)).scalar_one()
+
+
+def oldest_open_escalation(store: Store) -> datetime | None:
+    with store.reading() as db:
+        oldest: datetime | None = db.scalar(select(func.min(escalations.c.created_at)).where(_OPEN))
+    return oldest
+
+
+def escalations_by_trigger(store: Store) -> dict[str, int]:
+    with store.reading() as db:
+        return dict(db.execute(select(escalations.c.trigger, func.count()).group_by(escalations.c.trigger)).all())
+
+
 def close_escalation(db: Connection, run_id: str) -> None:
-    is_open = (escalations.c.run_id == run_id, escalations.c.closed_at.is_(None))
-    db.execute(escalations.update().where(*is_open).values(closed_at=now()))
+    db.execute(escalations.update().where(escalations.c.run_id == run_id, _OPEN).values(closed_at=now()))
 
 
 def _select(

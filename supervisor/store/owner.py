@@ -10,13 +10,12 @@ from supervisor.errors import ConflictError
 from supervisor.model.clock import Clock
 from supervisor.model.run import ENDED, Escalation, Run, StoredAttempt
 from supervisor.model.spend import NOTHING, Spend
-from supervisor.store.charges import add_charge
-from supervisor.store.daily import add_spend
 from supervisor.store.database import Store, patiently
 from supervisor.store.escalations import close_escalation
 from supervisor.store.family import charge_ancestors
 from supervisor.store.notifications import Notification
 from supervisor.store.records import StoredMessage, add_outcome, write_state
+from supervisor.store.spend import add_charge, add_spend
 from supervisor.store.tables import messages, runs
 
 TURN_SECONDS = 0.5

@@ -1,6 +1,7 @@
-"""What belongs to a run: its state, attempts, messages and guidance."""
+"""What belongs to a run: its state, attempts, messages, guidance and log."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,7 +12,7 @@ from supervisor.conversation.messages import Message
 from supervisor.model.run import Escalation, StoredAttempt
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, add_notifications
-from supervisor.store.tables import attempts, escalations, guidance, messages, state
+from supervisor.store.tables import attempts, escalations, guidance, log_lines, messages, state
 
 _PAGE = 500
 
@@ -19,6 +20,11 @@ _this_key = (state.c.run_id == bindparam("run")) & (state.c.key == bindparam("na
 _READ_STATE = select(state.c.value).where(_this_key)
 _UPDATE_STATE = state.update().where(_this_key)
 _DELETE_STATE = state.delete().where(_this_key)
+
+LINES_KEPT = 20_000
+"""The newest lines of each log. Only a pool's runs have theirs here, to be read from anywhere."""
+
+_line_number = log_lines.c.number
 
 
 def load_state(store: Store, run_id: str, key: str) -> Any:
@@ -129,3 +135,21 @@ def read_guidance(store: Store, run_id: str, after: int, upto: int) -> list[str]
     wanted = (guidance.c.run_id == run_id, guidance.c.number > after, guidance.c.number <= upto)
     with store.reading() as db:
         return list(db.scalars(select(guidance.c.text).where(*wanted).order_by(guidance.c.number)))
+
+
+def add_lines(store: Store, run_id: str, events: Sequence[dict[str, Any]]) -> None:
+    plain = json.loads(json.dumps(events, default=str))
+    its = log_lines.c.run_id == run_id
+    oldest_kept = (
+        select(_line_number).where(its).order_by(_line_number.desc()).offset(LINES_KEPT).limit(1).scalar_subquery()
+    )
+    with store.writing() as db:
+        db.execute(log_lines.insert(), [{"run_id": run_id, "event": event} for event in plain])
+        db.execute(log_lines.delete().where(its, _line_number <= oldest_kept))
+
+
+def read_lines(store: Store, run_id: str, *, after: int = 0, last: int | None = None) -> dict[int, dict[str, Any]]:
+    """By their numbers, oldest first."""
+    newest = select(_line_number, log_lines.c.event).where(log_lines.c.run_id == run_id, _line_number > after)
+    with store.reading() as db:
+        return dict(reversed(db.execute(newest.order_by(_line_number.desc()).limit(last)).all()))

@@ -1,5 +1,7 @@
 """The ways to find a run."""
 
+import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import PurePath
 from typing import Any
@@ -7,14 +9,18 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, func, select
 
 from supervisor.errors import NotFoundError
-from supervisor.model.run import FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
+from supervisor.model.run import ENDED, FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
 from supervisor.model.text import one_line
 from supervisor.store.database import Store
-from supervisor.store.search import matching
 from supervisor.store.tables import runs
 
 IS_TOP = runs.c.parent_id.is_(None)
 """Lists and sums take only these: a plan stands for its tasks, and its totals include theirs."""
+
+_WORDED = (runs.c.goal, runs.c.project, runs.c.goal_file, runs.c.agent, runs.c.status, runs.c.trigger)
+_CODED = (runs.c.id, runs.c.host, runs.c.workspace, runs.c.branch)
+_SHORTEST_CODE = 4
+"""A shorter word, such as the 2 of "phase 2", is in most ids by chance."""
 
 
 def run_from(row: Row[Any]) -> Run:
@@ -23,7 +29,7 @@ def run_from(row: Row[Any]) -> Run:
 
 
 def get_run(store: Store, run_id: str) -> Run | None:
-    return next(iter(select_runs(store, runs.c.id == run_id)), None)
+    return _newest(store, runs.c.id == run_id)
 
 
 def get_runs(store: Store, ids: Collection[str]) -> list[Run]:
@@ -33,10 +39,9 @@ def get_runs(store: Store, ids: Collection[str]) -> list[Run]:
 def find_run(store: Store, name: str) -> Run:
     """The run that a person means by an id, a unique prefix or `last`."""
     if name == "last":
-        found = select_runs(store, _started_here(store), IS_TOP, limit=1)
-        if not found:
+        if not (last := _newest(store, _started_here(store), IS_TOP)):
             raise NotFoundError("There are no runs yet.")
-        return found[0]
+        return last
     if name.isalnum() and (exact := get_run(store, name)):  # the search for a prefix reads every row
         return exact
     found = select_runs(store, runs.c.id.startswith(name.lower(), autoescape=True), limit=5) if name.isalnum() else []
@@ -48,8 +53,7 @@ def find_run(store: Store, name: str) -> Run:
 
 
 def unfinished_run(store: Store, goal_file: str) -> Run | None:
-    conditions = (_started_here(store), runs.c.status.in_(UNFINISHED), runs.c.goal_file == goal_file)
-    return next(iter(select_runs(store, *conditions)), None)
+    return _newest(store, _started_here(store), runs.c.status.in_(UNFINISHED), runs.c.goal_file == goal_file)
 
 
 def _started_here(store: Store) -> ColumnElement[bool]:
@@ -106,13 +110,47 @@ def select_runs(store: Store, *conditions: ColumnElement[bool], limit: int | Non
         return [run_from(row) for row in db.execute(query)]
 
 
+def _newest(store: Store, *conditions: ColumnElement[bool]) -> Run | None:
+    return next(iter(select_runs(store, *conditions, limit=1)), None)
+
+
 def latest_run(store: Store, statuses: Collection[Status], **columns: str) -> Run | None:
     wanted = [runs.c[name] == value for name, value in columns.items()]
-    return next(iter(select_runs(store, runs.c.status.in_(statuses), *wanted, limit=1)), None)
+    return _newest(store, runs.c.status.in_(statuses), *wanted)
 
 
 def latest_request(store: Store, goal_file: str | None) -> Run | None:
     """The goal file's newest run with a pull request."""
-    return next(
-        iter(select_runs(store, runs.c.goal_file == goal_file, runs.c.pull_request.is_not(None), limit=1)), None
-    )
+    return _newest(store, runs.c.goal_file == goal_file, runs.c.pull_request.is_not(None))
+
+
+def stranded_runs(store: Store, limit: int) -> list[Run]:
+    """Those that were interrupted in a terminal, which no daemon continues."""
+    return select_runs(store, runs.c.status == Status.INTERRUPTED, ~runs.c.detached, IS_TOP, limit=limit)
+
+
+def recently_ended(store: Store, limit: int) -> list[Run]:
+    """By when they ended, since a run that was answered this morning may have begun long ago."""
+    query = select(runs).where(runs.c.status.in_(ENDED), IS_TOP).order_by(runs.c.updated_at.desc()).limit(limit)
+    with store.reading() as db:
+        return [run_from(row) for row in db.execute(query)]
+
+
+def matching(search: str, *more_fields: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    """Each word must be somewhere in the run's fields, in any case."""
+    return [
+        _holds(word, *_WORDED, *more_fields, *(_CODED if len(word) >= _SHORTEST_CODE else ()))
+        for word in unicodedata.normalize("NFC", search).split()
+    ]
+
+
+def _holds(word: str, text: ColumnElement[str], *others: ColumnElement[str]) -> ColumnElement[bool]:
+    for field in others:
+        text = text + " " + func.coalesce(field, "")
+    # SQLite knows the case of ASCII letters only, and so does PostgreSQL in some locales.
+    return text.icontains(word, autoescape=True) if word.isascii() else text.regexp_match(_in_any_case(word))
+
+
+def _in_any_case(word: str) -> str:
+    cases = (sorted({letter, letter.upper(), letter.lower(), letter.casefold()}) for letter in word)
+    return "".join(f"(?:{'|'.join(map(re.escape, forms))})" for forms in cases)

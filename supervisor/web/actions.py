@@ -11,7 +11,7 @@ from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from supervisor.api import Supervisor
 from supervisor.errors import CapReachedError, ConflictError, StorageError, SupervisorError
-from supervisor.goal.caps import parse_cap
+from supervisor.goal.units import parse_cap
 from supervisor.model.run import CAPS, STOPPED, Run
 from supervisor.model.text import plain
 from supervisor.reports.page import raised_caps

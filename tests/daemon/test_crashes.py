@@ -20,12 +20,12 @@ import pytest
 from supervisor.api.resuming import Answer, resume
 from supervisor.ledger.markdown import BEGIN, END
 from supervisor.model.run import Status
-from supervisor.store.daily import spent_on
 from supervisor.store.database import Store, patiently
 from supervisor.store.escalations import escalations_of
 from supervisor.store.notifications import undelivered
 from supervisor.store.records import read_attempts, read_messages
 from supervisor.store.runs import get_run, list_runs
+from supervisor.store.spend import spent_on
 from tests.harness import detach
 from tests.model_server import ModelServer, Say, shell
 from tests.support import NO_SHORTCUTS, ROOT, Project, needs, wait_for

@@ -12,7 +12,7 @@ from supervisor.goal.agents import BuiltinSpec, CommandSpec, PresetSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.managers import MANAGERS
 from supervisor.goal.model import Goal, Guard, NotifyCommand
-from supervisor.goal.variables import expand
+from supervisor.goal.values import expand
 from supervisor.process.environment import variables_of
 
 START = "goal: g\nagent: claude\n"

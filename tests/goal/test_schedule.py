@@ -6,8 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from supervisor.goal.cron import read_cron
-from supervisor.goal.schedule import Schedule
+from supervisor.goal.schedule import Schedule, read_cron
 
 
 def ticks(line, start, number, zone="UTC", shown="%a %d %H:%M"):

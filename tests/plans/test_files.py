@@ -7,7 +7,7 @@ import pytest
 
 from supervisor.api.goals import read_goal
 from supervisor.goal.mistakes import GoalError
-from supervisor.goal.order import MAX_TASKS
+from supervisor.goal.plan import MAX_TASKS
 from supervisor.plans import files
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import MAX_SIZE, find_plan, parse_plan, tick, ticked

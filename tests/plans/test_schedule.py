@@ -3,7 +3,7 @@ from datetime import timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.goal.order import in_order
+from supervisor.goal.plan import in_order
 from supervisor.model.task import Task, behind, with_consequences
 from supervisor.plans.schedule import next_tasks, parked_in_a_row
 from tests.plans.night import START, begun

@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from supervisor import Supervisor
-from supervisor.cli.tasks import live_table
+from supervisor.cli.live import live_table
 from supervisor.model.run import Status
 from supervisor.model.task import Task
 from tests.model_server import Fail, ModelServer, Say, shell

@@ -17,7 +17,6 @@ from supervisor.model.run import Escalation, Run, Status, StoredAttempt
 from supervisor.model.spend import Spend
 from supervisor.process.lock import Lock
 from supervisor.store import transitions
-from supervisor.store.daily import notify_once, spent_on
 from supervisor.store.database import Store
 from supervisor.store.escalations import inbox
 from supervisor.store.liveness import lock_path, mark_orphans
@@ -25,6 +24,7 @@ from supervisor.store.notifications import Notification, undelivered
 from supervisor.store.owner import Owner
 from supervisor.store.records import StoredMessage, load_state, read_attempts, read_guidance, read_messages
 from supervisor.store.runs import daemon_runs, find_run, get_run, list_runs
+from supervisor.store.spend import notify_once, spent_on
 from supervisor.store.tables import metadata
 
 

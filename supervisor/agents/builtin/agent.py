@@ -17,7 +17,7 @@ from supervisor.agents.protocol import Ending, Iteration, Reply
 from supervisor.errors import SetupError, SupervisorError, require_extra
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.model import Goal
-from supervisor.goal.variables import expand_all
+from supervisor.goal.values import expand_all
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.mcp_servers import Servers

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from supervisor.errors import SetupError, SupervisorError, require_extra
 from supervisor.goal.agents import BuiltinSpec
-from supervisor.goal.variables import expand
+from supervisor.goal.values import expand
 
 importing = threading.RLock()
 """Many runs may start at once, and threads that import parts of one library together can see it half made."""

@@ -25,7 +25,7 @@ from supervisor.conversation.messages import as_json
 from supervisor.conversation.view import digest
 from supervisor.errors import SetupError
 from supervisor.goal.agents import McpServer
-from supervisor.goal.variables import expand, expand_all
+from supervisor.goal.values import expand, expand_all
 from supervisor.model.text import clip, duration, one_line
 from supervisor.process.executor import Executor
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from supervisor.errors import SetupError
-from supervisor.goal.variables import expand
+from supervisor.goal.values import expand
 from supervisor.model.text import one_line
 from supervisor.process.confinement import Access, Confined, Sandbox
 from supervisor.process.executor import Executor
