@@ -12,9 +12,8 @@ from supervisor.engine import events, outside, storage
 from supervisor.engine.catching_up import catch_up
 from supervisor.engine.state import Phase, RunState, with_checkpoints
 from supervisor.errors import SupervisorError
-from supervisor.git.checkpoints import Checkpoints, OwnWork, explained
-from supervisor.git.folder import Workspace
-from supervisor.git.trees import FileChange
+from supervisor.git.checkpoints import Checkpoints, OwnWork, Workspace
+from supervisor.git.trees import FileChange, explained
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.home import run_folder
 from supervisor.model.run import ENDED, Run, StoredAttempt

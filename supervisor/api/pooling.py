@@ -16,9 +16,9 @@ from supervisor.errors import BusyError, DamagedStateError, SupervisorError, Una
 from supervisor.git.branches import BranchError
 from supervisor.git.checkpoints import Checkpoints
 from supervisor.git.command import Git
-from supervisor.git.objects import create_repository
 from supervisor.git.remote import Remote, RemoteError, shared_address
 from supervisor.git.replica import clone_of, forget, give, refs_of
+from supervisor.git.store import create_repository
 from supervisor.goal.model import Goal
 from supervisor.model.home import run_folder
 from supervisor.model.run import FOR_THE_DAEMON, UNFINISHED, Run

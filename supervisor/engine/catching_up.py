@@ -7,7 +7,7 @@ from supervisor.engine import outside, storage
 from supervisor.engine.events import CaughtUp, Displaced
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.git.trees import CheckpointError
 from supervisor.judge.roles import role_of
 from supervisor.model.run import Run

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from supervisor.engine.state import RunState, with_branch
 from supervisor.errors import SupervisorError
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.git.remote import Remote, clone_path, open_clone
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree

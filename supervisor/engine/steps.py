@@ -20,7 +20,7 @@ from supervisor.engine.reviewing import ask_reviewer
 from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import ConflictError, StorageError, SupervisorError
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.git.trees import CheckpointError
 from supervisor.goal.model import Goal
 from supervisor.judge import protected

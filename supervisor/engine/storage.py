@@ -10,8 +10,8 @@ from pydantic import TypeAdapter
 
 from supervisor.engine.state import CheckpointIds, IterationState, Merging, News, Position, RunState
 from supervisor.errors import DamagedStateError
+from supervisor.git.checkpoints import Workspace
 from supervisor.git.command import Git
-from supervisor.git.folder import Workspace
 from supervisor.git.worktree import Worktree, worktree_environment
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal

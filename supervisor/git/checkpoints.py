@@ -1,31 +1,52 @@
 """Saves the workspace's files, in a git directory of our own, so that any iteration can be shown or brought back."""
 
+import json
 import os
-import re
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import stat
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-from dulwich.errors import ApplyDeltaError, ChecksumMismatch, FileFormatException
-from dulwich.objects import ObjectID
-from dulwich.objects import Tree as GitTree
-
-from supervisor.git.authors import Authors
-from supervisor.git.blobs import PLACEHOLDER, Entry, Tree, differing_paths, load_tree, save_file, save_tree
 from supervisor.git.command import Git
-from supervisor.git.listing import Files, IdentityCache, Lister, Listing, RuleBook, modified_at, printable
-from supervisor.git.objects import Objects, create_repository, open_objects
-from supervisor.git.patterns import Globs
-from supervisor.git.repository import object_folder, with_folders
-from supervisor.git.restoring import Plan, Restorer
-from supervisor.git.scopes import Scope, Scopes, permissions_for, permissions_in
-from supervisor.git.trees import CheckpointError, Trees
-from supervisor.model.text import one_line
+from supervisor.git.durable import write_durably
+from supervisor.git.listing import Lister, Listing, RuleBook, Stat
+from supervisor.git.protection import Globs, Protection
+from supervisor.git.repository import with_folders
+from supervisor.git.restoring import Authors, Plan, Restorer, decide
+from supervisor.git.store import PLACEHOLDER, Store, create_repository, files_among, share_objects
+from supervisor.git.trees import CheckpointError, Trees, explained, in_order
 
-_DAMAGE = (KeyError, ValueError, AssertionError, zlib.error, ApplyDeltaError, ChecksumMismatch, FileFormatException)
+Undo = dict[str, int | None]
+"""The paths that a restore changed, with the permissions that they had. None where there was nothing, or a link."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """The folder that a run works in, with what the run keeps about it."""
+
+    path: Path
+    records: Path
+    """The run's own folder, which is elsewhere."""
+    own_files: Sequence[Path] = ()
+    """What supervisor writes in the workspace, which is never the agent's work."""
+    protect: Sequence[str] = ()
+
+    @cached_property
+    def checkpoints(self) -> "Checkpoints":
+        return Checkpoints(self.records / "checkpoints", self.path, self.own_files, self.protect)
+
+    def with_nothing_hidden(self) -> "Workspace":
+        """Its checkpoints also hold the files that ignore rules newer than the run would hide."""
+        return replace(self, protect=[*self.protect, "*"])
+
+    @cached_property
+    def protection(self) -> Protection:
+        return Protection(self.records / "protection", self.path, self.protect, self.own_files)
 
 
 class OwnWork(NamedTuple):
@@ -39,11 +60,39 @@ class OwnWork(NamedTuple):
     """When the run was made, as a timestamp."""
 
 
+@dataclass(frozen=True)
+class Scope:
+    """What a restore must know of a checkpoint, and a tree cannot hold: what it could see, and permissions."""
+
+    root: str
+    rules: dict[str, str]
+    protect: list[str]
+    usual: int = 0o644
+    """The permissions of most files."""
+    unusual: dict[str, int] = field(default_factory=dict)
+    """Those of the other files and folders."""
+    empty_folders: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, listing: Listing, stats: Mapping[str, Stat], protect: list[str]) -> Self:
+        counts = Counter(map(attrgetter("mode"), stats.values()))
+        usual = next((mode & 0o666 for mode, _ in counts.most_common() if stat.S_ISREG(mode)), 0o644)
+        expected = {stat.S_IFREG | usual, stat.S_IFREG | _with_execute(usual), stat.S_IFDIR | _with_execute(usual)}
+        files = {} if counts.keys() <= expected else stats
+        modes = {path: status.mode for path, status in files.items() if status.mode not in expected}
+        modes |= {path: mode for path, mode in listing.folder_modes.items() if mode not in expected}
+        unusual = {path: mode & 0o777 for path, mode in modes.items() if not stat.S_ISLNK(mode)}
+        return cls(listing.rules.root, listing.rules.folders, protect, usual, unusual, sorted(listing.empty_folders))
+
+    @property
+    def book(self) -> RuleBook:
+        return RuleBook(self.root, self.rules)
+
+
 class Checkpoints(Trees):
     """The checkpoints of one run. A checkpoint's id is its fingerprint: equal files give an equal id.
 
     Files that `protect` covers are saved even when the agent hides them, or when they were ignored all along.
-    Paths, given and returned, are within the workspace and `printable`.
     """
 
     def __init__(
@@ -51,38 +100,34 @@ class Checkpoints(Trees):
     ) -> None:
         self._directory = directory.absolute()
         super().__init__(Git.isolated(self._directory, workspace))
-        self._lister = Lister(workspace, [*own_files, directory])
+        self._workspace, self._own_files = workspace, [*own_files, directory]
+        self._lister = Lister(workspace, self._own_files)
         self._root = Path(self._lister.root)
-        self._workspace = str(workspace)
+        self._store = Store(self._directory, self._lister.root)
         self._protect = list(protect)
-        self._globs = Globs(protect, self._workspace)
-        self._scopes = Scopes(self._directory, self._workspace)
+        self._globs = Globs(protect, str(workspace))
         self._authors = self._directory / "authors.json"
-        self._latest: tuple[str, Tree] | None
-        self._forget()
+        self._latest = ""
 
     def take(self) -> str:
         """Save what is there. It is on disk when this returns."""
         if not (os.access(self._root, os.R_OK | os.X_OK) and self._root.is_dir()):
             raise CheckpointError(f"The workspace {self._root} is gone or unreadable. Put it back, then resume.")
         with explained("take a checkpoint", self._directory):
-            return self._save(self._now())[0]
+            return self._save(self._now())
 
     def read_many(self, tree: str, paths: Iterable[str]) -> dict[str, bytes | None]:
         """None also for a file that was too large or unreadable to save."""
         found = super().read_many(tree, paths)
         return {path: None if data and data.startswith(PLACEHOLDER) else data for path, data in found.items()}
 
-    def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
-        """A new checkpoint: `base`, with these files as they are in `source`. The workspace is not touched."""
-        chosen = set(paths)
-        with self._open("take a checkpoint") as objects:
-            files = self._files(objects, base)
-            taken = {path: entry for path, entry in self._files(objects, source).items() if printable(path) in chosen}
-            in_the_way = with_folders(taken)
-            kept = {path: files[path] for path in files.keys() - in_the_way if printable(path) not in chosen}
-            kept = {path: entry for path, entry in kept.items() if taken.keys().isdisjoint(with_folders([path]))}
-            return save_tree(objects, kept | taken, (base, files))
+    def ignored_since(self, moment: float) -> list[str]:
+        """The files that today's rules ignore, and that were made or changed after this timestamp."""
+        with explained("list the ignored files", self._root):
+            # A lister of its own, so that ours does not remember all of node_modules.
+            everything = Lister(self._workspace, self._own_files).by(RuleBook(self._lister.root, {}))
+            ignored = files_among(self._lister.root, everything.files - self._lister.now().files)
+        return in_order(path for path, status in ignored.items() if status.changed_ns > moment * 1e9)
 
     def restore(
         self,
@@ -110,55 +155,52 @@ class Checkpoints(Trees):
 
         With `own`, it undoes only the run's changes: a file goes back no further than another's last version of it.
         """
-        with self._open("restore the checkpoint") as objects:
-            target, now, authors = self._files(objects, checkpoint), self._now(), Authors.load(self._authors)
+        with explained("restore the checkpoint", self._directory):
+            target, now, authors = self.files(checkpoint), self._now(), Authors.load(self._authors)
             theirs = authors.others_since(checkpoint, own.since) if own else {}
-            wanted = target | {path: entry for path, entry in theirs.items() if entry}
-            then = self._scopes.of(checkpoint) or Scope.of(now, self._protect)
-            undo = self._scopes.undo(checkpoint)
+            then = self._scope(checkpoint) or self._scope("first") or Scope.of(now, {}, self._protect)
+            undo: Undo = self._read(f"undo/{checkpoint}")
             # A file is known to be new only if the checkpoint would have seen it, so this goes by its own rules.
-            seen = self._lister.by(then.book, also=[*wanted, *undo])
-            known = seen.files | self._protected_files(then.book, Globs(then.protect, self._workspace))
+            seen = self._lister.by(then.book, also=[*target, *filter(theirs.get, theirs), *undo])
+            known = seen.files | Globs(then.protect, str(self._workspace)).files(self._lister, self._first(then.book))
             now = now._replace(files=now.files | known, folder_modes=now.folder_modes | seen.folder_modes)
-            saved, present = self._save(now)
-            left = self._files(objects, own.left) if own else present
-
-            def is_to_change(path: str) -> bool:
-                entry = present.get(path)
-                is_ours = entry == left.get(path) or authors.restored(path, entry)
-                # A file that seemed to go while the run rested may only have been hidden by a new ignore rule.
-                return entry != wanted.get(path) and is_ours and theirs.get(path, True) is not None
-
-            asked = {path for path in {*wanted, *known} if not only or only(printable(path))}
-            chosen = set(filter(is_to_change, asked))
-            if own:
-                chosen -= _moved_into_sight(now.files, present, wanted, own.began)
-            kept = {path for path in asked - chosen if present.get(path) != target.get(path)}
-            restorer = Restorer(objects, self._root, self._directory / "aside", now.files, present, wanted)
-            plan = restorer.plan(saved, chosen, kept)
+            saved = self._save(now)
+            present, stats = self.files(saved), dict(self._store.stats)
+            decision = decide(
+                target,
+                {path: present[path] for path in known & present.keys()},
+                self.files(own.left) if own else present,
+                theirs,
+                restored=authors.restored,
+                older={path for path, status in stats.items() if own and status.modified_ns < own.began * 1e9},
+                only=only,
+            )
+            restorer = Restorer(self, self._root, self._directory / "aside", stats, present, decision)
+            plan = restorer.plan(saved)
 
         def carry_out() -> None:
-            had = permissions_in(now, with_folders(plan.changed))
+            modes = now.folder_modes | {path: stats[path].mode for path in stats.keys() & with_folders(plan.changed)}
+            had = {path: _permissions(modes.get(path)) for path in with_folders(plan.changed)}
             with explained("restore the checkpoint", self._directory):
                 restorer.set_aside(plan)
-                self._scopes.store_undo(saved, had)
+                self._write(f"undo/{saved}", self._read(f"undo/{saved}") | had)
                 with self._updating_authors() as latest:
-                    old, new = ({path: tree.get(path) for path in plan.changed} for tree in (present, wanted))
+                    old, new = ({path: files.get(path) for path in plan.changed} for files in (present, decision.write))
                     latest.add_restore(saved, old, new)
             with explained(f"finish the restore (what was there is saved as {saved})", self._root):
-                restorer.carry_out(plan, partial(permissions_for, then, undo, had), set(then.empty_folders))
+                restorer.carry_out(plan, partial(_permissions_for, then, undo, had), set(then.empty_folders))
 
-        try:
-            yield Plan(saved, *map(_in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
-        finally:
-            objects.close()
+        yield Plan(saved, *map(in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
 
     def note_rest(self, iterations: int, left: str, now: str) -> None:
         """Record that what differs between these checkpoints was changed by others."""
-        with self._open("take a checkpoint") as objects, self._updating_authors() as authors:
-            files = self._files(objects, now)
-            changed = differing_paths(objects, self._known(objects, left), self._known(objects, now))
-            authors.add_rest(iterations, {path: files.get(path) for path in changed})
+        with explained("take a checkpoint", self._directory), self._updating_authors() as authors:
+            authors.add_rest(iterations, {path: change.new for path, change in self.entries(left, now).items()})
+
+    @contextmanager
+    def _writing(self) -> Iterator[Git]:
+        with explained("take a checkpoint", self._directory), self._store.writing() as git:
+            yield git
 
     @contextmanager
     def _updating_authors(self) -> Iterator[Authors]:
@@ -168,74 +210,55 @@ class Checkpoints(Trees):
 
     def _now(self) -> Listing:
         listing = self._lister.now()
-        listing.files.update(self._protected_files(listing.rules, self._globs))
+        if self._globs:
+            listing.files.update(self._globs.files(self._lister, self._first(listing.rules)))
         return listing
 
-    def _protected_files(self, rules: RuleBook, globs: Globs) -> Files:
-        """By the first ignore rules, as `Protection` sees them."""
-        if not globs:
-            return {}
-        first = self._scopes.first()
-        return self._lister.by(first.book if first else rules, only=globs).files
+    def _first(self, otherwise: RuleBook) -> RuleBook:
+        """The ignore rules by which `Protection` sees its files."""
+        return first.book if (first := self._scope("first")) else otherwise
 
-    def _save(self, listing: Listing) -> tuple[str, Tree]:
-        try:
-            if is_first := create_repository(self._directory):
-                self._forget()  # the directory may have been removed
-            with open_objects(self._directory) as objects:
-                if is_first and (top := self._lister.repository) and (lender := object_folder(top)):
-                    objects.borrow_from(lender)
-                tree = self._cache.identify(listing.files, lambda path, status: save_file(objects, path, status))
-                if not self._latest or self._latest[1] != tree:
-                    self._latest = (save_tree(objects, tree, self._latest), tree)
-                    self._scopes.store(self._latest[0], Scope.of(listing, self._protect))
-        except BaseException:
-            self._forget()
-            raise
-        return self._latest
+    def _save(self, listing: Listing) -> str:
+        if create_repository(self._directory):
+            self._latest = ""  # the directory may have been removed
+            if self._lister.repository and (lender := self._lister.repository.object_folder()):
+                share_objects(lender, self._directory)
+        if (checkpoint := self._store.save(listing.files)) != self._latest:
+            # A scope seldom changes, so a later checkpoint has one of its own only if it differs from the first.
+            scope = Scope.of(listing, self._store.stats, self._protect)
+            if (first := self._scope("first")) is None:
+                self._write("scopes/first", vars(scope))
+            if scope != first and not self._scope(checkpoint):
+                self._write(f"scopes/{checkpoint}", vars(scope))
+            self._latest = checkpoint
+        return checkpoint
 
-    def _forget(self) -> None:
-        """The cache stands for content that is on disk, so it goes when that is in doubt."""
-        self._cache = IdentityCache[Entry](self._lister.root)
-        self._latest = None
+    def _scope(self, name: str) -> Scope | None:
+        stored = self._read(f"scopes/{name}")
+        return Scope(stored.pop("root", f"{self._workspace}/"), **stored) if stored else None
 
-    @contextmanager
-    def _open(self, action: str) -> Iterator[Objects]:
-        with explained(action, self._directory), open_objects(self._directory) as objects:
-            yield objects
+    def _read(self, record: str) -> dict[str, Any]:
+        file = self._directory / f"{record}.json"
+        return json.loads(file.read_bytes()) if file.exists() else {}
 
-    def _files(self, objects: Objects, checkpoint: str) -> Tree:
-        return load_tree(objects, self._known(objects, checkpoint))
-
-    def _known(self, objects: Objects, checkpoint: str) -> ObjectID:
-        name = ObjectID(os.fsencode(checkpoint))
-        if not (re.fullmatch(rb"[0-9a-f]{40}", name) and name in objects and isinstance(objects[name], GitTree)):
-            raise CheckpointError(f"There is no checkpoint {one_line(checkpoint, 40)} in {self._directory}.")
-        return name
+    def _write(self, record: str, content: dict[str, Any]) -> None:
+        write_durably(self._directory / f"{record}.json", json.dumps(content).encode())
 
 
-def _moved_into_sight(listed: Files, present: Tree, wanted: Tree, began: float) -> set[str]:
-    """Files that look new, but are older than the run and may be the only copy, as after `mv .env .env.old`."""
-    older = {path for path in present.keys() - wanted.keys() if modified_at(listed[path]) < began}
-    coming_back = {entry.object_id for entry in wanted.values()}
-    return {path for path in older if present[path].object_id not in coming_back}
+def _permissions(mode: int | None) -> int | None:
+    return None if mode is None or stat.S_ISLNK(mode) else mode & 0o777
 
 
-def _in_order(paths: Iterable[str]) -> list[str]:
-    return [printable(path) for path in sorted(paths)]
+def _permissions_for(then: Scope, undo: Undo, now: Undo, path: str, is_executable: bool) -> int:
+    """An undo brings back exactly what there was. Any other restore gives no more than the path has now."""
+    if (exact := undo.get(path)) is not None:
+        return exact
+    recorded = then.unusual.get(path, then.usual)
+    if path not in then.unusual or bool(recorded & stat.S_IXUSR) != is_executable:
+        recorded = _with_execute(recorded) if is_executable else recorded & 0o666
+    return recorded & _with_execute(now.get(path) or 0o777)
 
 
-@contextmanager
-def explained(action: str, directory: Path) -> Iterator[None]:
-    """Turn trouble with the disk, or with what we keep in `directory`, into a CheckpointError."""
-    try:
-        yield
-    except OSError as error:
-        place = printable(os.fsdecode(error.filename or directory))
-        raise CheckpointError(
-            f"Cannot {action}: {error.strerror} ({place}). Check free space and permissions there, then try again."
-        ) from error
-    except _DAMAGE as error:
-        raise CheckpointError(
-            f"Cannot {action}: the files in {directory} are damaged. Put them back from a backup, or start a new run."
-        ) from error
+def _with_execute(permissions: int) -> int:
+    """Whoever may read may also execute."""
+    return permissions | (permissions & 0o444) >> 2

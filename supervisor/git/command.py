@@ -4,9 +4,10 @@ import ast
 import os
 import re
 import subprocess
+import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
@@ -29,9 +30,9 @@ _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GI
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
 # These take a moment and leave no process behind, so they need no keeper, which would cost ten times as much.
 _QUICK = frozenset({
-    "add", "branch", "cat-file", "check-ref-format", "commit-tree", "config", "diff-index", "diff-tree",
-    "for-each-ref", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote", "reset",
-    "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "version", "write-tree",
+    "add", "branch", "cat-file", "check-ignore", "check-ref-format", "commit-tree", "config", "diff-index",
+    "diff-tree", "for-each-ref", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote",
+    "reset", "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "version", "write-tree",
 })  # fmt: skip
 _HALF_MADE_WORKTREE = re.compile(r"failed to read .*/worktrees/.*/commondir")
 """Git says this if it lists the worktrees just as another run is making one."""
@@ -187,6 +188,16 @@ def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> sub
         else:
             problem = f"Cannot start git: {error}. Check this machine's memory and limits."
         raise GitError(problem) from error
+
+
+@contextmanager
+def scratch_repository(within: Path | None = None) -> Iterator[Path]:
+    """An empty git directory that nobody else knows, so no lock in it is ever contended or left in the way."""
+    with tempfile.TemporaryDirectory(prefix="tmp_git_", dir=within) as name:
+        for folder in ("objects", "refs"):
+            Path(name, folder).mkdir()
+        Path(name, "HEAD").write_text("ref: refs/heads/none\n")
+        yield Path(name)
 
 
 def require_git(env: Mapping[str, str]) -> str:

@@ -12,7 +12,7 @@ def write_durably(path: Path, data: bytes) -> None:
     with draft_in(path.parent) as draft:
         draft.write(data)
         publish(draft, path)
-    sync_folder(path.parent)
+    sync(path.parent)
 
 
 @contextmanager
@@ -37,11 +37,11 @@ def make_folder(folder: Path) -> None:
     if not folder.is_dir():
         make_folder(folder.parent)
         folder.mkdir(mode=0o700, exist_ok=True)
-        sync_folder(folder.parent)
+        sync(folder.parent)
 
 
-def sync_folder(folder: Path) -> None:
-    fd = os.open(folder, os.O_RDONLY)
+def sync(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
     try:
         os.fsync(fd)
     finally:

@@ -1,23 +1,23 @@
-"""Lists the files of a workspace that count, by today's ignore rules or by those of an earlier moment."""
+"""Which files of a workspace count, by today's ignore rules or by those of an earlier moment.
+
+Git judges every name. We only read the folders, because `git ls-files` and `git status` cannot go by earlier rules,
+enter a nested repository, or tell which rules and permissions they met, and a restore depends on all three.
+"""
 
 import errno
 import os
 import re
 import stat
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import cache, cached_property, lru_cache
-from operator import attrgetter
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from supervisor.git.patterns import Globs, IgnoreRules
-from supervisor.git.repository import TrackedFiles, read_rules, repository_excludes, user_excludes, with_folders
+from supervisor.git.command import Git, scratch_repository
+from supervisor.git.repository import Repository, read_rules, with_folders
 from supervisor.model.home import home
-
-Version = tuple[int, ...]  # a file's mode, then what else any write to it changes
-Files = dict[str, Version]  # by path within the workspace
 
 RESTORE_DRAFT = ".supervisor-restoring"
 # Running the tests writes these, so they are nobody's work, even once an agent has committed them.
@@ -28,10 +28,21 @@ _TOOL_FOLDERS = ("node_modules", ".venv", ".tox", ".nox", ".nyc_output")
 _IGNORED_BY_DEFAULT = "".join(f"{name}/\n" for name in _TOOL_FOLDERS) + ".coverage\n*.pyc\n.*.sw[a-p]\n"
 LEFT_BY_TOOLS = NEVER_LISTED | {*_TOOL_FOLDERS, ".coverage"}
 # What a path gives once it has been removed, or something of another kind has taken its place.
-_REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
+REPLACED = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL, errno.ENXIO)
 
-_version = attrgetter("st_mode", "st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
-_Identity = TypeVar("_Identity")
+
+class Stat(NamedTuple):
+    mode: int
+    changed_ns: int
+    modified_ns: int
+    size: int
+    inode: int
+
+    @property
+    def has_settled(self) -> bool:
+        """A second write within one tick of the file system's clock leaves the times as they are."""
+        tick_ns = 30_000_000 if self.changed_ns % 1_000_000_000 else 2_030_000_000
+        return self.changed_ns + tick_ns < time.time_ns()
 
 
 class RuleBook(NamedTuple):
@@ -44,33 +55,27 @@ class RuleBook(NamedTuple):
 
 
 class Listing(NamedTuple):
-    files: Files
+    files: set[str]
     rules: RuleBook
     folder_modes: dict[str, int]
     empty_folders: list[str]
 
 
+class _Contents(NamedTuple):
+    """Of one folder, by their paths within the workspace. A folder's has a last slash."""
+
+    files: list[str]
+    folders: list[str]
+    is_repository: bool
+    has_rules: bool
+    is_empty: bool
+
+
 class _Folder(NamedTuple):
-    prefix: str  # within the workspace: empty, or with a last slash
-    rules: IgnoreRules
-    repository: str | None
-    is_ignored: bool
-
-
-class _Scan(NamedTuple):
-    folder: _Folder
-    root: str
-    names: list[str]
-    are_folders: list[bool]
-
-
-class _Choice(NamedTuple):
-    """Which of a folder's entries count. It is kept until the folder's names or rules change."""
-
-    scan: _Scan
-    forced: Container[str]
-    files: dict[int, str]  # by their place among the names
-    folders: list[_Folder]
+    path: str
+    rules: tuple[tuple[str, str], ...]
+    """Those of `RuleBook.folders` that bear on it."""
+    repository: Repository | None
 
 
 class Lister:
@@ -81,190 +86,138 @@ class Lister:
         own |= {Path(os.path.realpath(path.parent), path.name) for path in own_files}
         self._own = {str(path).removeprefix(self.root) for path in own}
         self._drafts = re.compile("|".join(re.escape(f"{path.parent}/.{path.name}.") + r"[^/]*\.tmp" for path in own))
-        self._tracked = TrackedFiles(self.root)
-        self._rules = lru_cache(maxsize=1024)(IgnoreRules)
-        self._no_rules = IgnoreRules()
-        self._choices: dict[str, _Choice] = {}
+        self._repository_at = cache(lambda top: Repository(Path(top), self.root))
+        self._read: dict[str, tuple[Stat, _Contents]] = {}
+        self._judged: dict[_Folder, tuple[_Contents, set[str]]] = {}
 
     @cached_property
-    def repository(self) -> str | None:
-        """The top of the git repository that the workspace is in."""
-        tops = (str(folder).rstrip("/") + "/" for folder in (Path(self.root), *Path(self.root).parents))
-        return next((top for top in tops if os.path.lexists(top + ".git")), None)
+    def repository(self) -> Repository | None:
+        return Repository.around(Path(self.root))
 
     def now(self) -> Listing:
         """What git would track, nested repositories included."""
         book = RuleBook(self.root, dict(self._outer_rules))
+        return self._walk(book, cache(lambda repository: repository.tracked() if repository else ()), learning=True)
 
-        def note_rules(folder: str, names: set[str] | None) -> None:
-            # What cannot be read counts as ignored, so that nothing in it is later taken for new.
-            if text := "*" if names is None else self._rules_on_disk(folder, names):
-                book.folders[folder] = book.folders.get(folder, "") + text
-
-        return self._walk(book, cache(lambda top: self._tracked.of(top) if top else ()), on_folder=note_rules)
-
-    def by(self, book: RuleBook, *, also: Iterable[str] = (), only: Globs | None = None) -> Listing:
+    def by(self, book: RuleBook, also: Iterable[str] = ()) -> Listing:
         """What the rules in `book` let through, and the paths in `also`, whatever today's ignore files say."""
         forced = with_folders(also)
-        return self._walk(book, lambda _: forced, only)
+        return self._walk(book, lambda _: forced, learning=False)
 
     def _walk(
-        self,
-        book: RuleBook,
-        forced_in: Callable[[str | None], Container[str]],
-        only: Globs | None = None,
-        on_folder: Callable[[str, set[str] | None], None] = lambda folder, names: None,
+        self, book: RuleBook, forced_in: Callable[[Repository | None], Container[str]], *, learning: bool
     ) -> Listing:
-        rules = self._no_rules
-        for above in sorted(folder for folder in book.folders if len(folder) < len(book.root)):
-            rules = self._rules(above, book.folders[above], rules)
-        listing = Listing({}, book, {}, [])
-        pending = [_Folder("", rules, self.repository, is_ignored=False)]
-        while pending:
-            folder = pending.pop()
-            place, place_in_book = self.root + folder.prefix, book.root + folder.prefix
-            try:
-                with _unless_replaced(), _scanned(place) as (mode, entries):
-                    names = {entry.name for entry in entries}
-                    on_folder(place, names)
-                    if text := book.folders.get(place_in_book):
-                        folder = folder._replace(rules=self._rules(place_in_book, text, folder.rules))
-                    if ".git" in names:
-                        folder = folder._replace(repository=place)
-                    listing.folder_modes[folder.prefix[:-1]] = mode
-                    if not entries:
-                        listing.empty_folders.append(folder.prefix[:-1])
-                    pending += self._add(listing, folder, entries, forced_in(folder.repository), only)
-            except PermissionError:  # any other error must not pass for an empty folder
-                on_folder(place, None)
+        """A level at a time, so that git is asked once for each, and no ignored folder is read."""
+        listing = Listing(set(), book, {}, [])
+        above = tuple((place, text) for place, text in book.folders.items() if len(place) < len(book.root))
+        level = [_Folder("", above, self.repository)]
+        while level:
+            entered = dict(filter(None, (self._enter(folder, listing, learning=learning) for folder in level)))
+            self._judge(entered, book.root)
+            level = []
+            for folder, contents in entered.items():
+                ignored = self._judged[folder][1]
+                left_out = {path for path in ignored if path.rstrip("/") not in forced_in(folder.repository)}
+                listing.files.update(contents.files)
+                listing.files.difference_update(left_out)
+                level += [folder._replace(path=path) for path in contents.folders if path not in left_out]
         return listing
 
-    def _add(
-        self,
-        listing: Listing,
-        folder: _Folder,
-        entries: list[os.DirEntry[str]],
-        forced: Container[str],
-        only: Globs | None,
-    ) -> list[_Folder]:
-        """Add one folder's files to the listing, and return the folders to go into."""
-        names, kinds = [entry.name for entry in entries], [entry.is_dir(follow_symlinks=False) for entry in entries]
-        scan, files = _Scan(folder, listing.rules.root, names, kinds), listing.files
-        choices = self._choices if only is None else {}
-        choice = choices.get(folder.prefix)
-        if not (choice and choice.forced is forced and choice.scan == scan):
-            choice = choices[folder.prefix] = self._choose(scan, forced, only)
-        for index, path in choice.files.items():
-            try:
-                version = _version(entries[index].stat(follow_symlinks=False))
-            except FileNotFoundError:
-                continue
-            if stat.S_ISREG(version[0]) or stat.S_ISLNK(version[0]):
-                files[path] = version
-        return choice.folders
+    def _enter(self, folder: _Folder, listing: Listing, *, learning: bool) -> tuple[_Folder, _Contents] | None:
+        """Note the folder in the listing, with its rules if we are `learning` them."""
+        place, rules = listing.rules.root + folder.path, listing.rules.folders
+        try:
+            if not (status := stat_of((self.root + folder.path)[:-1] or "/")) or not stat.S_ISDIR(status.mode):
+                return None
+            contents = self._contents(folder.path, status)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except PermissionError:  # it counts as ignored, so that nothing in it is later taken for new
+            if learning:
+                rules[place] = rules.get(place, "") + "*"
+            return None
+        if learning and contents.is_repository:
+            folder = folder._replace(repository=self._repository_at(place))
+            rules[place] = rules.get(place, "") + self._repository_at(place).excludes() + "\n"
+        if learning and contents.has_rules:
+            rules[place] = rules.get(place, "") + read_rules(place + ".gitignore")
+        listing.folder_modes[folder.path[:-1]] = status.mode
+        if contents.is_empty:
+            listing.empty_folders.append(folder.path[:-1])
+        if text := rules.get(place):
+            folder = folder._replace(rules=(*folder.rules, (place, text)))
+        return folder, contents
 
-    def _choose(self, scan: _Scan, forced: Container[str], only: Globs | None) -> _Choice:
-        folder, root, names, kinds = scan
-        choice = _Choice(scan, forced, {}, [])
-        for index, (name, is_folder) in enumerate(zip(names, kinds, strict=True)):
-            path = folder.prefix + name
-            is_draft = name[0] == "." and self._drafts.fullmatch(self.root + path)
-            if name in NEVER_LISTED or path in self._own or is_draft:
+    def _contents(self, folder: str, status: Stat) -> _Contents:
+        """A folder is read again only if it has changed."""
+        if folder in self._read and self._read[folder][0] == status:
+            return self._read[folder][1]
+        has_settled = status.has_settled
+        with os.scandir(self.root + folder + ".") as found:
+            entries = {entry.name: entry for entry in found}
+        contents = _Contents([], [], ".git" in entries, ".gitignore" in entries, not entries)
+        for name in sorted(entries.keys() - NEVER_LISTED):
+            entry, path = entries[name], folder + name
+            if path in self._own or (name[0] == "." and self._drafts.fullmatch(self.root + path)):
                 continue
-            if only is not None and not (only.may_cover_within(path) if is_folder else only.cover(path)):
-                continue
-            if is_folder or path not in forced:
-                is_ignored = folder.is_ignored or folder.rules.ignores(root + path, is_folder)
-                is_ignored = is_ignored and not (only and only.spell_out(path))
-                if is_ignored and path not in forced:
-                    continue
-                if is_folder:
-                    choice.folders.append(folder._replace(prefix=path + "/", is_ignored=is_ignored))
-                    continue
-            choice.files[index] = path
-        return choice
+            if entry.is_dir(follow_symlinks=False):
+                contents.folders.append(path + "/")
+            elif entry.is_symlink() or entry.is_file():
+                contents.files.append(path)
+        if has_settled:
+            self._read[folder] = (status, contents)
+        return contents
 
-    @staticmethod
-    def _rules_on_disk(folder: str, names: set[str]) -> str:
-        excludes = repository_excludes(folder) + "\n" if ".git" in names else ""
-        return excludes + (read_rules(folder + ".gitignore") if ".gitignore" in names else "")
+    def _judge(self, folders: Mapping[_Folder, _Contents], root: str) -> None:
+        """Ask git about those whose names or rules are new."""
+        new = {folder: held for folder, held in folders.items() if self._judged.get(folder, [None])[0] != held}
+        paths = {folder: (*held.files, *held.folders) for folder, held in new.items()}
+        rules = {place: text for folder in new for place, text in folder.rules}
+        found = ignored_among([root + path for held in paths.values() for path in held], rules, self.root)
+        for folder, contents in new.items():
+            self._judged[folder] = (contents, {path for path in paths[folder] if root + path in found})
 
     @cached_property
     def _outer_rules(self) -> dict[str, str]:
         """Our defaults, the user's excludes, and the rules of a repository that the workspace is a part of."""
-        top = self.repository or self.root
-        general = _IGNORED_BY_DEFAULT + user_excludes(top) + "\n"
-        book, rules, folder = {top: general}, self._no_rules, top
-        for name in self.root[len(top) :].split("/")[:-1]:
-            names = {".git", ".gitignore"} if folder == top else {".gitignore"}
-            book[folder] = book.get(folder, "") + self._rules_on_disk(folder, names)
-            rules = IgnoreRules(folder, book[folder], rules)
-            folder += name + "/"
-            if rules.ignores(folder[:-1], True):  # it is no part after all, as under a home folder that is kept in git
-                return {self.root: general}
-        return book
+        repository = self.repository or self._repository_at(self.root)
+        general = _IGNORED_BY_DEFAULT + repository.user_excludes() + "\n"
+        above = [folder for folder in Path(self.root).parents if folder.is_relative_to(repository.top)]
+        book = {f"{folder}/".replace("//", "/"): read_rules(folder / ".gitignore") for folder in reversed(above)}
+        if top := next(iter(book), None):
+            book[top] = f"{general}{repository.excludes()}\n{book[top]}"
+        # An ignored workspace is no part of it after all, as under a home folder that is kept in git.
+        return book if book and not ignored_among([self.root], book, self.root) else {self.root: general}
 
 
-class IdentityCache(Generic[_Identity]):
-    """Reads a file again only if it may have changed."""
+def ignored_among(paths: Collection[str], rules: Mapping[str, str], workspace: str) -> set[str]:
+    """What git would ignore if each folder in `rules` had that .gitignore. It is shown an empty model of the folders.
 
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._versions: Files = {}
-        self._identities: dict[str, _Identity] = {}
-
-    def identify(self, files: Files, read: Callable[[str, os.stat_result], _Identity]) -> dict[str, _Identity]:
-        """`read`'s answer for each file that is still there. It gets the absolute path."""
-        now, versions, identities = time.time_ns(), self._versions.copy(), self._identities.copy()
-        stale = [path for path, version in files.items() if versions.get(path) != version]
-        for path in (*stale, *(identities.keys() - files.keys())):
-            versions.pop(path, None)
-            identities.pop(path, None)
-        for path in stale:
-            with _unless_replaced():
-                status = os.lstat(self._root + path)
-                identities[path] = read(self._root + path, status)
-                if _has_settled(status.st_ctime_ns, now):
-                    versions[path] = _version(status)
-        self._versions, self._identities = versions, identities
-        return identities
+    All paths are absolute, and a folder's has a last slash.
+    """
+    if not (paths and rules):
+        return set()
+    with scratch_repository() as scratch:
+        model = f"{scratch}/model"
+        for folder in sorted({*rules, *(path for path in paths if path.endswith("/"))}):
+            with suppress(FileExistsError, NotADirectoryError):  # it is called .gitignore
+                Path(model + folder).mkdir(parents=True, exist_ok=True)
+                if folder in rules:
+                    Path(model + folder, ".gitignore").write_bytes(os.fsencode(rules[folder]))
+        git = Git.isolated(scratch, workspace).with_options("-C", model, "--work-tree=.").with_env(GIT_FLUSH="0")
+        spelt = {f".{path.rstrip('/')}": path for path in paths}
+        answer = git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin="\0".join(spelt))
+    if answer.exit_code not in (0, 1):
+        raise git.error("check-ignore", answer)
+    return {spelt[name] for name in answer.output.split("\0")[:-1]}
 
 
-def printable(path: str) -> str:
-    """A path as text that can be stored: bytes that are not UTF-8 become escapes."""
-    return os.fsencode(path).decode(errors="backslashreplace")
-
-
-def modified_at(version: Version) -> float:
-    return version[2] / 1e9
-
-
-def is_unwritten(status: os.stat_result, version: Version) -> bool:
-    """Whether a file's content is as it was. Removing another link to it changes the rest of its version."""
-    return _version(status)[2:] == version[2:]
-
-
-def _has_settled(changed_ns: int, now_ns: int) -> bool:
-    """A second write within one tick of the file system's clock leaves the times as they are."""
-    tick_ns = 30_000_000 if changed_ns % 1_000_000_000 else 2_030_000_000
-    return changed_ns + tick_ns < now_ns
-
-
-@contextmanager
-def _scanned(folder: str) -> Iterator[tuple[int, list[os.DirEntry[str]]]]:
-    """Its mode and its entries. They are looked up from the open folder, which is quicker than by whole paths."""
-    descriptor = os.open(Path(folder), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+def stat_of(path: str) -> Stat | None:
+    """None if nothing is there."""
     try:
-        with os.scandir(descriptor) as entries:
-            yield os.fstat(descriptor).st_mode, list(entries)
-    finally:
-        os.close(descriptor)
-
-
-@contextmanager
-def _unless_replaced() -> Iterator[None]:
-    try:
-        yield
+        found = os.lstat(path)
     except OSError as error:
-        if error.errno not in _REPLACED:
+        if error.errno not in REPLACED:
             raise
+        return None
+    return Stat(found.st_mode, found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino)

@@ -2,19 +2,58 @@
 
 import hashlib
 import json
-import os
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from pathlib import Path
 
-from supervisor.git.blobs import LINK, digest_of, link_target, mode_of
-from supervisor.git.checkpoints import explained
+from supervisor.git.command import printable
 from supervisor.git.durable import write_durably
-from supervisor.git.listing import IdentityCache, Lister, RuleBook, printable
-from supervisor.git.patterns import Globs
-from supervisor.git.trees import CheckpointError
+from supervisor.git.listing import REPLACED, Lister, RuleBook, Stat, ignored_among
+from supervisor.git.repository import with_folders
+from supervisor.git.store import digest_of, files_among, link_target, mode_of
+from supervisor.git.trees import LINK, CheckpointError, explained
 
 _UNPROTECTED = "unprotected"
+_BRACES = re.compile(r"(?<!\\)\{([^{}]*,[^{}]*)\}")
+
+
+class Globs:
+    """`protect` globs, which git matches. Each covers what it matches and all beneath it."""
+
+    def __init__(self, globs: Iterable[str], workspace: str) -> None:
+        lines = [_as_ignore_line(line, workspace) for glob in globs for line in _alternatives(glob.strip())]
+        # People write app/[id]/page.tsx as it is on disk, so each line also stands for itself.
+        spellings = [spelling for line in lines for spelling in (line, _as_written(line))]
+        # No folder is excluded as a whole, or git would allow no exception within it.
+        self._rules = {"/": "".join(map(_with_all_beneath, spellings)) + "!*/\n"}
+        self._stems = [_stem(line) for line in lines if not line.startswith("!")]
+        self._workspace = workspace
+        self._asked: set[str] = set()
+        self._covered: set[str] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._stems)
+
+    def among(self, paths: set[str]) -> set[str]:
+        """Those that are covered. They are relative to the workspace."""
+        new = {path for path in paths - self._asked if self and not path.startswith("../")}
+        found = ignored_among([f"/{path}" for path in new], self._rules, self._workspace)
+        self._covered |= {path[1:] for path in found}
+        self._asked |= new
+        return paths & self._covered
+
+    def files(self, lister: Lister, book: RuleBook, also: Iterable[str] = ()) -> set[str]:
+        """The covered files that `book` lets through, or that a glob names with no wildcard, as `.env` or `data/**`."""
+        if not self:
+            return set()
+        folders = dict(book.folders)
+        for path in sorted(with_folders(self._stems)):
+            folder, slash, name = path.rpartition("/")
+            place = book.root + folder + slash
+            folders[place] = f"{folders.get(place, '')}\n!/{name}"
+        return self.among(lister.by(RuleBook(book.root, folders), also).files)
 
 
 @dataclass(frozen=True)
@@ -35,7 +74,7 @@ class Protection:
         self._written = list(globs)
         self._globs = Globs(globs, self._workspace)
         self._lister = Lister(workspace, [*own_files, directory])
-        self._cache = IdentityCache[str](self._lister.root)
+        self._digests: dict[str, tuple[Stat, str]] = {}
 
     def baseline(self, previous: str | None = None) -> str:
         """Record the protected files as they are now. What `previous` knew for the check's output stays so."""
@@ -89,7 +128,12 @@ class Protection:
             return self._store(replace(then, files=files))
 
     def covers(self, path: str) -> bool:
-        return self._globs.cover(path)
+        return bool(self.covered([path]))
+
+    def covered(self, paths: Iterable[str]) -> set[str]:
+        """Git is asked once for them all."""
+        with explained("match the protected files", self._folder):
+            return self._globs.among(set(paths))
 
     def unmatched(self) -> list[str]:
         """The globs that cover no file, which is most often a slip."""
@@ -97,21 +141,30 @@ class Protection:
             return []
         with explained("list the protected files", self._folder):
             visible, rules, *_ = self._lister.now()
-            paths = {*visible, *self._lister.by(rules, only=self._globs).files}
-        return [
-            glob
-            for glob in self._written
-            if not glob.startswith("!") and not any(map(Globs([glob], self._workspace).cover, paths))
-        ]
+            paths = visible | self._globs.files(self._lister, rules)
+            wanted = [glob for glob in self._written if not glob.startswith("!")]
+            return [glob for glob in wanted if not Globs([glob], self._workspace).among(paths)]
 
     def _now(self) -> tuple[dict[str, str], RuleBook]:
         visible, rules, *_ = self._lister.now()
-        files = self._lister.by(rules, also=visible, only=self._globs).files
-        return self._cache.identify(files, _version), rules
+        return self._versions(self._globs.files(self._lister, rules, also=visible)), rules
 
     def _seen_by(self, baseline: _Baseline) -> dict[str, str]:
         rules = RuleBook(baseline.root or self._workspace + "/", baseline.rules)
-        return self._cache.identify(self._lister.by(rules, also=baseline.files, only=self._globs).files, _version)
+        return self._versions(self._globs.files(self._lister, rules, also=baseline.files))
+
+    def _versions(self, paths: set[str]) -> dict[str, str]:
+        """A file is read again only if it may have changed."""
+        versions = {}
+        for path, status in files_among(self._lister.root, paths).items():
+            known, version = self._digests.get(path, (None, ""))
+            if known != status:
+                has_settled, version = status.has_settled, _version(self._lister.root + path, status)
+                if has_settled:
+                    self._digests[path] = (status, version)
+            if version:
+                versions[path] = version
+        return versions
 
     def _store(self, baseline: _Baseline) -> str:
         data = json.dumps(vars(baseline), sort_keys=True).encode()
@@ -132,9 +185,48 @@ class Protection:
         return self._folder / f"{name}.json"
 
 
-def _version(path: str, status: os.stat_result) -> str:
+def _version(path: str, status: Stat) -> str:
+    """Empty if it has gone."""
     try:
         content = link_target(path).hex() if mode_of(status) == LINK else digest_of(path)
     except PermissionError:
-        content = f"unreadable {status.st_size} {status.st_mtime_ns}"
+        content = f"unreadable {status.size} {status.modified_ns}"
+    except OSError as error:
+        if error.errno not in REPLACED:
+            raise
+        return ""
     return f"{mode_of(status):o} {content}"
+
+
+def _alternatives(glob: str) -> list[str]:
+    """Expand braces, as in *.{js,ts}."""
+    if not (braces := _BRACES.search(glob)):
+        return [glob]
+    before, after = glob[: braces.start()], glob[braces.end() :]
+    return [line for choice in braces[1].split(",") for line in _alternatives(before + choice + after)]
+
+
+def _as_ignore_line(glob: str, workspace: str) -> str:
+    """Accept the ways to write a path that .gitignore doesn't: `.`, `./tests`, and in full."""
+    sign, body = ("!", glob[1:]) if glob.startswith("!") else ("", glob)
+    if workspace and f"{body}/".startswith(f"{workspace}/"):
+        body = "." + body[len(workspace) :]
+    body = re.sub(r"^\.(/|$)|//+", "/", body)
+    if body.endswith("/**"):  # also covers a file or a link that takes the folder's place
+        body = "/" + body.removesuffix("/**").removeprefix("/")
+    return sign + ("**" if body == "/" else body)
+
+
+def _as_written(line: str) -> str:
+    return re.sub(r"[\[\\]", r"\\\g<0>", line)
+
+
+def _with_all_beneath(line: str) -> str:
+    sign, body = ("!", line[1:]) if line.startswith("!") else ("", line)
+    body = body if "/" in body.rstrip("/") else f"**/{body}"
+    return f"{sign}{body}\n{sign}{body.rstrip('/')}/**\n" if line != sign else ""
+
+
+def _stem(line: str) -> str:
+    """The segments before the first wildcard."""
+    return "/".join(takewhile(lambda segment: not re.search(r"[*?\[\\]", segment), line.strip("/").split("/")))

@@ -17,18 +17,22 @@ import os
 import stat
 import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from dulwich.objects import Blob, Commit, ObjectID
+from dulwich.object_store import DiskObjectStore, commit_tree_changes
+from dulwich.objects import Blob, Commit, ObjectID, RawObjectID, ShaFile
+from dulwich.objects import Tree as GitTree
+from dulwich.pack import Pack, PackFileDisappeared, write_pack_index, write_pack_objects
 
 from supervisor.errors import ConflictError, SupervisorError
-from supervisor.git.blobs import FILE, Entry, Tree, save_tree
+from supervisor.git.checkpoints import Workspace
 from supervisor.git.command import Git
-from supervisor.git.durable import write_durably
-from supervisor.git.folder import Workspace
-from supervisor.git.objects import Objects, open_objects
+from supervisor.git.durable import draft_in, publish, sync, write_durably
 from supervisor.git.remote import Remote, clone_lock
+from supervisor.git.repository import with_folders
+from supervisor.git.trees import FILE
 from supervisor.git.worktree import Worktree
 
 _RECORDS = (
@@ -38,6 +42,120 @@ _RECORDS = (
 _IMAGE = "worktree.json"
 _ALTERNATES = "checkpoints/objects/info/alternates"
 _AUTHOR = b"supervisor <supervisor@localhost>"
+_FEWEST_IN_A_PACK = 20
+_BATCH_BYTES = 32_000_000
+_MOST_PACKS = 60
+
+
+class Entry(NamedTuple):
+    mode: int
+    object_id: ObjectID
+
+
+Tree = dict[str, Entry]  # by path within the workspace
+
+
+def save_tree(objects: "Objects", tree: Tree, base: tuple[str, Tree] | None = None) -> str:
+    """Returns its id. With `base`, an id and its files, only the folders that differ from that are built."""
+    base_id, old = base or (None, {})
+    added = {path: entry for path, entry in tree.items() if old.get(path) != entry}
+    # A file that takes a folder's place has already removed all that was in it.
+    removed = [path for path in old.keys() - tree.keys() if added.keys().isdisjoint(with_folders([path]))]
+    changes: list[tuple[bytes, int | None, ObjectID | None]] = [(os.fsencode(path), None, None) for path in removed]
+    changes += [(os.fsencode(path), entry.mode, entry.object_id) for path, entry in added.items()]
+    return commit_tree_changes(objects, ObjectID(base_id.encode()) if base_id else GitTree(), changes).decode()
+
+
+class Objects(DiskObjectStore):
+    """What is added can be read at once, and is on disk after `flush`."""
+
+    def __init__(self, directory: Path) -> None:
+        super().__init__(directory / "objects")
+        self._folder = directory / "objects"
+        self._unsynced: set[Path] = set()
+        self._unwritten: dict[bytes, ShaFile] = {}
+        self._unwritten_bytes = 0
+        self._known_packs = self.packs
+
+    def add_object(self, obj: ShaFile) -> None:
+        if self._is_packed(obj):
+            return
+        loose = _loose_name(obj)
+        if not os.path.lexists(f"{self._folder}/{loose}"):
+            self._queue(obj)
+
+    def get_raw(self, name: RawObjectID | ObjectID) -> tuple[int, bytes]:
+        if (obj := self._unwritten.get(name)) is not None:
+            return obj.type_num, obj.as_raw_string()
+        return super().get_raw(name)
+
+    def flush(self) -> None:
+        """A few objects get a file each. Many get a pack, which takes one sync for them all."""
+        if len(self._unwritten) >= _FEWEST_IN_A_PACK:
+            self._write_pack(list(self._unwritten.values()))
+        else:
+            for obj in self._unwritten.values():
+                write_durably(self._folder / _loose_name(obj), obj.as_legacy_object())
+        self._unwritten, self._unwritten_bytes = {}, 0
+        while self._unsynced:
+            sync(self._unsynced.pop())
+
+    def merge_small_packs(self) -> None:
+        """dulwich keeps files open for each pack that it searches, and a process may have only so many."""
+        if len(self._known_packs) <= _MOST_PACKS:
+            return
+        with suppress(FileNotFoundError, PackFileDisappeared):  # another process is merging them
+            small = sorted(self._folder.glob("pack/*.idx"), key=_pack_size)[: -_MOST_PACKS // 2]
+            for index in small:
+                with Pack(str(index.with_suffix("")), object_format=self.object_format) as pack:
+                    for obj in pack.iterobjects():
+                        self._queue(obj)
+            self.flush()
+            for index in small:
+                index.unlink()
+                index.with_suffix(".pack").unlink()
+        self.close()  # forgets the packs that are gone
+        self._known_packs = self.packs
+
+    def _is_packed(self, obj: ShaFile) -> bool:
+        """`in` would list the packs afresh for each object that it does not find."""
+        with suppress(PackFileDisappeared):
+            return any(obj.id in pack for pack in self._known_packs)
+        return False
+
+    def _queue(self, obj: ShaFile) -> None:
+        self._unwritten[obj.id] = obj
+        self._unwritten_bytes += obj.raw_length()
+        if self._unwritten_bytes > _BATCH_BYTES:
+            self.flush()
+
+    def _write_pack(self, objects: list[ShaFile]) -> None:
+        """The pack, then the index that makes it visible. The name is new, so merging never removes what it wrote."""
+        folder, name = self._folder / "pack", f"pack-{os.urandom(20).hex()}"
+        with draft_in(folder) as pack, draft_in(folder) as index:
+            places, checksum = write_pack_objects(pack, objects, self.object_format, compression_level=1)
+            write_pack_index(index, sorted((sha, *place) for sha, place in places.items()), checksum)
+            publish(pack, folder / f"{name}.pack")
+            publish(index, folder / f"{name}.idx")
+        self._unsynced.add(folder)
+
+
+@contextmanager
+def open_objects(directory: Path) -> Iterator[Objects]:
+    """What is added is on disk when the block ends."""
+    with closing(Objects(directory)) as objects:
+        objects.merge_small_packs()
+        yield objects
+        objects.flush()
+
+
+def _loose_name(obj: ShaFile) -> str:
+    name = obj.id.decode()
+    return f"{name[:2]}/{name[2:]}"
+
+
+def _pack_size(index: Path) -> int:
+    return index.with_suffix(".pack").stat().st_size
 
 
 def refs_of(run_id: str) -> str:

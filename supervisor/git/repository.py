@@ -1,38 +1,89 @@
-"""What we ask of the user's own git repositories. We only ever read them."""
+"""What we ask of the user's own repositories. We write nothing there but a line that excludes a file of ours."""
 
 import os
+import re
 import stat
-import subprocess
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from typing import Self
 
+from supervisor.git.command import Git, GitError
 from supervisor.process.programs import path_outside
 
-_TIMEOUT_SECONDS = 60
 _LARGEST_RULES = 1 << 20
 
 
-class TrackedFiles:
-    """Knows what each repository tracks, and asks git again only when an index has changed."""
+class Repository:
+    """One that holds the `workspace`, or is inside it. If it is broken, it tracks and excludes nothing."""
 
-    def __init__(self, root: str) -> None:
-        self._root = root
-        self._known: dict[str, tuple[tuple[int, ...], frozenset[str]]] = {}
+    def __init__(self, top: Path, workspace: str) -> None:
+        self.top, self._workspace = top, workspace
+        self._tracked: tuple[object, set[str]] = (None, set())
 
-    def of(self, top: str) -> frozenset[str]:
-        """The files that the repository at `top` tracks, and their folders, by their paths within the root."""
+    @classmethod
+    def around(cls, folder: Path) -> Self | None:
+        top = next((top for top in (folder, *folder.parents) if os.path.lexists(top / ".git")), None)
+        return cls(top, f"{folder}/") if top else None
+
+    def tracked(self) -> set[str]:
+        """Its files and their folders, by their paths within the workspace. Git is asked when its index has changed."""
         try:
-            index = (_git_directory(top) / "index").stat()
+            index = (self._git_dir / "index").stat()
         except OSError:
-            return frozenset()
-        version = (index.st_ino, index.st_ctime_ns, index.st_size)
-        if top not in self._known or self._known[top][0] != version:
-            names = _ask_git(top, "ls-files", "-z", workspace=self._root).split("\0")
-            self._known[top] = (
-                version,
-                frozenset((top + name).removeprefix(self._root) for name in with_folders(names)),
-            )
-        return self._known[top][1]
+            return set()
+        if self._tracked[0] != (version := (index.st_ino, index.st_ctime_ns, index.st_size)):
+            top, names = f"{self.top}/".replace("//", "/"), with_folders(self._ask("ls-files", "-z").split("\0"))
+            self._tracked = (version, {(top + name).removeprefix(self._workspace) for name in names})
+        return self._tracked[1]
+
+    def excludes(self) -> str:
+        return read_rules(self._common_dir / "info" / "exclude")
+
+    def user_excludes(self) -> str:
+        configured = self._ask("config", "--path", "--get", "core.excludesFile")
+        settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (never raises)
+        return read_rules(self.top / configured if configured else Path(settings, "git", "ignore"))
+
+    def object_folder(self) -> Path | None:
+        """Where it keeps its objects, if their ids are of the kind that checkpoints have."""
+        return self._common_dir / "objects" if self._ask("rev-parse", "--show-object-format") == "sha1" else None
+
+    def would_commit(self, file: Path) -> bool:
+        """By `git add -A`: it is tracked, or no rule ignores it."""
+        path = f":(literal){file.relative_to(self.top)}"
+        return bool(self._ask("ls-files", "--cached", "--others", "--exclude-standard", "--", path))
+
+    def exclude(self, file: Path) -> None:
+        """Through the clone's own list of exclusions, which is not itself committed."""
+        line = "/" + re.sub(r"([][*?\\ ])", r"\\\1", file.relative_to(self.top).as_posix())
+        with suppress(OSError):
+            exclusions = Path(os.path.realpath(self._common_dir), "info", "exclude")
+            if os.path.realpath(exclusions) != str(exclusions):  # an agent's link may lead to any file of the user's
+                return
+            exclusions.parent.mkdir(exist_ok=True)
+            with exclusions.open("a+", errors="surrogateescape") as lines:
+                lines.seek(0)
+                if line not in lines.read().splitlines():
+                    lines.write(f"\n# supervisor's view of its runs\n{line}\n")
+
+    @property
+    def _git_dir(self) -> Path:
+        """`.git` is the directory, or in a submodule or a linked work tree a file that points to it."""
+        pointer = read_rules(self.top / ".git")
+        return self.top / (pointer.removeprefix("gitdir:").strip() if pointer.startswith("gitdir:") else ".git")
+
+    @property
+    def _common_dir(self) -> Path:
+        return self._git_dir / read_rules(self._git_dir / "commondir").strip()
+
+    def _ask(self, *arguments: str) -> str:
+        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
+        env["PATH"] = path_outside(min(self.top, Path(self._workspace)), env.get("PATH", ""))
+        git = Git.at(self.top, env).with_options(f"--git-dir={self._git_dir}", "--work-tree=.")
+        with suppress(GitError):
+            return git.ask(*arguments) or ""
+        return ""
 
 
 def with_folders(paths: Iterable[str]) -> set[str]:
@@ -53,60 +104,3 @@ def read_rules(path: str | Path) -> str:
             return os.fsdecode(file.read(_LARGEST_RULES).removeprefix(b"\xef\xbb\xbf")) if is_file else ""
     except OSError:
         return ""
-
-
-def repository_excludes(top: str) -> str:
-    directory = _git_directory(top)
-    shared = read_rules(directory / "commondir").strip()  # set in a linked work tree
-    return read_rules(directory / shared / "info" / "exclude")
-
-
-def user_excludes(top: str) -> str:
-    configured = _ask_git(top, "config", "--path", "--get", "core.excludesFile").removesuffix("\n")
-    settings = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")  # noqa: PTH111 (never raises)
-    return read_rules(Path(top, configured) if configured else Path(settings, "git", "ignore"))
-
-
-def object_folder(top: str) -> Path | None:
-    """Where the repository keeps its objects, if their ids are of the kind that checkpoints have."""
-    kind, _, folder = _ask_git(top, "rev-parse", "--show-object-format", "--git-path", "objects").partition("\n")
-    return Path(top, folder.removesuffix("\n")) if kind == "sha1" else None
-
-
-def is_seen_by_git(top: str, file: str) -> bool:
-    listing = (
-        "ls-files",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-        "--",
-        f":(literal){os.path.relpath(file, top)}",
-    )
-    return bool(_ask_git(top, *listing))
-
-
-def _git_directory(top: str) -> Path:
-    """`.git` is the directory, or in a submodule or a linked work tree a file that points to it."""
-    pointer = read_rules(Path(top, ".git"))
-    return Path(top, pointer.removeprefix("gitdir:").strip() if pointer.startswith("gitdir:") else ".git")
-
-
-def _ask_git(top: str, *arguments: str, workspace: str = "") -> str:
-    """What git prints; nothing if it fails or is not installed. Give the `workspace` if `top` may be inside it."""
-    env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-    env["PATH"] = path_outside(workspace or top, env.get("PATH", ""))
-    command = ["git", f"--git-dir={_git_directory(top)}", "--work-tree=.", "-c", "core.fsmonitor=false", *arguments]
-    try:
-        answer = subprocess.run(
-            command,
-            cwd=top,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            start_new_session=True,
-            check=True,
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return os.fsdecode(answer.stdout)

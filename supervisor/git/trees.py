@@ -1,5 +1,6 @@
 """Reading, comparing and making the trees of any git directory. Nothing here needs a folder of files."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -9,6 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from supervisor.errors import SupervisorError
@@ -21,6 +23,8 @@ MAX_DIFF_CHARACTERS = 2_000_000
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FOUND = re.compile(rb"[0-9a-f]+ (\w+) (\d+)\n")
 _DIFF = ("diff-tree", "-r", "--ignore-submodules=none")
+_BLOBS_AT_ONCE = 100
+_SHA1_DIGITS = 40
 _NO_REF = b"refs/supervisor/none"
 
 
@@ -97,6 +101,16 @@ class Trees:
                 raise GitError("Its tree is not there.")
         files = (found[1] if found and found[0] == "blob" else None for found in contents)
         return dict(zip(names, files, strict=True))
+
+    def blobs(self, ids: Sequence[str]) -> Iterator[bytes]:
+        """The content that each id stands for, read a few at a time. Git itself would not notice a forged object."""
+        for start in range(0, len(ids), _BLOBS_AT_ONCE):
+            batch = ids[start : start + _BLOBS_AT_ONCE]
+            for name, found in zip(batch, self._objects(batch), strict=True):
+                digest = hashlib.sha1 if len(name) == _SHA1_DIGITS else hashlib.sha256
+                if not found or digest(b"blob %d\0%s" % (len(found[1]), found[1])).hexdigest() != name:
+                    raise GitError(f"The object {name} is missing or damaged.")
+                yield found[1]
 
     def overlay(self, base: str, source: str, paths: Iterable[str]) -> str:
         """A new tree: `base`, with these files as they are in `source`."""
@@ -209,6 +223,27 @@ class Trees:
         if ".git" in (whole := self._from_top(path)).lower().split("/"):
             raise CheckpointError(f"A tree cannot hold {one_line(printable(path))}. Give a path within the project.")
         return b'"%s"' % re.sub(rb'["\\\n]', lambda found: b"\\%03o" % ord(found[0]), os.fsencode(whole))
+
+
+@contextmanager
+def explained(action: str, directory: Path) -> Iterator[None]:
+    """Turn trouble with the disk, or with what we keep in `directory`, into a CheckpointError."""
+    try:
+        yield
+    except OSError as error:
+        place = printable(os.fsdecode(error.filename or directory))
+        raise CheckpointError(
+            f"Cannot {action}: {error.strerror} ({place}). Check free space and permissions there, then try again."
+        ) from error
+    except GitError as error:
+        raise CheckpointError(
+            f"Cannot {action}: {error}\nCheck free space and permissions in {directory}. "
+            "If its files are damaged, put them back from a backup, or start a new run."
+        ) from error
+    except (KeyError, ValueError) as error:
+        raise CheckpointError(
+            f"Cannot {action}: the files in {directory} are damaged. Put them back from a backup, or start a new run."
+        ) from error
 
 
 def in_order(paths: Iterable[str]) -> list[str]:

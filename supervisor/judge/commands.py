@@ -9,7 +9,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 from supervisor.errors import SetupError, missing_program_error
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.goal.checks import EXISTING, Check
 from supervisor.goal.model import Goal
 from supervisor.judge.verdict import CheckResult

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.judge.verdict import Baseline
 from supervisor.model.text import listed
 

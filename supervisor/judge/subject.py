@@ -7,7 +7,7 @@ from typing import Protocol
 from structlog.typing import FilteringBoundLogger
 
 from supervisor.agents.protocol import Reply
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.git.folder import Workspace
+from supervisor.git.checkpoints import Workspace
 from supervisor.judge.inline import stand_ins
 from supervisor.judge.subject import Subject
 from supervisor.judge.verdict import Swap

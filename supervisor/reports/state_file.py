@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.git.durable import write_durably
-from supervisor.git.excluding import exclude_from_git, would_be_committed
+from supervisor.git.repository import Repository
 from supervisor.ledger.markdown import BEGIN, END, defused
 from supervisor.model.clock import local
 from supervisor.model.run import Escalation, Status
@@ -63,8 +63,8 @@ def write(progress: Progress, escalation: Escalation | None) -> None:
     old, mode = _read(path)
     head, tail = _around_our_part(old)
     ours = f"{BEGIN}\n{render(progress, escalation)}\n{END}".encode(errors="replace")
-    if mode is None:
-        exclude_from_git(path)
+    if mode is None and (repository := Repository.around(path.parent)):
+        repository.exclude(path)
     _replace(path, head + ours + tail, mode)
 
 
@@ -91,7 +91,8 @@ def hidden(path: Path | None, workspace: Path) -> Iterator[None]:
 
 def kept_out_of_commits(path: Path | None, workspace: Path) -> AbstractContextManager[None]:
     """A file that is the user's own cannot be excluded from git, so our part leaves it while an agent works."""
-    return hidden(path if path and path.is_relative_to(workspace) and would_be_committed(path) else None, workspace)
+    repository = Repository.around(path.parent) if path and path.is_relative_to(workspace) else None
+    return hidden(path if path and repository and repository.would_commit(path) else None, workspace)
 
 
 def _replace(path: Path, data: bytes, mode: int | None) -> None:

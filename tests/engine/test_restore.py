@@ -9,7 +9,7 @@ import pytest
 from supervisor import Supervisor
 from supervisor.engine import events, steps
 from supervisor.errors import BusyError
-from supervisor.git import blobs as trees
+from supervisor.git import store
 from supervisor.git.restoring import Restorer
 from tests.harness import work
 from tests.support import Project
@@ -200,8 +200,8 @@ def test_an_edit_after_a_crash_in_a_review_is_not_lost(project, supervisor, then
 
 
 def test_large_files_that_differ_only_in_content_each_come_back(project, supervisor, monkeypatch):
-    monkeypatch.setattr(trees, "MAX_FILE_BYTES", 1000)
-    monkeypatch.setattr(trees, "_MAX_HASHED_BYTES", 1000)
+    monkeypatch.setattr(store, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr(store, "_MAX_HASHED_BYTES", 1000)
     run = worked(project, "for n in 1 2; do printf %2000s $n > $n; done; touch -r 1 2")
     before = texts(project)
     supervisor.restore(run.id, checkpoint=supervisor.restore(run.id, 0).saved)

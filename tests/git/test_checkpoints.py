@@ -1,15 +1,19 @@
 import os
 import resource
 import shutil
+import subprocess
 import tempfile
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from supervisor.git.blobs import MAX_FILE_BYTES
 from supervisor.git.checkpoints import Checkpoints
+from supervisor.git.command import Git
 from supervisor.git.listing import Lister
+from supervisor.git.store import MAX_FILE_BYTES
 from supervisor.git.trees import CheckpointError
 from tests.support import wait_for
 
@@ -322,13 +326,105 @@ def test_a_repository_with_longer_ids_lends_nothing(checkpoints, directory, fold
     assert not list(directory.rglob("*.pack"))
 
 
-def test_a_long_run_s_packs_are_merged(checkpoints, directory, folder):
-    taken = []
-    for turn in range(65):
-        folder.write({str(n): f"{turn} {n}" for n in range(20)})
-        taken.append(checkpoints.take())
-    assert len(list(directory.rglob("*.pack"))) < 40
-    assert [checkpoints.read(checkpoint, "7") for checkpoint in taken] == [b"%d 7" % turn for turn in range(65)]
+def test_a_leftover_lock_or_a_damaged_index_stops_nothing(checkpoints, directory, folder):
+    folder.write({"a": "1"})
+    checkpoints.take()
+    (directory / "index.lock").touch()
+    (directory / "index").write_bytes(b"\0" * 100)
+    folder.write({"a": "2"})
+    assert checkpoints.read(checkpoints.take(), "a") == b"2"
+
+
+def test_others_may_take_checkpoints_at_the_same_time(checkpoints, directory, folder):
+    """As `runs diff` does during a run. This one even sees other files."""
+    folder.write({".gitignore": ".env", ".env": "mine"})
+    checkpoints.take()
+    other, done = Checkpoints(directory, folder.path, protect=[".env"]), threading.Event()
+
+    def look():
+        while not done.is_set():
+            assert other.read(other.take(), ".env") == b"mine"
+
+    with ThreadPoolExecutor() as pool:
+        looking = pool.submit(look)
+        try:
+            for turn in range(10):
+                folder.write({"a": str(turn)})
+                assert checkpoints.read_many(checkpoints.take(), ["a", ".env"]) == {"a": b"%d" % turn, ".env": None}
+        finally:
+            done.set()
+        looking.result()
+
+
+def test_a_file_that_git_gives_up_on_because_it_moves_is_saved_all_the_same(checkpoints, folder, monkeypatch):
+    folder.write({"busy": "1", "piped": "1", "steady": "1"})
+    raw = Git.raw
+
+    def interfering(git, *arguments, **options):
+        if "--add" in arguments and (folder.path / "piped").is_file():
+            folder.sh("printf 22 > busy; rm piped; mkfifo piped")
+        return raw(git, *arguments, **options)
+
+    monkeypatch.setattr(Git, "raw", interfering)
+    found = checkpoints.read_many(checkpoints.take(), ["busy", "piped", "steady"])
+    assert found == {"busy": b"22", "piped": None, "steady": b"1"}
+
+
+def test_no_filter_or_hook_runs_and_no_attribute_changes_a_file(checkpoints, folder):
+    files = {"a": b"$Id: 1 $\r\n", "sub/b": b"\xff"}
+    folder.write(files | {".gitattributes": "a text eol=lf ident filter=mine\nb working-tree-encoding=UTF-16"})
+    folder.write({"../hooks/post-index-change": "#!/bin/sh\ntouch ran"})
+    folder.sh(
+        """git init -q; chmod +x ../hooks/*; git config --global core.hooksPath "$PWD/../hooks"
+        git config --global filter.mine.clean 'touch ran'"""
+    )
+    untouched = folder.contents()
+    assert checkpoints.read_many(checkpoints.take(), files) == files
+    assert folder.contents() == untouched
+
+
+def test_a_later_checkpoint_is_what_a_first_one_would_be(checkpoints, folder, saved):
+    folder.write(dict.fromkeys(["a.log", "src/a", "src/b.tmp", "out/kept"], "1"))
+    for script in (
+        "git init -q; mkdir -p empty/deep",
+        "echo '*.log' > .gitignore; touch empty/deep/new",
+        "echo '*' | tee src/.gitignore out/.gitignore",
+        "git add -f out/kept",
+        "rm src/.gitignore; git init -q src; echo '*.tmp' > src/.git/info/exclude",
+        "rm -rf src/.git; : > .gitignore",
+    ):
+        wait_until_cached(folder.path)
+        checkpoints.take()
+        folder.sh(script)
+        assert checkpoints.paths(checkpoints.take()) == saved(folder.path), script
+
+
+def test_a_file_comes_back_with_permissions_that_it_got_later(checkpoints, folder):
+    folder.write({"key": "1", "other": "1"})
+    checkpoints.take()
+    folder.sh("chmod 600 key; echo 2 > other")
+    later = checkpoints.take()
+    folder.sh("rm key")
+    checkpoints.restore(later)
+    assert (folder.path / "key").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_unchanged_workspace_costs_one_command(checkpoints, folder, monkeypatch):
+    folder.write({"src/a": "1", "STATE.md": "1"})
+    first, commands, popen = checkpoints.take(), [], subprocess.Popen
+    folder.sh("echo 2 > new; mv new STATE.md")
+    monkeypatch.setattr(subprocess, "Popen", lambda argv, **options: commands.append(argv) or popen(argv, **options))
+    assert (checkpoints.take(), len(commands)) == (first, 1)
+
+
+def test_ignored_files_that_changed_since_a_moment_are_named(checkpoints, folder):
+    folder.write({".gitignore": "*.log\nSTATE.md", "old.log": "", "edited.log": "", "tracked.log": ""})
+    folder.sh("git init -q; git add -f tracked.log")
+    moment = time.time()
+    wait_until_cached(folder.path / ".git")
+    ignored = ["edited.log", "new/a.log", "node_modules/a/index.js"]
+    folder.write(dict.fromkeys([*ignored, "tracked.log", "seen", "STATE.md", "__pycache__/a.pyc"], "1"))
+    assert checkpoints.ignored_since(moment) == ignored
 
 
 def test_each_changed_file_is_listed_with_its_own_patch(checkpoints, folder):

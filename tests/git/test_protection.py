@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from supervisor.git.blobs import MAX_FILE_BYTES
 from supervisor.git.checkpoints import Checkpoints
 from supervisor.git.protection import Protection
+from supervisor.git.store import MAX_FILE_BYTES
 from supervisor.git.trees import CheckpointError
 
 GLOBS = ["tests/**", "Makefile", ".env"]
@@ -61,8 +61,7 @@ def test_restore_keeps_an_ignored_file_that_was_protected_only_later(protect, fo
     assert (folder.path / ".env").read_text() == "1"
 
 
-def test_large_files_are_protected_without_git(protect, folder, monkeypatch):
-    monkeypatch.setenv("PATH", "/nowhere")
+def test_large_files_are_protected(protect, folder):
     folder.write({"tests/data": b"\0" * MAX_FILE_BYTES + b"1"})
     baseline = protect().baseline()
     folder.write({"tests/data": b"\0" * MAX_FILE_BYTES + b"2"})

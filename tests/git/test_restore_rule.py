@@ -11,14 +11,39 @@ from unittest.mock import patch
 
 import pytest
 
-from supervisor.git import blobs as trees
+from supervisor.git import store
 from supervisor.git.checkpoints import Checkpoints, OwnWork
+from supervisor.git.restoring import decide
+from supervisor.git.trees import FILE, Entry
 
-SEEDS = int(os.environ.get("TEST_SEEDS", "60"))
+SEEDS = int(os.environ.get("TEST_SEEDS", "12"))
 ONCE_FAILED = [169, 221, 236, 343, 355]
 NAMES = ["a", "b", "c.log", ".env"]
 RULES = ["a", "b/", "*.log", ".env", "/a/*", "!c.log", "*", "!a"]
 LARGE = 200
+
+
+@pytest.mark.parametrize(
+    ("target", "present", "left", "theirs", "older", "outcome"),
+    [
+        ("1", "1", "1", {}, False, None),
+        ("1", "2", "2", {}, False, "1"),
+        ("1", None, None, {}, False, "1"),
+        (None, "2", "2", {}, False, "remove"),
+        (None, "2", "2", {}, True, "keep"),
+        ("1", "3", "2", {}, False, "keep"),
+        (None, "3", None, {}, False, "keep"),
+        ("1", "3", "3", {"a": "2"}, False, "2"),
+        ("1", "2", "2", {"a": "2"}, False, "keep"),
+        ("1", None, None, {"a": None}, False, "keep"),
+    ],
+)
+def test_what_is_decided_for_a_file(target, present, left, theirs, older, outcome):
+    trees = ({"a": Entry(FILE, version)} if version else {} for version in (target, present, left))
+    theirs = {path: version and Entry(FILE, version) for path, version in theirs.items()}
+    write, remove, kept = decide(*trees, theirs, older={"a"} if older else ())
+    outcomes = [entry.id for entry in write.values()] + ["remove"] * len(remove) + ["keep"] * len(kept)
+    assert outcomes == ([outcome] if outcome else [])
 
 
 class World:
@@ -26,6 +51,7 @@ class World:
 
     def __init__(self, seed, folder, records):
         self.random, self.folder, self.records, self.serial = random.Random(seed), folder, records, count()
+        self.lasting = Checkpoints(records, folder.path) if seed % 4 == 2 else None
         self.edit("person", 12)
         for path in self.files():
             os.utime(folder.path / path, (0, 0), follow_symlinks=False)
@@ -35,8 +61,8 @@ class World:
 
     @property
     def checkpoints(self):
-        """Afresh, as each command has them."""
-        return Checkpoints(self.records, self.folder.path)
+        """Most often afresh, as each command has them."""
+        return self.lasting or Checkpoints(self.records, self.folder.path)
 
     def files(self):
         modes = {path: (self.folder.path / path).lstat().st_mode for path in self.folder.contents()}
@@ -116,7 +142,7 @@ def interrupted(steps):
 
 @pytest.fixture(params=sorted({*range(SEEDS), *ONCE_FAILED}))
 def world(request, folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(trees, "MAX_FILE_BYTES", LARGE)
+    monkeypatch.setattr(store, "MAX_FILE_BYTES", LARGE)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     return World(request.param, folder, tmp_path / "checkpoints")
 

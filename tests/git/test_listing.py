@@ -3,7 +3,7 @@ import random
 import pytest
 
 from supervisor.git.listing import Lister
-from supervisor.git.patterns import Globs, IgnoreRules
+from supervisor.git.protection import Globs
 
 PATHS = [
     "Makefile",
@@ -38,15 +38,11 @@ PATHS = [
     ],
 )
 def test_globs_do_what_people_expect(globs, covered):
-    assert list(filter(Globs(globs, "/work").cover, PATHS)) == covered
+    assert sorted(Globs(globs, "/work").among({*PATHS, "../Makefile"})) == covered
 
 
 def test_a_path_with_brackets_covers_itself():
-    assert Globs(["app/[id]/**"]).cover("app/[id]/page.tsx")
-
-
-def test_many_stars_fail_quickly():
-    assert not IgnoreRules("/", "*a" * 30 + "*b").ignores("/" + "a" * 250, False)
+    assert Globs(["app/[id]/**"], "/work").among({"app/[id]/page.tsx", "app/x/page.tsx"}) == {"app/[id]/page.tsx"}
 
 
 def test_ignore_files_mean_what_they_mean_to_git(folder):
