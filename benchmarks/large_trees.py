@@ -52,12 +52,12 @@ def large_trees(few=2, many=22):
     for files in SIZES:
         with scratch() as folder:
             place = (folder, repository(folder, files))
-            time.sleep(1)  # git reads every file that is as new as its index
+            time.sleep(2)  # a file that is about as new as an index is read again
             measures = (partial(run_for, few, *place), partial(run_for, many, *place), partial(git_checkpoint, *place))
             short, long, git = (1000 * cpu for cpu in medians(*measures, rounds=3))
         ours = (long - short) / (many - few)
         work = f"CPU for an iteration on {files:,} files, against `git add -A` and `git write-tree`"
-        yield Figure(work, f"{ours:.0f} ms", f"{git:.0f} ms", ours / git, "4")
+        yield Figure(work, f"{ours:.0f} ms", f"{git:.0f} ms", ours / git, "1.6")
 
 
 def first_checkpoint(files=10_000):

@@ -17,7 +17,7 @@ from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sa
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
 from supervisor.forge.programs import installed_forges
 from supervisor.git.branches import choose_branch, destination, uncommitted_work
-from supervisor.git.command import Git
+from supervisor.git.command import Git, GitError, require_git
 from supervisor.git.protection import Protection
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.load import load_goal
@@ -129,6 +129,7 @@ def _checkout_findings(goal: Goal, goal_file: Path | None, env: Mapping[str, str
 
 def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
     """Refuse a goal that no change of surroundings can mend. What one can is the run's to escalate."""
+    require_git(env)
     for _, _, probe in _probes(goal, env):
         try:
             probe()
@@ -178,6 +179,12 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         return
     yield Finding("goal", "ok", str(goal_file))
     yield from quick_findings(goal, environment(current_path()))
+    if not os.access(goal.workspace, os.W_OK):
+        yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
+    if not goal.check:
+        yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
+    if _git_finding().status != "ok":  # the rest needs it, and the machine's findings say so
+        return
     if goal.pool:
         yield _pool_finding(goal)
     elif goal.sandbox:
@@ -185,12 +192,15 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
     yield from _checkout_findings(goal, goal_file.resolve(), environment(current_path()))
     if goal.branch:
         yield _branch_finding(goal)
-    if not os.access(goal.workspace, os.W_OK):
-        yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
     for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
         yield Finding("protect", "warning", f"`{glob}` matches no file. Check its spelling.")
-    if not goal.check:
-        yield Finding("check", "warning", "There is none, so a success rests on the agent's word. Add `check:`.")
+
+
+def _git_finding() -> Finding:
+    try:
+        return Finding("git", "ok", require_git(environment(current_path())))
+    except GitError as error:
+        return Finding("git", "problem", str(error))
 
 
 def _pool_finding(goal: Goal) -> Finding:
@@ -244,11 +254,10 @@ def _worktree_findings(store: Store) -> Iterator[Finding]:
 
 
 def machine_findings() -> Iterator[Finding]:
-    if git := shutil.which("git"):
-        yield Finding("git", "ok", git)
-    else:
-        yield Finding("git", "warning", "Runs work without it, but `runs diff` does not. Install git.")
-    if fault := sandbox_fault() or unit_fault():
+    yield (git := _git_finding())
+    if git.status != "ok":
+        yield Finding("sandbox", "warning", "It needs git, so it was not tried.")
+    elif fault := sandbox_fault() or unit_fault():
         yield Finding("sandbox", "warning", f"Runs work without it, but not with `sandbox: true`. {fault}")
     else:
         yield Finding("sandbox", "ok", "`sandbox: true` works here")

@@ -210,9 +210,8 @@ class Checkpoints(Trees):
 
     def _now(self) -> Listing:
         listing = self._lister.now()
-        if self._globs:
-            listing.files.update(self._globs.files(self._lister, self._first(listing.rules)))
-        return listing
+        hidden = self._globs and self._globs.files(self._lister, self._first(listing.rules)) - listing.files
+        return listing._replace(files=listing.files | hidden) if hidden else listing
 
     def _first(self, otherwise: RuleBook) -> RuleBook:
         """The ignore rules by which `Protection` sees its files."""

@@ -4,10 +4,9 @@ import ast
 import os
 import re
 import subprocess
-import tempfile
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
@@ -188,16 +187,6 @@ def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> sub
         else:
             problem = f"Cannot start git: {error}. Check this machine's memory and limits."
         raise GitError(problem) from error
-
-
-@contextmanager
-def scratch_repository(within: Path | None = None) -> Iterator[Path]:
-    """An empty git directory that nobody else knows, so no lock in it is ever contended or left in the way."""
-    with tempfile.TemporaryDirectory(prefix="tmp_git_", dir=within) as name:
-        for folder in ("objects", "refs"):
-            Path(name, folder).mkdir()
-        Path(name, "HEAD").write_text("ref: refs/heads/none\n")
-        yield Path(name)
 
 
 def require_git(env: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ import errno
 import os
 import re
 import stat
+import tempfile
 import time
 from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +16,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from supervisor.git.command import Git, scratch_repository
+from supervisor.git.command import Git
 from supervisor.git.repository import Repository, read_rules, with_folders
 from supervisor.model.home import home
 
@@ -55,7 +56,7 @@ class RuleBook(NamedTuple):
 
 
 class Listing(NamedTuple):
-    files: set[str]
+    files: frozenset[str]
     rules: RuleBook
     folder_modes: dict[str, int]
     empty_folders: list[str]
@@ -89,6 +90,7 @@ class Lister:
         self._repository_at = cache(lambda top: Repository(Path(top), self.root))
         self._read: dict[str, tuple[Stat, _Contents]] = {}
         self._judged: dict[_Folder, tuple[_Contents, set[str]]] = {}
+        self._last: tuple[list[tuple[list[str], set[str]]], frozenset[str]] = [], frozenset()
 
     @cached_property
     def repository(self) -> Repository | None:
@@ -108,7 +110,7 @@ class Lister:
         self, book: RuleBook, forced_in: Callable[[Repository | None], Container[str]], *, learning: bool
     ) -> Listing:
         """A level at a time, so that git is asked once for each, and no ignored folder is read."""
-        listing = Listing(set(), book, {}, [])
+        listing, parts = Listing(frozenset(), book, {}, []), []
         above = tuple((place, text) for place, text in book.folders.items() if len(place) < len(book.root))
         level = [_Folder("", above, self.repository)]
         while level:
@@ -118,10 +120,12 @@ class Lister:
             for folder, contents in entered.items():
                 ignored = self._judged[folder][1]
                 left_out = {path for path in ignored if path.rstrip("/") not in forced_in(folder.repository)}
-                listing.files.update(contents.files)
-                listing.files.difference_update(left_out)
-                level += [folder._replace(path=path) for path in contents.folders if path not in left_out]
-        return listing
+                parts.append((contents.files, left_out))
+                inner = (path for path in contents.folders if path not in left_out)
+                level += [_Folder(path, folder.rules, folder.repository) for path in inner]
+        if parts != self._last[0]:  # the very same set tells others that there is nothing to compare
+            self._last = parts, frozenset(path for files, left_out in parts for path in files if path not in left_out)
+        return listing._replace(files=self._last[1])
 
     def _enter(self, folder: _Folder, listing: Listing, *, learning: bool) -> tuple[_Folder, _Contents] | None:
         """Note the folder in the listing, with its rules if we are `learning` them."""
@@ -158,7 +162,11 @@ class Lister:
         contents = _Contents([], [], ".git" in entries, ".gitignore" in entries, not entries)
         for name in sorted(entries.keys() - NEVER_LISTED):
             entry, path = entries[name], folder + name
-            if path in self._own or (name[0] == "." and self._drafts.fullmatch(self.root + path)):
+            if (
+                name.lower() == ".git"
+                or path in self._own
+                or (name[0] == "." and self._drafts.fullmatch(self.root + path))
+            ):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 contents.folders.append(path + "/")
@@ -197,14 +205,17 @@ def ignored_among(paths: Collection[str], rules: Mapping[str, str], workspace: s
     """
     if not (paths and rules):
         return set()
-    with scratch_repository() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         model = f"{scratch}/model"
+        for name in ("objects", "refs"):  # with HEAD, the least that git takes for a repository
+            Path(scratch, name).mkdir()
+        Path(scratch, "HEAD").write_text("ref: refs/heads/none\n")
         for folder in sorted({*rules, *(path for path in paths if path.endswith("/"))}):
             with suppress(FileExistsError, NotADirectoryError):  # it is called .gitignore
                 Path(model + folder).mkdir(parents=True, exist_ok=True)
                 if folder in rules:
                     Path(model + folder, ".gitignore").write_bytes(os.fsencode(rules[folder]))
-        git = Git.isolated(scratch, workspace).with_options("-C", model, "--work-tree=.").with_env(GIT_FLUSH="0")
+        git = Git.isolated(Path(scratch), workspace).with_options("-C", model, "--work-tree=.").with_env(GIT_FLUSH="0")
         spelt = {f".{path.rstrip('/')}": path for path in paths}
         answer = git.attempt("check-ignore", "--no-index", "-z", "--stdin", stdin="\0".join(spelt))
     if answer.exit_code not in (0, 1):

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence, Set
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -36,13 +36,13 @@ class Globs:
     def __bool__(self) -> bool:
         return bool(self._stems)
 
-    def among(self, paths: set[str]) -> set[str]:
+    def among(self, paths: Set[str]) -> set[str]:
         """Those that are covered. They are relative to the workspace."""
         new = {path for path in paths - self._asked if self and not path.startswith("../")}
         found = ignored_among([f"/{path}" for path in new], self._rules, self._workspace)
         self._covered |= {path[1:] for path in found}
         self._asked |= new
-        return paths & self._covered
+        return self._covered & paths
 
     def files(self, lister: Lister, book: RuleBook, also: Iterable[str] = ()) -> set[str]:
         """The covered files that `book` lets through, or that a glob names with no wildcard, as `.env` or `data/**`."""

@@ -5,16 +5,17 @@ import hashlib
 import os
 import shutil
 import stat
+import tempfile
 import time
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
 
-from supervisor.git.command import Git, GitError, scratch_repository
+from supervisor.git.command import Git, GitError
 from supervisor.git.durable import make_folder, sync, write_durably
 from supervisor.git.listing import REPLACED, Stat, stat_of
-from supervisor.git.trees import EXECUTABLE, FILE, LINK
+from supervisor.git.trees import EXECUTABLE, FILE, LINK, CheckpointError, Content, Trees
 
 MAX_FILE_BYTES = 10_000_000
 PLACEHOLDER = b"[supervisor did not save this file: "
@@ -22,132 +23,150 @@ PLACEHOLDER = b"[supervisor did not save this file: "
 
 _MAX_HASHED_BYTES = 250_000_000
 _FEWEST_IN_A_PACK = 20
+_MOST_UNINDEXED = 100
 _GIT_TICK_NS = 2_000_000_000
 _GONE = f"0 {'0' * 40}"
 # No ref points to a checkpoint, so `git gc` has to be told to leave them.
 _CONFIG = b"[core]\nrepositoryformatversion = 1\nbare = true\n[extensions]\npreciousObjects = true\n"
 # Files are saved byte for byte and under any name, whatever the workspace's attributes say. Threads cost more CPU.
-_ATTRIBUTES = "* -text -eol -ident -filter !working-tree-encoding\n"
-_SETTINGS = """
-[core]
-protectNTFS = false
-protectHFS = false
-preloadIndex = false
-compression = 1
-[index]
-version = 4
-threads = 1
-"""
+_ATTRIBUTES = b"* -text -eol -ident -filter !working-tree-encoding\n"
+_SETTINGS = (
+    "core.protectNTFS=false", "core.protectHFS=false", "core.compression=1", "core.preloadIndex=false",
+    "index.threads=1",
+)  # fmt: skip
 
 
 class Store:
-    """Git's index knows which files have changed. Each save works on a copy of it, so processes never collide."""
+    """Git's index tells which files have changed. It is only ever replaced whole, so processes share no lock.
+
+    Writing an index costs as much as checking every file, so a few changes go straight into the last tree.
+    """
 
     def __init__(self, directory: Path, root: str) -> None:
-        self._directory, self._root = directory, root
+        self._directory, self._root, self._index = directory, root, directory / "index"
+        settings = (word for setting in _SETTINGS for word in ("-c", setting))
+        self._git = Git.isolated(directory, root).with_options(*settings)
         self.stats: dict[str, Stat] = {}
         """Of each file in the last tree, from just before it was read."""
+        self._tree = ""
+        self._paths: frozenset[str] = frozenset()
+        self._unindexed: dict[str, int] = {}
+        """The files in which that tree differs from the index, with a hash of what it has."""
         self._recent: set[str] = set()
         """Git goes by whole seconds, so it may miss another change to these."""
-        self._tree = ""
         self._checksum: bytes | None = None
         """Of the index that all this describes."""
 
-    def save(self, paths: Set[str]) -> str:
+    def save(self, paths: frozenset[str]) -> str:
         """The id of a tree with those of these files that are there. It is on disk when this returns."""
         try:
             return self._save(paths)
-        except GitError:  # the index is only a cache, and may be what is damaged
-            (self._directory / "index").unlink(missing_ok=True)
+        except (GitError, CheckpointError):  # the index is only a cache, and may be what is damaged
+            self._index.unlink(missing_ok=True)
             return self._save(paths)
 
     @contextmanager
     def writing(self) -> Iterator[Git]:
         """What this git writes joins the store only once it is synced, so a power cut leaves no torn object there."""
-        with self._scratch() as (git, scratch):
+        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._directory) as written:
+            git = self._git.with_env(GIT_OBJECT_DIRECTORY=written)
+            Path(written, "info").mkdir()
+            Path(written, "info/alternates").write_text("../objects\n")
             yield git
-            self._take_objects(git, scratch / "objects")
+            self._take_objects(git, Path(written))
 
-    def _save(self, paths: Set[str]) -> str:
-        with self._scratch() as (git, scratch):
-            index, began = scratch / "index", time.time_ns()
-            with suppress(FileNotFoundError):
-                shutil.copy2(self._directory / "index", index)
-            checksum = _checksum(index)
-            is_known, self._checksum = checksum == self._checksum, None
-            if not is_known:
-                self._meet(git, index)
-            changed, missed = self._changes(git, is_known=is_known)
-            changed = (changed & paths) | (paths - self.stats.keys())
-            dropped = missed | (self.stats.keys() - paths)
-            if changed or dropped or not is_known:
-                _set_entries(git, dict.fromkeys(dropped, _GONE))
-                for path in dropped:
-                    self.stats.pop(path, None)
-                self._add(git, changed)
-                self._tree = git("write-tree")
-                self._take_objects(git, scratch / "objects")
-                if (checksum := _checksum(index)) != _checksum(self._directory / "index"):
-                    sync(index)
-                    index.replace(self._directory / "index")
-            looked_at = (self._recent | changed) & self.stats.keys()
-            self._recent = {path for path in looked_at if self.stats[path].changed_ns > began - _GIT_TICK_NS}
-            self._checksum = checksum
+    def _save(self, paths: frozenset[str]) -> str:
+        began, checksum, self._checksum = time.time_ns(), self._checksum, None
+        changed = self._changed(paths) if checksum is not None else set()
+        if checksum != _checksum(self._index):  # this is our first, or another process has replaced it
+            changed, checksum = self._index_anew(paths, None)
+        elif self._is_little(changed):
+            self._edit_tree(changed, paths)
+        else:
+            changed, checksum = self._index_anew(paths, changed)
+        looked_at = (self._recent | changed) & self.stats.keys()
+        self._recent = {path for path in looked_at if self.stats[path].changed_ns > began - _GIT_TICK_NS}
+        self._checksum, self._paths = checksum, paths
         return self._tree
 
-    def _meet(self, git: Git, index: Path) -> None:
-        """Start from an index that another process wrote. What changed about then is read again, to be sure."""
-        indexed = git.names("ls-files")
-        doubtful = index.stat().st_mtime_ns - _GIT_TICK_NS if indexed else 0
-        self.stats = {path: found for path, found in self._look_at(indexed).items() if found.changed_ns < doubtful}
-        self._recent = set()
-        _set_entries(git, {path: _GONE for path in indexed if path not in self.stats})
-
-    def _changes(self, git: Git, *, is_known: bool) -> tuple[set[str], set[str]]:
-        """The files to read again, and those of them that git takes for unchanged."""
-        reported = set(git.names("diff-files", "--name-only"))
-        now = self._look_at(reported | self._recent)
+    def _changed(self, paths: frozenset[str]) -> set[str]:
+        """What may differ from the last tree. Git also reports each placeholder, whose file is often as it was."""
+        reported = {*self._at_root(self._git).names("diff-files", "--name-only"), *self._unindexed}
+        now = files_among(self._root, (reported | self._recent) & paths)
         changed = {path for path in reported | self._recent if now.get(path) != self.stats.get(path)}
-        # Git always reports a placeholder, since that is not what the file holds.
-        changed |= reported & self._recent if is_known else reported
-        return changed, changed - reported
+        if paths is not self._paths or len(paths) != len(self.stats):
+            changed |= paths.symmetric_difference(self.stats)
+        return changed | (reported & self._recent)
 
-    def _add(self, git: Git, paths: set[str]) -> None:
-        found = self._look_at(paths)
+    def _is_little(self, changed: set[str]) -> bool:
+        if len(changed | self._unindexed.keys()) > _MOST_UNINDEXED:
+            return False
+        return sum(status.size for status in files_among(self._root, changed).values()) <= MAX_FILE_BYTES
+
+    def _edit_tree(self, changed: set[str], paths: frozenset[str]) -> None:
+        found = self._look_again(changed, paths)
+        contents = {path: _content(self._root + path, found[path]) if path in found else None for path in changed}
+        if news := {path: new for path, new in contents.items() if self._unindexed.get(path) != hash(new)}:
+            with self.writing() as git:
+                self._tree = Trees(git).with_entries(self._tree, news)
+            self._unindexed |= {path: hash(new) for path, new in news.items()}
+
+    def _index_anew(self, paths: frozenset[str], changed: set[str] | None) -> tuple[set[str], bytes]:
+        """Bring a copy of the index up to date. Returns the files that were read, and its checksum."""
+        with tempfile.TemporaryDirectory(prefix="tmp_", dir=self._directory) as scratch:
+            index = Path(scratch, "index")
+            with suppress(FileNotFoundError):
+                shutil.copy2(self._index, index)
+            with self.writing() as writer:
+                git = self._at_root(writer).with_env(GIT_INDEX_FILE=str(index))
+                changed = self._meet(git, index, paths) if changed is None else changed | self._unindexed.keys()
+                _set_entries(git, dict.fromkeys(changed, _GONE))
+                self._add(git, self._look_again(changed, paths))
+                self._tree, self._unindexed = git("write-tree"), {}
+            if (checksum := _checksum(index)) != _checksum(self._index):
+                sync(index)
+                index.replace(self._index)
+        return changed, checksum
+
+    def _meet(self, git: Git, index: Path, paths: frozenset[str]) -> set[str]:
+        """What may differ from an index that we did not write. What changed about then is read again, to be sure."""
+        if not (attributes := self._directory / "info/attributes").exists():
+            write_durably(attributes, _ATTRIBUTES)
+        indexed = set(git.names("ls-files"))
+        self.stats = files_among(self._root, indexed)
+        doubtful = index.stat().st_mtime_ns - _GIT_TICK_NS if indexed else 0
+        recent = {path for path, status in self.stats.items() if status.changed_ns > doubtful}
+        return {*git.names("diff-files", "--name-only")} | recent | (indexed ^ paths)
+
+    def _look_again(self, changed: set[str], paths: frozenset[str]) -> dict[str, Stat]:
+        found = files_among(self._root, changed & paths)
+        for path in changed - found.keys():
+            self.stats.pop(path, None)
+        self.stats |= found
+        return found
+
+    def _add(self, git: Git, found: dict[str, Stat]) -> None:
         by_git = {path for path, status in found.items() if _can_be_saved(self._root + path, status)}
         while by_git:
             try:
-                git.names("update-index", "--add", "--remove", "--replace", "--stdin", stdin=sorted(by_git))
+                git.names("update-index", "--add", "--remove", "--stdin", stdin=sorted(by_git))
                 break
             except GitError:  # it gives up on a file that is written while it reads
-                steady = {path for path, status in self._look_at(by_git).items() if status == found[path]}
+                steady = {path for path, status in files_among(self._root, by_git).items() if status == found[path]}
                 if steady == by_git:
                     raise
                 by_git = steady
-        entries = dict.fromkeys(paths - by_git, _GONE)
-        for path in entries.keys() & found.keys():
-            if (content := _content(self._root + path, found[path])) is None:
-                del found[path]
-            else:
-                name = git.raw("hash-object", "-w", "--stdin", stdin=content).decode().strip()
-                entries[path] = f"{mode_of(found[path]):o} {name}"
+        entries = {}
+        for path in found.keys() - by_git:
+            if content := _content(self._root + path, found[path]):
+                name = git.raw("hash-object", "-w", "--stdin", stdin=content.data).decode().strip()
+                entries[path] = f"{content.mode:o} {name}"
         _set_entries(git, entries)
-        self.stats |= found
-        for path in paths - found.keys():
-            self.stats.pop(path, None)
 
-    def _look_at(self, paths: Iterable[str]) -> dict[str, Stat]:
-        return files_among(self._root, paths)
-
-    @contextmanager
-    def _scratch(self) -> Iterator[tuple[Git, Path]]:
-        with scratch_repository(self._directory) as scratch:
-            for name, text in (("info/attributes", _ATTRIBUTES), ("objects/info/alternates", "../../objects\n")):
-                (scratch / name).parent.mkdir()
-                (scratch / name).write_text(text)
-            (scratch / "config").write_text(_SETTINGS)
-            files = self._root if os.path.isdir(self._root) else str(scratch)  # noqa: PTH112 (never raises)
-            yield Git.isolated(scratch, self._root).with_options("-C", files, "--work-tree=."), scratch
+    def _at_root(self, git: Git) -> Git:
+        """A workspace that is gone is like an empty one."""
+        root = self._root if os.path.isdir(self._root) else f"{self._directory}/refs"  # noqa: PTH112 (never raises)
+        return git.with_options("-C", root, "--work-tree=.")
 
     def _take_objects(self, git: Git, written: Path) -> None:
         """A few objects get a file each. Many get a pack, which takes one sync for them all."""
@@ -227,15 +246,15 @@ def _can_be_saved(path: str, status: Stat) -> bool:
     return mode_of(status) == LINK or (status.size <= MAX_FILE_BYTES and os.access(path, os.R_OK, effective_ids=True))
 
 
-def _content(path: str, status: Stat) -> bytes | None:
+def _content(path: str, status: Stat) -> Content | None:
     """What is saved for a file. None if it has gone."""
     version = f"inode {status.inode}, written at {status.modified_ns} ns"
     try:
         if mode_of(status) == LINK:
-            return link_target(path)
+            return Content(LINK, link_target(path))
         if status.size <= MAX_FILE_BYTES:
             with open_file(path) as file:
-                return file.read()
+                return Content(mode_of(status), file.read())
         if status.size <= _MAX_HASHED_BYTES:
             version = f"SHA-256 {digest_of(path)}"
     except PermissionError:
@@ -244,7 +263,7 @@ def _content(path: str, status: Stat) -> bytes | None:
         if error.errno not in REPLACED:
             raise
         return None
-    return PLACEHOLDER + f"{status.size:,} bytes, {version}]\n".encode()
+    return Content(mode_of(status), PLACEHOLDER + f"{status.size:,} bytes, {version}]\n".encode())
 
 
 def _set_entries(git: Git, entries: dict[str, str]) -> None:

@@ -37,6 +37,13 @@ class Entry(NamedTuple):
     id: str
 
 
+class Content(NamedTuple):
+    """An entry that git does not hold yet."""
+
+    mode: int
+    data: bytes
+
+
 class Change(NamedTuple):
     old: Entry | None
     new: Entry | None
@@ -121,19 +128,31 @@ class Trees:
     def with_files(self, base: str, files: Mapping[str, bytes | None]) -> str:
         """A new tree: `base`, with these files written, or removed for None. An executable file stays so."""
         had = self.files(base, files) if files else {}
-        executable = {path for path, entry in had.items() if entry.mode == EXECUTABLE}
-        edits = [b"D %s\n" % self._quoted(path) for path, content in files.items() if content is None and path in had]
-        for path, content in files.items():
-            if content is not None:
-                mode = EXECUTABLE if path in executable else FILE
-                edits.append(b"M %o inline %s\ndata %d\n%s\n" % (mode, self._quoted(path), len(content), content))
-        return self._edited(base, edits)
+        modes = {path: EXECUTABLE for path, entry in had.items() if entry.mode == EXECUTABLE}
+        written = {path: Content(modes.get(path, FILE), data) for path, data in files.items() if data is not None}
+        return self.with_entries(base, dict.fromkeys(had.keys() & files.keys()) | written)
 
-    def with_entries(self, base: str, entries: Mapping[str, Entry | None]) -> str:
-        """A new tree: `base`, with these entries set, or removed for None. What is in their way goes."""
-        edits = [b"D %s\n" % self._quoted(path) for path, entry in entries.items() if not entry]
-        edits += [b"M %o %s %s\n" % (e.mode, e.id.encode(), self._quoted(path)) for path, e in entries.items() if e]
-        return self._edited(base, edits)
+    def with_entries(self, base: str, entries: Mapping[str, Entry | Content | None]) -> str:
+        """A new tree: `base`, with these entries set, or removed for None. What is in their way goes.
+
+        `fast-import` needs no index, and reads only the folders that change. No ref is left on its commit.
+        """
+        if not entries:
+            return base
+        script = [b'commit %s\ncommitter <> 0 +0000\ndata 0\nM 040000 %s ""\n' % (_NO_REF, base.encode())]
+        script += [b"D %s\n" % self._quoted(path) for path, entry in entries.items() if not entry]
+        for path, entry in entries.items():
+            if isinstance(entry, Entry):
+                script.append(b"M %o %s %s\n" % (entry.mode, entry.id.encode(), self._quoted(path)))
+            elif entry:
+                script += [
+                    b"M %o inline %s\ndata %d\n" % (entry.mode, self._quoted(path), len(entry.data)),
+                    entry.data,
+                    b"\n",
+                ]
+        script.append(b'ls ""\n\nreset %s\n\ndone\n' % _NO_REF)
+        with self._explained("build on", base), self._writing() as git:
+            return git.raw("fast-import", "--quiet", "--done", stdin=b"".join(script)).split()[2].decode()
 
     def diff(self, before: str, after: str, stat: bool = False) -> str:
         """The whole patch as text, which only names binary files; or with `stat` a line for each file."""
@@ -182,15 +201,6 @@ class Trees:
         for _ in names:
             found = _FOUND.fullmatch(answers.readline())
             yield (found[1].decode(), answers.read(int(found[2]) + 1)[:-1]) if found else None
-
-    def _edited(self, base: str, edits: Sequence[bytes]) -> str:
-        """`fast-import` needs no index, and reads only the folders that change. No ref is left on its commit."""
-        if not edits:
-            return base
-        start = b'commit %s\ncommitter <> 0 +0000\ndata 0\nM 040000 %s ""\n' % (_NO_REF, base.encode())
-        script = b"".join([start, *edits, b'ls ""\n\nreset %s\n\ndone\n' % _NO_REF])
-        with self._explained("build on", base), self._writing() as git:
-            return git.raw("fast-import", "--quiet", "--done", stdin=script).split()[2].decode()
 
     @contextmanager
     def _explained(self, action: str, *trees: str) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -170,11 +171,23 @@ def test_the_terminal_shows_the_run_and_obeys_nothing_that_the_agent_prints(proj
 
 def test_doctor_gives_a_remedy_for_each_problem(project):
     project.goal(agent="claude", check="no-such-runner -q", protect=["tset/**"], notify=["json://${HOOK}"])
+    (project.root / "git").symlink_to(shutil.which("git"))
     findings = {f["subject"]: f for f in project.json("doctor", exits=1, env={"PATH": str(project.root)})}
     assert {name for name, f in findings.items() if f["status"] == "problem"} == {"agent", "check", "variables"}
-    assert {name for name, f in findings.items() if f["status"] == "warning"} == {"protect", "git"}
+    assert {name for name, f in findings.items() if f["status"] == "warning"} == {"protect"}
     assert "no-such-runner" in findings["check"]["detail"]
     assert findings["database"]["status"] == findings["disk"]["status"] == "ok"
+
+
+def test_a_git_that_is_too_old_is_named_with_the_remedy(project):
+    project.goal(agent={"command": "true"}, check="true", branch=True, protect=["tests"])
+    (project.root / "git").write_text("#!/bin/sh\necho git version 2.30.2")
+    (project.root / "git").chmod(0o755)
+    env = {"PATH": f"{project.root}:{os.environ['PATH']}"}
+    [problem] = [finding for finding in project.json("doctor", exits=1, env=env) if finding["status"] == "problem"]
+    assert "2.30.2. Install git 2.34" in problem["detail"]
+    assert "Install git 2.34" in project.run("start", exits=1, env=env).stderr
+    assert project.json("runs") == []
 
 
 def test_a_backup_taken_while_a_run_works_opens(project, live):

@@ -390,6 +390,7 @@ def test_a_later_checkpoint_is_what_a_first_one_would_be(checkpoints, folder, sa
         "echo '*.log' > .gitignore; touch empty/deep/new",
         "echo '*' | tee src/.gitignore out/.gitignore",
         "git add -f out/kept",
+        "rm -r empty; echo > empty; mkdir many; cd many; touch $(seq 150)",
         "rm src/.gitignore; git init -q src; echo '*.tmp' > src/.git/info/exclude",
         "rm -rf src/.git; : > .gitignore",
     ):

@@ -51,7 +51,7 @@ class World:
 
     def __init__(self, seed, folder, records):
         self.random, self.folder, self.records, self.serial = random.Random(seed), folder, records, count()
-        self.lasting = Checkpoints(records, folder.path) if seed % 4 == 2 else None
+        self.lasting = Checkpoints(records, folder.path) if seed % 2 == 0 else None
         self.edit("person", 12)
         for path in self.files():
             os.utime(folder.path / path, (0, 0), follow_symlinks=False)
@@ -61,7 +61,7 @@ class World:
 
     @property
     def checkpoints(self):
-        """Most often afresh, as each command has them."""
+        """Afresh, as each command has them, or lasting, as a run has them."""
         return self.lasting or Checkpoints(self.records, self.folder.path)
 
     def files(self):
@@ -143,6 +143,7 @@ def interrupted(steps):
 @pytest.fixture(params=sorted({*range(SEEDS), *ONCE_FAILED}))
 def world(request, folder, tmp_path, monkeypatch):
     monkeypatch.setattr(store, "MAX_FILE_BYTES", LARGE)
+    monkeypatch.setattr(store, "_MOST_UNINDEXED", 8)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     return World(request.param, folder, tmp_path / "checkpoints")
 
