@@ -75,7 +75,7 @@ def test_its_checkpoints_open(release, tmp_path):
     """It wrote a pack for each, so a long run has more than can be open at once."""
     script = """if True:
         from pathlib import Path
-        from supervisor.git.checkpoints import Checkpoints
+        from supervisor.workspace.checkpoints import Checkpoints
         checkpoints = Checkpoints(Path("../checkpoints"), Path.cwd())
         for turn in range(70):
             Path("src/turn").write_text(str(turn))
