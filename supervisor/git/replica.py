@@ -32,6 +32,7 @@ from supervisor.git.command import Git
 from supervisor.git.durable import draft_in, publish, sync, write_durably
 from supervisor.git.remote import Remote, clone_lock
 from supervisor.git.repository import with_folders
+from supervisor.git.store import create_repository
 from supervisor.git.trees import FILE
 from supervisor.git.worktree import Worktree
 
@@ -201,6 +202,7 @@ class Replica:
         clone, theirs, name = self._clone.executor.cwd, f"{refs_of(self._run_id)}/*", self._remote.name
         with clone_lock(clone):
             self._remote.fetch(f"+{theirs}:{theirs}", f"+refs/heads/*:refs/remotes/{name}/*")
+        create_repository(self._store)
         write_durably(self._records / _ALTERNATES, os.fsencode(clone / ".git/objects") + b"\n")
         self._last = self._clone.commit_of(self._ref)
         self._tree = self._last and self._clone.tree_of(self._last)
