@@ -14,9 +14,8 @@ from supervisor.goal.checks import EXISTING, Check
 from supervisor.goal.model import Goal
 from supervisor.judge.verdict import CheckResult
 from supervisor.model.text import count, duration, one_line, plain
-from supervisor.output.evidence import EvidenceReader
 from supervisor.output.excerpts import excerpt
-from supervisor.output.reader import read_check, with_exit_code
+from supervisor.output.reader import OutputReader, with_exit_code
 from supervisor.output.results import Reading, Stage, TestRun
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.programs import not_found
@@ -54,7 +53,7 @@ def run_check(
 
     `existing` has the tests that failed at the first check, and is None during that check.
     """
-    name, reader, began = check.name or "", EvidenceReader(), time.time()
+    name, reader, began = check.name or "", OutputReader(), time.time()
     with _copying_to(output_file, reader.feed) as on_line:
         finished = _run(executor, check.run or "", check.timeout, stop, on_line)
     if (program := not_found(finished)) and (untouched or "/" not in program):
@@ -64,13 +63,13 @@ def run_check(
         return CheckResult(
             name, False, f"{output}\nError: the check timed out after {duration(check.timeout or 0)}.".strip()
         )
-    reading = read_check(output, check.score.pattern if check.score else None)
+    reading = reader.reading(output, check.score.pattern if check.score else None)
     result = CheckResult(
-        name, finished.ok, output, reading, reader.result(), better=check.score.better if check.score else None
+        name, finished.ok, output, reading, reader.tests(), better=check.score.better if check.score else None
     )
     if check.report:
         result = _with_report(result, executor, check.report, began, untouched=untouched)
-    if check.report or check.tolerate or finished.size > KEPT_OUTPUT:
+    if check.report or check.tolerate:
         result = _counted(_tolerating(result, check.tolerate, existing))
     if finished.ok or result.passed:
         return result
@@ -128,7 +127,7 @@ def _tolerating(result: CheckResult, globs: Collection[str], existing: Collectio
 
 
 def _counted(result: CheckResult) -> CheckResult:
-    """With the counts of the whole output or of the report, where those of the kept text would be wrong."""
+    """With the counts of the report, and without the failures that are tolerated."""
     evidence = result.evidence
     if not evidence.runners or evidence.broken or (evidence.by_package and not result.passed):
         return result

@@ -10,8 +10,8 @@ from xml.parsers import expat
 
 from supervisor.errors import SupervisorError
 from supervisor.model.text import clip, count, one_line
-from supervisor.output.evidence import MAX_NAMES
 from supervisor.output.excerpts import cut_trace
+from supervisor.output.known_tools import MAX_NAMES
 from supervisor.output.results import TestRun
 
 MAX_BYTES = 256 * 2**20

@@ -1,4 +1,4 @@
-"""Which lines of an output matter."""
+"""Which lines of an output matter, and excerpts made of them."""
 
 import re
 from collections.abc import Callable
@@ -7,8 +7,7 @@ from functools import lru_cache
 from itertools import pairwise
 
 from supervisor.model.text import clip, count
-from supervisor.output.noise import CACHED_LINES, lines_of, squeeze
-from supervisor.output.prefixes import unwrap
+from supervisor.output.noise import CACHED_LINES, lines_of, squeeze, unwrap
 
 
 class Weight(IntEnum):

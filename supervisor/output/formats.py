@@ -11,11 +11,11 @@ from typing import NamedTuple
 class Tool(NamedTuple):
     name: str
     signs: tuple[str, ...]
-    """Its output holds one of these. Only then are its patterns compiled and tried."""
+    """Its failures come with one of these, which tells them from lines that merely look alike."""
     summary: str = ""
     """A line of counts, such as `3 failed, 7 passed`. Several are added up. Its group, if it has one, holds them."""
     failure: str = ""
-    """A line for each thing that failed; its group, if it has one, is the name. Counted where there is no summary."""
+    """A line for each thing that failed; its groups, if it has any, are the name. Counted where there is no summary."""
     success: str = ""
     """A line for each test that passed. Counted where the tool has no summary. It names a test as `failure` would."""
     skip: str = ""
@@ -32,16 +32,14 @@ class Tool(NamedTuple):
     """Some tests could not be imported or compiled. Others may have run."""
     broken: str = ""
     """The tool gave up early, so its counts leave out an unknown number of failures."""
-    miscounts: str = ""
-    """Its counts are good for comparing, but are not the number of tests that ran."""
-    nests: bool = False
-    """A failure may quote a whole run of the same tool, with its summary."""
     recounts: bool = False
     """It counts a test again for each subtest that fails, or for its teardown. Its names are unique."""
     suite: str = ""
     """A line that shows a name to be a suite's and not a test's: its group, or else the last name given."""
-    recaps: bool = False
-    """After its summary it lists the failures again, under the names of their suites."""
+    other: str = ""
+    """Further lines that its own class in `known_tools` follows."""
+    hides: str = "TAP"
+    """A runner whose lines are part of this one's output, and so no further tests."""
 
 
 _PYTEST_COUNT = r"\d+ (?:subtests? )?(?:x?passed|x?failed|errors?|skipped|deselected|warnings?|rerun)"
@@ -50,6 +48,7 @@ _PYTEST_ID = r"(\S+\.(?:py|rst|txt|md)(?:::[^\s\[]+(?:\[.*?\])?)?)"
 _UNITTEST_ID = r"(\w+ \([\w.]+\))"
 _NODE_NAME = r"(?!failing tests:|.* # (?i:skip|todo))(.*?)(?: \([\d.]+ms\))?$"
 _CARGO_NAME = r"(?:test )?(\S+(?: - .*)?) (?:\.\.\.|---) "
+_GO_BROKEN = r"FAIL \S+ \[(?:build|setup) failed\]|panic: (?:test timed out|.*\[recovered)"
 
 TEST_RUNNERS = (
     Tool(
@@ -60,10 +59,9 @@ TEST_RUNNERS = (
         success=rf"(?:\[gw\d+\] (?:\[.*?\] )?)?PASSED {_PYTEST_ID}$|{_PYTEST_ID} (?:<- \S+ )?PASSED\b",
         present=rf"(?:=+ )?(?:no|[\d/]+) tests? collected.*{_PYTEST_TIME}",
         fail_fast=r"!+ (?:\S+ )?(?:stopping after \d+ failures|Interrupted: Test failed|KeyboardInterrupt|\S+\.Exit:)",
-        unloaded=r"_+ ERROR collecting |ImportError while loading conftest ",
+        unloaded=r"_+ ERROR collecting |ERROR [^\s:]+\.py(?: - |$)|ImportError while loading conftest ",
         broken=r"!+ Interrupted: \d+ errors? during collection",
-        miscounts=r"SUBFAIL|.* \d+ subtests failed|(?:run-last-failure|stepwise|testmon): ",
-        nests=True,
+        other=r"=+ (?:FAILURES|ERRORS|test session starts) =+$|_+ ERROR at teardown of |run-last-failure: ",
         recounts=True,
     ),
     Tool(
@@ -93,7 +91,6 @@ TEST_RUNNERS = (
         fail_fast=r"Test Suites: .* \d+ of \d+ total$",
         unloaded=r" ● Test suite failed to run",
         broken=r"Tests: 0 total",
-        miscounts=r"Ran all test suites related to changed files",
     ),
     Tool(
         "vitest",
@@ -112,8 +109,6 @@ TEST_RUNNERS = (
         failure=r" \d+\) (.*[^:])$",
         success=r" [✔✓] (.*?)(?: \(\d+ms\))?$",
         unloaded=r" Exception during run: ",
-        recaps=True,
-        miscounts=r' (?:\d+\) )?(?:"(?:before|after) (?:all|each)" hook|Uncaught )',
     ),
     Tool(
         "cargo test",
@@ -134,7 +129,18 @@ TEST_RUNNERS = (
         present=r"(?:ok|\?) \S+ .*\[no test(?: files|s to run)\]$|FAIL \S+ \[(?:build|setup) failed\]",
         package=r"(ok|FAIL) (\S+) (?:[\d.]+s|\(cached\))(?: coverage: .*)?$",
         finished=r"FAIL$",
-        broken=r"FAIL \S+ \[(?:build|setup) failed\]|panic: (?:test timed out|.*\[recovered)",
+        broken=_GO_BROKEN,
+    ),
+    Tool(
+        "gotestsum",
+        signs=("DONE ",),
+        summary=r"DONE (\d+ tests?(?:, \d+ (?:skipped|failures?))*)(?:, \d+ errors?)? in [\dhm.]+s$",
+        failure=r"=== FAIL: (\S+) ([^\s(]\S*) \(",
+        fail_fast=r"=== FAIL: .* \(unknown\)$",
+        unloaded=r"=== FAIL: \S+ \(",
+        broken=rf"(?:bad output from test2json: )?{_GO_BROKEN}",
+        other=r"DONE (\d+) runs, ",
+        hides="go test",
     ),
     Tool(
         "maven",
@@ -168,6 +174,7 @@ TEST_RUNNERS = (
         skip=r"(?:not )?ok\b.*# (?i:skip|todo)",
         present=r"1\.\.\d+(?: #.*)?$",
         broken=r"Bail out!",
+        hides="",
     ),
 )
 

@@ -1,10 +1,12 @@
-"""What changes between two runs of the same failure, and says nothing about it."""
+"""What says nothing about a failure: colours, a wrapper's labels, and all that changes between two runs of it."""
 
 import re
+from collections import defaultdict
 from functools import lru_cache
 from hashlib import blake2b
 
 from supervisor.model.text import clip, plain
+from supervisor.output.formats import CHECKERS, TEST_RUNNERS
 
 MAX_CHARS = 500_000
 MAX_LINE = 500
@@ -64,6 +66,21 @@ _LOG_NOISE = r"""(?x)
     | \b(?:id|ms|rid|conn|\w+(?:_id|Id|ID|_ms|Ms))"?[=:]\ ?"?[\w.-]+
 """
 _RULE = re.compile(r"([-=_*~^.─━⎯!])\1{2,}")
+# What turbo, pnpm, docker and the like put before each line of the commands that they run.
+_PREFIX = re.compile(
+    r"""(?x)
+    (?: \#\d+\ \d+\.\d+                                       # docker build
+      | \d{4}-\d\d-\d\dT[\d:.]+Z                              # a time
+      | (?P<project>
+          (?!\S*:\d+:)                                        # no place in a file
+          [@\w][\w@/.:\#-]*(?:(?<!:)\ [a-z][\w:-]*)?:         # turbo, lerna and nx; pnpm
+        | \[(?!INFO|WARN|ERROR|DEBUG|gw\d)[\w@/.:\ -]+\]:?    # concurrently, yarn
+        | [a-z][\w.-]*\ +\|                                   # docker compose, foreman
+        )
+    )(?:\ |$)"""
+)
+_TASK = r"[@a-z][\w@/-]*[:#][a-z][a-z:-]*:|[\w@.-]+/[\w/-]+ [a-z][\w:-]*:"
+_SUMMARY = "|".join(tool.summary for tool in (*TEST_RUNNERS, *CHECKERS) if tool.summary)
 
 
 def lines_of(output: str) -> list[str]:
@@ -84,13 +101,41 @@ def squeeze(line: str) -> str:
     return f" {words}" if words and line[0].isspace() else words
 
 
+def split_prefix(line: str) -> tuple[str, str]:
+    """The project that `line` may be labelled with, and the rest. `error: no file` has that shape too."""
+    match = _PREFIX.match(line)
+    return (" ".join((match["project"] or "").split()), line[match.end() :]) if match else ("", line)
+
+
+def unwrap(lines: list[str]) -> list[tuple[str, str]]:
+    """Each line's project, and the line as it would be with no wrapper."""
+    split = [split_prefix(line) for line in lines]
+    labelled: defaultdict[str, list[str]] = defaultdict(list)
+    for line, (project, rest) in zip(lines, split, strict=True):
+        if rest != line:
+            labelled[project].append(rest)
+    wrappers = {project for project, rests in labelled.items() if _is_wrapper(project, rests)}
+    return [pair if pair[0] in wrappers else ("", line) for line, pair in zip(lines, split, strict=True)]
+
+
+def _is_wrapper(project: str, lines: list[str]) -> bool:
+    if any(re.match(_SUMMARY, squeeze(line)) for line in lines):
+        return True
+    # A tool's own label, such as `error:`, does not come before blank lines.
+    return sum(map(bool, lines)) > 1 and bool(re.fullmatch(_TASK, project) or lines.count("") > 1)
+
+
 @lru_cache(CACHED_LINES)
 def denoise(line: str) -> str:
     """`line` without times, durations, addresses, ports, ids, temporary folders and line numbers."""
     line = squeeze(line)
-    if re.match(_LOG_LINE, line):
+    if is_logged(line):
         line = re.sub(_LOG_NOISE, "", line)
     return " ".join(_RULE.sub("", re.sub(_NOISE, r"\g<kept>", line)).split())
+
+
+def is_logged(line: str) -> bool:
+    return bool(re.match(_LOG_LINE, line))
 
 
 def without_clocks(text: str) -> str:

@@ -1,20 +1,33 @@
-"""Reading a check's output: what failed, how much of it, and the lines that matter."""
+"""The one reader of a check's output: what it shows of the tests, for the judge, and of progress, for the breaker."""
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import pairwise
+from functools import lru_cache
+from itertools import pairwise, takewhile
 
 from supervisor.model.text import clip, one_line, plain
-from supervisor.output.count_words import Counts, matches
-from supervisor.output.evidence import EvidenceReader
+from supervisor.output.counts import Counts, added_up, matches
 from supervisor.output.excerpts import Weight, naming_line, says_all_clear, weigh
-from supervisor.output.known_tools import count_results
-from supervisor.output.noise import MAX_CHARS, MAX_LINE, denoise, digest, lines_of, shorten, squeeze
-from supervisor.output.prefixes import unwrap
+from supervisor.output.formats import CHECKERS, TEST_RUNNERS, Tool
+from supervisor.output.known_tools import Matches, ToolOutput, output_of, patterns_of
+from supervisor.output.noise import (
+    MAX_CHARS,
+    MAX_LINE,
+    denoise,
+    digest,
+    lines_of,
+    shorten,
+    split_prefix,
+    squeeze,
+    unwrap,
+)
 from supervisor.output.results import Listing, Reading, Stage, TestRun
+from supervisor.output.unknown_tools import guess_counts
 
+MAX_PROJECTS = 1_000
 HEADLINE_CHARS = 160
 _RATING = r"(?i)\b(?:score|reward|accuracy|coverage)(?: ?[:=]| is) ?(\d+(?:\.\d+)?)"
 _KILLED = r"Error: the check timed out|(?:Killed|Terminated|Aborted|Segmentation fault)\b"
@@ -23,45 +36,160 @@ _POINTER = r" ?[|│]?[ ~-]*[\^~]"
 _GUTTER = r"^ ?(?:> )?\d+ [|│]?"
 _FILE = r"(?: ?--> )?(?:\S*/)?([^\s/]+\.[A-Za-z]\w*)(?::\d+:\d+)?$"
 _EXIT = r"The check exited with code -?\d+(?: and printed nothing|, but its output names no failure)\."
-_CUT = re.compile(r"\[… [\d,]+ \w+ cut …\]")
+
+
+class OutputReader:
+    """Counts output of any length a line at a time, in linear time and bounded memory."""
+
+    def __init__(self, tools: tuple[Tool, ...] = (*TEST_RUNNERS, *CHECKERS)) -> None:
+        self._tools, self._any_line = tools, _any_line_of(tools)
+        self._projects: dict[str, dict[Tool, ToolOutput]] = {"": {}}
+        """By a wrapper's label. What has none is under ""."""
+        self._kept: Counter[tuple[str, str]] = Counter()
+
+    def feed(self, line: str) -> None:
+        for shown in map(shorten, plain(line).splitlines()):
+            project, text = "", squeeze(shown)
+            found = self._found_in(text)
+            label, rest = split_prefix(shown)
+            # What looks like a label is none if a tool knows the line only with it, as with `error: `.
+            if rest != shown and (inside := self._found_in(squeeze(rest))).keys() >= found.keys():
+                project, text, found = label, squeeze(rest), inside
+            if found:
+                has_room = project in self._projects or len(self._projects) < MAX_PROJECTS
+                self._pass_on(text, found, self._projects.setdefault(project if has_room else "", {}))
+
+    def _found_in(self, line: str) -> dict[Tool, Matches]:
+        if not self._any_line.match(line):
+            return {}
+        return {
+            tool: found
+            for tool in self._tools
+            if (found := {kind: match for kind, each in patterns_of(tool).items() if (match := each.match(line))})
+        }
+
+    def _pass_on(self, line: str, found: dict[Tool, Matches], outputs: dict[Tool, ToolOutput]) -> None:
+        for tool, kinds in found.items():
+            if tool not in outputs:
+                outputs[tool] = output_of(tool, self._kept)
+            outputs[tool].read(line, kinds)
+
+    def tests(self) -> TestRun:
+        runs = [
+            (project, output)
+            for project, outputs in self._projects.items()
+            for output in _not_hidden([output for output in outputs.values() if output.ran_tests])
+        ]
+        counts = [output.tests() for _, output in runs]
+        passed, failed = (
+            frozenset(f"{project} {name}".lstrip() for project, output in runs for name in output.names(kind))
+            for kind in ("success", "failure")
+        )
+        unloaded = any(output.lines["unloaded"] for outputs in self._projects.values() for output in outputs.values())
+        return TestRun(
+            runners=tuple(dict.fromkeys(output.tool.name for _, output in runs)),
+            passing=sum(passing for passing, _, _ in counts),
+            failing=sum(failing for _, failing, _ in counts),
+            skipped=sum(skipped for _, _, skipped in counts),
+            passed_names=passed - failed,
+            failed_names=failed,
+            broken=unloaded or any(output.lines["broken"] for _, output in runs),
+            cut_short=any(output.lines["fail_fast"] for _, output in runs),
+            by_package=any(output.by_package for _, output in runs),
+        )
+
+    def reading(self, output: str, score_pattern: str | None = None) -> Reading:
+        """The counts are of all that was fed. The words are from `output`, which may be only its head and tail."""
+        unwrapped = unwrap(lines_of(output))
+        exit_line = unwrapped.pop()[1] if len(unwrapped) > 1 and re.fullmatch(_EXIT, unwrapped[-1][1]) else ""
+        shown = [line for _, line in unwrapped]
+        if not any(shown):
+            return Reading()
+        lines = [squeeze(line) for line in shown]
+        weights = [weigh(line) for line in lines]
+        counts = self._counts([project for project, _ in unwrapped], lines)
+        if counts and re.match(_KILLED, next(filter(None, reversed(lines)))):
+            counts = counts._replace(stage=Stage.BROKEN)  # half a run has fewer failures
+        headline = _headline(lines[: naming_line(shown, weights) + 1], counts)
+        if exit_line and ((counts and counts.passing) or says_all_clear(lines)):
+            headline = exit_line
+        score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
+        rating = None if counts and counts.tool and counts.failing else _last_number(_RATING, lines)
+        if rating == 0 and max(weights) >= Weight.FAILURE:
+            rating = None  # a zero beside an error says only that there was nothing to rate
+        telling = [line for line, weight in zip(lines, weights, strict=True) if weight > Weight.CHATTER]
+        listing = Listing.of(telling) if score is None and rating is None else None
+        reading = Reading(_signature(lines, weights, counts), headline, score=score, rating=rating, listing=listing)
+        if not counts:
+            return reading
+        reading = replace(reading, tool=counts.tool, stage=counts.stage)
+        if reading.broken:
+            return replace(reading, errors=counts.failing)
+        return replace(reading, failing=counts.failing, passing=counts.passing, ran=counts.ran)
+
+    def _counts(self, labels: list[str], lines: list[str]) -> Counts | None:
+        """Those of all projects, added up."""
+        texts: defaultdict[str, list[str]] = defaultdict(list)
+        for label, line in zip(labels, lines, strict=True):
+            texts[label].append(line)
+        found = {
+            project: counts
+            for project in sorted({*texts, *self._projects})
+            if (counts := _project_counts(list(self._projects.get(project, {}).values()), texts[project]))
+        }
+        if len(found) > 1 and "" in found and not found[""].tool:
+            del found[""]  # the wrapper's own count of tasks
+        return added_up(list(found.values())) if found else None
 
 
 def read_check(output: str, score_pattern: str | None = None) -> Reading:
-    unwrapped = unwrap(lines_of(output))
-    exit_line = unwrapped.pop()[1] if len(unwrapped) > 1 and re.fullmatch(_EXIT, unwrapped[-1][1]) else ""
-    shown = [line for _, line in unwrapped]
-    if not any(shown):
-        return Reading()
-    lines = [squeeze(line) for line in shown]
-    weights = [weigh(line) for line in lines]
-    projects = defaultdict(list)
-    for (project, _), line in zip(unwrapped, lines, strict=True):
-        projects[project].append(line)
-    counts = count_results(projects)
-    if counts and re.match(_KILLED, next(filter(None, reversed(lines)))):
-        counts = counts._replace(stage=Stage.BROKEN, ran=None)  # half a run has fewer failures
-    signature = _signature(lines, weights, counts)
-    headline = _headline(lines[: naming_line(shown, weights) + 1], counts)
-    if exit_line and ((counts and counts.passing) or says_all_clear(lines)):
-        headline = exit_line
-    score = _last_number(score_pattern, _in_pieces(output)) if score_pattern else None
-    rating = None if counts and counts.tool and counts.failing else _last_number(_RATING, lines)
-    if rating == 0 and max(weights) >= Weight.FAILURE:
-        rating = None  # a zero beside an error says only that there was nothing to rate
-    reading = Reading(signature, headline, score=score, rating=rating)
-    if score is None and rating is None and (counts is None or _is_guess(counts)):
-        telling = [line for line, weight in zip(lines, weights, strict=True) if weight > Weight.CHATTER]
-        reading = replace(reading, listing=Listing.of(telling))
-    return _with_counts(reading, counts, lines) if counts else reading
+    kept = plain(clip(output, MAX_CHARS))
+    # Compiling the patterns of all tools would take longer than the reading.
+    reader = OutputReader(tuple(tool for tool in (*TEST_RUNNERS, *CHECKERS) if _has_sign(tool, kept)))
+    reader.feed(kept)
+    return reader.reading(output, score_pattern)
 
 
-def _with_counts(reading: Reading, counts: Counts, lines: list[str]) -> Reading:
-    reading = replace(reading, tool=counts.tool, stage=counts.stage)
-    if reading.broken:
-        return replace(reading, errors=counts.failing)
-    # The part that was cut from a passing output may have held a whole suite.
-    ran = None if not counts.failing and any(map(_CUT.search, lines)) else counts.ran
-    return replace(reading, failing=counts.failing, passing=counts.passing, ran=ran)
+def read_tests(output: str) -> TestRun:
+    reader = OutputReader()
+    reader.feed(output)
+    return reader.tests()
+
+
+@lru_cache(64)
+def _any_line_of(tools: tuple[Tool, ...]) -> re.Pattern[str]:
+    """Most lines are no tool's, and one pattern says so sooner than a hundred."""
+    return re.compile("|".join(each.pattern for tool in tools for each in patterns_of(tool).values()))
+
+
+def _has_sign(tool: Tool, text: str) -> bool:
+    return any(sign in text for sign in tool.signs)
+
+
+def _not_hidden(outputs: Sequence[ToolOutput]) -> list[ToolOutput]:
+    hidden = {output.tool.hides for output in outputs}
+    return [output for output in outputs if output.tool.name not in hidden]
+
+
+def _project_counts(outputs: list[ToolOutput], lines: list[str]) -> Counts | None:
+    """Its tests' counts. Once those pass, or if it has none, a checker's, and failing that a guess."""
+    text = "\n".join(lines)
+    real = [each for each in outputs if each.ran_tests or _has_sign(each.tool, "\n".join([text, *each.reports[:1]]))]
+    counted = {each: counts for each in real if (counts := each.counts())}
+    suites = [counted[each] for each in _not_hidden([each for each in counted if each.tool in TEST_RUNNERS])]
+    tests = added_up(suites) if suites else None
+    if tests and (tests.failing or tests.stage is Stage.BROKEN):
+        return tests
+    checkers = [counts for each, counts in counted.items() if each.tool in CHECKERS]
+    rest = added_up(checkers) if checkers else guess_counts(_after_tests(lines) if tests else lines)
+    if tests and rest and rest.failing and rest.stage is not Stage.BROKEN:
+        return tests._replace(tool=rest.tool, failing=rest.failing, reports=rest.reports)
+    return rest if checkers or not tests else tests
+
+
+def _after_tests(lines: list[str]) -> list[str]:
+    ends = "|".join(pattern for tool in TEST_RUNNERS for pattern in (tool.summary, tool.success) if pattern)
+    return list(takewhile(lambda line: not re.match(ends, line), reversed(lines)))[::-1]
 
 
 def with_exit_code(output: str, exit_code: int | None) -> str:
@@ -78,11 +206,6 @@ def _names_a_failure(line: str) -> bool:
     return weigh(line) >= Weight.FAILURE and not says_all_clear([line])
 
 
-def _is_guess(counts: Counts) -> bool:
-    """Whether these are the findings of a checker that we do not know."""
-    return counts.stage is Stage.CHECKED and not counts.tool
-
-
 def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -> str:
     # Where we know how the tool reports failures, the lines about them say it all. Anywhere else, a line that
     # looks like mere context may be the only one that changes as the run improves.
@@ -92,7 +215,7 @@ def _signature(lines: list[str], weights: list[Weight], counts: Counts | None) -
     if known or Weight.ERROR in weights:  # warnings come and go, and are not what failed
         telling = {line for line in telling if weigh(line) is Weight.ERROR or not re.search(_WARNING, line)}
     telling.update(known)
-    if counts and (counts.reports or _is_guess(counts)):
+    if counts and (counts.reports or (counts.stage is Stage.CHECKED and not counts.tool)):
         telling.update(_places(lines))
     return digest(sorted({denoise(line) for line in telling} - {""}), counts and (counts.failing, counts.passing))
 
@@ -106,8 +229,7 @@ def _places(lines: list[str]) -> list[str]:
 def _headline(up_to_error: list[str], counts: Counts | None) -> str:
     error = up_to_error[-1].strip().removeprefix("E ")
     if counts and counts.names and counts.stage is Stage.TESTED:
-        names = counts.names[: counts.failing]  # some runners go on to name the suites
-        error = f"{_failed_tests(names, up_to_error)} failed: {error}"
+        error = f"{_failed_tests(counts.names[: counts.failing], up_to_error)} failed: {error}"
     elif counts and counts.failing and counts.failing > 1 and error in map(str.strip, counts.reports):
         error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"
     return one_line(error, HEADLINE_CHARS)
@@ -137,10 +259,3 @@ def _last_number(pattern: str, lines: list[str]) -> float | None:
         if number and math.isfinite(score := float(number[0].replace(",", ""))):
             return score
     return None
-
-
-def read_tests(output: str) -> TestRun:
-    reader = EvidenceReader()
-    for line in output.split("\n"):
-        reader.feed(line)
-    return reader.result()

@@ -51,7 +51,7 @@ class Reading:
     failing: int | None = None
     passing: int | None = None
     ran: int | None = None
-    """The tests that passed or failed. None unless that is known for sure."""
+    """How many tests had their turn, where a runner says so. `failing` may also count subtests, or a lint's finds."""
     score: float | None = None
     rating: float | None = None
     """A figure that the output itself calls a score, coverage or the like, where higher is better."""
@@ -62,7 +62,7 @@ class Reading:
     errors: int | None = None
     """How many a broken check reported. They are not `failing`: one syntax error may stop every test."""
     listing: Listing | None = None
-    """For an output with no score, whose counts are missing or only guessed."""
+    """For an output with no score. It can show progress where the counts are missing, or stand still."""
 
     @property
     def broken(self) -> bool:

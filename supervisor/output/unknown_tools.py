@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from supervisor.output.count_words import KINDS, Counts, from_summary, matches, numbers_in
+from supervisor.output.counts import KINDS, Counts, from_summary, matches, numbers_in
 from supervisor.output.excerpts import Weight, weigh
 from supervisor.output.noise import denoise
 from supervisor.output.results import Stage

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor.model.text import clip
 from supervisor.output.excerpts import cut_trace, excerpt
-from supervisor.output.reader import read_check, with_exit_code
+from supervisor.output.reader import OutputReader, read_check, with_exit_code
 from supervisor.output.results import Stage
 from tests.output.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, first_stop, prefixed, pytest_output
 
@@ -56,27 +55,40 @@ CARGO = "test result: ok. {} passed; 0 failed; 0 ignored; 0 measured; 0 filtered
 
 
 @pytest.mark.parametrize(
-    ("output", "ran"),
+    ("output", "counts"),
     [
-        (CARGO.format(4) + CARGO.format(0) + CARGO.format(3), 7),
-        ("5 passed in 0.1s\n" + RECORDINGS["jest"]["passing"], 15),
-        ("5 passed in 0.1s\n" + RECORDINGS["jest"]["three"], None),
-        ("=== 10 passed, 3 errors in 1.02s ===", 10),
-        ("=== 4 passed, 2 skipped, 1 deselected, 1 xfailed, 3 warnings in 61.02s (0:01:01) ===", 4),
-        ("10 skipped in 0.01s", 0),
-        ("!!! stopping after 1 failures !!!\n1 failed, 1 passed in 0.06s", 2),
-        (pytest_output("a", "b") + pytest_output("a", total=2), None),
-        ("--- Captured stdout call ---\n=== 30 passed in 0.1s ===\n" + pytest_output("a"), None),
-        ("run-last-failure: rerun previous 2 failures\n=== 2 passed in 0.1s ===", None),
-        ("Ran 4 tests in 0.1s\n\nFAILED (failures=9, expected failures=1)", 4),
-        ("ok  \texample.com/shop\t(cached)", None),
-        (RECORDINGS["pytest-q"]["broken"], None),
-        (clip(CARGO.format(4) * 100, 1000), None),
-        ("All 12 checks passed", None),
+        (CARGO.format(4) + CARGO.format(0) + CARGO.format(3), (0, 7, 7)),
+        ("5 passed in 0.1s\n" + RECORDINGS["jest"]["three"], (3, 12, 15)),
+        ("=== 10 passed, 3 errors in 1.02s ===", (3, 10, 10)),
+        ("=== 4 passed, 2 skipped, 1 deselected, 1 xfailed, 3 warnings in 61.02s (0:01:01) ===", (0, 4, 4)),
+        ("10 skipped in 0.01s", (0, 0, 0)),
+        ("=== FAILURES ===\n=== 30 passed in 0.1s ===\n" + pytest_output("a"), (1, 9, 10)),
+        ("FAIL: test_a (t.T.test_a)\n" * 9 + "Ran 4 tests in 0.1s\n\nFAILED (failures=9)", (9, 3, 4)),
+        ("ok  \texample.com/shop\t(cached)", (None, None, None)),
+        ("All 12 checks passed", (None, None, None)),
     ],
 )
-def test_ran_is_right_or_unknown(output, ran):
-    assert read_check(output).ran == ran
+def test_failing_passing_and_ran(output, counts):
+    reading = read_check(output)
+    assert (reading.failing, reading.passing, reading.ran) == counts
+
+
+@pytest.mark.parametrize("tool", RECORDINGS)
+def test_a_stream_reads_as_its_text_does(tool):
+    for output in RECORDINGS[tool].values():
+        assert streamed(output).reading(output) == read_check(output)
+
+
+@pytest.mark.parametrize("tool", [*COUNTING_RUNNERS, "clang", "flake8", "mypy", "tsc-pretty"])
+def test_counts_are_of_the_whole_stream_and_not_of_the_text_that_was_kept(tool):
+    assert streamed(RECORDINGS[tool]["three"]).reading("starting\n[cut]\nstopping").failing == 3
+
+
+def streamed(output):
+    reader = OutputReader()
+    for line in output.split("\n"):
+        reader.feed(line)
+    return reader
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from supervisor.output import evidence
+from supervisor.output import known_tools
 from supervisor.output.formats import runner_called
 from supervisor.output.reader import read_tests
 from supervisor.output.results import TestRun
@@ -106,7 +106,7 @@ def test_a_doctest_keeps_its_name_when_it_moves(line):
 
 
 def test_counting_goes_on_past_the_cap_on_names(monkeypatch):
-    monkeypatch.setattr(evidence, "MAX_NAMES", 5)
+    monkeypatch.setattr(known_tools, "MAX_NAMES", 5)
     read = read_tests("".join(f"--- PASS: Test{n} (0.00s)\n" for n in range(20)))
     assert (read.passing, len(read.passed_names)) == (20, 5)
 

@@ -1,4 +1,4 @@
-"""The words in which all tools say how many things failed and passed, such as `3 failed, 7 passed`."""
+"""How many things failed and passed, and the words in which all tools say so, such as `3 failed, 7 passed`."""
 
 import re
 from collections import Counter
@@ -63,5 +63,22 @@ def from_summary(numbers: Counter[str]) -> tuple[int, int, int]:
     return failing, max(0, ran - failing), ran
 
 
+def added_up(parts: list[Counts]) -> Counts:
+    if len(parts) == 1:
+        return parts[0]
+    passing = [part.passing for part in parts if part.passing is not None]
+    ran = [part.ran for part in parts if part.ran is not None]
+    return Counts(
+        tool=" + ".join(sorted({part.tool for part in parts} - {""})),
+        # A lint that passed says nothing of how far the failing tests beside it got.
+        stage=min(part.stage for part in [part for part in parts if part.failing != 0] or parts),
+        failing=sum(part.failing or 0 for part in parts),
+        passing=sum(passing) if passing else None,
+        ran=sum(ran) if len(ran) == len(parts) else None,
+        names=tuple(dict.fromkeys(name for part in parts for name in part.names)),
+        reports=tuple(report for part in parts for report in part.reports),
+    )
+
+
 def matches(pattern: str, lines: list[str]) -> list[re.Match[str]]:
-    return list(filter(None, map(re.compile(pattern).match, lines))) if pattern else []
+    return list(filter(None, map(re.compile(pattern).match, lines)))
