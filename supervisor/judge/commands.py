@@ -12,6 +12,7 @@ from supervisor.errors import SetupError, missing_program_error
 from supervisor.git.checkpoints import Workspace
 from supervisor.goal.checks import EXISTING, Check
 from supervisor.goal.model import Goal
+from supervisor.judge.reports import REPORT_ENV, ReportError, read_reports
 from supervisor.judge.verdict import CheckResult
 from supervisor.model.text import count, duration, one_line, plain
 from supervisor.output.excerpts import excerpt
@@ -54,6 +55,7 @@ def run_check(
     `existing` has the tests that failed at the first check, and is None during that check.
     """
     name, reader, began = check.name or "", OutputReader(), time.time()
+    executor = executor.with_env(REPORT_ENV) if check.report else executor
     with _copying_to(output_file, reader.feed) as on_line:
         finished = _run(executor, check.run or "", check.timeout, stop, on_line)
     if (program := not_found(finished)) and (untouched or "/" not in program):
@@ -82,18 +84,18 @@ def output_file_of(workspace: Workspace, name: str) -> Path:
 
 
 def _with_report(result: CheckResult, executor: Executor, glob: str, began: float, *, untouched: bool) -> CheckResult:
-    from supervisor.judge.reports import ReportError, read_reports
-
     try:
         report = read_reports(executor.cwd, glob, began)
     except ReportError as error:
         if untouched and result.passed:
             raise SetupError(f"The check `{result.name}` passed, but that cannot count. {error}") from error
         return replace(result, passed=False, output=f"{result.output}\nError: {error}".strip(), evidence=TestRun())
-    failed = report.evidence.failing > 0 or report.evidence.broken
-    silent = failed and not result.evidence.failing
+    # A report may leave out the tests that never ran, which the runner's own words do not.
+    printed = result.evidence
+    evidence = replace(report.evidence, broken=report.evidence.broken or printed.broken, cut_short=printed.cut_short)
+    failed = evidence.failing > 0 or evidence.broken
+    silent = failed and not printed.failing
     output = f"{result.output}\n{plain(executor.mask(report.failures))}".strip() if silent else result.output
-    evidence = replace(report.evidence, cut_short=result.evidence.cut_short)
     return replace(result, passed=result.passed and not failed, output=output, evidence=evidence)
 
 
@@ -101,7 +103,7 @@ def _tolerating(result: CheckResult, globs: Collection[str], existing: Collectio
     """A failed check passes only if every failure is known by name, and the rest of the tests had their turn."""
     evidence = result.evidence
     # Go fails a test along with its subtests, and may count packages where the others count tests.
-    is_go = evidence.runners == ("go test",)
+    is_go = evidence.runners in (("go test",), ("gotestsum",))
     parents = {test.rpartition("/")[0] for test in evidence.failed_names} if is_go else set()
 
     def may_fail(test: str) -> bool:
@@ -122,6 +124,8 @@ def _tolerating(result: CheckResult, globs: Collection[str], existing: Collectio
     note = f"{count(allowed, 'failing test')} may fail." + (
         f" These may not: {one_line(', '.join(others), 1000)}" if others else ""
     )
+    if evidence.broken:
+        note += " But some tests could not be loaded or run, and that is never tolerated."
     passed = result.passed or (whole and tolerated == evidence.failing)
     return replace(result, passed=passed, output=f"{result.output}\n{note}", tolerated=tolerated)
 

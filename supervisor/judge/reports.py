@@ -25,6 +25,11 @@ _DETAIL_CHARS = 20_000
 _CLOCK_TICK = 0.01
 """Files are stamped by a coarser clock than time.time(), which may be this many seconds behind it."""
 _NOT_LOADED = r"collection failure|Test suite failed to run|\[(?:build|setup) failed\]"
+_NO_TEST = r".+\.[cm]?[jt]sx?|TestMain"
+"""What Vitest, node and gotestsum call the case that stands in for a file or package whose tests never began."""
+
+REPORT_ENV = {"JEST_JUNIT_REPORT_TEST_SUITE_ERRORS": "true"}
+"""Without this, jest-junit leaves a file that did not load out of its report."""
 
 
 class ReportError(SupervisorError):
@@ -84,6 +89,10 @@ class _Case:
     outcome: str = "passed"
     message: str = ""
     detail: str = ""
+    is_suite: bool = False
+    """It stands for tests that did not run."""
+    key: tuple[str, str] | None = None
+    """Equal only for tries of one test. None if that cannot be known."""
 
 
 class _Results:
@@ -101,7 +110,7 @@ class _Results:
             self.names[case.outcome].add(case.name)
         if case.outcome != "failed":
             return
-        self.broken |= bool(re.search(_NOT_LOADED, f"{case.name} {case.message}"))
+        self.broken |= case.is_suite or bool(re.search(_NOT_LOADED, f"{case.name} {case.message}"))
         if len(self.shown) < FAILURES_SHOWN:
             detail = clip(cut_trace(case.detail.strip(), 8), 1000)
             self.shown.append(f"FAILED {case.name}: {one_line(case.message, 300)}".removesuffix(": ") + f"\n{detail}")
@@ -117,14 +126,19 @@ class _Results:
 
 
 class _Parser:
-    """Streams one file into `results`, holding one test at a time."""
+    """Streams one file into `results`, holding no more than the outcomes of one suite."""
 
     def __init__(self, results: _Results) -> None:
         self._results = results
         self._open: list[str] = []
         self._suites: list[str] = []
         self._case: _Case | None = None
-        self._last_failed = ""
+        self._tries: dict[tuple[str, str], _Case] = {}
+        """In this suite, the last try so far of each test that is known to have no namesake."""
+        self._groups: set[str] = set()
+        """In this suite, what holds the tests that were skipped."""
+        self._names_differ = False
+        """The runner gives no two tests one name, as pytest and Go do not."""
         self._failures_claimed = self._failures_listed = False
 
     def read(self, path: Path) -> None:
@@ -142,8 +156,8 @@ class _Parser:
         except (expat.ExpatError, ValueError, LookupError) as error:  # the last two are for unknown encodings
             raise ReportError(_malformed(str(error))) from None
         if self._failures_claimed and not self._failures_listed:
-            self._results.add(_Case(path.name, "failed", "The report counts failures, but names no test that failed."))
-            self._results.broken = True
+            message = "The report counts failures, but names no test that failed."
+            self._results.add(_Case(path.name, "failed", message, is_suite=True))
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if not self._open and tag not in ("testsuites", "testsuite"):
@@ -153,12 +167,21 @@ class _Parser:
         self._open.append(tag)
         if tag in ("testsuites", "testsuite"):
             self._failures_claimed |= any(re.match("[1-9]", attributes.get(key, "")) for key in ("failures", "errors"))
+            self._names_differ |= attributes.get("name") in ("pytest", "pytest tests")
         if tag == "testsuite":
             self._suites.append(attributes.get("name", ""))
+        elif tag == "property":
+            self._names_differ |= attributes.get("name") == "go.version"
         elif tag == "testcase":
-            name = _name(self._suites, attributes.get("classname", ""), attributes.get("name", ""))
+            owner, own_name = attributes.get("classname", ""), attributes.get("name", "")
+            name = _name(self._suites, owner, own_name)
             not_run = attributes.get("status") in ("notrun", "disabled", "skipped")
             self._case = _Case(one_line(name, 500), "skipped" if not_run else "passed")
+            stands_alone = self._suites[-1:] == [own_name] or not owner or (owner == "test" and not self._suites)
+            self._case.is_suite = name in self._groups or (stands_alone and bool(re.fullmatch(_NO_TEST, own_name)))
+            # Elsewhere two tests may share a title, and the one that passes must not hide the other.
+            if self._names_differ or re.fullmatch(r"\w+\(\)", own_name):
+                self._case.key = (owner, own_name)
         elif tag in ("failure", "error"):
             self._failed(attributes.get("message", ""))
         elif tag == "skipped" and self._case and (self._case.outcome == "passed" or attributes.get("type") == "todo"):
@@ -167,8 +190,7 @@ class _Parser:
     def _failed(self, message: str) -> None:
         self._failures_listed = True
         if not (case := self._case):  # a whole suite failed, outside any of its tests
-            self._results.add(_Case(one_line(" > ".join(self._suites), 500), "failed", message))
-            self._results.broken = True
+            self._results.add(_Case(one_line(" > ".join(self._suites), 500), "failed", message, is_suite=True))
         elif (case.outcome, case.message) != ("skipped", "todo"):  # node runs such a test, and lets it fail
             case.message = case.message if case.outcome == "failed" else message
             case.outcome = "failed"
@@ -179,13 +201,27 @@ class _Parser:
 
     def _end(self, tag: str) -> None:
         self._open.pop()
-        if tag == "testsuite":
-            self._suites.pop()
-        elif tag == "testcase" and (case := self._case):
-            # pytest lists a failed test again if its teardown fails too.
-            if not (self._suites == ["pytest"] and case.name == self._last_failed):
+        if tag == "testcase" and (case := self._case):
+            self._case = None
+            if case.outcome == "skipped" and len(self._groups) < MAX_NAMES:
+                self._groups.update(case.name[: gap.start()] for gap in re.finditer(" > ", case.name))
+            if case.key and (case.key in self._tries or len(self._tries) < MAX_NAMES):
+                self._keep_try(case.key, case)
+            else:
                 self._results.add(case)
-            self._case, self._last_failed = None, case.name if case.outcome == "failed" else ""
+        elif tag in ("testsuites", "testsuite"):
+            for case in self._tries.values():
+                self._results.add(case)
+            self._tries, self._groups = {}, set()
+            if tag == "testsuite":
+                self._suites.pop()
+
+    def _keep_try(self, key: tuple[str, str], case: _Case) -> None:
+        """A test counts by its last try. If that fails again, as at its teardown, the first failure says more."""
+        earlier = self._tries.get(key)
+        if not (earlier and earlier.outcome == case.outcome == "failed"):
+            case.message, case.detail = clip(case.message, 1000), clip(case.detail, 2000)
+            self._tries[key] = case
 
 
 def _refuse_entity(*_: object) -> None:

@@ -102,6 +102,55 @@ def test_a_malformed_report_is_refused(tmp_path, text, cause):
         read(tmp_path, text)
 
 
+def case(owner, name, inside=""):
+    return f'<testcase classname="{owner}" name="{name}">{inside}</testcase>'
+
+
+def suite(name, *cases):
+    return f'<testsuite name="{name}">{"".join(cases)}</testsuite>'
+
+
+FAILURE = '<failure message="no"/>'
+GO = '<properties><property name="go.version" value="go1.26"/></properties>'
+
+
+@pytest.mark.parametrize(
+    ("report", "expected"),
+    [
+        # pytest writes an empty case for each failed try, and under xdist they are not in a row.
+        (suite("pytest", *[case("test_a", "test_a"), case("test_a", "test_b")] * 2), (2, 0, 0)),
+        (suite("pytest", case("test_a", "test_a") * 2, case("test_a", "test_a", FAILURE)), (0, 1, 0)),
+        (f'<testsuites name="pytest tests">{suite("mine", case("test_a", "test_a") * 2)}</testsuites>', (1, 0, 0)),
+        (suite("a", GO, case("a", "TestA", FAILURE), case("a", "TestB", FAILURE) * 3, case("a", "TestA")), (1, 1, 0)),
+        (suite("a.Cart", case("a.Cart", "adds()", FAILURE), case("a.Cart", "adds()")), (1, 0, 0)),
+        # These are not tries of one test.
+        (suite("a.test.js", case("a.test.js", "adds", FAILURE), case("a.test.js", "adds")), (1, 1, 0)),
+        (suite("a.Cart", case("a.Cart", "withData", FAILURE), case("a.Cart", "withData")), (1, 1, 0)),
+        (suite("all", suite("pytest", case("a", "b", FAILURE)), suite("pytest", case("a", "b"))), (1, 1, 0)),
+    ],
+)
+def test_a_test_counts_once_by_its_last_outcome(tmp_path, report, expected):
+    tests = read(tmp_path, report).evidence
+    assert (counts(tests), len(tests.failed_names), tests.broken) == (expected, expected[1], False)
+
+
+@pytest.mark.parametrize(
+    ("report", "broken"),
+    [
+        (suite("b.test.js", case("Test suite failed to run", "b.test.js", "<error/>")), True),
+        (suite("my b.test.ts", case("my b.test.ts", "my b.test.ts", FAILURE)), True),
+        (suite("b.ts", case("b.ts", "cart > adds", "<skipped/>"), case("b.ts", "cart", FAILURE)), True),
+        (f"<testsuites>{case('test', '/shop/b.test.js', FAILURE)}</testsuites>", True),
+        (suite("shop/b", GO, case("", "TestMain", FAILURE)), True),
+        (suite("b.test.ts", case("b.test.ts", "reads config.js", FAILURE)), False),
+        (suite("cart", case("cart reads config.js", "cart reads config.js", FAILURE)), False),
+        (f"<testsuites>{case('test', '/shop/b.test.js')}</testsuites>", False),
+    ],
+)
+def test_a_case_that_stands_for_tests_that_never_began_is_broken(tmp_path, report, broken):
+    assert read(tmp_path, report).evidence.broken is broken
+
+
 def test_a_report_that_another_run_left_behind_is_passed_over(tmp_path):
     for name in ("before.xml", "now.xml", "renamed.xml"):
         (tmp_path / name).write_text(PASSING, encoding="utf-8")
