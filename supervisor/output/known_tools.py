@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from functools import cache
 
 from supervisor.output.counts import Counts, from_summary, numbers_in
 from supervisor.output.formats import CHECKERS, Tool
@@ -23,9 +22,23 @@ Matches = dict[str, re.Match[str]]
 """By the kind of line."""
 
 
-@cache
-def patterns_of(tool: Tool) -> dict[str, re.Pattern[str]]:
-    return {kind: re.compile(pattern) for kind in _KINDS_OF_LINE if (pattern := getattr(tool, kind))}
+class LineMatcher:
+    def __init__(self, tools: tuple[Tool, ...]) -> None:
+        patterns = [
+            (tool, kind, pattern) for tool in tools for kind in _KINDS_OF_LINE if (pattern := getattr(tool, kind))
+        ]
+        self._each = [(tool, kind, re.compile(pattern).match) for tool, kind, pattern in patterns]
+        # Most lines are no tool's, and one pattern says so sooner than a hundred.
+        self._any = re.compile("|".join(pattern for _, _, pattern in patterns)).match
+
+    def __call__(self, line: str) -> dict[Tool, Matches]:
+        """The tools that print such a line."""
+        found: dict[Tool, Matches] = {}
+        if self._any(line):
+            for tool, kind, match in self._each:
+                if matched := match(line):
+                    found.setdefault(tool, {})[kind] = matched
+        return found
 
 
 class ToolOutput:

@@ -5,14 +5,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from itertools import pairwise, takewhile
 
 from supervisor.model.text import clip, one_line, plain
 from supervisor.output.counts import Counts, added_up, matches
 from supervisor.output.excerpts import Weight, naming_line, says_all_clear, weigh
 from supervisor.output.formats import CHECKERS, TEST_RUNNERS, Tool
-from supervisor.output.known_tools import Matches, ToolOutput, output_of, patterns_of
+from supervisor.output.known_tools import LineMatcher, ToolOutput, output_of
 from supervisor.output.noise import (
     MAX_CHARS,
     MAX_LINE,
@@ -42,37 +41,28 @@ class OutputReader:
     """Counts output of any length a line at a time, in linear time and bounded memory."""
 
     def __init__(self, tools: tuple[Tool, ...] = (*TEST_RUNNERS, *CHECKERS)) -> None:
-        self._tools, self._any_line = tools, _any_line_of(tools)
-        self._projects: dict[str, dict[Tool, ToolOutput]] = {"": {}}
-        """By a wrapper's label. What has none is under ""."""
+        self._found_in = LineMatcher(tools)
+        self._projects: dict[str, dict[str, ToolOutput]] = {"": {}}
+        """By a wrapper's label, which is empty for lines that have none, and then by the tool's name."""
         self._kept: Counter[tuple[str, str]] = Counter()
 
     def feed(self, line: str) -> None:
-        for shown in map(shorten, plain(line).splitlines()):
+        for shown in map(shorten, filter(None, plain(line).splitlines())):
             project, text = "", squeeze(shown)
             found = self._found_in(text)
             label, rest = split_prefix(shown)
             # What looks like a label is none if a tool knows the line only with it, as with `error: `.
             if rest != shown and (inside := self._found_in(squeeze(rest))).keys() >= found.keys():
                 project, text, found = label, squeeze(rest), inside
-            if found:
-                has_room = project in self._projects or len(self._projects) < MAX_PROJECTS
-                self._pass_on(text, found, self._projects.setdefault(project if has_room else "", {}))
+            for tool, kinds in found.items():
+                self._output_of(project, tool).read(text, kinds)
 
-    def _found_in(self, line: str) -> dict[Tool, Matches]:
-        if not self._any_line.match(line):
-            return {}
-        return {
-            tool: found
-            for tool in self._tools
-            if (found := {kind: match for kind, each in patterns_of(tool).items() if (match := each.match(line))})
-        }
-
-    def _pass_on(self, line: str, found: dict[Tool, Matches], outputs: dict[Tool, ToolOutput]) -> None:
-        for tool, kinds in found.items():
-            if tool not in outputs:
-                outputs[tool] = output_of(tool, self._kept)
-            outputs[tool].read(line, kinds)
+    def _output_of(self, project: str, tool: Tool) -> ToolOutput:
+        has_room = project in self._projects or len(self._projects) < MAX_PROJECTS
+        outputs = self._projects.setdefault(project if has_room else "", {})
+        if tool.name not in outputs:
+            outputs[tool.name] = output_of(tool, self._kept)
+        return outputs[tool.name]
 
     def tests(self) -> TestRun:
         runs = [
@@ -118,6 +108,8 @@ class OutputReader:
         if rating == 0 and max(weights) >= Weight.FAILURE:
             rating = None  # a zero beside an error says only that there was nothing to rate
         telling = [line for line, weight in zip(lines, weights, strict=True) if weight > Weight.CHATTER]
+        if counts and counts.tool:  # it names its items, so lines that repeat are not among them
+            telling = list({denoise(line) for line in telling})
         listing = Listing.of(telling) if score is None and rating is None else None
         reading = Reading(_signature(lines, weights, counts), headline, score=score, rating=rating, listing=listing)
         if not counts:
@@ -156,12 +148,6 @@ def read_tests(output: str) -> TestRun:
     return reader.tests()
 
 
-@lru_cache(64)
-def _any_line_of(tools: tuple[Tool, ...]) -> re.Pattern[str]:
-    """Most lines are no tool's, and one pattern says so sooner than a hundred."""
-    return re.compile("|".join(each.pattern for tool in tools for each in patterns_of(tool).values()))
-
-
 def _has_sign(tool: Tool, text: str) -> bool:
     return any(sign in text for sign in tool.signs)
 
@@ -188,7 +174,7 @@ def _project_counts(outputs: list[ToolOutput], lines: list[str]) -> Counts | Non
 
 
 def _after_tests(lines: list[str]) -> list[str]:
-    ends = "|".join(pattern for tool in TEST_RUNNERS for pattern in (tool.summary, tool.success) if pattern)
+    ends = "|".join(pattern for tool in TEST_RUNNERS for pattern in (tool.summary, tool.success, tool.other) if pattern)
     return list(takewhile(lambda line: not re.match(ends, line), reversed(lines)))[::-1]
 
 

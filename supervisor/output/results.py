@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from zlib import crc32
 
-from supervisor.output.noise import denoise
+from supervisor.output.noise import denoise, is_logged
 
 _BITS = 512
 
@@ -29,7 +29,9 @@ class Listing:
 
     @classmethod
     def of(cls, lines: list[str]) -> "Listing":
-        text = "\n".join({denoise(line) for line in lines} - {""})
+        # Items may look alike, as `"done": false` does. But a log that says one thing many times has said one thing.
+        items = [denoise(line) for line in lines if not is_logged(line)]
+        text = "\n".join(filter(None, [*items, *{denoise(line) for line in lines if is_logged(line)}]))
         bits = {crc32(word.encode()) % _BITS for word in set(re.findall(r"[^\W\d]+", text))}
         counted = re.fullmatch(r"\d{1,9}", text)  # by `wc -l` or `grep -c`
         return cls(int(text) if counted else len(re.findall(r"\w+", text)), f"{sum(1 << bit for bit in bits):x}")

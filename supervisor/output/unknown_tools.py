@@ -1,9 +1,10 @@
 """Counting the failures of a tool that we have never seen."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 
-from supervisor.output.counts import KINDS, Counts, from_summary, matches, numbers_in
+from supervisor.output.counts import KINDS, Counts, added_up, from_summary, matches, numbers_in
 from supervisor.output.excerpts import Weight, weigh
 from supervisor.output.noise import denoise
 from supervisor.output.results import Stage
@@ -14,6 +15,11 @@ _ERROR_CODE = r"\berror ?[:=]? ?\d+\b(?! (?:fail|error|test))|\b(?!1 )\d+ error\
 _SHARE = (
     r"(?:^|(?<=[ (\[]))(?=(?:[\d/ ]|out |of |tests? |checks? |cases? )*+(pass|fail))"
     r"(?:\w+ed:? )?(\d{1,9})(?:/| of | out of )(\d{1,9})\b"
+)
+# Counts of files or steps, and running totals, which tell of the same tests as another summary does.
+_NO_PART = (
+    r"(?i)^\D*(?:\d+ )?(?:test )?\b(?:suites|files|steps|assertions)\b"
+    r"|\b(?:executed|running|progress)\W+\d+(?: of |/)\d|^\W*\d+(?:%|/\d+\])"
 )
 _FAILED = r" ?(?:\[ ?FAIL(?:ED)? ?\]|FAIL(?:ED)?\b:?|[✗✘✖✕❌]) \S|.+[ .:]\[?FAIL(?:ED)?\]?$"
 _PASSED = r" ?(?:\[ ?(?:PASS(?:ED)?|OK) ?\]|(?:PASS(?:ED)?|OK|ok)\b:?|[✓✔✅]) \S|.+[ .:]\[?(?:PASS(?:ED)?|OK|ok)\]?$"
@@ -40,11 +46,12 @@ _SYNTAX = (
 
 
 def guess_counts(lines: list[str]) -> Counts | None:
-    """From a summary, or else from the lines that report failures. Never says how many tests ran."""
+    """From the summaries, or else from the lines that report failures. Never says how many tests ran."""
     distinct = list(dict.fromkeys(reversed(lines)))
-    counts = next(filter(None, map(_stated, distinct)), None)
-    if counts and counts.passing is None and (passed := matches(_PASSED_ALONE, distinct)):
-        counts = counts._replace(stage=Stage.TESTED, passing=int(passed[0][1]))  # a summary of several lines
+    counts = _summarised(lines)
+    if counts and counts.passing is None and (passed := matches(_PASSED_ALONE, lines)):
+        # A summary of several lines.
+        counts = counts._replace(stage=Stage.TESTED, passing=sum(int(match[1]) for match in passed))
     counts = counts or _left_to_do(lines) or _listed(distinct)
     if counts and not counts.passing and any(re.search(_SYNTAX, line) for line in distinct):
         return counts._replace(stage=Stage.BROKEN, passing=None)
@@ -62,9 +69,37 @@ def _left_to_do(lines: list[str]) -> Counts | None:
     return Counts("", Stage.CHECKED, left) if left > 0 else None
 
 
+def _summarised(lines: list[str]) -> Counts | None:
+    """The summaries added up, as there may be one for each project. None unless one of them has failures."""
+    stated = [(line, counts) for line in lines if (counts := _stated(line))]
+    failed = [(line, counts) for line, counts in stated if counts.failing]
+    if not failed:
+        return None
+    last_line, last = failed[-1]
+    parts = [(line, counts) for line, counts in stated if counts.stage is last.stage and not re.search(_NO_PART, line)]
+    if re.search(_NO_PART, last_line) or _ends_in_total([counts for _, counts in parts]):
+        return last
+    total = added_up([counts for _, counts in parts])
+    # A tool that counts no passes may say nothing of a project once it passes, and tests would seem to have vanished.
+    may_vanish = sum(bool(counts.failing) and "pass" not in line.lower() for line, counts in parts) > 1
+    return total._replace(passing=None) if may_vanish else total
+
+
+def _ends_in_total(summaries: list[Counts]) -> bool:
+    """Whether the last stands for all the others, some of which may be subtotals."""
+    before = [(0, 0)]  # the sums so far, at each summary that no later one has taken in
+    for summary in summaries:
+        own = (summary.failing or 0, summary.passing or 0)
+        start = (before[-1][0] - own[0], before[-1][1] - own[1])
+        if (n := bisect_left(before, start)) < len(before) and before[n] == start:
+            del before[n + 1 :]
+        before.append((before[-1][0] + own[0], before[-1][1] + own[1]))
+    return before[-1] == own
+
+
 def _stated(line: str) -> Counts | None:
-    """The counts in a line that reads like a summary of failures."""
-    if not re.search("fail|pass|error|problem|issue|offense|violation|warning", line := line.lower()):
+    """The counts in a line that reads like a summary."""
+    if not re.search(r"fail|pass|error|problem|issue|offense|violation|warning|^ok \(", line := line.lower()):
         return None
     line = re.sub(f"{_ERROR_CODE}|{_ORDINAL}", "", denoise(line))
     if (share := re.search(_SHARE, line)) and int(share[2]) <= int(share[3]):
@@ -74,8 +109,10 @@ def _stated(line: str) -> Counts | None:
     failing, passing, _ = from_summary(numbers)
     if not failing:
         # A linter may be set to fail on warnings, which then are all that it reports.
-        only_warnings = numbers["warnings"] and "errors" in numbers and "passed" not in numbers
-        return Counts("", Stage.CHECKED, numbers["warnings"]) if only_warnings else None
+        if numbers["warnings"] and "errors" in numbers and "passed" not in numbers:
+            return Counts("", Stage.CHECKED, numbers["warnings"])
+        is_pass = "passed" in numbers or "failed" in numbers or line.startswith("ok (")
+        return Counts("", Stage.TESTED, 0, passing) if passing and is_pass else None
     if "passed" in numbers or "total" in numbers:
         return Counts("", Stage.TESTED, failing, passing)
     return Counts("", Stage.CHECKED, failing)

@@ -11,7 +11,7 @@ from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 
 UNCAPPED = BreakerConfig(max_iterations=None)
 COUNTING_RUNNERS = [
-    *("cargo-test-q", "ctest", "go-test-v", "jest", "maven", "mocha", "node-spec"),
+    *("cargo-test-q", "ctest", "go-test-v", "gotestsum", "jest", "maven", "mocha", "node-spec"),
     *("pytest-q", "pytest-xdist", "tap", "unittest-v", "vitest"),
 ]
 PREFIXES = ["@shop/web:test: ", "packages/web test: ", "web: ", "[0] ", "web-1  | ", "#8 1.204 "]

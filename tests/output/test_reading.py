@@ -283,6 +283,71 @@ def test_a_countdown_is_progress_however_it_is_printed(printed):
     assert first_stop(*outputs[:2] * 4)[1] == "oscillation"
 
 
+@pytest.mark.parametrize("item", ['      "passes": false,', '    "status": "failed",', "TODO"])
+def test_a_list_of_equal_lines_counts_down_too(item):
+    outputs = [with_exit_code("\n".join([item] * left), 1) for left in range(8, 0, -1)]
+    assert first_stop(*outputs) is None
+    assert first_stop(*reversed(outputs)) == first_stop(*outputs[:2] * 4) == (3, "stagnation")
+
+
+def test_a_log_that_repeats_itself_less_often_is_no_countdown():
+    assert first_stop(*("12:00:01 ERROR no stock\n" * times for times in range(8, 0, -1))) == (3, "stagnation")
+
+
+def dotnet(failing, total):
+    verdict = "Failed!" if failing else "Passed!"
+    return f"{verdict}  - Failed: {failing}, Passed: {total - failing}, Skipped: 0, Total: {total}, Duration: 80 ms\n"
+
+
+SUMMARIES = [
+    dotnet,
+    lambda failing, total: f"{total} examples, {failing} failures\n",
+    lambda failing, total: f"{total - failing}/{total} checks passed\n",
+    lambda failing, total: (f"  {failing} failed\n" if failing else "") + f"  {total - failing} passed (2.1s)\n",
+    lambda failing, total: f"{total} tests completed, {failing} failed\n" if failing else "",
+    lambda failing, total: f"Tests: {total}, Failures: {failing}.\n" if failing else f"OK ({total} tests)\n",
+    lambda failing, _: f"Found {failing} problems\n",
+]
+
+
+@pytest.mark.parametrize("summary", SUMMARIES)
+@pytest.mark.parametrize("order", [list, reversed])
+def test_each_projects_summary_counts(summary, order):
+    def outputs(*pairs):
+        return ["".join(order([summary(cart, 9), summary(api, 20)])) for cart, api in pairs]
+
+    assert read_check(*outputs((8, 1))).failing == 9
+    assert first_stop(*outputs(*((left, 1) for left in range(9, -1, -1)))) is None
+    assert first_stop(*outputs((8, 1), *((left, 0) for left in range(8, 0, -1)))) is None
+    assert first_stop(*outputs(*((left, 1) for left in range(2, 9)))) == (5, "no-progress")
+
+
+def test_deleting_one_projects_failing_tests_is_no_progress():
+    assert first_stop(*(dotnet(n, 2 + n) + dotnet(1, 20) for n in range(8, 0, -1))) == (5, "no-progress")
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        "3 failed, 7 passed",
+        "1 failed, 2 passed\n0 failed, 4 passed\n2 failed, 1 passed",
+        "1 failed, 2 passed\n0 failed, 4 passed\n1 failed, 6 passed\n2 failed, 1 passed\n2 failed, 1 passed",
+        "Suites: 1 failed, 2 passed",
+        "Executed 4 of 10 (1 failed, 3 passed)\nExecuted 9 of 10 (3 failed, 6 passed)",
+    ],
+)
+def test_summaries_of_the_same_tests_are_not_added_up(before):
+    reading = read_check(f"{before}\nTests: 3 failed, 7 passed")
+    assert (reading.failing, reading.passing) == (3, 7)
+
+
+@pytest.mark.parametrize("stuck", [pytest_output("a"), dotnet(1, 20)])
+def test_one_tools_standstill_does_not_hide_anothers_progress(stuck):
+    lints = ["".join(f"{page}.py:1:1: F401 unused\n" for page in PAGES[done:]) for done in range(8)]
+    assert first_stop(*(lint + stuck for lint in lints)) is None
+    assert first_stop(*(lint + stuck for lint in reversed(lints))) == (5, "no-progress")
+
+
 def test_retries_that_run_out_are_no_countdown():
     assert first_stop(*(f"connection refused, {n} retries left" for n in range(9, 0, -1)))
 

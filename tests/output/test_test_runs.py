@@ -6,7 +6,7 @@ import pytest
 
 from supervisor.output import known_tools
 from supervisor.output.formats import runner_called
-from supervisor.output.reader import read_tests
+from supervisor.output.reader import read_check, read_tests
 from supervisor.output.results import TestRun
 from tests.output.outputs import COUNTING_RUNNERS, PREFIXES, RECORDINGS, prefixed, pytest_output
 
@@ -80,6 +80,38 @@ QUOTED = "=== FAILURES ===\n--- Captured stdout call ---\n"
 )
 def test_each_test_counts_once(output, expected):
     assert counts(output) == expected
+
+
+@pytest.mark.parametrize("form", ["pkgname", "testname", "standard-verbose", "no list"])
+def test_gotestsums_reruns_count_by_the_last(form):
+    output = RECORDINGS["gotestsum"][f"reruns, {form}"]
+    assert (counts(output), read_check(output).failing) == ((9, 1, 0), 1)
+    assert read_tests(output).failed_names == (set() if form == "no list" else {"cart::Test_refund"})
+
+
+def test_one_gotestsums_reruns_mend_nothing_of_anothers():
+    mended, other = RECORDINGS["gotestsum"]["reruns, all pass"], RECORDINGS["gotestsum"]["other three"]
+    assert (read_tests(mended), read_check(mended).failing) == (TestRun(("gotestsum",), passing=10), 0)
+    assert (counts(other + mended), len(read_tests(other + mended).failed_names)) == ((17, 3, 0), 3)
+
+
+@pytest.mark.parametrize(("again", "expected", "names"), [(2, (9, 1, 0), {"b"}), (1, (9, 2, 0), {"a", "b"})])
+def test_pytests_last_failures_count_anew_if_they_are_those_that_just_failed(again, expected, names):
+    rerun = f"run-last-failure: rerun previous {again} failures\n{pytest_output('b', total=2)}"
+    output = pytest_output("a", "b") + rerun
+    assert counts(output) == expected
+    assert read_tests(output).failed_names == {f"test_shop.py::test_{name}" for name in names}
+
+
+def test_a_failed_try_is_no_failed_test_if_the_summary_has_none():
+    tried = "[ERROR] shop.CartTest.adds -- Time elapsed: 0.01 s <<< FAILURE!\n"
+    output = f"{tried}[WARNING] Tests run: 3, Failures: 0, Errors: 0, Skipped: 0, Flakes: 1"
+    assert read_tests(output) == TestRun(("maven",), passing=3)
+
+
+def test_a_file_that_pytest_only_lists_as_an_error_did_not_load():
+    assert read_tests("ERROR tests/test_b.py\n2 passed, 1 error in 0.1s").broken
+    assert not read_tests("ERROR tests/test_b.py::test_a - OSError: a.py\n2 passed, 1 error in 0.1s").broken
 
 
 def test_projects_are_added_up_and_their_names_kept_apart():
