@@ -153,7 +153,7 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
         if command and not goal.is_wrapped:
             yield role, command, partial(_require_program, role, command, goal, env["PATH"])
     if goal.deliver == "pull-request":
-        yield "deliver", "a forge's program is installed", partial(_require_forge, goal, env)
+        yield "deliver", "a forge's program is installed, and new enough", partial(_require_forge, goal, env)
     if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):
         yield "notify", "Apprise is installed", partial(require_extra, "apprise", "notify", "A notification URL")
 

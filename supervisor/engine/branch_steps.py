@@ -12,7 +12,7 @@ from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Phase, RunState
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.forge import delivery
-from supervisor.forge.programs import Request
+from supervisor.forge.model import Request
 from supervisor.git.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
 from supervisor.git.editable import require_worktree_tested
 from supervisor.git.replica import Replica

@@ -1,7 +1,9 @@
 """Handing a branch on. Each part looks before it acts, so a crash anywhere repeats nothing."""
 
 from supervisor.errors import SetupError
-from supervisor.forge.programs import Request, find_request
+from supervisor.forge.model import Request
+from supervisor.forge.programs import find_request
+from supervisor.forge.text import with_our_part, without_mentions
 from supervisor.git.command import TIMEOUT, Git, all_output
 from supervisor.model.branch import Branch
 from supervisor.model.text import one_line
@@ -26,17 +28,15 @@ def push(git: Git, branch: Branch, commit: str) -> None:
 
 def open_pull_request(git: Git, branch: Branch, request: Request) -> str:
     """Open the pushed branch's request, or bring the one that it has up to date. Returns its address."""
-    remote = branch.remote or "origin"
-    forge, opened = find_request(git, remote, branch.name)
+    forge, opened = find_request(git, branch.remote or "origin", branch.name)
+    # Each run on the branch has a part of its own, known by where the run began, so the text covers them all.
+    text = with_our_part(opened.text if opened else "", branch.base[:12], request.text)
     if opened:
-        forge.update(opened, request)
+        forge.update(opened, text, ready=opened.draft and not request.draft)
         return opened.url
     # A request against a branch that was never pushed goes to the default one.
-    on_remote = branch.target and git("ls-remote", remote, f"refs/heads/{branch.target}")
-    forge.create(branch.name, branch.target if on_remote else None, request)
-    if not (opened := forge.find(branch.name)):
-        raise SetupError(f"`{forge.program}` made a pull request for {branch.name}, and does not list it yet.")
-    return opened.url
+    target = branch.target if branch.target and forge.tip(branch.target) else forge.base.default_branch
+    return forge.create(branch.name, target, Request(without_mentions(request.title), text, request.draft)).url
 
 
 def run_command(executor: Executor, command: str, run_json: str, git: Git) -> None:

@@ -1,147 +1,87 @@
-"""Pull requests, through each forge's own program and the user's login there."""
+"""From a git remote to its forge, by the programs that are installed and logged in."""
 
-import json
+import re
 import shutil
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from itertools import count
-from typing import Any, ClassVar
+from collections.abc import Collection
+from typing import NamedTuple
+from urllib.parse import unquote
 
 from supervisor.errors import SetupError
-from supervisor.git.command import Git, all_output
+from supervisor.forge.client import run, version
+from supervisor.forge.gitea import Gitea
+from supervisor.forge.github import GitHub
+from supervisor.forge.gitlab import GitLab
+from supervisor.forge.interface import Forge
+from supervisor.forge.model import LoginError, Opened
+from supervisor.git.command import Git
 
-TIMEOUT = 120
-
-
-@dataclass(frozen=True)
-class Request:
-    """What a pull request is to say."""
-
-    title: str
-    text: str
-    draft: bool = False
-
-
-@dataclass(frozen=True)
-class Opened:
-    number: str
-    url: str
-    draft: bool
+FORGES: tuple[type[Forge], ...] = (GitHub, GitLab, Gitea)
+_URL = re.compile(r"(?P<scheme>[\w+]+)://(?:[^/]*@)?(?P<host>\w[\w.-]*)(?::\d*)?/(?P<path>.+?)(?:\.git)?/*")
+_SCP = re.compile(r"(?P<scheme>)(?:[^/:]*@)?(?P<host>\w[\w.-]*):(?!//)/?(?P<path>.+?)(?:\.git)?/*")
+_SSH_ON_443 = {"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
 
 
-@dataclass(frozen=True)
-class Forge(ABC):
-    program: ClassVar[str]
-    host_word: ClassVar[str]
-    """A remote with this in its address is certainly this forge's."""
-
-    git: Git
-    """In the user's repository."""
-    remote: str
-
-    @abstractmethod
-    def find(self, branch: str) -> Opened | None:
-        """The branch's open request."""
-
-    @abstractmethod
-    def create(self, branch: str, target: str | None, request: Request) -> None: ...
-
-    @abstractmethod
-    def update(self, opened: Opened, request: Request) -> None:
-        """Replace its text, and take it out of draft once the work is whole."""
-
-    def _run(self, *arguments: str, stdin: str = "") -> str:
-        argv, stop = [self.program, *arguments], self.git.stop
-        finished = self.git.executor.run(argv, stdin=stdin, merge=False, timeout=TIMEOUT, stop=lambda: bool(stop()))
-        if not finished.ok:
-            raise SetupError(f"`{' '.join(argv[:3])}` failed. See that it is logged in.\n{all_output(finished)}")
-        return finished.output
-
-    def _rows(self, *arguments: str) -> list[dict[str, Any]]:
-        printed = self._run(*arguments)
-        try:
-            return list(json.loads(printed or "[]"))
-        except ValueError:
-            raise SetupError(f"`{self.program}` gave no JSON. Install a newer version.\n{printed[:500]}") from None
+class Address(NamedTuple):
+    host: str
+    alias: str
+    """The host as it is written, if ~/.ssh/config makes it stand for another."""
+    path: str
 
 
-class GitHub(Forge):
-    program, host_word = "gh", "github"
-
-    def find(self, branch: str) -> Opened | None:
-        rows = self._rows("pr", "list", "--head", branch, "--state", "open", "--json", "number,url,isDraft")
-        return next((Opened(str(row.get("number")), row["url"], bool(row.get("isDraft"))) for row in rows), None)
-
-    def create(self, branch: str, target: str | None, request: Request) -> None:
-        options = [*(["--base", target] if target else []), *(["--draft"] if request.draft else [])]
-        self._run("pr", "create", "--head", branch, "--title", request.title, "--body", request.text, *options)
-
-    def update(self, opened: Opened, request: Request) -> None:
-        self._run("pr", "edit", opened.url, "--body", request.text)
-        if opened.draft and not request.draft:
-            self._run("pr", "ready", opened.url)
+def address_of(git: Git, remote: str, *flags: str) -> Address | None:
+    """None for a folder. Where `insteadOf` leads to a folder, the address as it is written counts."""
+    for url in (git.ask("remote", "get-url", *flags, remote), git.ask("config", f"remote.{remote}.url")):
+        if found := _URL.fullmatch(url or "") or _SCP.fullmatch(url or ""):
+            settings = run(git, "ssh", "-G", found["host"]).output if "ssh" in (found["scheme"] or "ssh") else ""
+            written = found["host"].lower()
+            host = next(iter(re.findall(r"^hostname (.+)", settings, re.MULTILINE)), written)
+            return Address(_SSH_ON_443.get(host, host), "" if written == host else written, unquote(found["path"]))
+    return None
 
 
-class GitLab(Forge):
-    program, host_word = "glab", "gitlab"
-
-    def find(self, branch: str) -> Opened | None:
-        rows = self._rows("mr", "list", "--source-branch", branch, "--output", "json")
-        return next((Opened(str(row["iid"]), row["web_url"], bool(row.get("draft"))) for row in rows), None)
-
-    def create(self, branch: str, target: str | None, request: Request) -> None:
-        options = [*(["--target-branch", target] if target else []), *(["--draft"] if request.draft else [])]
-        words = ["--title", request.title, "--description", request.text]
-        self._run("mr", "create", "--source-branch", branch, *words, "--yes", *options)
-
-    def update(self, opened: Opened, request: Request) -> None:
-        ready = ["--ready"] if opened.draft and not request.draft else []
-        self._run("mr", "update", opened.number, "--description", request.text, *ready)
+def installed_forges(git: Git, remote: str) -> list[type[Forge]]:
+    """Those that the remote may be on. Raises `SetupError` if none has its program here, in a version that will do."""
+    address = address_of(git, remote, "--push")
+    likely = [forge for forge in FORGES if address and forge.host_word in address.host] or FORGES
+    present = [forge for forge in likely if shutil.which(forge.program, path=git.executor.env["PATH"])]
+    if found := [forge for forge in present if _is_new_enough(git, forge)]:
+        return found
+    needed = " or ".join("`{}` {}.{}".format(forge.program, *forge.least_version) for forge in present or likely)
+    remedy = "The one here is older: upgrade it" if present else "Install it and log in"
+    raise SetupError(f"A pull request needs {needed}, or later. {remedy}, or write `deliver: push`.")
 
 
-class Gitea(Forge):
-    program, host_word = "tea", "gitea"
-    _DRAFT = "WIP: "
-
-    def find(self, branch: str) -> Opened | None:
-        listing = ("pulls", "list", "--remote", self.remote, "--fields", "index,head,title,url", "--output", "json")
-        for page in count(1):
-            if not (rows := self._rows(*listing, "--page", str(page))):
-                break
-            if row := next((row for row in rows if row["head"] == branch), None):
-                return Opened(row["index"], row["url"], row["title"].startswith(self._DRAFT))
-        return None
-
-    def create(self, branch: str, target: str | None, request: Request) -> None:
-        words = ["--title", self._DRAFT * request.draft + request.title, "--description", request.text]
-        self._run("pulls", "create", "--remote", self.remote, "--head", branch, "--base", target or "", *words)
-
-    def update(self, opened: Opened, request: Request) -> None:
-        title = ["--title", request.title] if opened.draft and not request.draft else []
-        # To Gitea, a pull request is an issue too.
-        self._run("issues", "edit", "--remote", self.remote, "--description", request.text, *title, opened.number)
+def _is_new_enough(git: Git, forge: type[Forge]) -> bool:
+    number = version(git, forge.program)
+    return number >= forge.least_version if number else run(git, forge.program, "api", "--help").ok
 
 
-FORGES = (GitHub, GitLab, Gitea)
+def connect(git: Git, remote: str, trust: Collection[str] = ()) -> Forge:
+    """The forge of the remote that we push to. It costs a call or two, so keep it between polls."""
+    forges = installed_forges(git, remote)
+    if not (pushed := address_of(git, remote, "--push") or address_of(git, "upstream")):
+        raise SetupError(f"The remote `{remote}` is on no forge, so it takes no pull request. Write `deliver: push`.")
+    for forge in forges:
+        if client := forge.client_for(git, pushed.host) or (pushed.alias and forge.client_for(git, pushed.alias)):
+            folder = f"{client.folder.strip('/')}/"
+            head = forge.repository(client, pushed.path.removeprefix(folder))
+            upstream = _upstream(git, forge.program, pushed) if head.is_fork else pushed.path
+            base = head if upstream == pushed.path else forge.repository(client, upstream.removeprefix(folder))
+            return forge(client, head, base, trust)
+    programs = " or ".join(f"`{forge.program}`" for forge in forges)
+    raise LoginError(f"There is no login for {pushed.host} in {programs}. Log in there with its forge's program.")
 
 
-def installed_forges(git: Git, remote: str) -> list[Forge]:
-    """Those that the remote may be on. Raises `SetupError` if none has its program here."""
-    address = git("config", f"remote.{remote}.url")
-    host = address.rpartition("://")[2].rpartition("@")[2].replace(":", "/").partition("/")[0]
-    likely = [forge for forge in FORGES if forge.host_word in host] or FORGES
-    if found := [forge for forge in likely if shutil.which(forge.program, path=git.executor.env["PATH"])]:
-        return [forge(git, remote) for forge in found]
-    programs = " or ".join(f"`{forge.program}`" for forge in likely)
-    raise SetupError(f"A pull request needs {programs}. Install it and log in, or write `deliver: push`.")
+def _upstream(git: Git, program: str, fork: Address) -> str:
+    """The repository that the user has made the program's default, or else that of `upstream` or `origin`."""
+    settings = git.ask("config", "--get-regexp", rf"^remote\..*\.{program}-resolved$") or ""
+    defaults = re.findall(r"^remote\.(.+)\.\w+-resolved (?!head)(?:base:?)?(.*)", settings, re.MULTILINE)
+    for remote, path in (*defaults, ("upstream", ""), ("origin", "")):
+        if (address := address_of(git, remote)) and address.host == fork.host:
+            return path or address.path
+    return fork.path
 
 
 def find_request(git: Git, remote: str, branch: str) -> tuple[Forge, Opened | None]:
-    """The forge is the first whose program knows the repository."""
-    refusals = []
-    for forge in installed_forges(git, remote):
-        try:
-            return forge, forge.find(branch)
-        except SetupError as error:
-            refusals.append(str(error))
-    raise SetupError("\n".join(refusals))
+    forge = connect(git, remote)
+    return forge, forge.find(branch)

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML
 
 from supervisor.api.sandboxing import sandbox_fault
 from tests.branches.repository import CHECK, FIXES, Repository, git
-from tests.branches.test_delivery import URL, stand_in_for_gh
+from tests.forge.stand_in import URL, stand_in_for_gh
 from tests.support import NO_SHORTCUTS, PATIENCE, ROOT, SUPERVISOR, needs_program
 
 WORKFLOW = YAML(typ="safe").load(ROOT / "deploy/github/supervisor.yml")

@@ -11,6 +11,7 @@ from ruamel.yaml import YAML
 
 from supervisor import Supervisor
 from supervisor.api.sandboxing import sandbox_fault
+from tests.forge.stand_in import write_gh
 from tests.support import NO_SHORTCUTS, ROOT, SUPERVISOR
 
 PAGE = (ROOT / "docs/recipes.md").read_text()
@@ -26,11 +27,6 @@ MEND = "touch mended $SUPERVISOR_TASK_ID; echo Mended; echo DONE"
 AGENTS = {"Raise": "echo >> model", "Write": "mkdir -p docs; echo part >> docs/design.md"}
 MORE_FILES = {"Fix": {"test_old.py": "def test_legacy(): assert False\n"}}
 REVIEWER = "[ $(wc -l < docs/design.md) = 2 ] && echo APPROVED || echo 'FINDING: no limits'"
-GH = """#!/bin/sh
-[ "$2" = create ] && touch "$HOME/opened"
-[ "$2" = list -a -f "$HOME/opened" ] && echo '[{"number": 1, "url": "https://forge.example/1"}]'
-exit 0
-"""
 
 
 def test_every_heading_has_a_recipe():
@@ -42,14 +38,15 @@ def test_it_ends_verified(project, monkeypatch, name):
     keys = YAML(typ="safe").load(re.sub(r"\bcodex\b", json.dumps({"command": REVIEWER}), RECIPES[name]))
     if keys.get("sandbox") and not NO_SHORTCUTS and sandbox_fault():
         pytest.skip("needs bubblewrap")
-    project.write("../bin/gh", GH)
+    write_gh(project.root)
     monkeypatch.setenv("PATH", f"{project.root / 'bin'}:{Path(SUPERVISOR).parent}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     for file, text in (FILES | MORE_FILES.get(name, {})).items():
         project.write(file, text)
     repository = (
         "git config --global user.name A; git config --global user.email a@example.com; git init -qb main; git add .;"
-        "git commit -qm Start; git clone -q --bare . ../remote; git remote add origin $PWD/../remote; git fetch -q"
+        "git commit -qm Start; git clone -q --bare . ../remote; git remote add origin https://forge.example/a/b;"
+        "git config url.$PWD/../remote.insteadOf https://forge.example/a/b; git fetch -q"
     )
     subprocess.run(["sh", "-ec", repository], cwd=project.workspace, check=True)
     goal_file = project.write("goal.yaml", json.dumps(keys | {"agent": {"command": AGENTS.get(name, MEND)}}))

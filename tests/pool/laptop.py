@@ -10,6 +10,7 @@ from temporalio.client import Client
 
 from supervisor import Supervisor
 from tests.branches.repository import CHECK, FIXES, Repository, git
+from tests.forge.stand_in import write_gh
 from tests.pool.servers import Cable
 from tests.support import wait_for
 
@@ -18,12 +19,6 @@ TIMEOUT = 15
 """Seconds after which a silent host counts as gone."""
 PATIENCE = 360
 """For a whole run, whose hosts and servers all share this machine."""
-_GH = """
-case "$1 $2" in
-"pr list") if grep -qx "$4" $ROOT/requests; then echo '[{"number": 1, "url": "https://forge.test/1"}]'; fi ;;
-"pr create") echo "$4" >> $ROOT/requests; if test -e $ROOT/slow-forge; then %s; fi ;;
-esac
-"""
 
 
 def stall(name):
@@ -64,7 +59,7 @@ class Laptop(Repository):
         self.git("remote", "add", "origin", self.url)
         self.git("push", "-qu", "origin", "main")
         (root / "requests").touch()
-        self.program("gh", _GH % stall("delivering"))
+        write_gh(root, after=f"if test -e $ROOT/slow-forge; then {stall('delivering')}; fi")
         self.supervisor = Supervisor()
         self.hosts = {}
         self.plugged = threading.Event()

@@ -110,7 +110,7 @@ def test_a_host_is_killed_once_the_forge_has_its_pull_request(laptop):
     laptop.lose(host)
 
     run = laptop.until(run, "succeeded")
-    assert (laptop.lines("requests"), run.pull_request) == ([run.branch], "https://forge.test/1")
+    assert (laptop.lines("requests"), run.pull_request) == ([run.branch], "https://forge.example/pull/1")
     assert (launches(laptop), laptop.pushed(run)) == ([(host, "1")], ["Find the answer"])
     assert git(laptop.remote, "rev-parse", run.branch) == run.commit
 

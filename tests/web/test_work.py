@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.branches.repository import CHECK, FIXES
-from tests.branches.test_delivery import URL, stand_in_for_gh
+from tests.forge.stand_in import URL, stand_in_for_gh
 from tests.harness import escalation_of, work
 from tests.sandbox.decoys import FETCH, require_programs, serving
 from tests.web.browsing import at_each_width, button, card_of, visit

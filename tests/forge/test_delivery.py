@@ -10,20 +10,8 @@ from supervisor.api.schedules import tick
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
 from tests.branches.repository import FIXES, PAUSE, git
+from tests.forge.stand_in import URL, stand_in_for_gh
 from tests.harness import escalation_of, work
-
-URL = "https://forge.example/pull/1"
-
-
-def stand_in_for_gh(repo, before="true", after="true"):
-    repo.program(
-        "gh",
-        f"""case $2 in
-        list) test -s $ROOT/requests && echo '[{{"number": 1, "url": "{URL}"}}]' || echo '[]' ;;
-        create) {before}; echo "$4" >> $ROOT/requests; printf %s "$8" > $ROOT/text; {after} ;;
-        edit) printf %s "$5" > $ROOT/text ;;
-        esac""",
-    )
 
 
 def test_a_pull_request_has_the_report_and_mentions_nobody(repo):
