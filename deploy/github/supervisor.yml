@@ -51,18 +51,29 @@ jobs:
           echo "::stop-commands::$(cat /proc/sys/kernel/random/uuid)"  # the runner must not obey the agent's output
           exec supervisor start goal.yaml ${GOAL:+--goal "$GOAL"} --json 2>&1 >"$RUNNER_TEMP/run.json"
 
-      - name: Push unfinished work
+      # GitHub may refuse the push, as it does of any change to .github/workflows with the job's token.
+      - name: Bundle unfinished work
         if: failure() || cancelled()
-        env:
-          GH_TOKEN: ${{ github.token }}
         run: |
           for run in $(supervisor runs --json | jq -r '.[] | select(.status != "succeeded") | .id'); do
             supervisor runs cancel "$run" | tee -a "$GITHUB_STEP_SUMMARY"
           done
-          git push origin 'refs/heads/supervisor/*:refs/heads/supervisor/*'
+          if [ -n "$(git rev-list -1 --branches --not --remotes)" ]; then
+            git bundle create "$RUNNER_TEMP/work.bundle" --branches --not --remotes
+          fi
 
       - uses: actions/upload-artifact@v6
         if: always()
         with:
           name: run
-          path: ${{ runner.temp }}/run.json
+          path: |
+            ${{ runner.temp }}/run.json
+            ${{ runner.temp }}/work.bundle
+
+      - name: Push unfinished work
+        if: failure() || cancelled()
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          supervisor runs --json | jq -r '.[].branch // empty | "refs/heads/\(.)", "refs/heads/\(.)-unfinished-*"' |
+            xargs -r -d '\n' git for-each-ref --format='%(refname)' | xargs -r -d '\n' git push origin

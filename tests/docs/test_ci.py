@@ -37,9 +37,9 @@ def repo(tmp_path, migrated_home, monkeypatch):
     return repo
 
 
-def run_job(repo, agent, goal=""):
+def run_job(repo, agent, goal="", **keys):
     """Returns each step's exit code by its name, the run and the summary."""
-    repo.goal(**GOAL | {"agent": {"command": agent}, "check": CHECK})
+    repo.goal(**GOAL | {"agent": {"command": agent}, "check": CHECK} | keys)
     contexts = {
         "vars.SUPERVISOR_SOURCE": "https://forge.example/supervisor@1234",
         "github.token": "token-of-the-job",
@@ -53,7 +53,7 @@ def run_job(repo, agent, goal=""):
             env = (
                 os.environ
                 | runner
-                | {name: contexts.get(text.strip("${ }"), text) for name, text in step["env"].items()}
+                | {name: contexts.get(text.strip("${ }"), text) for name, text in step.get("env", {}).items()}
             )
             done = subprocess.run(
                 ["bash", "-ec", step["run"]], cwd=repo.workspace, env=env, timeout=PATIENCE, check=False
@@ -72,12 +72,27 @@ def test_a_success_ends_in_a_pull_request(repo):
     assert all(part in summary for part in (f"# Run {run['id']} succeeded", URL, CHECK, "Wrote the answer."))
 
 
-def test_an_escalation_fails_the_job_and_keeps_the_work(repo):
-    codes, run, summary = run_job(repo, "echo 41 > answer.txt; echo 'BLOCKED: Which answer?'")
+@pytest.mark.parametrize("branch", [True, "nightly"])
+def test_an_escalation_fails_the_job_and_keeps_the_work(repo, branch):
+    codes, run, summary = run_job(repo, "echo 41 > answer.txt; echo 'BLOCKED: Which answer?'", branch=branch)
     assert (codes["Work on the goal"], codes["Push unfinished work"]) == (2, 0)
     assert (run["goal"], run["escalation"]["trigger"]) == (GOAL["goal"], "blocked")
     assert git(repo.remote, "show", f"{run['branch']}:answer.txt") == "41"
     assert all(part in summary for part in ("Which answer?", "cannot be resumed", f"on the branch {run['branch']}"))
+
+
+def test_work_that_github_refuses_is_in_a_bundle_among_the_artifacts(repo):
+    refusal = 'read old new ref; ! git ls-tree -r --name-only "$new" | grep .github/workflows/'
+    repo.write("../remote.git/hooks/pre-receive", f"#!/bin/sh\n{refusal}\n")
+    agent = f"mkdir -p .github/workflows; echo 'on: push' > .github/workflows/ci.yml; {FIXES}"
+    codes, run, _ = run_job(repo, agent, branch="nightly")
+    assert (run["escalation"]["trigger"], codes["Bundle unfinished work"]) == ("environment", 0)
+    assert repo.branches(repo.remote) == ["main"]
+    [upload] = (step for step in WORKFLOW["jobs"]["work"]["steps"] if "upload-artifact" in step.get("uses", ""))
+    bundle = upload["with"]["path"].replace("${{ runner.temp }}", str(repo.root)).splitlines()[-1]
+    git(repo.root, "clone", "-q", repo.remote, "laptop")
+    git(repo.root / "laptop", "fetch", bundle, "refs/heads/*:refs/remotes/runner/*")
+    assert git(repo.root / "laptop", "show", "runner/nightly:.github/workflows/ci.yml") == "on: push"
 
 
 def test_an_agents_words_stay_text_in_the_summary(project):
