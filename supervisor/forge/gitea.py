@@ -18,7 +18,7 @@ from supervisor.git.command import Git
 
 _DRAFT = re.compile(r"^(?:wip:|\[wip\])\s*", re.IGNORECASE)
 _EVENT = re.compile(r" \((?:push|pull_request\w*)\)$")
-_STAMP = ("updated_at", "comments", "review_comments", "mergeable")
+_STAMP = ("updated_at", "comments", "review_comments")
 _VERDICTS: dict[str, Verdict] = {"APPROVED": "approved", "REQUEST_CHANGES": "changes requested"}
 _OUTCOMES: dict[str, Outcome] = {"success": "passed", "failure": "failed", "error": "failed", "pending": "running"}
 
@@ -82,7 +82,9 @@ class Gitea(Forge):
             if row["number"] in stamps:
                 head = row["head"]["sha"]  # each change in its CI adds a status
                 statuses = self.client.call("GET", f"{self.path}/commits/{head}/statuses?limit=1").headers
-                stamps[row["number"]] = json.dumps([head, statuses["x-total-count"], *map(row.get, _STAMP)])
+                # A check that is under way looks like a conflict, so the base tells one from a later real one.
+                merge = row["mergeable"] or row["base"]["sha"]
+                stamps[row["number"]] = json.dumps([head, merge, statuses["x-total-count"], *map(row.get, _STAMP)])
         return stamps
 
     def jobs(self, commit: str) -> list[Job]:
