@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Protocol, cast
 
-from supervisor.agents.access import access_of_program
+from supervisor.agents.access import access_of_program, require_login
 from supervisor.agents.protocol import Agent
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
@@ -29,14 +29,16 @@ def open_agent(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> Agent:
 
 def check_setup(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> None:
     """Raise, quickly and without paying anyone, if the agent cannot work in `env`."""
-    _kind_of(spec).check_setup(spec, goal, {**env, **expand_all(spec.env, env)})
+    env = {**env, **expand_all(spec.env, env)}
+    _kind_of(spec).check_setup(spec, goal, env)
+    require_login(spec, goal, env)
 
 
 def access_of(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> Access:
     """What the sandbox grants to the agent's commands, and what it keeps from them."""
     if spec.can.runs_here:
         return Access(withheld=_kind_of(spec).keys_of(spec, goal, env))
-    return access_of_program(spec, env)
+    return access_of_program(spec, goal.workspace, env)
 
 
 def _kind_of(spec: AgentSpec) -> _Kind:

@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Literal, cast
 
+from supervisor.agents.access import NO_RIPGREP, lacks_ripgrep
 from supervisor.agents.factory import check_setup
 from supervisor.api.branching import worktrees
 from supervisor.api.pooling import require_pool
@@ -227,6 +228,8 @@ def _sandbox_findings(goal: Goal) -> Iterator[Finding]:
     assert goal.sandbox
     fault = sandbox_fault(goal)
     yield Finding("sandbox", "problem", fault) if fault else Finding("sandbox", "ok", "it starts for this goal")
+    if any(lacks_ripgrep(spec, goal, os.environ) for spec in goal.all_agents):
+        yield Finding("sandbox", "warning", NO_RIPGREP)
     for path in goal.sandbox.read:
         if not os.path.lexists(path):
             yield Finding("sandbox", "warning", f"`read` names {path}, which is not there. Check its spelling.")

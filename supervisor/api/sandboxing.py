@@ -9,6 +9,7 @@ from supervisor.engine.executors import for_agent, passing_executor
 from supervisor.errors import SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.model.home import home
+from supervisor.process.confinement import Access
 from supervisor.process.environment import current_path, environment
 from supervisor.process.sandbox.bubblewrap import UNIT_OBSTACLES
 
@@ -23,6 +24,8 @@ def sandbox_fault(goal: Goal | None = None) -> str | None:
             goal = goal or Goal.model_validate(trial | {"workspace": folder})
             with passing_executor(home(), goal, environment(current_path())) as executor:
                 (executor if goal.agent.can.runs_here else for_agent(executor, goal.agent, goal)).require_sandbox()
+                if goal.sandbox and goal.sandbox.setup_network:
+                    executor.granted(Access(hosts=goal.sandbox.setup_network)).require_sandbox()
     except (SupervisorError, OSError) as error:
         return str(error)
     return None

@@ -64,7 +64,9 @@ def init(
         typer.echo(f"  plan:  {one_line(plan)} (to see its tasks: supervisor start --dry-run)")
     typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
     typer.echo(f"  check: {one_line(check) if check else no_check}")
-    typer.echo(f"  sandbox: {'on' if confined else 'off (it cannot start here, and `supervisor doctor` says why)'}")
+    reach = "the agent reaches only its provider" + (", and the setup the whole network" if written.setup else "")
+    sandbox = f"on ({reach})" if confined else "off (it cannot start here, and `supervisor doctor` says why)"
+    typer.echo(f"  sandbox: {sandbox}")
     if written.branch:
         typer.echo(f"  work:  on a branch of its own{f', after `{written.setup}`' if written.setup else ''}")
     first = "Look over its caps" if goal or check else "Write your goal in it"

@@ -80,7 +80,7 @@ def _sandbox(
         return None
     if goal.sandbox.command:
         return Wrapper(goal.sandbox.command, top)
-    return Bubblewrap(top, folder, home, env, goal.sandbox.shares_network, on_denial)
+    return Bubblewrap(top, folder, home, env, on_denial)
 
 
 def _granted(goal: Goal, project: Path, goal_file: str | None) -> Access:

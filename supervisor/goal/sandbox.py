@@ -52,6 +52,7 @@ def _variable(name: str) -> str:
 
 _Path = Annotated[Path, BeforeValidator(_path)]
 _Host = Annotated[Text, AfterValidator(lambda host: host if host == "*" else _host(host))]
+_Hosts = Annotated[Names[_Host], BeforeValidator(_network), also({"type": "boolean"})]
 
 
 class SandboxSpec(Section):
@@ -59,17 +60,14 @@ class SandboxSpec(Section):
 
     read: Many[_Path] = Field((), description="More files and folders that may be read.")
     write: Many[_Path] = Field((), description="More files and folders that may be changed.")
-    network: Annotated[Names[_Host], BeforeValidator(_network), also({"type": "boolean"})] = Field(
+    network: _Hosts = Field(
         (), description="`none`, `all`, or the hosts that may be reached. An agent always reaches its provider."
     )
+    setup_network: _Hosts = Field((), description="The same, for the setup alone. It has those of `network` too.")
     env: Names[Annotated[Text, AfterValidator(_variable)]] = Field((), description="More variables to pass in.")
     command: Annotated[Arguments, AfterValidator(lambda words: tuple(map(check_references, words)))] = Field(
         (), description="Your own wrapper, put before every command in place of bubblewrap."
     )
-
-    @property
-    def shares_network(self) -> bool:
-        return "*" in self.network
 
     @classmethod
     def spelt_out(cls, value: object) -> object:
@@ -77,6 +75,6 @@ class SandboxSpec(Section):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
-        for key in ("read", "write", "network"):
+        for key in ("read", "write", "network", "setup_network"):
             if data.get("command") and data.get(key):
                 yield Mistake((key,), f"with a `command`, that decides on `{key}`. Say it in the command's own options")

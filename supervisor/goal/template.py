@@ -49,7 +49,8 @@ def goal_template(
     plan: str | None = None,
 ) -> str:
     confined = (
-        "sandbox: {network: all} # for the setup. Better: list the hosts that it needs"
+        "sandbox:                # keep the agent from your keys, other folders and the network\n"
+        "  setup_network: all    # for the setup alone. Better: list the hosts that it needs"
         if setup
         else "sandbox: true           # keep the agent from your keys, other folders and the network"
     )

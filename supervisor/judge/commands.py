@@ -18,6 +18,7 @@ from supervisor.model.text import count, duration, one_line, plain
 from supervisor.output.excerpts import excerpt
 from supervisor.output.reader import OutputReader, with_exit_code
 from supervisor.output.results import Reading, Stage, TestRun
+from supervisor.process.confinement import Access
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.programs import not_found
 
@@ -33,6 +34,7 @@ class StoppedError(Exception):
 def run_setup(executor: Executor, goal: Goal, stop: Callable[[], object]) -> None:
     if not goal.setup:
         return
+    executor = executor.granted(Access(hosts=goal.sandbox.setup_network if goal.sandbox else ()))
     finished = _run(executor, goal.setup, SETUP_TIMEOUT, stop)
     if program := not_found(finished):
         raise missing_program_error("setup", program, executor.env["PATH"])

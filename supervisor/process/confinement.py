@@ -26,10 +26,14 @@ class Access:
     write: tuple[Path, ...] = ()
     fixed: tuple[Path, ...] = ()
     """Read-only though inside a writable folder, because something outside the sandbox obeys them."""
-    copied: tuple[Path, ...] = ()
-    """Files that a program must be able to change, and whose changes stay with the run."""
+    private: tuple[Path, ...] = ()
+    """Folders in place of which the run has its own, unless `write` has them. What `read` names in one is shown."""
+    logins: tuple[Path, ...] = ()
+    """Files of a private folder that are kept the same as the user's, since a renewal voids the old token."""
+    copied: tuple[tuple[Path, bytes], ...] = field(default=(), repr=False)
+    """Files that a program must be able to change, each with what it holds at first. Its changes stay with the run."""
     hosts: tuple[str, ...] = ()
-    """Names, `*.domain`, or `localhost:PORT`."""
+    """Names, `*.domain`, `localhost:PORT`, or `*` for this machine's own network."""
     variables: tuple[str, ...] = ()
     """Names, with `*` for any letters."""
     withheld: tuple[str, ...] = field(default=(), repr=False)
@@ -37,6 +41,10 @@ class Access:
 
     def __or__(self, other: "Access") -> "Access":
         return Access(**{f.name: getattr(self, f.name) + getattr(other, f.name) for f in fields(self)})
+
+    @property
+    def shares_network(self) -> bool:
+        return "*" in self.hosts
 
     def lists(self, variable: str) -> bool:
         return any(fnmatchcase(variable, pattern) for pattern in self.variables)
@@ -75,3 +83,7 @@ class Sandbox(ABC):
     def writable(self, access: Access) -> list[Path]:
         """The folders to name to an agent that has a sandbox of its own inside this one."""
         return []
+
+    def source_of(self, path: Path, access: Access) -> Path:
+        """Where we find what a command sees at `path`."""
+        return path

@@ -70,6 +70,10 @@ class Executor:
         access = self.access | Access(variables=tuple(extra))
         return replace(self, env={**self.env, **extra}, mask=self.mask.including(extra), access=access)
 
+    def granted(self, access: Access) -> Self:
+        """An executor whose commands may use this too."""
+        return replace(self, access=self.access | access)
+
     @property
     def child_env(self) -> dict[str, str]:
         """The environment that a child gets, unless a sandbox narrows it."""

@@ -67,6 +67,14 @@ def test_a_providers_own_variable_gives_its_address(model, variable):
     assert endpoint_of(BuiltinSpec(model=model), {variable: "http://gateway.test"}).base_url == "http://gateway.test"
 
 
+def test_anthropics_bearer_token_in_the_agents_env_comes_before_the_shells_key(project, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-shells-key")
+    agent = {"api_key": None, "env": {"ANTHROPIC_AUTH_TOKEN": "the-gateways-token"}}
+    _, model = run_script(project, [DONE], "anthropic", agent=agent)
+    headers = model.requests[0].headers
+    assert (headers["authorization"], headers.get("x-api-key")) == ("Bearer the-gateways-token", None)
+
+
 def test_the_openai_project_that_pays_is_read_from_the_agents_env(project):
     _, model = run_script(project, [DONE], agent={"env": {"OPENAI_PROJECT_ID": "billing"}})
     assert model.requests[0].headers["openai-project"] == "billing"

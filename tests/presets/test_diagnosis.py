@@ -10,6 +10,7 @@ from supervisor.agents.programs.launch import diagnose
 from supervisor.agents.programs.opencode import OpenCode
 from supervisor.agents.protocol import Ending
 from supervisor.agents.provider_errors import Cause
+from supervisor.process.confinement import Access
 from tests.presets.bench import HANG, NAMES, NOON, Bench, recording
 from tests.presets.scripts import ending, fails, prints, runs, says
 
@@ -115,6 +116,16 @@ def test_an_expired_login_counts_though_the_program_exits_0(name, tmp_path):
     reply = bench.work()
     assert reply.ending is Ending.ENVIRONMENT
     assert f"run `{name}" in reply.reason
+
+
+@pytest.mark.parametrize(("then", "expected"), [("echo new >login", Ending.BUSY), (":", Ending.ENVIRONMENT)])
+def test_a_login_that_another_sandbox_has_renewed_meanwhile_is_tried_again(then, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr("supervisor.agents.programs.launch._RENEWAL_SECONDS", 0.1)
+    bench = Bench(tmp_path, "claude")
+    (tmp_path / "login").write_text('{"refreshToken": "old"}')
+    bench.executor = bench.executor.granted(Access(logins=(tmp_path / "login",)))
+    bench.program.will(fails("claude", "Failed to authenticate: OAuth session expired"), then=then)
+    assert bench.work().ending is expected
 
 
 def test_an_error_event_counts_though_the_result_claims_success(tmp_path):

@@ -1,6 +1,7 @@
 """Command lines, sessions and a missing program."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from supervisor.conversation.messages import Message
 from supervisor.errors import SetupError
 from supervisor.goal import agents
 from supervisor.goal.model import Goal
+from supervisor.process.sandbox.wrapper import Wrapper
 from tests.presets.bench import HANG, NAMES, RECORDINGS, Bench
 from tests.presets.scripts import ending, fails, opening, prints, runs, says
 
@@ -49,6 +51,17 @@ def test_opencodes_permissions_are_a_default(env, fetch, tmp_path):
     bench.program.will_replay("success", then="printenv OPENCODE_PERMISSION >seen")
     bench.work()
     assert json.loads((tmp_path / "seen").read_text())["webfetch"] == fetch
+
+
+def test_opencodes_limits_reach_a_container_and_the_users_own_config_stays_off_the_command_line(tmp_path):
+    bench = Bench(tmp_path, "opencode", OPENCODE_CONFIG_CONTENT='{"apiKey": "a-key-of-the-user"}')
+    container = ["sh", "-c", 'echo "$@" >line; exec env -i "PATH=$PATH" "$@"', "container"]
+    bench.executor = replace(bench.executor, sandbox=Wrapper(container, tmp_path / "workspace"))
+    (tmp_path / "workspace").mkdir()
+    bench.program.will_replay("success", then="printenv OPENCODE_PERMISSION >seen")
+    bench.work()
+    assert json.loads((tmp_path / "seen").read_text())["task"] == "deny"
+    assert "a-key-of-the-user" not in (tmp_path / "line").read_text()
 
 
 @pytest.mark.parametrize(

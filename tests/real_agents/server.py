@@ -51,6 +51,7 @@ class Server(ThreadingHTTPServer):
         self.headers = []
         self.tls = None
         """Set it to have the server be an HTTP proxy as well, behind which it is https://provider.test."""
+        self.hosts = [PROVIDER]
         self.closing = threading.Event()
 
     def __enter__(self):
@@ -62,6 +63,10 @@ class Server(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def renew(self, request):
+        """The status and the body for a request to renew a login."""
+        return 404, {}
+
     def next_entry(self, request):
         self.requests.append(request)
         return self.script.pop(0) if len(self.script) > 1 else self.script[0]
@@ -72,7 +77,7 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_CONNECT(self):
-        if self.path != f"{PROVIDER}:443":
+        if self.path.removesuffix(":443") not in self.server.hosts:
             self._send(403, "{}")
             return
         self.send_response(200)
@@ -84,6 +89,9 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.headers.append(str(self.headers))
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         path = self.path.partition("?")[0]
+        if path.endswith("/oauth/token"):
+            status, body = self.server.renew(request)
+            return self._send(status, json.dumps(body))
         if path.endswith(":generateContent"):
             # Gemini CLI's router, which asks a small model which model should do the work.
             choice = {"complexity_reasoning": "Routine.", "complexity_score": 90}

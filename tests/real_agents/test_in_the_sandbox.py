@@ -81,13 +81,12 @@ def test_a_preset(name, provider, finish, project):
 
 def test_codex_keeps_its_own_sandbox_inside_ours(finish):
     """Ours lets Codex change its state. Its own does not let its commands."""
-    commands = ("touch ~/.codex/from-a-command", MEND, COMMIT)
+    commands = ("touch ~/.codex/sessions/from-a-command", MEND, COMMIT)
     script = [Answer("Working.", programs.run_command("codex", command)) for command in commands]
     with Server(*script, Answer("Mended.")) as server:
         finish("codex", programs.environment("codex", Path.home(), server.url))
 
-    assert (Path.home() / ".codex/sessions").exists()
-    assert not (Path.home() / ".codex/from-a-command").exists()
+    assert "from-a-command': Read-only file system" in str(server.requests[1]["input"][-1]["output"])
 
 
 def test_the_built_in_agent(finish):
@@ -106,4 +105,4 @@ def test_an_acp_agent_that_is_no_preset(finish, project):
     with working("qwen") as server:
         env = remote("qwen", server, project.root)
         handed = {name: f"${{{name}}}" for name in env if name.startswith("OPENAI_")}
-        finish({"acp": "qwen --acp --auth-type openai", "env": handed}, env, sandbox={"write": "~/.qwen"})
+        finish({"acp": "qwen --acp --auth-type openai", "env": handed}, env)

@@ -10,11 +10,12 @@ import pytest
 
 from supervisor import Supervisor
 from supervisor.errors import SupervisorError
+from supervisor.goal.load import load_goal
 from supervisor.model.run import Status
 from tests.builtin.scripted import DONE, results_of, run_script
 from tests.harness import escalation_of, work
 from tests.model_server import Say, shell
-from tests.sandbox.decoys import FETCH, certified, serving
+from tests.sandbox.decoys import FETCH, certified, make_repository, serving
 from tests.support import alive, wait_for
 
 ONCE = {"max_iterations": 1}
@@ -72,7 +73,7 @@ def test_only_the_agent_has_its_login_its_state_and_its_provider(project, monkey
         assert work(project).status is Status.SUCCEEDED
 
     assert [(project.workspace / name).read_text() for name in ("agent", "check")] == ["login\nkey\nserved\n", ""]
-    assert (Path.home() / ".claude/new").exists()
+    assert not (Path.home() / ".claude/new").exists()
     assert json.loads((Path.home() / ".claude/settings.json").read_text()) == {}
 
 
@@ -89,6 +90,48 @@ def test_a_stalled_run_says_what_was_denied_and_goes_on_with_tls_once_that_is_al
 
     assert "To reach localhost: add it to `sandbox.network`" in page
     assert run.status is Status.SUCCEEDED
+
+
+@pytest.mark.parametrize("hosts", ["all", "{place}"])
+def test_the_setup_can_have_the_network_while_the_agent_and_the_check_have_none(project, hosts):
+    with serving("127.0.0.1") as server:
+        fetch = f"{FETCH} http://{server.place}"
+        keys = {"setup": f"{fetch}/setup", "agent": {"command": f"{fetch}/agent; touch done"}}
+        sandbox = {"setup_network": hosts.format(place=server.place)}
+        project.goal(**keys, check=f"{fetch}/check; test -f done", sandbox=sandbox)
+        assert work(project).status is Status.SUCCEEDED
+
+    assert set(server.asked) == {"/setup"}
+
+
+def test_init_opens_the_network_to_the_setup_alone_and_says_so(project):
+    project.write("package.json", "{}")
+    make_repository(project.workspace)
+
+    said = project.run("init", "--agent", "true", "--check", "true").stdout
+
+    sandbox = load_goal(project.workspace / "goal.yaml").sandbox
+    assert (sandbox.network, sandbox.setup_network) == ((), ("*",))
+    assert "the agent reaches only its provider, and the setup the whole network" in said
+
+
+@pytest.mark.parametrize(
+    ("proxy", "cause"),
+    [
+        ("http://me:pass%40word@127.0.0.1:9", "no `@` in a password"),
+        ("http://127.0.0.1:port", "which is no address"),
+        ("http://no such host:9", "tinyproxy has ended"),
+    ],
+)
+def test_a_proxy_that_cannot_start_escalates_at_once_with_the_cause(project, monkeypatch, proxy, cause):
+    monkeypatch.setenv("HTTPS_PROXY", proxy)
+    project.goal(agent={"command": "touch ran"}, check="ls ran", sandbox={"network": "provider.test"})
+
+    run = work(project)
+
+    reason, findings = escalation_of(run).reason, project.run("doctor", "goal.yaml", exits=1).stdout
+    assert (run.trigger, run.iterations, cause in reason, cause in findings) == ("environment", 0, True, True)
+    assert "pass@word" not in reason + findings
 
 
 def test_with_all_of_the_network_nothing_is_in_between(project):

@@ -215,6 +215,11 @@ def provider_of(endpoint: Endpoint, http: httpx2.AsyncClient, env: Mapping[str, 
         from openai import AsyncOpenAI
 
         options = {"openai_client": AsyncOpenAI(base_url=endpoint.base_url, api_key=key, http_client=http)}
+    if endpoint.is_bearer:
+        from anthropic import AsyncAnthropic
+
+        client = AsyncAnthropic(base_url=endpoint.base_url, auth_token=key, http_client=http)
+        options = {"anthropic_client": client}
     provider = kind(**{name: value for name, value in options.items() if value and name in accepted})
     if hasattr(provider.client, "max_retries"):
         provider.client.max_retries = 0  # the run does the waiting, where a person can see it

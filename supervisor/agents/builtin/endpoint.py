@@ -14,6 +14,7 @@ importing = threading.RLock()
 
 
 _HOW_TO_SET = "Export it in your shell or, for the daemon, add it to its environment file and restart it."
+_BEARER = "ANTHROPIC_AUTH_TOKEN"
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +35,7 @@ _PROVIDERS = {
     "openai": _OPENAI,
     "openai-chat": _OPENAI,
     "openai-responses": _OPENAI,
-    "anthropic": _Provider(("ANTHROPIC_API_KEY",), address="ANTHROPIC_BASE_URL"),
+    "anthropic": _Provider(("ANTHROPIC_API_KEY", _BEARER), address="ANTHROPIC_BASE_URL"),
     "google": _Provider(
         ("GOOGLE_API_KEY", "GEMINI_API_KEY"), True, "GOOGLE_GEMINI_BASE_URL", extra=("google.genai", "google")
     ),
@@ -55,6 +56,8 @@ class Endpoint:
     """provider:name"""
     base_url: str | None
     api_key: str | None = field(repr=False)
+    is_bearer: bool = False
+    """The key goes in `Authorization`, as gateways want it, and not in Anthropic's own header."""
 
     @property
     def provider(self) -> str:
@@ -78,13 +81,15 @@ def endpoint_of(spec: BuiltinSpec, env: Mapping[str, str]) -> Endpoint:
     base_url = base_url or provider.default_address
     if base_url and not _is_address(base_url):
         raise SetupError(f"The address of {model} is no http:// or https:// URL. Check `base_url` and its variables.")
-    keys = [expand(spec.api_key, env)] if spec.api_key else [env.get(name, "") for name in provider.keys]
+    names = sorted(provider.keys, key=lambda name: name not in spec.env)  # the agent's own come before the shell's
+    keys = [expand(spec.api_key, env)] if spec.api_key else [env.get(name, "") for name in names]
     api_key = next((key.strip() for key in keys if key.strip()), None)
     if api_key is None and provider.needs_key and not base_url:
         raise SetupError(f"The model {model} needs a key in {' or '.join(provider.keys)}, or `api_key`. {_HOW_TO_SET}")
     if api_key and not (api_key.isascii() and api_key.isprintable()):
         raise SetupError(f"The key for {model} holds a line break or a character that is not ASCII. Copy it again.")
-    return Endpoint(model, base_url, api_key)
+    is_bearer = not spec.api_key and next((name for name in names if env.get(name, "").strip()), None) == _BEARER
+    return Endpoint(model, base_url, api_key, is_bearer)
 
 
 def _provider_of(model: str) -> _Provider:

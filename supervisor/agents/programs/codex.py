@@ -40,8 +40,8 @@ class Codex(Preset):
 
     def __init__(self, spec: PresetSpec, iteration: Iteration, session: str | None) -> None:
         super().__init__(spec, iteration, session)
-        home = self._home = Path(self.env.get("CODEX_HOME") or self.home / ".codex")
-        self._log = SessionLog(home / "sessions", (b'"turn_context"', b'_token_usage"'))
+        self._home = Path(self.env.get("CODEX_HOME") or self.home / ".codex")
+        self._log = SessionLog(self.source_of(self._home / "sessions"), (b'"turn_context"', b'_token_usage"'))
         self._model = ""
         self._logged = Usage()
         # Every launch numbers its items from 0, and a run's history holds many launches.

@@ -67,7 +67,7 @@ class Gemini(Preset):
     def __init__(self, spec: PresetSpec, iteration: Iteration, session: str | None) -> None:
         super().__init__(spec, iteration, session)
         self._home = Path(self.env.get("GEMINI_CLI_HOME") or self.home, ".gemini")
-        self._log = SessionLog(self._home / "tmp", (b'"tokens"',))
+        self._log = SessionLog(self.source_of(self._home / "tmp"), (b'"tokens"',))
         self._logged: set[str] = set()
         self._totalled = False
         self._tools: dict[str, str] = {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any
 
+from supervisor.agents.access import NO_RIPGREP, read_settings
 from supervisor.agents.programs import events
 from supervisor.agents.programs.events import Activity, Event, Failure, Fields
 from supervisor.agents.programs.program import Program
@@ -25,6 +26,7 @@ _LOGGED_LINES = 200
 _HOPELESS_RETRIES = 3
 # A short outage is left to the program's own retries, because stopping it loses its context.
 _SHORT_WAIT = timedelta(minutes=1)
+_RENEWAL_SECONDS = 10
 _SESSION_ID = re.compile(r"\w[\w.:/=+-]{0,255}")  # it may become an argument, so never one that looks like a flag
 _MAIN = ""
 _ACCOUNT_CAUSES = (Cause.LOGIN, Cause.CREDIT, Cause.SPEND_CAP)
@@ -92,6 +94,7 @@ class Launch:
         self._last_event = time.monotonic()
         self._retries, self._last_retry = 0, 0.0
         self._logged_lines = 0
+        self._logins = self._read_logins()
 
     def run(self) -> Reply:
         executor = self._iteration.executor
@@ -282,6 +285,8 @@ class Launch:
             and (self._finish or not (diagnosis.final or finished.ending == "exited"))
         ):
             diagnosis = None
+        if diagnosis and diagnosis.cause is Cause.LOGIN and self._is_login_renewed():
+            return Reply(Ending.BUSY, reason=f"{self._program.title}'s login was being renewed: {diagnosis.message}")
         reply = diagnosis.reply(self._program) if diagnosis else self._judge_work(finished)
         if self._could_not_work(reply.ending):
             said = (
@@ -290,6 +295,18 @@ class Launch:
             said = one_line(said[-400:], 400) or reply.reason or "its model was asked nothing"
             return Reply(Ending.ENVIRONMENT, reason=cannot_work(self._program, said))
         return reply
+
+    def _read_logins(self) -> str:
+        return "".join(map(read_settings, self._iteration.executor.access.logins))
+
+    def _is_login_renewed(self) -> bool:
+        """Programs in different sandboxes share no lock, so another may just have traded the token for a new one."""
+        deadline = time.monotonic() + (_RENEWAL_SECONDS if "refresh" in self._logins else 0)
+        while self._read_logins() == self._logins:
+            if time.monotonic() >= deadline or self._iteration.halted():
+                return False
+            time.sleep(0.1)
+        return True
 
     def _could_not_work(self, ending: Ending) -> bool:
         """Whatever it printed, a program that ended before its model said a word has not failed at the goal."""
@@ -347,9 +364,10 @@ def cannot_work(program: Program, said: str) -> str:
 
 
 def no_tools(program: Program, said: str) -> str:
+    remedy = NO_RIPGREP if "ripgrep" in said.lower() else f"Check {program.permissions}. {RELOAD}"
     return (
         f"{program.title} was refused every tool that it called, or none of them can run here "
-        f"({one_line(said, 400)}). Check {program.permissions}. {RELOAD}"
+        f"({one_line(said, 400)}). {remedy}"
     )
 
 

@@ -116,6 +116,11 @@ class Preset(Program):
         """The flag and its value, unless there is none or the goal's `args` already settle the matter."""
         return [flag, value] if value and not self.is_given(flag, *synonyms) else []
 
+    def source_of(self, path: Path) -> Path:
+        """Where we find what the program writes at `path`."""
+        executor = self.iteration.executor
+        return executor.sandbox.source_of(path, executor.access) if executor.sandbox else path
+
     def is_given(self, *flags: str) -> bool:
         """Whether the goal's `args` have one of these. Some programs refuse a flag that is given twice."""
         return any(argument.partition("=")[0] in flags for argument in self.args)

@@ -6,7 +6,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from supervisor.process.programs import folders_of, path_outside
 from supervisor.process.sandbox import denials
 from supervisor.process.sandbox.denials import Denial
 from supervisor.process.sandbox.git import GitStandIn
+from supervisor.process.sandbox.logins import Login
 from supervisor.process.sandbox.mounts import Mounts, bound_sockets, kept_from_others, pythons_of, toolchains
 from supervisor.process.sandbox.network import PROXY_VARIABLES, REFUSAL, SOCKETS, Network, open_network
 
@@ -68,7 +69,6 @@ class Bubblewrap(Sandbox):
     state_folder: Path
     """$SUPERVISOR_HOME, which stays hidden even inside a folder that is shown."""
     env: Mapping[str, str]
-    shares_network: bool
     on_denial: Callable[[Denial], None]
 
     def __post_init__(self) -> None:
@@ -81,15 +81,25 @@ class Bubblewrap(Sandbox):
     def confine(self, argv: Sequence[str], env: Mapping[str, str], access: Access) -> Iterator[Confined]:
         if sys.platform != "linux":
             raise SetupError("`sandbox: true` needs Linux. Here, name a wrapper: `sandbox: {command: [...]}`.")
-        bwrap, git = self._program("bwrap"), self._git
+        git = self._git
         with (
             git.in_use() if git else nullcontext(),
             tempfile.TemporaryDirectory(dir=self.folder / "commands") as folder,
+            ExitStack() as stack,
         ):
-            try:
-                yield self._command(bwrap, argv, env, access, Path(folder))
-            finally:
+            mounts = self._mounts(access, env)
+            logins = [stack.enter_context(closing(login)) for login in _logins(access, mounts)]
+
+            def poll() -> None:
                 self._read_refusals()
+                for login in logins:
+                    login.sync()
+
+            poll()
+            stack.callback(self._read_refusals)
+            words, passed = self._command_line(argv, env, access, mounts, Path(folder))
+            complaints = partial(self._read_complaints, mounts, access, Path(env["PWD"]))
+            yield _Command(words, passed, Path(folder, "started"), poll, complaints)
 
     def files(self, cwd: Path, access: Access) -> Files:
         mounts = self._mounts(access, {**self.env, "PWD": str(cwd)})
@@ -104,10 +114,14 @@ class Bubblewrap(Sandbox):
     def writable(self, access: Access) -> list[Path]:
         return [path for path in (*([self._git.git_dir] if self._git else []), *access.write) if path.is_dir()]
 
-    def _command(
-        self, bwrap: str, argv: Sequence[str], env: Mapping[str, str], access: Access, folder: Path
-    ) -> _Command:
-        mounts, network = self._mounts(access, env), self._network(access, env, folder)
+    def source_of(self, path: Path, access: Access) -> Path:
+        mount = self._mounts(access, {**self.env, "PWD": str(self.workspace)}).at(path)
+        return mount.source_of(path) if mount and mount.source else path
+
+    def _command_line(
+        self, argv: Sequence[str], env: Mapping[str, str], access: Access, mounts: Mounts, folder: Path
+    ) -> tuple[list[str], dict[str, str]]:
+        bwrap, network = self._program("bwrap"), self._network(access, env, folder)
         if network.inside:
             (folder / "sockets").mkdir()
             mounts.stand_in(SOCKETS, folder / "sockets", writable=False)
@@ -120,20 +134,14 @@ class Bubblewrap(Sandbox):
         inside = f'{network.inside}\necho >&3; exec 3>&-; unset OLDPWD; exec "$@"'
         words = [
             *["/bin/sh", "-c", outside, "sandbox", bwrap, *_ISOLATION],
-            *([] if self.shares_network else ["--unshare-net"]),
+            *([] if access.shares_network else ["--unshare-net"]),
             *(_FOR_ROOT if os.geteuid() == 0 else ()),
             *mounts.arguments(),
             *(word for variable in loaders.items() for word in ("--setenv", *variable)),
             *["--chdir", env["PWD"], "/usr/bin/env", "--default-signal=TERM"],
             *["/bin/sh", "-c", inside, "/bin/sh", *argv],
         ]
-        return _Command(
-            words,
-            passed,
-            folder / "started",
-            self._read_refusals,
-            partial(self._read_complaints, mounts, Path(env["PWD"])),
-        )
+        return words, passed
 
     def _mounts(self, access: Access, env: Mapping[str, str]) -> Mounts:
         mounts, git = Mounts(), self._git
@@ -146,9 +154,12 @@ class Bubblewrap(Sandbox):
         mounts.show([self.workspace, *access.write], writable=True)
         named = [Path(env[name]) for name in CERTIFICATE_VARIABLES if os.path.isabs(env.get(name, ""))]
         mounts.show([*access.read, *named, Path("/etc/resolv.conf"), *self._tools(mounts, env)])
-        for path in access.copied:
-            if path.is_file():
-                mounts.stand_in(path, self._copy_of(path))
+        for path in access.private:
+            if not mounts.may_write(path):
+                mounts.stand_in(path, self._own_folder(path))
+                mounts.show(inner for inner in access.read if path in inner.parents)
+        for path, content in access.copied:
+            mounts.stand_in(path, self._copy_of(path, content))
         mounts.fix(access.fixed)
         if git:
             git.mount(mounts)
@@ -175,7 +186,7 @@ class Bubblewrap(Sandbox):
         return [path for path in found if not (self._home.is_relative_to(path) or _TMP.is_relative_to(path))]
 
     def _network(self, access: Access, env: Mapping[str, str], folder: Path) -> Network:
-        if self.shares_network:
+        if access.shares_network:
             return Network(env={name: env[name] for name in PROXY_VARIABLES if name in env})
         try:
             programs = {name: self._program(name) for name in ("socat", "tinyproxy", "setpriv")}
@@ -195,10 +206,16 @@ class Bubblewrap(Sandbox):
         """The sandbox's own programs run outside it, so they are never taken from the workspace."""
         return os.pathsep.join([path_outside(self.workspace, self.env.get("PATH", "")), _SYSTEM_PATH])
 
-    def _copy_of(self, path: Path) -> Path:
+    def _own_folder(self, path: Path) -> Path:
+        """Outside the run's private home, which the checks see too."""
+        own = self.folder / "state" / "-".join(path.parts[-2:])
+        own.mkdir(mode=0o700, parents=True, exist_ok=True)
+        return own
+
+    def _copy_of(self, path: Path, content: bytes) -> Path:
         copy = self.folder / "copies" / path.name
         if not copy.exists():
-            Files(self.folder).write(f"copies/{path.name}", path.read_bytes())
+            Files(self.folder).write(f"copies/{path.name}", content)
         return copy
 
     @property
@@ -239,7 +256,13 @@ class Bubblewrap(Sandbox):
         for host in REFUSAL.findall(lines.decode(errors="replace")):
             self.on_denial(Denial("network", one_line(host, 100)))
 
-    def _read_complaints(self, mounts: Mounts, cwd: Path, output: str) -> None:
+    def _read_complaints(self, mounts: Mounts, access: Access, cwd: Path, output: str) -> None:
         for denial in denials.in_output(output, cwd, mounts, self.state_folder):
-            if not (denial.key == "network" and self.shares_network):
+            if not (denial.key == "network" and access.shares_network):
                 self.on_denial(denial)
+
+
+def _logins(access: Access, mounts: Mounts) -> Iterator[Login]:
+    for path in access.logins:
+        if (mount := mounts.at(path)) and mount.private and mount.path in access.private:
+            yield Login(path, mount.source_of(path))

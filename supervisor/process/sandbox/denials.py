@@ -31,6 +31,8 @@ class Denial:
 
     @property
     def remedy(self) -> str:
+        if self.key == "network":
+            return "add it to `sandbox.network`, or to `sandbox.setup_network` if only the setup needs it"
         return f"add it to `sandbox.{self.key}`" if self.allowable else "no key allows it"
 
 

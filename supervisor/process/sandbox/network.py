@@ -12,6 +12,7 @@ from pathlib import Path
 from shlex import quote
 from urllib.parse import unquote, urlsplit
 
+from supervisor.errors import SetupError
 from supervisor.goal.sandbox import is_loopback
 
 SOCKETS = Path("/run/supervisor/network")
@@ -40,7 +41,7 @@ def open_network(
     names = [host for host in hosts if not is_loopback(host.rpartition(":")[0])]
     address, port = _free_address()
     (folder / "hosts").write_text("".join(f"{name}\n" for name in names))
-    (folder / "proxy.conf").write_text("\n".join(_settings(address, port, env)) + "\n")
+    (folder / "proxy.conf").write_text("\n".join(_settings(address, port, env if names else {})) + "\n")
 
     ways = [(_PROXY, f"{address}:{port},{_PATIENTLY}")]
     ways += [((name.replace("localhost", "127.0.0.1"), port), f"{name}:{port}") for port, name in ports.items()]
@@ -49,6 +50,8 @@ def open_network(
         f"cd {quote(str(folder))}",
         f"{mortal} {quote(tinyproxy)} -d -c proxy.conf </dev/null >>{quote(str(log))} 2>&1 &",
     ]
+    if names:  # otherwise a proxy that is not there would look like a provider that is down
+        outside.append(_UNTIL_UP.format(socat=quote(socat), address=f"{address}:{port}", log=quote(str(log))))
     inside = []
     for index, ((host, port), target) in enumerate(ways):
         relay = f"{mortal} {quote(socat)} {_SOCAT}"
@@ -63,6 +66,9 @@ def open_network(
     return Network("\n".join(outside), "\n".join([_LISTENING, *inside]), variables | {"NODE_USE_ENV_PROXY": "1"})
 
 
+_UNTIL_UP = """until {socat} -u /dev/null TCP:{address} 2>/dev/null; do
+    kill -0 $! 2>/dev/null || {{ echo "tinyproxy has ended:"; tail -n 3 {log}; exit 1; }} >&2
+done"""
 _LISTENING = """listening() {
     while read -r said; do case $said in *" listening on "*) return; esac; last=$said; done
     echo "cannot listen on port $1: $last" >&2; return 1
@@ -80,10 +86,25 @@ def _free_address() -> tuple[str, int]:
 def _settings(address: str, port: int, env: Mapping[str, str]) -> Iterator[str]:
     yield from (f"Listen {address}", f"Port {port}", "Timeout 86400", "MaxClients 500", "LogLevel Notice")
     yield from ('Filter "hosts"', "FilterType fnmatch", "FilterDefaultDeny Yes", "DisableViaHeader Yes")
-    if upstream := next((env[name] for name in PROXY_VARIABLES[:4] if env.get(name)), None):
-        url = urlsplit(upstream if "://" in upstream else f"http://{upstream}")
-        login = f"{unquote(url.username)}:{unquote(url.password or '')}@" if url.username else ""
-        kind = "socks5" if url.scheme.startswith("socks") else "http"
-        yield f"Upstream {kind} {login}{url.hostname}:{url.port or 80}"
+    if variable := next((name for name in PROXY_VARIABLES[:4] if env.get(name)), None):
+        yield _upstream(variable, env[variable])
         for name in (*re.findall(r"[\w.-]+(?:/\d+)?", env.get("NO_PROXY") or env.get("no_proxy", "")), "localhost"):
             yield from (f'Upstream none "{form}"' for form in {name, name if "/" in name else f".{name.lstrip('.')}"})
+
+
+def _upstream(variable: str, address: str) -> str:
+    """The user's own proxy. No error quotes it, as it may hold a password."""
+    cannot = f"The sandbox cannot start: its proxy, tinyproxy, cannot pass requests on to the one in ${variable}"
+    try:
+        url = urlsplit(address if "://" in address else f"http://{address}")
+        place = f"{url.hostname}:{url.port or 80}"
+    except ValueError:
+        raise SetupError(f"{cannot}, which is no address. Write http://HOST:PORT.") from None
+    user, password = unquote(url.username or ""), unquote(url.password or "")
+    if ":" in user or "@" in password or not (user + password).isprintable():
+        raise SetupError(
+            f"{cannot}. It takes no `@` in a password, no `:` in a user's name, and no control character. "
+            "Use another login, or give the sandbox `network: all`, which needs no proxy of ours."
+        )
+    login = f"{user}:{password}@" if user else ""
+    return f"Upstream {'socks5' if url.scheme.startswith('socks') else 'http'} {login}{place}"
