@@ -6,6 +6,7 @@ Each way is a Unix socket with a socat at either end. tinyproxy decides on the h
 import re
 import secrets
 import socket
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,7 +42,8 @@ def open_network(
     names = [host for host in hosts if not is_loopback(host.rpartition(":")[0])]
     address, port = _free_address()
     (folder / "hosts").write_text("".join(f"{name}\n" for name in names))
-    (folder / "proxy.conf").write_text("\n".join(_settings(address, port, env if names else {})) + "\n")
+    settings = list(_settings(env if names else {}))
+    (folder / "proxy.conf").write_text("\n".join([f"Listen {address}", f"Port {port}", *settings]) + "\n")
 
     ways = [(_PROXY, f"{address}:{port},{_PATIENTLY}")]
     ways += [((name.replace("localhost", "127.0.0.1"), port), f"{name}:{port}") for port, name in ports.items()]
@@ -50,8 +52,11 @@ def open_network(
         f"cd {quote(str(folder))}",
         f"{mortal} {quote(tinyproxy)} -d -c proxy.conf </dev/null >>{quote(str(log))} 2>&1 &",
     ]
-    if names:  # otherwise a proxy that is not there would look like a provider that is down
+    # A proxy that is not there would look like a provider that is down. Waiting for it once is enough to tell.
+    proven = log.with_name(f"proxy-{zlib.crc32(ascii(settings).encode())}.started")
+    if names and not proven.exists():
         outside.append(_UNTIL_UP.format(socat=quote(socat), address=f"{address}:{port}", log=quote(str(log))))
+        outside.append(f": >{quote(str(proven))}")
     inside = []
     for index, ((host, port), target) in enumerate(ways):
         relay = f"{mortal} {quote(socat)} {_SOCAT}"
@@ -83,8 +88,8 @@ def _free_address() -> tuple[str, int]:
         return address, trial.getsockname()[1]
 
 
-def _settings(address: str, port: int, env: Mapping[str, str]) -> Iterator[str]:
-    yield from (f"Listen {address}", f"Port {port}", "Timeout 86400", "MaxClients 500", "LogLevel Notice")
+def _settings(env: Mapping[str, str]) -> Iterator[str]:
+    yield from ("Timeout 86400", "MaxClients 500", "LogLevel Notice")
     yield from ('Filter "hosts"', "FilterType fnmatch", "FilterDefaultDeny Yes", "DisableViaHeader Yes")
     if variable := next((name for name in PROXY_VARIABLES[:4] if env.get(name)), None):
         yield _upstream(variable, env[variable])
