@@ -63,8 +63,9 @@ class Git:
     @classmethod
     def isolated(cls, git_dir: Path, workspace: Path | str) -> Self:
         """For a git directory of our own. It has none of the user's settings, and is no program of the workspace's."""
-        path = path_outside(workspace, os.environ.get("PATH", ""))
-        env = {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}  # and no HOME
+        env = {name: value for name, value in os.environ.items() if not name.startswith(("GIT_", "XDG_", "HOME"))}
+        path = path_outside(workspace, env.get("PATH", ""))
+        env |= {"PATH": path, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
         return cls.at("/", env).with_options(f"--git-dir={git_dir}")
 
     def with_env(self, **variables: str) -> Self:
