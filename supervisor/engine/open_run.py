@@ -91,6 +91,8 @@ class OpenRun:
     def close(self) -> None:
         self._close_agent()
         self._log_file.close()
+        if self.state.run.status not in FOR_THE_DAEMON:
+            self.workspace.checkpoints.drop_index()
         if self.state.run.status in ENDED and not (self.state.branch and self.workspace.path.exists()):
             shutil.rmtree(self.workspace.records / "sandbox", ignore_errors=True)
         self.end_turn()

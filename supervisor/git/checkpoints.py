@@ -121,6 +121,10 @@ class Checkpoints(Trees):
         found = super().read_many(tree, paths)
         return {path: None if data and data.startswith(PLACEHOLDER) else data for path, data in found.items()}
 
+    def drop_index(self) -> None:
+        """Free the room that makes the next checkpoint quick, which is about 100 bytes a file. Safe at any time."""
+        self._store.drop_index()
+
     def ignored_since(self, moment: float) -> list[str]:
         """The files that today's rules ignore, and that were made or changed after this timestamp."""
         with explained("list the ignored files", self._root):

@@ -62,8 +62,12 @@ class Store:
         try:
             return self._save(paths)
         except (GitError, CheckpointError):  # the index is only a cache, and may be what is damaged
-            self._index.unlink(missing_ok=True)
+            self.drop_index()
             return self._save(paths)
+
+    def drop_index(self) -> None:
+        with suppress(OSError):
+            self._index.unlink()
 
     @contextmanager
     def writing(self) -> Iterator[Git]:

@@ -332,7 +332,10 @@ def test_a_leftover_lock_or_a_damaged_index_stops_nothing(checkpoints, directory
     (directory / "index.lock").touch()
     (directory / "index").write_bytes(b"\0" * 100)
     folder.write({"a": "2"})
-    assert checkpoints.read(checkpoints.take(), "a") == b"2"
+    assert checkpoints.read(second := checkpoints.take(), "a") == b"2"
+    checkpoints.drop_index()
+    assert not (directory / "index").exists()
+    assert checkpoints.take() == second
 
 
 def test_others_may_take_checkpoints_at_the_same_time(checkpoints, directory, folder):
