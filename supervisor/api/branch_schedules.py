@@ -1,21 +1,25 @@
 """What a schedule asks before it starts a run on a branch."""
 
-import shutil
-from collections.abc import Iterator
+import os
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from supervisor.api.branching import on_branch
-from supervisor.engine.branch_steps import worktree_at_rest
+from supervisor.engine.executors import executor_of
+from supervisor.engine.places import in_shared_checkout, worktree_of
 from supervisor.engine.state import RunState
 from supervisor.forge.programs import find_request
 from supervisor.git.branches import destination, newest
+from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.git.command import Git
-from supervisor.git.worktree import Worktree
+from supervisor.git.trees import Trees
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.model import Goal
+from supervisor.judge.benches import Benches
 from supervisor.model.home import run_folder
 from supervisor.process.environment import environment
+from supervisor.process.lock import Lock
 from supervisor.store.database import Store
 from supervisor.store.runs import latest_request
 
@@ -41,22 +45,26 @@ def from_newest(store: Store, first: RunState) -> RunState:
 
 
 @contextmanager
-def trial_worktree(store: Store, first: RunState, schedule_id: str) -> Iterator[Worktree]:
-    """For the check that decides whether a run is needed. It has the schedule's id, so a crash leaves only one."""
+def trial_benches(store: Store, first: RunState, schedule_id: str, stop: Callable[[], object]) -> Iterator[Benches]:
+    """For the check that decides whether a run is needed. They have the schedule's id, so a crash leaves only one."""
     assert first.branch
-    assert first.goal.branch
-    name = f"supervisor-trial-{schedule_id}"
-    goal = _with(first.goal, name=name, start=first.branch.base)
-    trial = replace(first, goal=goal, branch=None, run=replace(first.run, id=schedule_id))
-    run_folder(store.home, schedule_id).mkdir(mode=0o700, parents=True, exist_ok=True)
-    worktree = worktree_at_rest(store, on_branch(store, trial, inherited=True))
-    worktree.discard()
+    folder, opened = run_folder(store.home, schedule_id), []
+
+    def open_bench(number: int, lock: Lock) -> Checkout:
+        there = in_shared_checkout(first, f"bench{number}", schedule_id)
+        opened.append(worktree_of(store.home, there, executor_of(store.home, there, lock), stop))
+        return opened[-1]
+
+    git = Git.at(first.branch.repository, environment(first.path))
+    trees, base = Trees(git, os.path.relpath(first.goal.workspace, first.branch.repository)), first.branch.base
     try:
-        worktree.make(goal.workspace, first.goal.branch.copied)
-        yield worktree
+        yield Benches(
+            first.goal, trees, None, folder, open_bench, stop, first.goal.workspace, base, [git.tree_of(base)]
+        )
     finally:
-        worktree.discard()
-        shutil.rmtree(worktree.records, ignore_errors=True)
+        for bench in opened:
+            bench.remove()
+        remove_folder(folder)
 
 
 def _with(goal: Goal, **keys: str | None) -> Goal:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from supervisor.engine import storage
-from supervisor.engine.branch_steps import put_away, worktree_at_rest
+from supervisor.engine.branch_steps import put_away
 from supervisor.engine.replicating import placed_here
 from supervisor.engine.state import RunState
 from supervisor.errors import DamagedStateError
@@ -46,10 +46,10 @@ def worktrees(store: Store) -> Iterator[tuple[Path, Run | None]]:
 
 def prune_worktrees(store: Store) -> set[str]:
     """Remove those whose run has ended. Returns the ids of the runs whose worktree is still there."""
-    for _, run in worktrees(store):
-        if run and run.status in ENDED:
+    for run in {run.id: run for _, run in worktrees(store) if run}.values():
+        if run.status in ENDED:
             with suppress(DamagedStateError):
                 state = storage.load(store, run)
                 state = placed_here(store, state) if run.pool else state
-                put_away(state, worktree_at_rest(store, state))
+                put_away(store.home, state)
     return {run.id for _, run in worktrees(store) if run}

@@ -7,14 +7,18 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from supervisor.api.pooling import Recorder, borrowed, checkpoints_from_remote
-from supervisor.engine import events, outside, storage
-from supervisor.engine.catching_up import catch_up
-from supervisor.engine.state import Phase, RunState, with_checkpoints
+from supervisor.api.pooling import Recorder, borrowed, fetch_trees
+from supervisor.engine import answers, outside, storage
+from supervisor.engine.catching_up import caught_up
+from supervisor.engine.driver import Conditions, Transition
+from supervisor.engine.places import Place, place_of
+from supervisor.engine.state import RunState, Working, with_trees
 from supervisor.errors import SupervisorError
-from supervisor.git.checkpoints import Checkpoints, OwnWork, Workspace
-from supervisor.git.trees import FileChange, explained
+from supervisor.git.checkpoints import OwnWork
+from supervisor.git.trees import FileChange, Trees, explained
+from supervisor.git.worktree_checkpoints import WorktreeCheckpoints
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.clock import now
 from supervisor.model.home import run_folder
 from supervisor.model.run import ENDED, Run, StoredAttempt
 from supervisor.model.text import count, listed
@@ -50,27 +54,47 @@ def diff(
     per_file: int | None = None,
 ) -> Diff:
     """What one iteration changed, or the whole run so far."""
+    trees, before, after, mask = _compared(store, run, iteration, paths)
+    if not (before and after):
+        return Diff([], "")
+    files = mask(trees.changed(before, after))
+    if per_file is None:
+        return Diff(files, mask(trees.diff(before, after, stat=stat)))
+    return Diff(files, "", _by_file(trees, before, after, per_file, mask))
+
+
+def _compared(
+    store: Store, run: Run, iteration: int | None, paths: Sequence[str]
+) -> tuple[Trees, str | None, str | None, Masker]:
     require_host(store, run, "see its changes")
-    is_here = run.host == store.host
     state = storage.load(store, run)
-    checkpoints = storage.workspace_of(store, state).checkpoints
-    before, after = state.checkpoints.start, state.checkpoints.latest
+    before, after = (state.trees.first if state.branch else state.trees.start), state.trees.latest
     if iteration is not None:
         attempt = _attempt(store, run, iteration)
         before, after = attempt.checkpoint_before, attempt.checkpoint
-    elif is_here and _agent_unseen(state):
-        after = checkpoints.take()
-    if not before or not after:
-        return Diff([], "")
-    if not is_here:
-        checkpoints = checkpoints_from_remote(store, state, before, after)
-    files, mask = checkpoints.changed(before, after), masker_for(state.goal)
-    if paths:
-        files = [file for file in files if any(_names(path, file, run.workspace) for path in paths)]
-        after = checkpoints.overlay(before, after, files)
-    if per_file is None:
-        return Diff(mask(files), mask(checkpoints.diff(before, after, stat=stat)))
-    return Diff(mask(files), "", _by_file(checkpoints, before, after, per_file, mask))
+    elif run.host == store.host and _agent_unseen(state):
+        live = place_of(store.home, state).checkpoints
+        after = live.peek() if isinstance(live, WorktreeCheckpoints) else live.take()
+    trees, before, after = _readable(store, state, before, after)
+    if paths and before and after:
+        files = [
+            file for file in trees.changed(before, after) if any(_names(path, file, run.workspace) for path in paths)
+        ]
+        after = trees.overlay(before, after, files)
+    return trees, before, after, masker_for(state.goal)
+
+
+def _readable(store: Store, state: RunState, *ids: str | None) -> tuple[Trees, str | None, str | None]:
+    """The run's trees as this machine can read them, and the two ids as they are known there."""
+    if state.run.host != store.host and all(ids):
+        state = fetch_trees(store, state, *filter(None, ids))
+    checkpoints = place_of(store.home, state).checkpoints
+    if not isinstance(checkpoints, WorktreeCheckpoints) or not all(ids):
+        return checkpoints, ids[0], ids[1]
+    before, after = (checkpoints.rooted(tree or "") for tree in ids)
+    if before not in ids and after not in ids:  # both hold only the workspace
+        return checkpoints.stored(whole=True), ids[0], ids[1]
+    return checkpoints.stored(), before, after
 
 
 def tampering(store: Store, run: Run, per_file: int) -> Diff:
@@ -79,19 +103,16 @@ def tampering(store: Store, run: Run, per_file: int) -> Diff:
     if run.trigger != Trigger.TAMPERING:
         return Diff([], "")
     state = storage.load(store, run)
-    checkpoints, target = storage.workspace_of(store, state).checkpoints, _before_tampering(store, state)
-    if not (before := target.checkpoint) or not (after := state.checkpoints.latest):
+    target = _before_tampering(store, state)
+    trees, before, after = _readable(store, state, target.checkpoint, state.trees.latest)
+    if not (before and after):
         return Diff([], "")
-    if run.host != store.host:
-        checkpoints = checkpoints_from_remote(store, state, before, after)
-    files, mask = list(filter(target.only, checkpoints.changed(before, after))), masker_for(state.goal)
-    return Diff(
-        mask(files), "", _by_file(checkpoints, before, checkpoints.overlay(before, after, files), per_file, mask)
-    )
+    files, mask = list(filter(target.only, trees.changed(before, after))), masker_for(state.goal)
+    return Diff(mask(files), "", _by_file(trees, before, trees.overlay(before, after, files), per_file, mask))
 
 
-def _by_file(checkpoints: Checkpoints, before: str, after: str, per_file: int, mask: Masker) -> list[FileChange]:
-    return [FileChange(**mask(vars(change))) for change in checkpoints.file_changes(before, after, per_file)]
+def _by_file(trees: Trees, before: str, after: str, per_file: int, mask: Masker) -> list[FileChange]:
+    return [FileChange(**mask(vars(change))) for change in trees.file_changes(before, after, per_file)]
 
 
 def _names(path: str, file: str, workspace: str) -> bool:
@@ -144,12 +165,12 @@ def restore(
         target = _Target(checkpoint, f"checkpoint {checkpoint}") if checkpoint else _target(store, state, iteration)
         if not target.checkpoint:
             raise SupervisorError(f"Run {run.id} has no checkpoint, because no agent has worked on it.")
-        workspace = storage.workspace_of(store, state)
-        left = _as_left(workspace, state)
+        place = place_of(store.home, state)
+        workspace, left = place.workspace, _as_left(place, state)
         began = run.created_at.timestamp()
         own = OwnWork(left, target.iteration, began) if left and not (everything or target.only) else None
         notes = state_file.lost_notes(state.goal.state_file, workspace.records, target.iteration)
-        with workspace.checkpoints.restoring(target.checkpoint, target.only, own) as (plan, carry_out):
+        with place.checkpoints.restoring(target.checkpoint, target.only, own) as (plan, carry_out):
             files = [*plan.changed, *([os.path.relpath(notes.file, workspace.path)] if notes else [])]
             restored = Restored(target.name, plan.saved, files, plan.left, plan.remove, plan.kept)
             if dry_run:
@@ -157,7 +178,7 @@ def restore(
             if not run.pool:
                 along_with()
             if left:
-                record(lambda state: catch_up(workspace, with_checkpoints(state, left=left)), "")
+                record(lambda state: Transition(caught_up(place, with_trees(state, left=left))), "")
             with closing(LogFile(run_folder(store.home, run.id))) as file:
                 make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=plan.saved)
             on_saved(restored)
@@ -166,7 +187,9 @@ def restore(
             with explained("put the notes back", notes.file):
                 state_file.put_back(notes)
         note = f"After iteration {run.iterations}, these files were put back to {target.name}: {listed(files)}"
-        record(lambda _: events.Restored(workspace.checkpoints.take()), note if files else "")
+        record(
+            lambda state: answers.restored(state, Conditions(now()), place.checkpoints.take()), note if files else ""
+        )
     if run.pool:  # no lock here keeps its hosts off a run that has been resumed
         along_with()
     return restored
@@ -174,26 +197,26 @@ def restore(
 
 @contextmanager
 def _held(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
-    def record(event: Callable[[RunState], events.Event], guidance: str) -> None:
+    def record(decide: Callable[[RunState], Transition], guidance: str) -> None:
         state = storage.load(store, find_run(store, run.id))  # it may have been answered meanwhile
-        outside.apply(store, state, event(state), "" if run.status in ENDED else guidance)
+        outside.commit(store, state, decide(state), "" if run.status in ENDED else guidance)
 
     with holding(store, run.workspace):
         yield storage.load(store, run := find_run(store, run.id)), record
 
 
-def _as_left(workspace: Workspace, state: RunState) -> str | None:
+def _as_left(place: Place, state: RunState) -> str | None:
     """The workspace as the run left it. None if it is gone, and so holds nobody's work."""
-    if not workspace.path.is_dir():
+    if not place.workspace.path.is_dir():
         return None
     if _agent_unseen(state):
-        return workspace.checkpoints.take()
-    return state.checkpoints.left or state.checkpoints.latest
+        return place.checkpoints.take()
+    return state.trees.left or state.trees.latest
 
 
 def _agent_unseen(state: RunState) -> bool:
     """Its agent is at work, or was when its process died."""
-    return state.phase is Phase.AGENT and not state.checkpoints.left
+    return isinstance(state.stage, Working) and not state.trees.left
 
 
 def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
@@ -210,22 +233,22 @@ def _target(store: Store, state: RunState, iteration: str | None) -> _Target:
     if number is None:
         raise SupervisorError("The check gave no count or score to tell the best iteration by. Give a number.")
     if number == 0:
-        return _Target(state.checkpoints.first or state.checkpoints.start, "the start", 0)
+        return _Target(state.trees.first or state.trees.start, "the start", 0)
     return _Target(_attempt(store, run, number).checkpoint, f"the end of iteration {number}", number)
 
 
 def _before_tampering(store: Store, state: RunState) -> _Target:
     """Only the files in question, so that other work stays, and so does whatever a person has done since."""
-    run, baseline, start, name = state.run, state.baseline, state.checkpoints.start, "before the tampering"
-    if undo := baseline.undo:
+    run, standard, start, name = state.run, state.standard, state.trees.start, "before the tampering"
+    if undo := standard.undo:
         return _Target(undo.checkpoint, name, only=set(undo.paths or ()).__contains__)
     # A run that escalated in format 0001 has no list of them.
-    if baseline.violated:
-        return _Target(baseline.untampered or start, name, only=storage.workspace_of(store, state).protection.covers)
+    if standard.violated:
+        return _Target(standard.untampered or start, name, only=place_of(store.home, state).workspace.protection.covers)
     # Tests went missing, and any file that the agent has changed since may be the cause.
-    sound = baseline.with_all_tests or start
+    sound = standard.with_all_tests or start
     last = _attempt(store, run, run.iterations).checkpoint if run.iterations else None
-    suspect = set(storage.workspace_of(store, state).checkpoints.changed(sound, last)) if sound and last else set()
+    suspect = set(place_of(store.home, state).checkpoints.changed(sound, last)) if sound and last else set()
     return _Target(sound, name, only=suspect.__contains__)
 
 

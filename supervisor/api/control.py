@@ -6,7 +6,7 @@ from datetime import datetime
 
 from supervisor.api.branching import prune_worktrees
 from supervisor.api.pooling import forget_pruned, remove_from_remote
-from supervisor.engine import events, outside, stopping, storage
+from supervisor.engine import answers, driver, outside, stopping, storage
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
@@ -69,9 +69,12 @@ def _release_parent(store: Store, parent: Run) -> None:
     state = storage.load(store, parent)
     parked = any(task.status is TaskStatus.PARKED for task in state.tasks)
     if state.goal.plan and parent.trigger == Trigger.TASKS_PARKED and not parked:
-        resumed = events.Resumed(None, state.path, outside.answered(store, parent))
+        answer = answers.Resumed(None, state.path, outside.answered(store, parent))
         with suppress(ConflictError):
-            outside.apply(store, state, resumed if parent.detached else events.Paused())
+            if parent.detached:
+                outside.apply(store, state, answers.resumed, answer)
+            else:
+                outside.apply(store, state, driver.paused)
 
 
 def prune(store: Store, before: datetime) -> list[str]:

@@ -31,7 +31,8 @@ def file_of(source: GoalSource) -> Path | None:
 def read_goal(source: GoalSource, overrides: Overrides | None = None) -> Goal:
     """The goal as a run stores it, with no secret in its text."""
     if isinstance(source, Goal | Mapping):
-        keys = {key: getattr(source, key) for key in source.model_fields_set} if isinstance(source, Goal) else source
+        written = source.model_fields_set - {*source.unwritten, "unwritten"} if isinstance(source, Goal) else None
+        keys = source if isinstance(source, Mapping) else {key: getattr(source, key) for key in written or ()}
         goal = _from_keys(overridden(keys, overrides or {}))
     else:
         goal = load_goal(located(source), overrides, acceptance_mistakes)

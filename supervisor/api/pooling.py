@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from supervisor.engine import events, outside, storage
-from supervisor.engine.branch_steps import worktree_at_rest
+from supervisor.engine import answers, outside, storage
+from supervisor.engine.driver import Transition
 from supervisor.engine.open_run import Worker
-from supervisor.engine.replicating import bring_here, placed_here, remote_of, replica_of, replicate
+from supervisor.engine.places import place_of
+from supervisor.engine.replicating import placed_here, publish, remote_of, replica_of
 from supervisor.engine.state import RunState, with_branch
 from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.git.branches import BranchError
-from supervisor.git.checkpoints import Checkpoints
 from supervisor.git.command import Git
 from supervisor.git.remote import Remote, RemoteError, shared_address
 from supervisor.git.replica import clone_of, forget, give, refs_of
-from supervisor.git.store import create_repository
 from supervisor.goal.model import Goal
 from supervisor.model.home import run_folder
 from supervisor.model.run import FOR_THE_DAEMON, UNFINISHED, Run
@@ -114,17 +113,16 @@ def stored_log(store: Store, run_id: str, *, after: int = 0, follow: Callable[[]
         time.sleep(POLL_SECONDS)
 
 
-def checkpoints_from_remote(store: Store, state: RunState, *wanted: str) -> Checkpoints:
-    """Of a run whose files are on another host. They are fetched, unless those `wanted` are here already."""
-    remote, records = remote_of(store, state), run_folder(store.home, state.run.id)
-    if not (clone_of(records) and all(remote.git.ask("cat-file", "-e", tree) is not None for tree in wanted)):
-        create_repository(records / "checkpoints")
+def fetch_trees(store: Store, state: RunState, *wanted: str) -> RunState:
+    """The state of a run whose files are on another host, with its trees here. They are fetched unless they are."""
+    remote = remote_of(store, state)
+    if not all(remote.git.ask("cat-file", "-e", tree) is not None for tree in wanted):
         replica_of(store, state.run.id, remote).fetch()
-    return storage.workspace_of(store, state).checkpoints
+    return placed_here(store, state)
 
 
-Recorder = Callable[[Callable[[RunState], events.Event], str], None]
-"""Stores an event that is made from the run's latest state, with guidance for its agent."""
+Recorder = Callable[[Callable[[RunState], Transition], str], None]
+"""Stores a transition that is made from the run's latest state, with guidance for its agent."""
 
 
 @contextmanager
@@ -135,26 +133,34 @@ def borrowed(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
     stored = storage.load(store, run)
     state, is_its_host = placed_here(store, stored), run.host == store.host
 
-    def record(happened: Callable[[RunState], events.Event], guidance: str) -> None:
+    def record(decide: Callable[[RunState], Transition], guidance: str) -> None:
         nonlocal stored
         if not is_its_host:  # whose worktree is now out of date
-            anywhere = events.Placed(run.worked_by, run.workspace, stored.branch, stored.path)
-            stored = outside.apply(store, stored, anywhere)
-        event = happened(here := placed_here(store, stored))
-        replicate(replica, outside.preview(here, event), workspace, worktree)
-        stored = outside.apply(store, stored, event, guidance)
+            stored = outside.apply(
+                store, stored, answers.placed, run.worked_by, run.workspace, stored.branch, stored.path
+            )
+        here = decide(replace(placed_here(store, stored), branch=state.branch)).state
+        publish(replica, here)
+        stored = outside.commit(
+            store, stored, Transition(replace(here, run=stored.run, branch=stored.branch, path=stored.path)), guidance
+        )
 
     with holding(store, state.run.workspace) as lock:
-        replica = replica_of(store, run.id, remote_of(store, state, lock))
-        workspace, worktree = storage.workspace_of(store, state), worktree_at_rest(store, state)
+        replica, worktree = (
+            replica_of(store, run.id, remote_of(store, state, lock)),
+            place_of(store.home, state).worktree,
+        )
+        assert worktree
         replica.fetch()
         try:
             if not is_its_host:
-                bring_here(replica, state, workspace, worktree)
+                files = replica.unpack(worktree.branch.base)
+                worktree.make(worktree.branch.base)
+                worktree.put_files(files or state.trees.left or state.trees.latest or worktree.branch.base)
             yield state, record
         finally:
             if not is_its_host:
-                worktree.discard()
+                worktree.remove()
 
 
 def remove_from_remote(store: Store, family: Sequence[Run]) -> bool:

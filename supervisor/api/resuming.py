@@ -8,11 +8,14 @@ from supervisor.api.control import guidance_from, require_open, require_unfinish
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import read_goal
 from supervisor.api.pooling import as_submitted, hand_over_plan
-from supervisor.engine import events, outside, storage
+from supervisor.engine import answers, outside, storage
+from supervisor.engine.driver import Conditions
+from supervisor.engine.places import place_of
 from supervisor.engine.state import RunState
 from supervisor.errors import CapReachedError, ConflictError, SupervisorError, TamperedError, WorkspaceChangedError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.clock import now
 from supervisor.model.run import Run
 from supervisor.model.task import Plan
 from supervisor.plans.reloading import carried_over
@@ -61,7 +64,7 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     _require_fitting(state, answer)
     reloaded = _reloaded(store, state, answer) if answer.reload else None
     goal = reloaded or state.goal
-    resumed = events.Resumed(
+    resumed = answers.Resumed(
         pid=None if detach else os.getpid(),
         path=_path_with_ours(store, state),
         answered=(Trigger(escalation.trigger), escalation.reason) if escalation else None,
@@ -73,24 +76,25 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
         plan=_read_again(state, reloaded) if reloaded else None,
         for_parent=bool(run.parent_id),
     )
-    then = outside.preview(state, resumed)
+    transition = answers.resumed(state, Conditions(now()), resumed)
+    then = transition.state
     if not answer.accept and (reached := reached_caps(then.run)):
         raise CapReachedError(f"Run {run.id} has reached its cap: {', '.join(reached)}.", then.run)
     if (resumed.agent or "cost_budget" in answer.caps) and not run.pool:
-        require_workable(then.goal_in_force, environment(then.path))
+        require_workable(then.goal_in_force.with_written_budget(), environment(then.path))
     guidance = guidance_from(answer.message, goal)
-    return lambda: outside.apply(store, state, resumed, guidance).run
+    return lambda: outside.commit(store, state, transition, guidance).run
 
 
 def _require_fitting(state: RunState, answer: Answer) -> None:
     if state.goal.plan and "max_iterations" in answer.caps:
         raise SupervisorError("The cap on iterations holds for each task of a plan. Raise it on the task's own run.")
-    if answer.accept and state.has_tasks_left and not state.goal.plan:
+    if answer.accept and state.has_tasks and not state.goal.plan:
         raise SupervisorError(f"Run {state.run.id} is a race, with no work of its own. Accept one of its runs.")
 
 
 def _read_again(state: RunState, goal: Goal) -> Plan | None:
-    if not (goal.plan or (state.has_tasks_left and goal.race != state.goal.race)):
+    if not (goal.plan or (state.has_tasks and goal.race != state.goal.race)):
         return None
     state = as_submitted(state) if state.run.pool else state
     plan = read_plan(state, goal)
@@ -101,8 +105,8 @@ def _read_again(state: RunState, goal: Goal) -> Plan | None:
 
 def carry_on(store: Store, state: RunState, *, detach: bool) -> Run:
     """Queue a paused or interrupted run as it is. Past a cap, it finishes its check and escalates."""
-    resumed = events.Resumed(pid=None if detach else os.getpid(), path=_path_with_ours(store, state))
-    return outside.apply(store, state, resumed).run
+    resumed = answers.Resumed(pid=None if detach else os.getpid(), path=_path_with_ours(store, state))
+    return outside.apply(store, state, answers.resumed, resumed).run
 
 
 def _path_with_ours(store: Store, state: RunState) -> str:
@@ -112,7 +116,7 @@ def _path_with_ours(store: Store, state: RunState) -> str:
 
 
 def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
-    run, baseline = state.run, state.baseline
+    run, standard = state.run, state.standard
     if not run.goal_file:
         raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
     require_host(store, replace(run, host=run.submitter, pool=None), "reload its goal")
@@ -126,11 +130,11 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
     if (bool(new.plan), bool(new.race or new.plan)) != (bool(state.goal.plan), bool(state.plan)):
         raise WorkspaceChangedError("A run cannot become a plan or a race, or cease to be one.", run)
     # New globs need a new record, which must not take in what the agent did to the files of the old one.
-    held_to = None if baseline.trusted or answer.accept_changes else baseline.protected
+    held_to = None if standard.trusted or answer.accept_changes else standard.protected
     if (
         new.protect != state.goal.protect
         and held_to
-        and storage.workspace_of(store, state).protection.violations(held_to)
+        and place_of(store.home, state).workspace.protection.violations(held_to)
     ):
         raise TamperedError(
             "Files that the stored goal protects have been changed. Put them back, or accept them.", run

@@ -37,7 +37,7 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
         "plan": None,
         "parallel": 1,
         "race": (),
-        "tests": old.goal.tests or "editable",
+        "tests": "editable" if "tests" in old.goal.unwritten else old.goal.tests or "editable",
     }
     first = first_state(old.goal.model_copy(update=keys), None, current_path(), store.host, detached=detach)
     require_workable(first.goal, environment(first.path))

@@ -1,34 +1,31 @@
 """Schedules, and what happens when one is due."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from supervisor.api.branch_schedules import from_newest, open_request, trial_worktree
+from supervisor.api.branch_schedules import from_newest, open_request, trial_benches
 from supervisor.api.doctor import require_workable
 from supervisor.api.goals import located, read_goal
 from supervisor.api.starting import submit
-from supervisor.engine import events, outside
 from supervisor.engine.executors import passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
-from supervisor.engine.state import RunState
+from supervisor.engine.state import Checking, RunState, with_phase
 from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
-from supervisor.git.editable import require_worktree_tested
-from supervisor.git.worktree import Worktree
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
 from supervisor.judge.commands import StoppedError, run_check, run_setup
+from supervisor.judge.judging import Ask
+from supervisor.judge.leniency import counts_at_first
 from supervisor.model.run import Status
 from supervisor.model.text import one_line
 from supervisor.process.environment import current_path, environment
-from supervisor.process.executor import Executor
 from supervisor.reports import state_file
-from supervisor.reports.delivery import check_commands
 from supervisor.reports.notifications import of_schedule
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
@@ -114,30 +111,32 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
     if address := open_request(store, state):
         return f"no new run: {address} is open"
     state = from_newest(store, state)
-    commands = [check for check in goal.checks if check.run]
-    if commands and goal.until == "check":
-        # The run meets a fault of the set-up too, and hands it to a person.
-        with suppress(SetupError), _place_to_check(store, state, due) as (executor, worktree):
-            run_setup(executor, goal, worker.signalled)
-            # What the setup built in a trial worktree, or in this sandbox's private home, goes with it.
-            state = state if worktree or goal.sandbox else outside.preview(state, events.SetUp())
-            with state_file.hidden(goal.state_file, executor.cwd):
-                passed = all(run_check(executor, check, worker.signalled).passed for check in commands)
-            if passed:
-                if worktree:
-                    require_worktree_tested(executor, worktree.outside, check_commands(state.progress))
-                return "the check passes"
+    if goal.until == "check" and any(check.run for check in goal.checks):
+        with suppress(SetupError):  # the run meets a fault of the set-up too, and hands it to a person
+            if _passes_on_a_bench(store, state, due, worker) if state.branch else _passes(store, state, worker):
+                return "nothing to do: the check passes"
+            # What the setup built on a bench, or in this sandbox's private home, goes with it.
+            state = state if state.branch or goal.sandbox else with_phase(state, Checking())
+    # A pass that comes now is no reason to pay an agent either.
+    state = replace(state, goal=state.goal.model_copy(update={"unwritten": tuple(set(goal.unwritten) - {"until"})}))
     return f"started run {submit(store, state).id}"
 
 
-@contextmanager
-def _place_to_check(store: Store, state: RunState, due: StoredSchedule) -> Iterator[tuple[Executor, Worktree | None]]:
-    if state.branch:
-        with trial_worktree(store, state, due.id) as worktree:
-            yield worktree.inside.executor, worktree
-    else:
-        with (
-            holding(store, state.run.workspace, wait=0) as lock,
-            passing_executor(store.home, state.goal, environment(due.path), lock) as executor,
-        ):
-            yield executor, None
+def _passes_on_a_bench(store: Store, state: RunState, due: StoredSchedule, worker: Worker) -> bool:
+    with trial_benches(store, state, due.id, worker.signalled) as benches:
+        results = (
+            (check, benches.run(check, benches.untouched[0], Ask.AGAIN)) for check in state.goal.checks if check.run
+        )
+        return all(counts_at_first(check, result) for check, result in results)
+
+
+def _passes(store: Store, state: RunState, worker: Worker) -> bool:
+    goal = state.goal
+    with (
+        holding(store, state.run.workspace, wait=0) as lock,
+        passing_executor(store.home, goal, environment(state.path), lock) as executor,
+    ):
+        run_setup(executor, goal, worker.signalled)
+        with state_file.hidden(goal.state_file, executor.cwd):
+            commands = (check for check in goal.checks if check.run)
+            return all(counts_at_first(check, run_check(executor, check, worker.signalled)) for check in commands)

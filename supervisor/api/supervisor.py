@@ -234,7 +234,7 @@ class Supervisor:
             children = family.children if found.status in ENDED else family.unfinished_children
             told = [child.id for child in children(self.store, found.id) if child.last_guidance]
             return list(dict.fromkeys(words for child in told for words in self.waiting_guidance(child)))
-        given = storage.load(self.store, found).position.guidance_given
+        given = storage.load(self.store, found).loop.guidance_given
         return records.read_guidance(self.store, found.id, given, found.last_guidance)
 
     def attempts(self, run: str, first: int = 1, last: int | None = None) -> list[StoredAttempt]:

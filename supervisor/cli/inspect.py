@@ -13,6 +13,7 @@ from supervisor.model.run import Run, with_escalation
 from supervisor.model.spend import SpendBy
 from supervisor.model.task import tally_of
 from supervisor.model.text import clip, listed, one_line
+from supervisor.reports.evidence import run_evidence
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 
 if TYPE_CHECKING:
@@ -89,6 +90,7 @@ def _facts(run: Run) -> str:
         "Workspace": run.workspace if run.host == "localhost" else f"{run.host}:{run.workspace}",
         **({"Pool": run.pool} if run.pool else {}),
         **({"Project": run.project} if run.project != run.workspace else {}),
+        **run_evidence(run),
         **branch_facts(run),
         "Agent": run.agent,
         "Checks": checks_line(run) or "none has run",

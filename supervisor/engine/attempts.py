@@ -7,8 +7,8 @@ from typing import Any, Literal
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.agents.sign_off import last_words, says_done
 from supervisor.engine.state import RunState
-from supervisor.goal.model import Goal
-from supervisor.judge.verdict import CheckResult, Verdict
+from supervisor.judge.results import CheckResult
+from supervisor.judge.verdict import Verdict
 from supervisor.ledger.model import Attempt
 from supervisor.model.run import json_of
 from supervisor.model.text import clip, one_line
@@ -19,24 +19,29 @@ from supervisor.output.results import Reading, Stage
 PASSING_OUTPUT = 4000
 
 
-def is_met(goal: Goal, verdict: Verdict, reply: Reply | None = None, *, signed_off: bool = False) -> bool:
-    if verdict.tampering or (goal.check and not verdict.passed):
+def is_deciding(state: RunState, reply: Reply | None) -> bool:
+    """Whether a pass would end the run."""
+    return state.until == "check" or state.loop.signed_off or bool(reply and says_done(reply, state.goal.done_marker))
+
+
+def is_met(state: RunState, verdict: Verdict, reply: Reply | None = None) -> bool:
+    if verdict.tampering or verdict.objection:
         return False
-    return goal.until == "check" or signed_off or (reply is not None and says_done(reply, goal.done_marker))
+    return state.loop.accepted or (bool(verdict.passed or not state.goal.check) and is_deciding(state, reply))
 
 
 def first_check(state: RunState, verdict: Verdict) -> Attempt:
     """A check outside any iteration, in the form that the tally takes."""
-    outcome: Literal["success", "failure"] = "success" if verdict.passed else "failure"
+    outcome: Literal["success", "failure"] = "failure" if verdict.failure else "success"
     output = clip(verdict.output, PASSING_OUTPUT) if verdict.passed else None
     found = {"error": verdict.failure or None, "check_output": output} | _measures(verdict)
     return Attempt(iteration=state.run.iterations, action="the first check", outcome=outcome, **found)
 
 
 def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str], now: datetime) -> Attempt:
-    run, in_ledger, checkpoints = state.run, state.position.in_ledger, state.checkpoints
-    changed = checkpoints.before != checkpoints.after or state.iteration.new_results
-    met = is_met(state.goal, verdict, reply)
+    run, in_ledger, iteration = state.run, state.loop.in_ledger, state.iteration
+    changed = iteration.before != iteration.after or iteration.new_results
+    met = is_met(state, verdict, reply)
     failure = "" if met else _failure(reply, verdict, changed)
     unchecked = state.goal.check and not verdict.results
     return Attempt(
@@ -49,7 +54,7 @@ def attempt_of(state: RunState, reply: Reply, verdict: Verdict, files: list[str]
         estimated=run.estimated,
         timestamp=now.isoformat(timespec="seconds"),
         agent=run.agent,
-        fingerprint=checkpoints.after,
+        fingerprint=iteration.after,
         changed=changed,
         files=files,
         check_output=clip(verdict.output, PASSING_OUTPUT) if verdict.passed else None,
@@ -77,13 +82,18 @@ def _action(reply: Reply, done_marker: str | None) -> str:
 
 
 def summaries(verdict: Verdict) -> list[dict[str, Any]]:
-    return [json_of(result, ("name", "passed", "failing", "passing")) for result in verdict.results]
+    names = ("name", "passed", "failing", "passing")
+    return [json_of(result, names if result.score is None else (*names, "score")) for result in verdict.results]
 
 
 def _measures(verdict: Verdict) -> dict[str, Any]:
     several = {"checks": summaries(verdict)} if len(verdict.results) > 1 else {}
     measured = [result for result in verdict.results if result.passed is not None]
-    if verdict.tampering or not (reading := _together(measured) if several else measured and measured[0].reading):
+    if (
+        verdict.tampering
+        or verdict.objection
+        or not (reading := _together(measured) if several else measured and measured[0].reading)
+    ):
         return several
     scored = next(
         (result for result in measured if result.better and result.reading and result.reading.score is not None), None

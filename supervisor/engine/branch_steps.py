@@ -1,155 +1,272 @@
-"""The effects of a run on a branch: making its worktree, committing, delivering, and putting the worktree away."""
+"""The steps of a run on a branch: its worktree, merging, committing, delivering, and putting the worktree away."""
 
 import json
-from collections.abc import Callable
-from dataclasses import replace
-from functools import wraps
-from typing import TypeVar
+import os
+import re
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from supervisor.engine import events, outside, storage
-from supervisor.engine.executors import executor_of
+from supervisor.engine import driver, landing, loop, outside
+from supervisor.engine.executors import environment_of, executor_of
+from supervisor.engine.judging import Tick, benches, plan_file_of
+from supervisor.engine.landing import Returned
 from supervisor.engine.open_run import OpenRun
-from supervisor.engine.state import Phase, RunState
+from supervisor.engine.places import in_shared_checkout, worktree_of
+from supervisor.engine.state import (
+    Advancing,
+    Checking,
+    Met,
+    Rebasing,
+    RunState,
+    TreeIds,
+    with_branch,
+    with_stage,
+    with_trees,
+)
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.forge import delivery
 from supervisor.forge.model import Request
-from supervisor.git.committing import TRAILER, Refused, Rewritten, commit_tree, size_of_change
-from supervisor.git.editable import require_worktree_tested
+from supervisor.git import committing
+from supervisor.git.branches import require_free
+from supervisor.git.checkouts import remove_folder
+from supervisor.git.committing import TRAILER, LocalBranches, Settings, Tip, commit_tree, size_of_change
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
-from supervisor.judge.commands import StoppedError, run_setup
-from supervisor.model.run import Run
+from supervisor.judge import leniency
+from supervisor.judge.benches import needs_setup
+from supervisor.judge.commands import run_setup
+from supervisor.judge.judging import Case, run_checks
+from supervisor.judge.objections import digest_of
+from supervisor.judge.results import CheckHistory
+from supervisor.judge.verdict import Verdict
+from supervisor.model.run import ENDED, Run
+from supervisor.model.text import listed
 from supervisor.process.executor import Executor
-from supervisor.reports.delivery import check_commands, commit_message, pull_request_text, title
+from supervisor.reports.delivery import commit_message, pull_request_text, title
 from supervisor.store.database import Store
 
-E = TypeVar("E")
-StepFunction = Callable[[OpenRun], E]
+MOST_REWRITES = 3
+_KEPT = "kept"
+"""Marks a shared worktree that holds work which no branch can."""
 
 
-def worktree_of(opened: OpenRun) -> Worktree:
-    return storage.worktree_of(opened.store, opened.state, opened.executor, opened.stop_wanted)
+def prepare(opened: OpenRun) -> None:
+    """The bench is built beside the agent's worktree, since each may take a setup."""
+    state, worktree = opened.state, opened.worktree
+    trees = state.trees if state.trees.base and state.trees.first else _first_trees(opened, state.trees.base)
+    with ThreadPoolExecutor(1) as beside:
+        if not (state.run.parent_id or (state.branch and state.branch.made)) and any(
+            check.run for check in state.goal.checks
+        ):
+            beside.submit(_build_bench, opened, trees)  # what goes wrong there is met again at the first check
+        if not (state.branch and state.branch.made and worktree.exists):
+            trees = replace(trees, left=_occupy(opened, trees))
+        opened.state = replace(opened.state, trees=trees)
+        if not state.plan:
+            set_up(opened)
+    if isinstance(state.stage, Met) and state.stage.tree == state.run.commit:  # as format 0002 had it
+        opened.state = with_stage(opened.state, Met(worktree.outside.tree_of(state.stage.tree)))
+    opened.apply(loop.prepared, opened.state.trees)
 
 
-def stoppable(step: StepFunction[E]) -> StepFunction[E]:
-    """A command that was ended by a pause or a signal has not failed."""
+def _first_trees(opened: OpenRun, base: str | None = None, commit: str | None = None) -> TreeIds:
+    state, worktree = opened.state, opened.worktree
+    first = base = base or worktree.outside.tree_of(commit or worktree.branch.base)
+    if state.assignment and (tests := state.assignment.acceptance):
+        first = opened.place.checkpoints.with_files(base, {path: text.encode() for path, text in tests.items()})
+    # A run of format 0002 has its work in its worktree or, if it has changed hosts, in a tree that its pool has named.
+    latest = None if worktree.branch.made else state.trees.latest or first
+    return TreeIds(base=base, first=first, start=first, latest=latest)
 
-    @wraps(step)
-    def perform(opened: OpenRun) -> E:
-        try:
-            return step(opened)
-        except SetupError:
-            if opened.stop_wanted():
-                raise StoppedError from None
+
+def _build_bench(opened: OpenRun, trees: TreeIds) -> None:
+    with benches(opened, opened.goal, opened.worktree.branch.base, [trees.first]).holding(trees.first or ""):
+        pass
+
+
+def _occupy(opened: OpenRun, trees: TreeIds) -> str:
+    """Make the worktree, or take over the one that the last task left. Returns the tree that it holds."""
+    state, worktree = opened.state, opened.worktree
+    branch, tree = worktree.branch, trees.left or trees.latest or trees.first or ""
+    is_new = not (state.run.parent_id or state.run.commit or state.trees.first)
+    if is_new and worktree.outside.tip(branch.name) != branch.base:
+        require_free(worktree.outside, branch.name)
+    head, is_plain = branch.head or branch.base, tree == trees.base and not branch.head
+    if worktree.exists and worktree.index.exists() and not is_new:
+        if not worktree.clear_for_the_next():
+            worktree.save("Left in a worktree that another run has taken over", f"{branch.name}-left-{state.run.epoch}")
+        worktree.put(tree, head, staged=is_plain)
+    else:
+        worktree.make(branch.base)
+        is_whole = is_plain and not (worktree.path / ".gitmodules").exists()
+        worktree.attach(branch.name, head) if is_whole else worktree.put(tree, head, staged=is_plain)
+    if state.run.commit:
+        worktree.attach(branch.name, state.run.commit)
+    opened.log.info("worktree_made", branch=branch.name, base=branch.base[:12])
+    return tree
+
+
+def set_up(opened: OpenRun, *, only_if_missing: bool = False) -> None:
+    """In the agent's worktree. What the agent has changed there since, it installs for itself."""
+    state, worktree, goal = opened.state, opened.worktree, opened.goal
+    tree = state.trees.left or state.trees.latest or opened.checkpoint()
+    built_on = worktree.furnishings.tree if only_if_missing else None
+    if not needs_setup(worktree, goal, opened.place.checkpoints, built_on or tree):
+        return
+    copied = goal.branch.copied if goal.branch else ()
+    try:
+        worktree.set_up(
+            tree, state.goal.workspace, copied, goal.setup, lambda: run_setup(opened.executor, goal, opened.stop_wanted)
+        )
+    except SetupError as error:
+        if tree == state.trees.first or not goal.check or opened.stop_wanted():
             raise
-
-    return perform
-
-
-@stoppable
-def set_up(opened: OpenRun) -> events.SetUp:
-    """In a worktree, the files that the setup leaves behind are no part of the work."""
-    if worktree := opened.state.branch and opened.goal.setup and worktree_of(opened):
-        worktree.snapshot()
-    run_setup(opened.executor, opened.goal, opened.stop_wanted)
-    if worktree:
-        worktree.note_furnishings()
-    return events.SetUp()
+        opened.log.warning("setup_failed", reason=str(error))  # the bench meets it too, and tells the agent
+    if goal.setup and (left := opened.checkpoint()) != tree:  # it has changed files that git tracks
+        start = left if tree == state.trees.start else state.trees.start
+        opened.state = with_trees(opened.state, start=start, latest=left, left=left)
 
 
-def in_worktree(check: StepFunction[E]) -> StepFunction[E]:
-    """The check gets all that `copy` and the setup made, and the files that it leaves are no part of the work."""
-
-    @stoppable
-    def perform(opened: OpenRun) -> E:
-        if not opened.state.branch:
-            return check(opened)
-        worktree = worktree_of(opened)
-        if worktree.has_lost_furnishings:
-            _furnish_again(opened, worktree)
-        tree = worktree.snapshot()
-        event = check(opened)
-        worktree.note_byproducts()
-        if not isinstance(event, events.Checked):
-            return event
-        # After the check, since a runner such as uv makes the worktree's virtualenv only then.
-        if _may_test_elsewhere(opened.state, event):
-            require_worktree_tested(opened.executor, worktree.outside, check_commands(opened.state.progress))
-        folder, byproducts = opened.workspace.path, worktree.byproducts
-        work = tuple(name for name in event.all_files if folder / name not in byproducts)
-        return replace(event, tree=tree, all_files=work)
-
-    return perform
-
-
-def _furnish_again(opened: OpenRun, worktree: Worktree) -> None:
-    opened.log.info("setting_up_again", reason="files that `copy` or the setup made are gone")
-    goal = opened.state.goal
+def rebase(opened: OpenRun) -> None:
+    """Safe to repeat, since the work is in a commit before the worktree is touched."""
+    phase, worktree = opened.state.phase, opened.worktree
+    assert isinstance(phase, Rebasing)
+    if not phase.carried:
+        snapshot = worktree.snapshot()
+        carried = commit_tree(
+            worktree.outside, snapshot.tree, worktree.origin_of(snapshot), "Work that is being merged"
+        )
+        phase = replace(phase, carried=carried)
+        opened.apply(driver.noted, with_trees(replace(opened.state, phase=phase), left=None))
+    trees = _first_trees(opened, commit=phase.onto)
     worktree.snapshot()
-    worktree.copy_in(goal.workspace, goal.branch.copied if goal.branch else ())
-    run_setup(opened.executor, opened.goal, opened.stop_wanted)
-    worktree.note_furnishings()
+    worktree.put(trees.base or "", phase.onto, staged=True)
+    unmerged = [path for path in committing.merge(worktree, phase.carried or "") if path not in worktree.ours]
+    worktree.git("reset", "--quiet")
+    conflicts = {
+        os.path.relpath(worktree.path / path, opened.workspace.path): digest_of(worktree.path / path)
+        for path in unmerged
+    }
+    if conflicts:
+        opened.log.info("conflict", files=listed(list(conflicts)))
+    worktree.branch = replace(worktree.branch, base=phase.onto)
+    merged = opened.place.checkpoints.take()
+    opened.apply(loop.rebased, replace(trees, latest=merged, left=merged), conflicts)
 
 
-def _may_test_elsewhere(state: RunState, checked: events.Checked) -> bool:
-    if state.merging.rebased and state.phase is Phase.FIRST_CHECK and not state.goal.setup:
-        return False  # only tracked files have changed since it was last asked, and other tasks wait for this one
-    return bool(checked.verdict.passed or not state.checkpoints.start)
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    flaky: frozenset[str] = frozenset()
 
 
-@stoppable
-def make_worktree(opened: OpenRun) -> events.WorktreeMade:
-    goal, worktree = opened.state.goal, worktree_of(opened)
-    worktree.make(goal.workspace, goal.branch.copied if goal.branch else ())
-    opened.log.info("worktree_made", branch=worktree.branch.name, base=worktree.branch.base[:12])
-    return events.WorktreeMade()
+def commit(opened: OpenRun) -> None:
+    """A run's own, on top of its agent's."""
+    state, worktree = opened.state, opened.worktree
+    if state.is_task:
+        opened.apply(landing.queued)
+        return
+    git, branch = worktree.outside, worktree.branch
+    parent = branch.head or branch.base
+    if parent != branch.base and committing.made_by(git, parent) == state.run.id:  # our own, made just before a crash
+        parent = git("rev-parse", f"{parent}^")
+    unsigned = state.goal.sandbox and parent != branch.base and Settings.of(git, branch).signed
+    if unsigned or worktree.adds_what_is_no_work(parent):  # the history that is pushed must hold no `.env`
+        parent = branch.base
+    made = commit_onto(opened, state, Tip(branch.base, state.trees.base or ""), parent)
+    if isinstance(made, Returned):
+        opened.apply(landing.returned, made)
+    else:
+        opened.apply(landing.committed, git.tip(branch.name) or "", made.id)
 
 
-@stoppable
-def commit(opened: OpenRun) -> events.Committed | events.CommitRefused | events.FilesRewritten:
-    tree = verified_tree(worktree_of(opened))
-    return commit_files(opened, tree) if tree else events.FilesRewritten()
+def commit_onto(
+    opened: OpenRun, work: RunState, tip: Tip, parent: str, tick: Tick = lambda _, __, tree: tree
+) -> Commit | Returned:
+    """Merge, check, hooks, commit. `work` is the run's own state or its task's. What is committed has passed."""
+    assert isinstance(work.stage, Met)
+    assert work.branch
+    git, tree, flaky = opened.worktree.outside, work.stage.tree, frozenset[str]()
+    bench = benches(opened, work.goal_in_force, parent, [tip.tree])
+    if tip.commit != work.branch.base:
+        opened.log.info("checking_again", reason="the plan's branch has moved")
+        unticked = opened.place.checkpoints.overlay(tree, work.branch.base, plan_file_of(work))
+        with bench.holding(tip.tree, set_up=False) as checkout:
+            if committing.merge(checkout, commit_tree(git, unticked, work.branch.base, "Work that is being merged")):
+                return Returned(onto=tip.commit)
+            tree = tick(opened, work, checkout.git("write-tree"))
+        if (verdict := _checked_again(opened, work, tip, tree)).passed is False:
+            return Returned(onto=tip.commit)
+        flaky = flaky.union(*(result.flaky for result in verdict.results))
+    if tree == tip.tree and parent == tip.commit:
+        return Commit(parent)
+    message = opened.mask(commit_message(work.progress, own_subject=bool(work.loop.refusals or work.loop.answered_at)))
+    settings = opened.commit_settings
+    for rewrites in range(MOST_REWRITES + 1 if settings.hooks else 0):
+        with bench.holding(tree) as checkout:
+            hooked = committing.through_hooks(checkout, settings, work.branch.name, parent, message)
+        if hooked.tree == tree and hooked.refusal:
+            opened.log.info("commit_refused", reason=hooked.refusal)
+            return Returned(opened.mask(hooked.refusal))
+        if hooked.tree == tree:
+            message = hooked.message
+            break
+        if rewrites == MOST_REWRITES:
+            raise SetupError(
+                "A hook of the repository changes the files at every commit, so what has passed cannot be committed."
+            )
+        opened.log.info("checking_again", reason="a hook changed the files")
+        if (verdict := _checked_again(opened, work, tip, tree := hooked.tree)).passed is False:
+            return Returned(
+                f"A hook of the repository changed the files, and then the check failed.\n\n{verdict.failure}"
+            )
+    return Commit(commit_tree(git, tree, parent, f"{message.strip()}\n", signed=settings.signed), flaky)
 
 
-def verified_tree(worktree: Worktree) -> str | None:
-    """None if the files must be checked again."""
-    branch, present = worktree.branch, worktree.snapshot()
-    # A check that formats the files gets to pass on the result. One that always changes them has its changes undone.
-    return None if branch.tree and present != branch.tree and not branch.rechecks else branch.tree or present
+def _checked_again(opened: OpenRun, work: RunState, tip: Tip, tree: str) -> Verdict:
+    """The evidence stands, since it is about the work. Only the tip's own result excuses a failure."""
+    if work.loop.accepted:
+        return Verdict()
+    goal = work.goal_in_force
+    known = {check.name or "": CheckHistory(last_passed=True) for check in goal.checks if not leniency.excuses(check)}
+    case = Case(
+        goal, opened.place.checkpoints, opened.log, tree, tip.tree, tip.tree, tip.tree, history=known, in_iteration=True
+    )
+    return Verdict(tuple(run_checks(case, benches(opened, goal, tip.commit, [tip.tree]))[0]))
 
 
-def commit_files(opened: OpenRun, tree: str) -> events.Committed | events.CommitRefused | events.FilesRewritten:
-    state, worktree = opened.state, worktree_of(opened)
-    branch = worktree.branch
-    message = opened.mask(commit_message(state.progress, own_subject=bool(branch.refusals)))
-    match commit_tree(worktree, tree, message, state.run.id, state.run.commit):
-        case Refused(reason):
-            opened.log.info("commit_refused", reason=reason)
-            return events.CommitRefused(opened.mask(reason))
-        case Rewritten():
-            opened.log.info("checking_again", reason="a hook changed the files")
-            return events.FilesRewritten()
-        case made:
-            size = size_of_change(worktree.git, branch.base, made)
-            opened.log.info("committed", branch=branch.name, commit=made[:12], change=size)
-            return events.Committed(made, size)
+def advance(opened: OpenRun) -> None:
+    phase, worktree = opened.state.phase, opened.worktree
+    assert isinstance(phase, Advancing)
+    git, branch = worktree.outside, worktree.branch
+    if not (LocalBranches(git, branch).move(branch.name, phase.old, phase.new) or git.tip(branch.name) == phase.new):
+        opened.apply(driver.noted, with_trees(replace(opened.state, phase=Checking()), left=None))
+        return
+    size = size_of_change(git, branch.base, phase.new)
+    opened.log.info("committed", branch=branch.name, commit=phase.new[:12], change=size)
+    opened.apply(landing.advanced, phase.new, size)
 
 
-@stoppable
-def deliver(opened: OpenRun) -> events.Delivered:
-    return deliver_as(opened, opened.state)
+def deliver(opened: OpenRun) -> None:
+    opened.apply(landing.delivered, deliver_as(opened, opened.state))
 
 
-def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> events.Delivered:
-    """With the user's logins, and so outside any sandbox."""
-    worktree = worktree_of(opened)
+def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str | None:
+    """With the user's logins, and so outside any sandbox. Returns the pull request's address."""
+    worktree = opened.worktree
     run, how, git = state.progress.run, state.goal.deliver, worktree.outside
     address = run.pull_request
     is_pushed = opened.replica and run.commit and _push_fenced(opened.replica, worktree, run.commit)
     if isinstance(how, DeliverCommand):
+        if run.commit and not state.has_tasks:
+            worktree.snapshot()
+            worktree.put(run.commit, run.commit, staged=True)
+        set_up(opened, only_if_missing=True)
         # The worktree's own environment puts its programs first, and those are the agent's.
-        env = git.executor.env if state.goal.sandbox else storage.environment_of(state)
+        env = git.executor.env if state.goal.sandbox else environment_of(state)
         executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
         delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
     elif how and run.commit and not is_pushed:
@@ -158,78 +275,108 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> even
         request = Request(title(run), opened.mask(pull_request_text(state.progress)), draft)
         address = delivery.open_pull_request(git, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
-    return events.Delivered(address)
+    return address
 
 
 def _push_fenced(replica: Replica, worktree: Worktree, commit: str) -> bool:
     """A host that has lost the run gets no further than this. False if the remote's branch has others' commits."""
     there = replica.tip(worktree.branch.name)
-    if there is None or worktree.outside.is_ancestor(there, commit):
-        return replica.move(worktree.branch.name, there, commit) or _push_fenced(replica, worktree, commit)
+    if there is None or worktree.outside.is_ancestor(there.commit, commit):
+        return replica.move(worktree.branch.name, there and there.commit, commit) or _push_fenced(
+            replica, worktree, commit
+        )
     replica.fence()
     return False
 
 
-def remove_worktree(opened: OpenRun) -> events.WorktreeRemoved:
-    removed = put_away(opened.state, storage.worktree_of(opened.store, opened.state, opened.executor))
-    if removed.note:
-        opened.log.warning("worktree_closed", reason=removed.note)
-    return removed
+# Putting the worktree away
 
 
-def put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
-    """It cannot fail: a worktree whose work cannot be put on a branch stays where it is."""
+def close(opened: OpenRun) -> None:
+    opened.apply(landing.closed, empty=_put_away_and_say(opened))
+
+
+def put_away_now(opened: OpenRun) -> RunState:
+    """The state of a run that is being cancelled, once its worktree has gone."""
+    run = opened.state.run
+    empty = _put_away_and_say(opened)
+    return replace(opened.state, run=replace(run, branch=None, commit=None, change=None)) if empty else opened.state
+
+
+def _put_away_and_say(opened: OpenRun) -> bool:
+    empty, note = put_away(opened.store.home, opened.state, opened.executor)
+    if note:
+        opened.log.warning("worktree_closed", reason=note)
+    return empty
+
+
+def put_away_at_rest(store: Store, state: RunState) -> Run:
+    """Of a run that has ended."""
+    if not (state.branch and state.run.host == store.host):
+        return state.run
+    return outside.apply(store, state, landing.closed, empty=put_away(store.home, state)[0]).run
+
+
+def put_away(home: Path, state: RunState, executor: Executor | None = None) -> tuple[bool, str]:
+    """Whether the branch was empty, and what to tell. It cannot fail: work that no branch can hold stays."""
+    worktree = worktree_of(home, state, executor or executor_of(home, state))
     try:
+        if not state.run.parent_id:
+            _remove_shared_checkouts(home, state)
         return _put_away(state, worktree)
     except (SupervisorError, OSError) as error:
-        return events.WorktreeRemoved(note=f"The worktree stays. {error}")
+        with suppress(OSError):
+            (worktree.records / _KEPT).touch()
+        return False, f"The worktree stays. {error}"
 
 
-def _put_away(state: RunState, worktree: Worktree) -> events.WorktreeRemoved:
+def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
     run, branch, git = state.run, worktree.branch, worktree.outside
-    if not branch.made:  # a branch of that name may be somebody else's
-        worktree.remove()
-        return events.WorktreeRemoved(empty=not branch.inherited)
+    if not (branch.made or state.trees.first):  # a branch of that name may be somebody else's
+        if not branch.place:
+            worktree.remove()
+        return not branch.inherited, ""
     # The tip of a branch that has had a success stays that success.
-    name = f"{branch.name}-unfinished-{run.id}" if run.commit or branch.inherited or state.goal.plan else branch.name
-    # Tasks land on a plan's branch while its worktree holds it, so the files there are only out of date.
-    outdated = state.goal.plan and state.phase is Phase.TASKS and worktree.holds_branch
-    message = f"Unfinished: {title(run)}\n\nNot verified.\n\n{TRAILER}: {run.id}\n"
-    saved = not outdated and worktree.save(message, name)
+    has_landed = run.branch not in (None, branch.name)
+    apart = run.commit or has_landed or branch.inherited or state.goal.plan
+    name = f"{branch.name}-unfinished-{run.id}" if apart else branch.name
+    saved = _save(state, worktree, name)
     tip = git.tip(branch.name)
-    if branch.inherited and not run.commit and tip and tip != branch.base and worktree.path.exists():
+    if branch.inherited and not run.commit and tip and tip != branch.base and worktree.exists:
         git("update-ref", f"refs/heads/{name}", git.tip(name) or tip)
         git("update-ref", f"refs/heads/{branch.name}", branch.base)
         saved = True
+    if own := [path for path in state.loop.left_out if not path.endswith("/") and (worktree.path / path).exists()]:
+        raise SetupError(f"It has files that no commit holds, and that the work may need: {listed(own)}.")
     worktree.remove()
-    empty = tip == branch.base and not branch.inherited and not any(task.commit for task in state.tasks)
-    if empty or run.branch not in (None, branch.name):  # the latter is a task's, whose commit is on its plan's branch
-        worktree.discard()
-    return events.WorktreeRemoved(empty, f"What was left in the worktree is on the branch {name}." if saved else "")
+    empty = (
+        tip == branch.base and not branch.inherited and not any(task.commit for task in state.tasks if state.goal.plan)
+    )
+    if empty or has_landed:
+        git("update-ref", "-d", f"refs/heads/{branch.name}")
+    return empty and not has_landed, f"What was left in the worktree is on the branch {name}." if saved else ""
 
 
-def remove_worktree_at_rest(store: Store, state: RunState) -> Run:
-    """Of a run that has ended. If its work cannot be put on a branch, it stays."""
-    if not (state.branch and state.run.host == store.host):
-        return state.run
-    return outside.apply(store, state, put_away(state, worktree_at_rest(store, state))).run
+def _save(state: RunState, worktree: Worktree, name: str) -> bool:
+    if isinstance(state.stage, Rebasing) and state.stage.carried:
+        worktree.outside("update-ref", f"refs/heads/{name}", state.stage.carried)
+        return True
+    # Tasks land on a plan's branch while its worktree holds it, so the files there are only out of date.
+    if not worktree.exists or (state.goal.plan and worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")):
+        return False
+    message = f"Unfinished: {title(state.run)}\n\nNot verified.\n\n{TRAILER}: {state.run.id}\n"
+    return worktree.save(message, name, [state.trees.latest] if state.run.commit else [])
 
 
-def worktree_at_rest(store: Store, state: RunState) -> Worktree:
-    return storage.worktree_of(store, state, executor_of(store.home, state))
-
-
-def place_in_words(state: RunState) -> str:
-    """What the agent must know of the folder that it is in."""
-    if state.branch:
-        return (
-            f"You work in a git worktree of your own, on the branch {state.branch.name}. "
-            "Do not leave, reset or push it. Do not use git stash, which other people share. "
-            "Your work is committed for you when it is done, with your last reply as the commit's text."
-        )
-    if state.uncommitted:
-        return (
-            f"A person had uncommitted work here before you began: {state.uncommitted}. Leave it alone, unless the "
-            "goal needs it changed. Never discard it, as git checkout, restore, reset, clean and stash would."
-        )
-    return ""
+def _remove_shared_checkouts(home: Path, state: RunState) -> None:
+    """The benches, and the worktrees that a plan's tasks took turns in. One that holds somebody's work stays."""
+    assert state.branch
+    unfinished = [task.child.workspace for task in state.tasks if task.child and task.child.status not in ENDED]
+    for folder in Path(state.branch.worktree).parent.glob(f"*-{state.run.id}"):
+        if found := re.search(rf"-((?:bench|place)\d+)-{state.run.id}$", folder.name):
+            there = with_branch(in_shared_checkout(state, found[1], state.run.id), worktree=str(folder))
+            worktree = worktree_of(home, there, executor_of(home, there))
+            in_use = any(Path(workspace).is_relative_to(folder) for workspace in unfinished)
+            if not (in_use or (worktree.records / _KEPT).exists()):
+                worktree.remove()
+                remove_folder(worktree.records)

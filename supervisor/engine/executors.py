@@ -10,14 +10,14 @@ from pathlib import Path
 
 from supervisor.agents.factory import access_of
 from supervisor.engine.state import RunState
-from supervisor.engine.storage import environment_of
 from supervisor.errors import SetupError
+from supervisor.git.checkouts import checkout_environment
 from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.values import expand_all
 from supervisor.model.home import run_folder
 from supervisor.process.confinement import Access, Sandbox
-from supervisor.process.environment import masker_for
+from supervisor.process.environment import environment, masker_for
 from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
 from supervisor.process.sandbox.bubblewrap import Bubblewrap
@@ -40,14 +40,27 @@ def require_sandbox(goal: Goal) -> None:
         raise SandboxRequiredError(f"${POLICY} is `required`, and this goal has no sandbox. Add `sandbox: true`.")
 
 
+def environment_of(state: RunState) -> dict[str, str]:
+    """For the commands that are run in its workspace."""
+    env, branch = environment(state.path), state.branch
+    return checkout_environment(env, branch.repository, branch.worktree, state.run.workspace) if branch else env
+
+
 def executor_of(
-    home: Path, state: RunState, lock: Lock | None = None, on_denial: Callable[[Denial], None] = lambda _: None
+    home: Path,
+    state: RunState,
+    lock: Lock | None = None,
+    on_denial: Callable[[Denial], None] = lambda _: None,
+    *,
+    top: Path | None = None,
+    records: Path | None = None,
 ) -> Executor:
     """For the setup, the checks and the repository's hooks. `home` is the state folder."""
-    goal, workspace = state.goal_in_force, Path(state.run.workspace)
-    plain = Executor(workspace, environment_of(state), masker_for(goal), lock)
-    top = Path(state.branch.worktree) if state.branch else workspace
-    sandbox = _sandbox(goal, top, run_folder(home, state.run.id) / "sandbox", home, plain.env, on_denial)
+    goal, workspace, branch = state.goal_in_force, Path(state.run.workspace), state.branch
+    plain = Executor(workspace, environment_of(state), masker_for(state.goal), lock)
+    top = top or (Path(branch.worktree) if branch else workspace)
+    records = records or run_folder(home, (branch and branch.place) or state.run.id)
+    sandbox = _sandbox(goal, top, records / "sandbox", home, plain.env, on_denial)
     return replace(plain, sandbox=sandbox, access=_granted(goal, Path(state.run.project), state.run.goal_file))
 
 

@@ -1,32 +1,39 @@
 """What a run offers its agent during one iteration: the `Iteration` of the agents' protocol."""
 
 import json
+import re
 import zlib
 from collections.abc import Iterable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
+from supervisor.agents import factory
 from supervisor.agents.protocol import Reply
 from supervisor.conversation.messages import Message, Text, ToolCall, ToolResult
+from supervisor.conversation.structure import OUTCOME_UNKNOWN
 from supervisor.engine.executors import for_agent
 from supervisor.engine.open_run import OpenRun
-from supervisor.engine.state import with_iteration, with_position
+from supervisor.engine.state import with_iteration, with_loop
 from supervisor.engine.storage import agent_key
 from supervisor.goal.agents import AgentSpec
 from supervisor.ledger.guard import LoopGuard
 from supervisor.model.spend import NOTHING, Spend
 from supervisor.model.text import clip, one_line, plain
+from supervisor.process.executor import Executor
 from supervisor.store.records import fetch_messages, load_state, read_guidance, read_messages
 
 REMEMBERED_RESULTS = 500
 RESULT_LIMIT = 16_000
+LOOKED_BACK = 200
+"""Messages: more than any one step of an agent has."""
 
 
 class LiveIteration:
     read_only = False
 
-    def __init__(self, opened: OpenRun, spec: AgentSpec, briefing: Message) -> None:
+    def __init__(self, opened: OpenRun, spec: AgentSpec, briefing: Message, executor: Executor | None = None) -> None:
         self._opened = opened
         self._spec = spec
         state = opened.state
@@ -38,7 +45,7 @@ class LiveIteration:
         self.scratch = opened.workspace.records / "scratch"
         self.scratch.mkdir(exist_ok=True)
         readable = (self.scratch, opened.workspace.records / "output")
-        self.executor = for_agent(opened.executor, spec, opened.goal, readable).with_env(ours)
+        self.executor = for_agent(executor or opened.executor, spec, opened.goal, readable).with_env(ours)
         self.log = opened.log
         self.provisional = NOTHING
         self.answered = False
@@ -85,11 +92,11 @@ class LiveIteration:
     def deliver_guidance(self) -> Message | None:
         opened = self._opened
         with opened.mutex:
-            given, last = opened.state.position.guidance_given, opened.state.run.last_guidance
+            given, last = opened.state.loop.guidance_given, opened.state.run.last_guidance
             if given == last:
                 return None
             words = opened.read(lambda store: read_guidance(store, self.run_id, given, last))
-            opened.state = with_position(opened.state, guidance_given=last)
+            opened.state = with_loop(opened.state, guidance_given=last)
             return self.append(Message.user("\n\n".join(["Guidance from the person who runs this goal:", *words])))
 
     def new_guard(self) -> LoopGuard | None:
@@ -150,3 +157,60 @@ class LiveIteration:
 
 def _glimpse(text: str) -> str:
     return one_line(text[:200], 100)
+
+
+def ask_reviewer(opened: OpenRun, spec: AgentSpec, executor: Executor, prompt: str, name: str) -> Reply:
+    history = f"{re.sub(r'[ :]', '_', name)}-{opened.state.run.last_seq + 1}"
+    with (
+        closing(
+            factory.open_agent(
+                spec, opened.goal_for_agents().model_copy(update={"workspace": executor.cwd}), executor.env
+            )
+        ) as reviewer,
+        closing(_Review(opened, spec, opened.append(Message.user(prompt), history), history, executor)) as review,
+    ):
+        return review.masked(reviewer.work(review))
+
+
+class _Review(LiveIteration):
+    """Its messages have a history of their own. What it saves lasts no longer than it does."""
+
+    read_only = True
+
+    def __init__(self, opened: OpenRun, spec: AgentSpec, prompt: Message, history: str, executor: Executor) -> None:
+        super().__init__(opened, spec, prompt, executor)
+        self.executor = self.executor.with_env({"SUPERVISOR_REVIEW": "1"})
+        self._history = history
+        self._saved: dict[str, Any] = {}
+
+    def append(
+        self, message: Message, spend: Spend = NOTHING, *, history: str = "", state: Mapping[str, Any] | None = None
+    ) -> Message:
+        self._saved |= state or {}
+        return super().append(message, spend, history=history or self._history)
+
+    def save(self, state: Mapping[str, Any] | None = None, spend: Spend = NOTHING) -> None:
+        self._saved |= state or {}
+        super().save(spend=spend)
+
+    def load(self, key: str) -> Any:
+        return self._saved.get(key)
+
+    def messages(self, *, history: str = "", after: int = 0) -> list[Message]:
+        return super().messages(history=history or self._history, after=after)
+
+    def deliver_guidance(self) -> None:
+        """Guidance is for the agent that does the work."""
+
+
+def answer_open_calls(opened: OpenRun) -> None:
+    """For an iteration that ends with its agent cut off, and so with nobody else to answer them."""
+    run = opened.state.run
+    after = max(0, run.last_seq - LOOKED_BACK)
+    unanswered: dict[str, ToolCall] = {}
+    for stored in opened.read(lambda store: list(read_messages(store, run.id, history="", after=after))):
+        unanswered |= {call.id: call for call in stored.message.calls}
+        for result in stored.message.results:
+            unanswered.pop(result.id, None)
+    if unanswered:
+        opened.append(Message("user", tuple(ToolResult(id_, OUTCOME_UNKNOWN, is_error=True) for id_ in unanswered)))

@@ -1,25 +1,29 @@
 """A run in the hands of the process that owns it: its state, and the one way in which that is stored."""
 
-import shutil
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
+from functools import cached_property
 from typing import Any, TypeVar
 
 from supervisor.agents import factory
 from supervisor.agents.protocol import Agent
 from supervisor.conversation.messages import Message
-from supervisor.engine import machine, storage
+from supervisor.engine import storage
 from supervisor.engine.budget import Budget
-from supervisor.engine.events import Conditions, Event, Step, Swapping, Tended, Transition
+from supervisor.engine.driver import Conditions, Decide, Facts, Transition
 from supervisor.engine.executors import executor_of
 from supervisor.engine.outcome import log_transition, outcome_of
-from supervisor.engine.replicating import replicate
-from supervisor.engine.state import RunState, with_run
-from supervisor.errors import UnavailableError
+from supervisor.engine.places import place_of
+from supervisor.engine.replicating import publish
+from supervisor.engine.state import Rebasing, RunState, with_branch, with_run
+from supervisor.errors import SupervisorError, UnavailableError
+from supervisor.git.checkouts import remove_folder
+from supervisor.git.committing import LocalBranches, Settings
 from supervisor.git.replica import Replica
+from supervisor.git.worktree import Worktree
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Totals, check_caps
@@ -35,9 +39,8 @@ from supervisor.reports.totals import reached_caps
 from supervisor.store.database import Store, patiently
 from supervisor.store.family import ancestors
 from supervisor.store.owner import Owner, RequestArrivedError
-from supervisor.store.records import StoredMessage
+from supervisor.store.records import StoredMessage, forget_results, recall, remember
 from supervisor.store.spend import notify_once, spent_on
-from supervisor.store.turns import Turn
 
 T = TypeVar("T")
 
@@ -69,17 +72,16 @@ class OpenRun:
         self.state = self._stored = state
         self.clock = worker.clock
         self.goal = state.goal_in_force
-        self.workspace = storage.workspace_of(store, state)
+        self.executor = executor_of(store.home, state, lock, self.note_denial)
+        self.place = place_of(store.home, state, self.executor, self.stop_wanted)
+        self.workspace = self.place.workspace
         with suppress(OSError):  # the first checkpoint meets it again, and escalates
             self.workspace.records.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self.executor = executor_of(store.home, state, lock, self._note_denial)
         self.mask = self.executor.mask
         self._denials: list[Denial] = []
         self._log_file = LogFile(self.workspace.records)
         self.log = make_logger(self.mask, self._log_file, worker.listener, run_id=state.run.id, **_family_of(state))
         self.replica = worker.replica
-        self.turn: Lock | Turn | None = None
-        """Held by a task while it lands."""
         self.mutex = threading.RLock()
         """Held by a thread of the agent's while it uses this."""
         self._worker = worker
@@ -94,37 +96,84 @@ class OpenRun:
         if self.state.run.status not in FOR_THE_DAEMON:
             self.workspace.checkpoints.drop_index()
         if self.state.run.status in ENDED and not (self.state.branch and self.workspace.path.exists()):
-            shutil.rmtree(self.workspace.records / "sandbox", ignore_errors=True)
-        self.end_turn()
+            for name in ("sandbox", "copy-records"):
+                remove_folder(self.workspace.records / name)
+            if not self.state.run.parent_id:
+                with suppress(SupervisorError):
+                    forget_results(self.store, self.state.run.id)
 
-    def end_turn(self) -> None:
-        if self.turn:
-            self.turn.release()
-        self.turn = None
-
-    def apply(self, event: Event) -> Step | None:
-        """Have the machine decide on `event`, commit what it decides, and return the next step."""
+    def apply(self, decide: Decide[Facts], /, *facts: Facts.args, **named: Facts.kwargs) -> Transition:
+        """Have a machine decide on these facts, and commit what it decides."""
         while True:
             at = self.clock.working_seconds()
             before = with_run(self.state, seconds_used=self._seconds(at))
             spent = self._daily_budget_spent(fresh=True)
             conditions = Conditions(self.clock.now(), self._worker.signalled(), spent, self.held_by_parent())
-            transition = machine.transition(before, event, conditions)
-            if self.replica and transition.state != before:
-                # In the midst of a check, its output cannot yet be told from the work.
-                steady = not isinstance(event, Swapping)
-                worktree = storage.worktree_of(self.store, transition.state, self.executor) if steady else None
-                replicate(self.replica, transition.state, self.workspace, worktree)
+            transition = decide(before, conditions, *facts, **named)
+            if transition.state == before and not transition.records:
+                return transition
+            if self.replica:  # files come before the record, so that any host can go on from what is stored
+                publish(self.replica, transition.state)
             try:
-                escalation = self._commit_transition(transition) if transition.state != before else None
+                escalation = self._commit_transition(transition)
             except RequestArrivedError:  # a pause or a cancel came after the last poll, and may change the decision
                 self._take_run_from_owner()
                 continue
+            self._follow(before)
             log_transition(transition, self.log)
-            shown = transition.next in (Step.SET_UP, Step.RUN_AGENT) or isinstance(event, Tended)
-            if shown or (transition.records and not self.is_running):
-                self._write_state_file(escalation)
-            return transition.next
+            if transition.records and not self.is_running:
+                self.show(escalation)
+            return transition
+
+    def _follow(self, before: RunState) -> None:
+        state = self.state
+        if self.place.worktree and state.branch:
+            self.place.worktree.branch = state.branch
+        if (
+            state.agent is not before.agent
+            or state.loop.is_feature != before.loop.is_feature
+            or state.plan is not before.plan
+        ):
+            self.goal = state.goal_in_force
+
+    @property
+    def worktree(self) -> Worktree:
+        assert self.place.worktree
+        return self.place.worktree
+
+    @property
+    def branches(self) -> LocalBranches | Replica:
+        return self.replica or LocalBranches(self.worktree.outside, self.worktree.branch)
+
+    @cached_property
+    def commit_settings(self) -> Settings:
+        return Settings.of(self.worktree.outside, self.worktree.branch)
+
+    @cached_property
+    def family_id(self) -> str:
+        """That of the topmost run, which keeps the benches and the results."""
+        return [self.state.run, *self._ancestors()][-1].id
+
+    def checkpoint(self) -> str:
+        tree = self.place.checkpoints.take()
+        if self.place.worktree and (last := self.place.worktree.last):
+            self.state = with_branch(self.state, head=last.own_commit)
+        return tree
+
+    def try_checkpoint(self) -> str | None:
+        """A failure must not lose what a step has done. The next step that needs a checkpoint meets it again."""
+        state = self.state
+        if state.has_tasks or isinstance(state.phase, Rebasing) or (state.branch and not state.branch.made):
+            return state.trees.left
+        with suppress(SupervisorError, OSError):
+            return state.trees.start and self.checkpoint()
+        return None
+
+    def recall(self, key: str) -> tuple[Any, datetime] | None:
+        return self.read(lambda store: recall(store, self.family_id, key))
+
+    def remember(self, key: str, body: Any) -> None:
+        self.read(lambda store: remember(store, self.family_id, key, body, self.clock.now()))
 
     def append(self, message: Message, history: str = "", **changes: Any) -> Message:
         stored = self._numbered(message, history)
@@ -159,7 +208,7 @@ class OpenRun:
 
     def is_over_budget(self, unstored: Spend) -> bool:
         run, seconds = self.state.run, self._seconds(self.clock.working_seconds())
-        totals = Totals(run.iterations, run.tokens_used + unstored.tokens, run.cost_usd + unstored.cost_usd, seconds)
+        totals = Totals(0, run.tokens_used + unstored.tokens, run.cost_usd + unstored.cost_usd, seconds)
         return check_caps(totals, self._breaker).escalate or bool(
             self._daily_budget_spent() or self.held_by_parent(unstored)
         )
@@ -185,16 +234,14 @@ class OpenRun:
             self._close_agent()
             require_variables(self.goal, self.executor.env)
             self.executor.require_sandbox()
-            self._agent = spec, factory.open_agent(spec, self._goal_for_agent(), self.executor.env)
+            self._agent = spec, factory.open_agent(spec, self.goal_for_agents(), self.executor.env)
         return self._agent[1]
 
-    def _goal_for_agent(self) -> Goal:
-        """With its plan's cost budget, under which an agent whose price is unknown must not work."""
-        if budget := next((run.cost_budget for run in self._ancestors() if run.cost_budget), None):
-            return self.goal.model_copy(
-                update={"breaker": self.goal.breaker.model_copy(update={"cost_budget": budget})}
-            )
-        return self.goal
+    def goal_for_agents(self) -> Goal:
+        """With the cost budget that a person has set, under which an agent whose price is unknown must not work."""
+        top = [self.state.run, *self._ancestors()][-1]
+        breaker = self.goal.breaker.model_copy(update={"cost_budget": top.cost_budget})
+        return self.goal.model_copy(update={"breaker": breaker}).with_written_budget()
 
     def _commit_transition(self, transition: Transition) -> Escalation | None:
         outcome = outcome_of(transition, self.store, self.mask, self.clock.now(), self._denials)
@@ -213,7 +260,7 @@ class OpenRun:
         )
         return outcome.escalation
 
-    def _note_denial(self, denial: Denial) -> None:
+    def note_denial(self, denial: Denial) -> None:
         if denial not in self._denials and len(self._denials) < MOST_DENIALS:
             self._denials.append(denial)
             self.log.warning("sandbox_denied", action=denial.action, remedy=denial.remedy)
@@ -222,7 +269,7 @@ class OpenRun:
         run = self.state.run
         return StoredMessage(replace(message.masked(self.mask), seq=run.last_seq + 1), history, run.iterations + 1)
 
-    def _write_state_file(self, escalation: Escalation | None) -> None:
+    def show(self, escalation: Escalation | None = None) -> None:
         """STATE.md is only a view, so failing to write it does the run no harm."""
         try:
             state_file.write(self.state.progress, escalation)

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.engine.events import Briefing, Escalated, HandedOver, Rested, Transition, Undone, Waiting
+from supervisor.engine.driver import Briefed, Escalated, HandedOver, Rested, Transition, Waiting
 from supervisor.model.clock import local
 from supervisor.model.run import Escalation, Status, StoredAttempt, WaitingFor
-from supervisor.model.text import listed, plain
+from supervisor.model.text import plain
 from supervisor.process.masking import Masker
 from supervisor.process.sandbox.denials import Denial
 from supervisor.reports import page
@@ -35,7 +35,7 @@ def outcome_of(
     run, audience = state.progress.run if transition.records else state.run, Audience(store, state.goal, state.path)
     for record in transition.records:
         match record:
-            case Briefing(text):
+            case Briefed(text):
                 outcome.briefing = text
             case StoredAttempt():
                 outcome.attempt = record
@@ -65,7 +65,7 @@ def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
     run = transition.state.run
     for record in transition.records:
         match record:
-            case Briefing():
+            case Briefed():
                 log.info("iteration_started", iteration=run.iterations + 1, agent=run.agent)
             case StoredAttempt(iteration, body=body):
                 outcome = "interrupted" if body.get("interrupted") else body["outcome"]
@@ -74,11 +74,9 @@ def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
                 log.info("escalated", trigger=trigger, reason=plain(reason))
             case Waiting(reason):
                 log.info("waiting", until=local(run.waiting_until or run.updated_at), reason=reason)
-            case Undone(files):
-                log.info("reverted", files=listed(files))
             case HandedOver(trigger):
                 log.info("agent_changed", trigger=trigger, agent=run.agent)
             case Rested() if run.status is Status.SUCCEEDED:
-                log.info("succeeded", verified=run.verified)
+                log.info("succeeded", verified=run.verified, grade=run.evidence and run.evidence["grade"])
             case Rested():
                 log.info(run.status)

@@ -3,8 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from supervisor.engine import machine, storage
-from supervisor.engine.events import Conditions, Event
+from supervisor.engine import storage
+from supervisor.engine.driver import Conditions, Decide, Facts, Transition
 from supervisor.engine.outcome import outcome_of
 from supervisor.engine.state import RunState, with_run
 from supervisor.ledger.breaker import Trigger
@@ -18,14 +18,19 @@ from supervisor.store.escalations import open_escalation
 from supervisor.store.runs import holder_of
 
 
-def preview(state: RunState, event: Event) -> RunState:
+def preview(state: RunState, decide: Decide[Facts], /, *facts: Facts.args, **named: Facts.kwargs) -> RunState:
     """The state that `apply` would store."""
-    return machine.transition(state, event, Conditions(now())).state
+    return decide(state, Conditions(now()), *facts, **named).state
 
 
-def apply(store: Store, state: RunState, event: Event, guidance: str = "") -> RunState:
+def apply(
+    store: Store, state: RunState, decide: Decide[Facts], /, *facts: Facts.args, **named: Facts.kwargs
+) -> RunState:
     """Raises `ConflictError` if the run has moved on since `state` was loaded."""
-    transition = machine.transition(state, event, Conditions(now()))
+    return commit(store, state, decide(state, Conditions(now()), *facts, **named))
+
+
+def commit(store: Store, state: RunState, transition: Transition, guidance: str = "") -> RunState:
     mask = masker_for(transition.state.goal)
     outcome = outcome_of(transition, store, mask, now())
     changed = with_run(transition.state, agent=mask(transition.state.run.agent))

@@ -1,16 +1,17 @@
-"""Works runs: asks the machine what is next, does it, and tells the machine what came of it."""
+"""Works runs: asks the driver what is next, and does it."""
 
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
-from enum import Enum, auto
 
-from supervisor.engine import events, storage
-from supervisor.engine.catching_up import note_crashed_runs
+from supervisor.engine import answers, driver, loop, steps, storage
+from supervisor.engine.catching_up import caught_up, finish_swap, note_crashed_runs
+from supervisor.engine.driver import Step
+from supervisor.engine.judging import examine
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
-from supervisor.engine.steps import STEPS, perform
+from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import FOR_THE_DAEMON, Escalation, Run, Status
@@ -23,81 +24,43 @@ from supervisor.store.liveness import holding
 from supervisor.store.runs import find_run
 
 
-class Next(Enum):
-    GO_ON = auto()
-    WAIT = auto()
-    ENDED = auto()
-    """Until a person resumes it, if they can."""
-
-
-@dataclass(frozen=True)
-class Advanced:
-    run: Run
-
-    @property
-    def next(self) -> Next:
-        return {Status.RUNNING: Next.GO_ON, Status.WAITING: Next.WAIT}.get(self.run.status, Next.ENDED)
-
-    @property
-    def until(self) -> datetime | None:
-        return self.run.waiting_until if self.next is Next.WAIT else None
-
-
 class Runner:
-    """A run stays open, with its lock and its agent, while it is ours. Threads may share one runner."""
+    """Threads may share one."""
 
     def __init__(self, store: Store, worker: Worker) -> None:
         self.store = store
         self.worker = worker
-        self.steps = STEPS
-        self._open: dict[str, tuple[OpenRun, ExitStack]] = {}
-
-    def advance(self, run_id: str, lock: Lock | None = None) -> Advanced:
-        """Work one iteration, from wherever the run is. It takes the workspace's lock, unless the caller has it."""
-        try:
-            opened = self._open[run_id][0] if run_id in self._open else self._claim(run_id, lock)
-        except DamagedStateError as error:
-            return Advanced(escalate_damaged(self.store, error))
-        try:
-            if opened.state.run.pid:
-                self._follow(opened, events.Continued())
-        except BaseException:
-            self.release(run_id)
-            raise
-        if not opened.state.run.pid:
-            self.release(run_id)
-        return Advanced(opened.state.run)
 
     def work(self, run_id: str, lock: Lock | None = None) -> Run:
-        """Advance the run until it comes to rest. The daemon's run also returns when it waits, to give up its slot."""
-        try:
-            while (advanced := self.advance(run_id, lock)).run.pid:
-                if advanced.until:
-                    _sleep_until(self._open[run_id][0], advanced.until)
-            return advanced.run
-        finally:
-            self.release(run_id)
+        """Until the run comes to rest. The daemon's run also returns when it waits, to give up its slot.
 
-    def release(self, run_id: str) -> None:
-        if held := self._open.pop(run_id, None):
-            held[1].close()
+        It takes the workspace's lock, unless the caller has it.
+        """
+        try:
+            with self._claimed(run_id, lock) as opened:
+                decided = steps.perform(_catch_up, opened) if opened.state.run.pid else None
+                while opened.state.run.pid:
+                    if opened.state.run.status is Status.WAITING:
+                        _sleep_until(opened, opened.state.run.waiting_until)
+                    step = (decided and decided.next) or opened.apply(driver.next_step).next
+                    decided = steps.perform(self.step_for(opened.state, step), opened) if step else None
+                return opened.state.run
+        except DamagedStateError as error:
+            return escalate_damaged(self.store, error)
+
+    def step_for(self, state: RunState, step: Step) -> steps.StepFunction:
+        return steps.wrap_up if step is Step.WRAP_UP else steps.STEPS[type(state.phase)]
 
     def close_if_met(self, run: Run, lock: Lock) -> bool:
         """Check an escalated run's workspace, and end the run if it passes."""
         with self._opened(transitions.change(self.store, run, run), lock) as opened:
-            if opened.state.checkpoints.left:
-                opened.apply(STEPS[events.Step.CATCH_UP](opened))
-            step = opened.apply(events.Revisited())
-            while step:
-                step = opened.apply(STEPS[step](opened))
+            _catch_up(opened)
+            opened.apply(driver.noted, answers.expecting_edits(opened.state))
+            opened.apply(loop.revisited, examine(opened))
             return opened.state.run.status is Status.SUCCEEDED
 
-    def _follow(self, opened: OpenRun, event: events.Event) -> None:
-        step = opened.apply(event)
-        while step:
-            step = opened.apply(perform(self.steps[step], opened))
-
-    def _claim(self, run_id: str, lock: Lock | None) -> OpenRun:
+    @contextmanager
+    def _claimed(self, run_id: str, lock: Lock | None) -> Iterator[OpenRun]:
         with ExitStack() as held:
             lock = lock or held.enter_context(holding(self.store, find_run(self.store, run_id).workspace, run_id))
             run = find_run(self.store, run_id)
@@ -108,9 +71,8 @@ class Runner:
             opened = held.enter_context(self._opened(transitions.claim(self.store, run), lock))
             opened.log.info("run_started", workspace=run.workspace, agent=run.agent)
             state_file.remove_leftovers(opened.goal.state_file)
-            self._follow(opened, events.Claimed())
-            self._open[run_id] = opened, held.pop_all()
-        return opened
+            opened.apply(driver.claimed)
+            yield opened
 
     @contextmanager
     def _opened(self, run: Run, lock: Lock) -> Iterator[OpenRun]:
@@ -118,8 +80,12 @@ class Runner:
             yield opened
 
 
+def _catch_up(opened: OpenRun) -> None:
+    opened.apply(driver.noted, caught_up(opened.place, finish_swap(opened.place, opened.state)))
+
+
 def escalate_damaged(store: Store, error: DamagedStateError) -> Run:
-    """The machine has no state to work on, and the run must still reach the inbox."""
+    """The machines have no state to work on, and the run must still reach the inbox."""
     run = replace(error.run.at_rest(Status.ESCALATED), trigger=Trigger.ENVIRONMENT)
     escalation = Escalation(
         run_id=run.id,
@@ -133,6 +99,6 @@ def escalate_damaged(store: Store, error: DamagedStateError) -> Run:
     return transitions.change(store, error.run, run, escalation=escalation, notifications=told)
 
 
-def _sleep_until(opened: OpenRun, until: datetime) -> None:
-    while not opened.stop_wanted() and (left := (until - opened.clock.now()).total_seconds()) > 0:
+def _sleep_until(opened: OpenRun, until: datetime | None) -> None:
+    while until and not opened.stop_wanted() and (left := (until - opened.clock.now()).total_seconds()) > 0:
         opened.clock.sleep(min(left, POLL_SECONDS))

@@ -1,95 +1,126 @@
-"""The effects that the machine asks for. Each does one thing in the world, and reports it as an event."""
+"""The loop's steps. Each does one thing in the world, and applies the transition that says what came of it."""
 
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from supervisor.agents.protocol import Ending
-from supervisor.agents.sign_off import says_done
-from supervisor.conversation.messages import Message, ToolCall, ToolResult
-from supervisor.conversation.structure import OUTCOME_UNKNOWN
-from supervisor.engine import branch_steps, events
-from supervisor.engine.attempts import is_met
-from supervisor.engine.catching_up import catch_up
-from supervisor.engine.events import Event, Step
+from supervisor.engine import branch_steps, driver, loop
+from supervisor.engine.catching_up import finish_swap
 from supervisor.engine.iteration import LiveIteration
+from supervisor.engine.judging import NAMED_FILES, judge_work
 from supervisor.engine.open_run import OpenRun
-from supervisor.engine.reviewing import ask_reviewer
+from supervisor.engine.places import Place
 from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
-from supervisor.engine.state import Phase, RunState
+from supervisor.engine.state import (
+    Advancing,
+    Briefing,
+    Checking,
+    Closing,
+    Delivering,
+    Judging,
+    Met,
+    Preparing,
+    Rebasing,
+    Reverting,
+    RunState,
+    Working,
+    with_trees,
+)
 from supervisor.errors import ConflictError, StorageError, SupervisorError
-from supervisor.git.checkpoints import Workspace
-from supervisor.git.trees import CheckpointError
 from supervisor.goal.model import Goal
-from supervisor.judge import protected
-from supervisor.judge.commands import StoppedError, output_file_of
-from supervisor.judge.review import ReviewerBusyError
-from supervisor.judge.roles import Role, role_of
-from supervisor.judge.subject import Subject
-from supervisor.judge.swapping import discard_since, put_back, undo_swap
-from supervisor.judge.verification import verify
+from supervisor.judge.change import with_tests_of
+from supervisor.judge.commands import StoppedError, output_file_of, run_setup
+from supervisor.judge.in_place import put_back
 from supervisor.ledger.briefing import build_briefing
-from supervisor.model.text import one_line
+from supervisor.model.text import listed, one_line
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
-from supervisor.store.records import failed_before, fetch_messages, read_guidance, read_messages
+from supervisor.store.records import fetch_messages, read_guidance
 
-NAMED_FILES = 100
-MOST_FILES = 1000
 REPEATED_GUIDANCE = 5
 """An agent that starts afresh each iteration has forgotten what it was told, so the newest pieces are said again."""
-LOOKED_BACK = 200
-"""Messages: more than any one step of an agent has."""
+
+StepFunction = Callable[[OpenRun], driver.Transition | None]
+"""It returns a transition only if that has chosen the next step."""
 
 
-def perform(effect: Callable[[OpenRun], Event], opened: OpenRun) -> Event:
-    """Whatever goes wrong becomes an event too, unless it could not be recorded."""
+def perform(step: StepFunction, opened: OpenRun) -> driver.Transition | None:
+    """Whatever goes wrong is a transition too, unless it could not be recorded."""
     try:
-        return effect(opened)
+        return step(opened)
     except StoppedError:
-        return events.Stopped(_checkpoint_of_work(opened))
+        reason = ""
     except (StorageError, ConflictError):
         raise
     except (SupervisorError, OSError) as error:
-        reason = str(error)
+        reason = "" if opened.stop_wanted() else str(error)  # a command that a pause has ended has not failed
     except Exception as error:
         opened.log.exception("fault")
         reason = (
             f"Supervisor met a fault: {error!r}. The trace is in: supervisor runs logs {opened.state.run.id} --json"
         )
-    return events.Failed(reason, _checkpoint_of_work(opened))
+    left = opened.try_checkpoint()
+    return opened.apply(driver.failed, reason, left) if reason else opened.apply(driver.stopped, left)
 
 
-def _set_up(opened: OpenRun) -> events.SetUp:
+def _prepare(opened: OpenRun) -> None:
+    opened.show()
     state_file.keep_notes(opened.goal.state_file, opened.workspace.records, opened.state.run.iterations)
-    return branch_steps.set_up(opened)
+    if opened.state.branch:
+        branch_steps.prepare(opened)
+    else:
+        run_setup(opened.executor, opened.goal, opened.stop_wanted)
+        opened.apply(loop.prepared, opened.state.trees)
 
 
-def _brief(opened: OpenRun) -> events.Briefed:
+def _brief_and_work(opened: OpenRun) -> None:
     opened.agent()  # one that cannot work here is found before its iteration begins
-    state, checkpoints = opened.state, opened.workspace.checkpoints
-    before = state.checkpoints.before or state.checkpoints.left or checkpoints.take()
+    if opened.state.branch:
+        branch_steps.set_up(opened, only_if_missing=True)
+    state = opened.state
+    before = state.iteration.before or state.trees.left or opened.checkpoint()
     state_file.keep_notes(state.goal.state_file, opened.workspace.records, state.run.iterations)
     last = state.run.last_guidance
-    oldest = min(state.position.guidance_given, last - REPEATED_GUIDANCE)
-    guidance = opened.read(lambda store: read_guidance(store, state.run.id, oldest, last))
+    oldest = min(state.loop.guidance_given, last - REPEATED_GUIDANCE)
+    guidance = opened.read(lambda store: read_guidance(store, state.run.id, oldest, last)) if last else []
     failed = (output_file_of(opened.workspace, check["name"]) for check in state.run.checks if check["passed"] is False)
     output_files = ", ".join(str(file) for file in failed if file.exists())
-    return events.Briefed(briefing_text(state, opened.mask, guidance, output_files), before, last)
+    opened.apply(loop.briefed, briefing_text(state, opened.mask, guidance, output_files), before, last)
+    _run_agent(opened)
+
+
+def _go_on_working(opened: OpenRun) -> None:
+    opened.apply(loop.launching)
+    _run_agent(opened)
+
+
+def _run_agent(opened: OpenRun) -> None:
+    agent, state = opened.agent(), opened.state
+    assert isinstance(state.phase, Working)
+    opened.show()
+    [briefing] = opened.read(partial(fetch_messages, run_id=state.run.id, seqs=[state.phase.briefing_seq]))
+    opened.read(partial(note_goal_files, run=state.run))
+    with (
+        state_file.kept_out_of_commits(state.goal.state_file, opened.workspace.path),
+        closing(LiveIteration(opened, state.agent, briefing)) as iteration,
+    ):
+        reply = iteration.masked(agent.work(iteration))
+    opened.read(partial(hold_changed_schedules, run=state.run))
+    opened.apply(loop.replied, reply, opened.try_checkpoint(), answered=iteration.answered)
 
 
 def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), output_files: str = "") -> str:
     goal = state.goal
-    setting = (goal.goal, state.assignment.briefing if state.assignment else "", branch_steps.place_in_words(state))
+    setting = (goal.goal, state.assignment.briefing if state.assignment else "", _place_in_words(state))
     return build_briefing(
         "\n\n".join(filter(None, setting)),
         state.tally,
         state.totals,
         state.breaker,
         check=mask(_checks_in_words(goal)) or None,
-        until=goal.until,
+        until=state.until,
         failure=state.failure,
         protect=goal.protect,
         guidance=mask(list(guidance)),
@@ -107,6 +138,30 @@ def briefing_text(state: RunState, mask: Masker, guidance: Sequence[str] = (), o
     )
 
 
+def _place_in_words(state: RunState) -> str:
+    """What the agent must know of the folder that it is in, and of how its work is judged."""
+    said = []
+    if state.branch:
+        said.append(
+            f"You work in a git worktree of your own, on the branch {state.branch.name}. "
+            "Do not leave, reset or push it. Do not use git stash, which other people share. "
+            "Your work is committed for you when it is done, with your last reply as the commit's text."
+        )
+    if state.uncommitted:
+        said.append(
+            f"A person had uncommitted work here before you began: {state.uncommitted}. Leave it alone, unless the "
+            "goal needs it changed. Never discard it, as git checkout, restore, reset, clean and stash would."
+        )
+    if state.assignment and (acceptance := state.assignment.acceptance):
+        said.append(
+            f"These acceptance tests say when you are done, and must stay as they are: {listed(list(acceptance))}. "
+            "If one of them is wrong, say so after BLOCKED:"
+        )
+    elif state.goal.check and state.until == "agent":
+        said.append("Where a test can show your change, add one that fails without it.")
+    return "\n\n".join(said)
+
+
 def _checks_in_words(goal: Goal) -> str:
     lines = [
         check.run or f"# A reviewer judges the work by: {one_line(check.review or '', 600)}" for check in goal.checks
@@ -118,168 +173,53 @@ def _checks_in_words(goal: Goal) -> str:
     return "\n".join(lines)
 
 
-def _run_agent(opened: OpenRun) -> events.AgentReplied:
-    agent, state = opened.agent(), opened.state
-    [briefing] = opened.read(lambda store: fetch_messages(store, state.run.id, [state.iteration.briefing_seq or 0]))
-    opened.read(partial(note_goal_files, run=state.run))
-    with (
-        state_file.kept_out_of_commits(state.goal.state_file, opened.workspace.path),
-        closing(LiveIteration(opened, state.agent, briefing)) as iteration,
-    ):
-        reply = iteration.masked(agent.work(iteration))
-    opened.read(partial(hold_changed_schedules, run=state.run))
-    return events.AgentReplied(reply, iteration.answered, _try_checkpoint(opened.workspace))
-
-
-def _inspect(opened: OpenRun) -> events.Inspected:
-    state = opened.state
-    if state.phase is Phase.CHECK and (not state.iteration.reply or state.iteration.reply.ending is Ending.HALTED):
-        _answer_open_calls(opened)
-        opened.read(partial(hold_changed_schedules, run=state.run))  # its launch may have ended in a crash
-    # A run whose check passes from the start never needs a checkpoint.
-    checkpoint = state.checkpoints.after or (state.checkpoints.start and opened.workspace.checkpoints.take())
-    return events.Inspected(checkpoint, protected.before_check(opened.workspace, state.baseline))
-
-
-def _check(opened: OpenRun) -> events.Checked | events.ReviewerBusy:
-    state, workspace = opened.state, opened.workspace
-    checkpoints, reply = state.checkpoints, state.iteration.reply
-    subject = Subject(
-        goal=opened.goal.model_copy(update={"agent": state.agent}),
-        workspace=workspace,
-        start=checkpoints.start,
-        checkpoint=checkpoints.latest,
-        history=state.checks,
-        deciding=state.goal.until == "check"
-        or state.position.signed_off
-        or bool(reply and says_done(reply, state.goal.done_marker)),
-        in_iteration=state.phase is Phase.CHECK,
-        executor=opened.executor,
-        log=opened.log,
-        stop=opened.stop_wanted,
-        failed_before=partial(_failed_before, opened),
-        record_swap=lambda swap: opened.apply(events.Swapping(swap)),
-        ask=partial(ask_reviewer, opened),
-    )
-    try:
-        with state_file.hidden(state.goal.state_file, workspace.path) if state.goal.checks else nullcontext():
-            found = verify(subject, state.baseline)
-    except ReviewerBusyError as busy:
-        return events.ReviewerBusy(busy.reply)
-    files = _names(opened, checkpoints.before, checkpoints.after)[:NAMED_FILES]
-    all_files = _names(opened, checkpoints.start, checkpoints.latest)
-    inline = opened.mask(sorted(found.touched.tests))
-    tests = [path for path in all_files if role_of(path) not in (None, Role.SHARED) or path in inline]
-    left = None if is_met(state.goal, found.verdict, reply) else _checkpoint_of_work(opened)
-    return events.Checked(
-        found.verdict,
-        found.baseline,
-        files,
-        left,
-        history=found.history,
-        all_files=tuple(all_files[:MOST_FILES]),
-        tests_changed=tuple(tests[:MOST_FILES]),
-    )
-
-
-def _undo_swap(opened: OpenRun) -> events.SwapUndone:
-    swap, workspace = opened.state.position.swap, opened.workspace.with_nothing_hidden()
-    assert swap
-    if swap.paths is None:
-        discard_since(workspace, swap.saved, opened.log)
+def _revert(opened: OpenRun) -> None:
+    assert isinstance(opened.state.phase, Reverting)
+    undo, checkpoints = opened.state.phase.undo, opened.place.checkpoints
+    opened.apply(driver.noted, with_trees(opened.state, left=None))
+    before = opened.checkpoint()
+    paths = checkpoints.changed(undo.checkpoint, before) if undo.paths is None else undo.paths
+    wanted = with_tests_of(checkpoints, undo.checkpoint, before, paths) if undo.only_tests else undo.checkpoint
+    if opened.place.worktree:
+        checkpoints.restore(wanted, only=set(paths).__contains__)
     else:
-        undo_swap(workspace, swap)
-    return events.SwapUndone()
+        put_back(opened.workspace, wanted, paths)
+    after = opened.checkpoint()
+    files = opened.mask(checkpoints.changed(before, after)[:NAMED_FILES])
+    opened.log.info("reverted", files=listed(files))
+    opened.apply(loop.reverted, files, after)
 
 
-def _revert(opened: OpenRun) -> events.Reverted:
-    undo, checkpoints = opened.state.position.revert, opened.workspace.checkpoints
-    assert undo
-    before = checkpoints.take()
-    put_back(opened.workspace, undo.checkpoint, undo.paths, keep_code=undo.only_tests)
-    after = checkpoints.take()
-    return events.Reverted(_changed(opened.workspace, opened.mask, before, after)[:NAMED_FILES], after)
+def unrecorded_work(place: Place, mask: Masker, state: RunState) -> tuple[list[str], str | None]:
+    """Of a run that is being cancelled: its files and its tree. It cannot fail, since nothing may prevent a cancel."""
+    after = None
+    with suppress(SupervisorError, OSError):
+        finish_swap(place, state)
+        if state.has_unrecorded_work:
+            after = state.iteration.after or (state.trees.left and state.trees.latest) or place.checkpoints.take()
+            if before := state.iteration.before:
+                return mask(place.checkpoints.changed(before, after)[:NAMED_FILES]), after
+    return [], after
 
 
-def wrap_up(workspace: Workspace, mask: Masker, state: RunState) -> events.WrappedUp:
-    """It cannot fail, since nothing may keep a person from cancelling a run."""
-    checkpoints = state.checkpoints
-    if state.position.swap:
-        with suppress(CheckpointError):
-            undo_swap(workspace.with_nothing_hidden(), state.position.swap)
-    if not state.has_unrecorded_work:
-        return events.WrappedUp([], None)
-    after = checkpoints.after or (checkpoints.left and checkpoints.latest) or _try_checkpoint(workspace)
-    with suppress(CheckpointError):
-        return events.WrappedUp(_changed(workspace, mask, checkpoints.before, after)[:NAMED_FILES], after)
-    return events.WrappedUp([], after)
+def wrap_up(opened: OpenRun) -> None:
+    files, tree = unrecorded_work(opened.place, opened.mask, opened.state)
+    opened.state = replace(opened.state, swap=None)
+    if opened.state.branch:
+        opened.state = branch_steps.put_away_now(opened)
+    opened.apply(loop.wrapped_up, files, tree)
 
 
-def _wrap_up(opened: OpenRun) -> events.WrappedUp:
-    wrapped = wrap_up(opened.workspace, opened.mask, opened.state)
-    return replace(wrapped, worktree=branch_steps.remove_worktree(opened)) if opened.state.branch else wrapped
-
-
-STEPS: dict[Step, Callable[[OpenRun], Event]] = {
-    Step.SET_UP: _set_up,
-    Step.BRIEF: _brief,
-    Step.RUN_AGENT: _run_agent,
-    Step.INSPECT: _inspect,
-    Step.CHECK: branch_steps.in_worktree(_check),
-    Step.WRAP_UP: _wrap_up,
-    Step.MAKE_WORKTREE: branch_steps.make_worktree,
-    Step.COMMIT: branch_steps.commit,
-    Step.DELIVER: branch_steps.deliver,
-    Step.REMOVE_WORKTREE: branch_steps.remove_worktree,
-    Step.UNDO_SWAP: _undo_swap,
-    Step.REVERT: _revert,
-    Step.CATCH_UP: lambda opened: catch_up(opened.workspace, opened.state),
+STEPS: dict[type, StepFunction] = {
+    Preparing: _prepare,
+    Checking: judge_work,
+    Briefing: _brief_and_work,
+    Working: _go_on_working,
+    Judging: judge_work,
+    Reverting: _revert,
+    Rebasing: branch_steps.rebase,
+    Met: branch_steps.commit,
+    Advancing: branch_steps.advance,
+    Delivering: branch_steps.deliver,
+    Closing: branch_steps.close,
 }
-
-
-def _checkpoint_of_work(opened: OpenRun) -> str | None:
-    return opened.state.checkpoints.start and _try_checkpoint(opened.workspace)
-
-
-def _try_checkpoint(workspace: Workspace) -> str | None:
-    """A failure must not lose what the step has done. The next step that needs a checkpoint meets it again."""
-    with suppress(CheckpointError):
-        return workspace.checkpoints.take()
-    return None
-
-
-def _names(opened: OpenRun, before: str | None, after: str | None) -> list[str]:
-    try:
-        return _changed(opened.workspace, opened.mask, before, after)
-    except CheckpointError as error:  # no verdict rests on these names
-        opened.log.warning("checkpoint_lost", reason=str(error))
-        return []
-
-
-def _changed(workspace: Workspace, mask: Masker, before: str | None, after: str | None) -> list[str]:
-    names: list[str] = mask(workspace.checkpoints.changed(before, after)) if before and after else []
-    return names
-
-
-def _failed_before(opened: OpenRun) -> bool:
-    """With no checkpoint yet, any earlier failure may have been on these very files."""
-    state, checkpoint = opened.state, opened.state.checkpoints.latest
-    if state.failure and checkpoint in (None, state.checkpoints.before):
-        return True
-    every_start_failed = state.goal.until == "check"
-    return bool(checkpoint) and opened.read(
-        lambda store: failed_before(store, state.run.id, checkpoint, every_start_failed)
-    )
-
-
-def _answer_open_calls(opened: OpenRun) -> None:
-    """For an iteration that ends with its agent cut off, and so with nobody else to answer them."""
-    run = opened.state.run
-    after = max(0, run.last_seq - LOOKED_BACK)
-    unanswered: dict[str, ToolCall] = {}
-    for stored in opened.read(lambda store: list(read_messages(store, run.id, history="", after=after))):
-        unanswered |= {call.id: call for call in stored.message.calls}
-        for result in stored.message.results:
-            unanswered.pop(result.id, None)
-    if unanswered:
-        opened.append(Message("user", tuple(ToolResult(id_, OUTCOME_UNKNOWN, is_error=True) for id_ in unanswered)))

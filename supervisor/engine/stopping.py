@@ -1,8 +1,9 @@
 """Pausing and cancelling a run, with all its children. One that is being worked is reached through the database."""
 
-from supervisor.engine import events, outside, storage
-from supervisor.engine.branch_steps import remove_worktree_at_rest
-from supervisor.engine.steps import wrap_up
+from supervisor.engine import driver, loop, outside, storage
+from supervisor.engine.branch_steps import put_away_at_rest
+from supervisor.engine.places import place_of
+from supervisor.engine.steps import unrecorded_work
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.model.run import ENDED, Run, Status
 from supervisor.process.environment import masker_for
@@ -45,10 +46,8 @@ def stop_at_rest(store: Store, run: Run, status: Status, *, by_parent: bool = Fa
         state = storage.load(store, run)
     except DamagedStateError:
         return transitions.change(store, run, run.at_rest(status))
-    event: events.Event = events.Paused(by_parent)
-    if status is Status.CANCELLED and run.host == store.host:
-        event = wrap_up(storage.workspace_of(store, state), masker_for(state.goal), state)
-    elif status is Status.CANCELLED:
-        event = events.WrappedUp([], state.checkpoints.latest)
-    state = outside.apply(store, state, event)
-    return remove_worktree_at_rest(store, state) if status is Status.CANCELLED else state.run
+    if status is not Status.CANCELLED:
+        return outside.apply(store, state, driver.paused, by_parent=by_parent).run
+    is_here = run.host == store.host
+    work = unrecorded_work(place_of(store.home, state), masker_for(state.goal), state) if is_here else ([], None)
+    return put_away_at_rest(store, outside.apply(store, state, loop.wrapped_up, work[0], work[1] or state.trees.latest))

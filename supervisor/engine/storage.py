@@ -1,29 +1,25 @@
-"""A run's state as JSON in the `state` table, and where its files are kept."""
+"""A run's state as JSON in the `state` table."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from supervisor.engine.state import CheckpointIds, IterationState, Merging, News, Position, RunState
+from supervisor.engine.state import IterationState, Loop, News, Phase, RunState, Standard, TreeIds
 from supervisor.errors import DamagedStateError
-from supervisor.git.checkpoints import Workspace
-from supervisor.git.command import Git
-from supervisor.git.worktree import Worktree, worktree_environment
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
-from supervisor.judge.verdict import Baseline, CheckHistory
+from supervisor.judge.results import CheckHistory
+from supervisor.judge.verdict import Swap
 from supervisor.ledger.tally import Tally
 from supervisor.model.branch import Branch
-from supervisor.model.home import run_folder
-from supervisor.model.run import CAPS, Run
+from supervisor.model.run import Run
 from supervisor.model.task import Assignment, Plan
 from supervisor.model.text import one_line, plain
-from supervisor.process.environment import environment, masker_for
-from supervisor.process.executor import Executor
+from supervisor.process.environment import masker_for
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.store.tasks import standing
@@ -43,27 +39,24 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "checks": TypeAdapter(dict[str, CheckHistory]),
     "plan": TypeAdapter(Plan | None),
     "assignment": TypeAdapter(Assignment | None),
-    "merging": TypeAdapter(Merging),
     "news": TypeAdapter(News),
     "files_changed": TypeAdapter(tuple[str, ...]),
 }
-# These change together, and their fields share the one row `position`.
+# These change together, and share the one row `position`.
 _SMALL: dict[str, TypeAdapter[Any]] = {
-    "position": TypeAdapter(Position),
+    "phase": TypeAdapter(Phase),
+    "loop": TypeAdapter(Loop),
     "iteration": TypeAdapter(IterationState),
-    "checkpoints": TypeAdapter(CheckpointIds),
-    "baseline": TypeAdapter(Baseline),
+    "trees": TypeAdapter(TreeIds),
+    "standard": TypeAdapter(Standard),
+    "swap": TypeAdapter(Swap | None),
 }
 
 
 def load(store: Store, run: Run) -> RunState:
     try:
         state = from_rows(run, load_states(store, run.id, [*_LARGE, "position"]))
-        return (
-            replace(state, run=run.with_tasks(()), tasks=standing(store, run, state.plan.tasks))
-            if state.plan
-            else state
-        )
+        return replace(state, run=run.with_tasks(()), tasks=standing(store, run, state.plan)) if state.plan else state
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedStateError(
             f"The stored state of run {run.id} is damaged ({one_line(repr(error), 120)}). Its workspace is untouched. "
@@ -73,21 +66,11 @@ def load(store: Store, run: Run) -> RunState:
 
 
 def from_rows(run: Run, rows: dict[str, Any]) -> RunState:
-    rows = _in_todays_format(rows)
-    small = rows["position"]
     values = {
         name: adapter.validate_python(rows[name]) for name, adapter in _LARGE.items() if rows.get(name) is not None
     }
-    return RunState(run, **values, **{name: adapter.validate_python(small) for name, adapter in _SMALL.items()})
-
-
-def _in_todays_format(rows: dict[str, Any]) -> dict[str, Any]:
-    """Format 0001 had another name for one field, and knew only how many tests its one check had run."""
-    position = dict(rows["position"])
-    position.setdefault("new_results", position.get("learnt", False))
-    if tests := position.get("tests"):
-        rows.setdefault("checks", {"check": {"original": {"runners": ["tests"], "passing": tests}}})
-    return rows | {"position": position}
+    small = {name: adapter.validate_python(rows["position"][name]) for name, adapter in _SMALL.items()}
+    return RunState(run, **values, **small)
 
 
 def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str, Any]:
@@ -101,30 +84,8 @@ def changed_rows(state: RunState, stored: RunState | None = None) -> Mapping[str
 
     rows = {name: dumped(name, adapter) for name, adapter in _LARGE.items() if changed(name)}
     if any(map(changed, _SMALL)):
-        rows["position"] = {key: item for part in _SMALL.items() for key, item in dumped(*part).items()}
+        rows["position"] = {name: dumped(name, adapter) for name, adapter in _SMALL.items()}
     return rows
-
-
-def workspace_of(store: Store, state: RunState) -> Workspace:
-    goal = state.goal
-    folder = Path(state.run.workspace)
-    reports = [folder / check.report for check in goal.checks if check.report and "*" not in check.report]
-    own_files = [goal.state_file, *reports] if goal.state_file else reports
-    return Workspace(folder, run_folder(store.home, state.run.id), own_files, goal.protect)
-
-
-def environment_of(state: RunState) -> dict[str, str]:
-    """For the commands that are run in its workspace."""
-    env = environment(state.path)
-    return worktree_environment(env, state.branch, state.run.workspace) if state.branch else env
-
-
-def worktree_of(
-    store: Store, state: RunState, executor: Executor, stop: Callable[[], object] = lambda: None
-) -> Worktree:
-    assert state.branch
-    outside = Git.at(state.branch.repository, environment(state.path), stop, executor.lock)
-    return Worktree(state.branch, run_folder(store.home, state.run.id), outside, Git(executor, stop))
 
 
 def agent_key(key: str) -> str:
@@ -146,4 +107,4 @@ def first_state(goal: Goal, goal_file: Path | None, path: str, host: str, *, det
         pid=None if detached else os.getpid(),
     )
     run = run.for_pool(goal.pool, origin=host) if goal.pool else run
-    return RunState(run.with_caps({cap: getattr(goal.breaker, cap) for cap in CAPS}), goal, goal.agent, path)
+    return RunState(run.with_caps(goal.caps), goal, goal.agent, path)

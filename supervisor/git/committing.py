@@ -1,95 +1,168 @@
-"""Committing the very tree that was verified, with the repository's own hooks."""
+"""Merging work onto a commit, committing the very tree that passed, and moving a branch."""
 
+import os
+import re
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
 
+from supervisor.errors import SetupError
+from supervisor.git.checkouts import Checkout
 from supervisor.git.command import Git, all_output
-from supervisor.git.worktree import Worktree
+from supervisor.git.worktree import counts
+from supervisor.model.branch import Branch
 
 TRAILER = "Supervisor-Run"
 _REFUSED_BY_A_HOOK = 1
-"""The exit code of `git commit`. Where git itself fails, as when it cannot sign, that is 128."""
+"""The exit code of `git commit`. Where git itself fails, that is 128."""
+_COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
+_CHANGELOG = re.compile(r"(?i)(^|/)(change_?log|changes|news|history|release[-_]?notes)(\.(md|rst|txt|adoc))?$")
+
+
+class Tip(NamedTuple):
+    commit: str
+    tree: str
+    checked_out_in: str = ""
 
 
 @dataclass(frozen=True)
-class Refused:
-    """The agent has more to do before this can be committed."""
+class Settings:
+    """What the user's repository asks of a commit."""
 
-    reason: str
+    signed: bool
+    hooks: str | None
+    """Their folder, if there may be any."""
+
+    @classmethod
+    def of(cls, git: Git, branch: Branch) -> Self:
+        lines = (git.ask("config", "--get-regexp", r"^(commit\.gpgsign|core\.hookspath|hook\..*)$") or "").splitlines()
+        values = {key: value for key, _, value in (line.partition(" ") for line in lines)}
+        signed = values.pop("commit.gpgsign", "false").lower() not in ("false", "no", "off", "0")
+        usual = Path(branch.git_dir, "hooks")
+        has_hooks = values or any(os.access(usual / name, os.X_OK) for name in _COMMIT_HOOKS)
+        return cls(signed, values.get("core.hookspath", str(usual)) if has_hooks else None)
 
 
 @dataclass(frozen=True)
-class Rewritten:
-    """The files are no longer those that were verified."""
+class Hooked:
+    """What the repository's hooks made of a commit."""
+
+    tree: str
+    message: str = ""
+    refusal: str = ""
 
 
-def commit_tree(
-    worktree: Worktree, tree: str, message: str, run_id: str, known: str | None
-) -> str | Refused | Rewritten:
-    """Put `tree` on the branch, after the agent's own commits. Safe to repeat after a crash.
-
-    `known` is a commit of this run's that has been recorded already, and so may have been pushed.
-    """
-    git, ref = worktree.git, f"refs/heads/{worktree.branch.name}"
-    if nested := worktree.nested_work(tree):
-        return Refused(
-            f"The work cannot be committed, because {', '.join(nested)} is a git repository of its own. Undo your "
-            "changes in a submodule. From a repository that you made or cloned, remove the .git folder."
-        )
-    parent = _parent(worktree, run_id, known)
-    if worktree.has_furnishings(parent):  # the history that is pushed must hold no `.env` and no virtualenv
-        parent = known or worktree.branch.base
-    git("update-ref", ref, parent)
-    git("symbolic-ref", "HEAD", ref)
-    worktree.stage(tree)
-    if parent in (worktree.branch.base, known) and git.tree_of(parent) == tree:
-        return parent
-    # Where the agent has committed everything, this commit is empty, and is there to say what was verified.
-    signed = f"{message.strip()}\n\n{TRAILER}: {run_id}\n"
-    finished = git.attempt("commit", "--quiet", "--allow-empty", "--cleanup=whitespace", "--file=-", stdin=signed)
-    if finished.exit_code not in (0, _REFUSED_BY_A_HOOK):
-        raise git.error("commit", finished)
-    if worktree.snapshot() != tree or (finished.ok and git.tree_of(ref) != tree):
-        git("update-ref", ref, parent)
-        return Rewritten()
-    if not finished.ok:
-        return Refused(
-            "The check passed, but a hook of the repository refused the commit. Mend what it asks for. If that is the "
-            f"commit's message, put a line `Subject: ...` in your reply.\n\n{all_output(finished)}"
-        )
-    return git("rev-parse", ref)
+def through_hooks(bench: Checkout, settings: Settings, name: str, parent: str, message: str) -> Hooked:
+    """Commit what the bench has staged, on the branch `name` since a hook may ask for that, and take it back."""
+    git, before = bench.git, bench.outside.tip(name)
+    if not bench.executor.sandbox:  # the user's, and none that a setup has installed here
+        git = git.with_options("-c", f"core.hooksPath={settings.hooks}")
+    bench.attach(name, parent)
+    try:
+        options = ("--quiet", "--allow-empty", "--no-gpg-sign", "--cleanup=whitespace", "--file=-")
+        finished = git.attempt("commit", *options, stdin=message)
+        if finished.exit_code not in (0, _REFUSED_BY_A_HOOK):
+            raise git.error("commit", finished)
+        said = git("log", "-1", "--no-show-signature", "--format=%B") if finished.ok else ""
+        git("add", "--update")
+        tree = git("write-tree")
+    finally:
+        bench.detach(parent)
+        bench.refs("update-ref", f"refs/heads/{name}", before or parent)
+    refusal = (
+        "The check passed, but a hook of the repository refused the commit. Mend what it asks for. If that is the "
+        f"commit's message, put a line `Subject: ...` in your reply.\n\n{all_output(finished)}"
+    )
+    return Hooked(tree, said, "" if finished.ok else refusal)
 
 
-def origin_of(worktree: Worktree, tree: str, apart_from: str | None) -> str:
-    """The commit that the work in `tree` was done on. After a hard reset or a switch, that is older than the base.
+def commit_tree(git: Git, tree: str, parent: str, message: str, *, signed: bool = False) -> str:
+    """It looks at no file, so `git` may be outside any sandbox, where the user's signing key is."""
+    return git("commit-tree", "-S" if signed else "--no-gpg-sign", "-p", parent, f"{tree}^{{tree}}", stdin=message)
 
-    A soft reset or an amendment moves HEAD too, and keeps the files. So it is whichever of the two they are closer to,
-    `apart_from` a file that the agent has no say in.
-    """
-    git, base = worktree.git, worktree.branch.base
-    fork = git.ask("merge-base", base, "HEAD") or base
-    paths = ("--", f":(exclude,literal){apart_from}") if apart_from else ()
-    return base if fork == base else min(base, fork, key=lambda commit: sum(_counts(git, commit, tree, *paths)))
+
+def made_by(git: Git, commit: str) -> str:
+    """The run that a commit names."""
+    return git("log", "-1", "--no-show-signature", f"--format=%(trailers:key={TRAILER},valueonly)", commit).strip()
+
+
+def merge(checkout: Checkout, carried: str) -> list[str]:
+    """Lay a commit's change over the checkout, and stage it. Returns the files that conflict, from the top."""
+    git = checkout.git
+    finished = git.attempt("-c", "rerere.enabled=false", "cherry-pick", "--no-commit", carried)
+    unmerged = [] if finished.ok else git.names("diff", "--name-only", "--diff-filter=U")
+    if not (finished.ok or unmerged):
+        raise git.error("cherry-pick", finished)
+    return [path for path in unmerged if not (_CHANGELOG.search(path) and _keep_both(checkout, path))]
+
+
+def _keep_both(checkout: Checkout, path: str) -> bool:
+    """If each side has only added lines."""
+    git = checkout.git
+    stages = {
+        line.split()[2]: line.split()[:2] for line in git.names("ls-files", "--unmerged", "--", f":(literal){path}")
+    }
+    if not {"2", "3"} <= stages.keys():
+        return False
+    base, ours, theirs = (checkout.outside.raw("cat-file", "blob", stages[n][1]) if n in stages else b"" for n in "123")
+    if not all(_only_adds(base, side) for side in (ours, theirs)):
+        return False
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, name) for name in ("ours", "base", "theirs")]
+        for file, text in zip(files, (ours, base, theirs), strict=True):
+            file.write_bytes(text)
+        both = checkout.outside.raw("merge-file", "--union", "--stdout", *map(str, files))
+    blob = checkout.outside.raw("hash-object", "-w", "--stdin", stdin=both).decode().strip()
+    git("update-index", "--cacheinfo", stages["2"][0], blob, path)
+    git("checkout-index", "--force", "--", path)
+    return True
+
+
+def _only_adds(before: bytes, after: bytes) -> bool:
+    lines = iter(after.splitlines())
+    return b"\0" not in after and all(line in lines for line in before.splitlines())
 
 
 def size_of_change(git: Git, base: str, commit: str) -> str:
     """Such as "3 files, +40 -2"."""
-    files, added, removed = _counts(git, "--find-renames", base, commit)
+    files, added, removed = counts(git, "--find-renames", base, commit)
     return f"{files:,} file{'' if files == 1 else 's'}, +{added:,} -{removed:,}"
 
 
-def _counts(git: Git, *arguments: str) -> tuple[int, int, int]:
-    rows = [line.split("\t") for line in git("diff-tree", "-r", "--numstat", *arguments).splitlines()]
-    added, removed = (sum(int(row[column]) for row in rows if row[column] != "-") for column in (0, 1))
-    return len(rows), added, removed
+@dataclass(frozen=True)
+class LocalBranches:
+    """The user's repository's. A pool's hosts have the remote's instead."""
+
+    git: Git
+    branch: Branch
+
+    def tip(self, name: str) -> Tip | None:
+        ref = f"refs/heads/{name}"
+        for line in self.git(
+            "for-each-ref", "--format=%(refname) %(objectname) %(tree) %(worktreepath)", ref
+        ).splitlines():
+            if line.startswith(f"{ref} "):
+                return Tip(*line.split(" ", 3)[1:])
+        return None
+
+    def move(self, name: str, old: str | None, new: str, *, dropping: str | None = None) -> bool:
+        """Whether it was at `old`, and is now at `new`. The branch `dropping` goes in the same step."""
+        Path(self.branch.git_dir, f"refs/heads/{name}.lock").unlink(missing_ok=True)  # left by a git that was killed
+        orders = f"update refs/heads/{name} {new} {old or '0' * len(new)}\n"
+        finished = self.git.attempt(
+            "update-ref", "--stdin", stdin=orders + (f"delete refs/heads/{dropping}\n" if dropping else "")
+        )
+        if not finished.ok and self.git.tip(name) == old:
+            raise self.git.error("update-ref", finished)
+        return finished.ok
+
+    def obtain(self, run_id: str) -> None:
+        """Another run's trees are here already."""
 
 
-def _parent(worktree: Worktree, run_id: str, known: str | None) -> str:
-    """The newest commit that builds on the run's start, wherever the agent has left the branch and HEAD."""
-    git, parent = worktree.git, known or worktree.branch.base
-    start = parent
-    for candidate in (git.tip(worktree.branch.name), git.commit_of("HEAD")):
-        if candidate and git.is_ancestor(parent, candidate):
-            parent = candidate
-    if parent != start and git("log", "-1", f"--format=%(trailers:key={TRAILER},valueonly)", parent).strip() == run_id:
-        return git("rev-parse", f"{parent}^")  # our own, made just before a crash
-    return parent
+def require_movable(name: str, tip: Tip, branch: Branch) -> None:
+    if tip.checked_out_in and Path(tip.checked_out_in).parent != Path(branch.worktree).parent.resolve():
+        raise SetupError(
+            f"{name} is checked out in {tip.checked_out_in}, so nothing can land on it. Switch to another branch."
+        )

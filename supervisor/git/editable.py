@@ -1,4 +1,4 @@
-"""Making sure that a check in a worktree tests the worktree, and not the user's checkout."""
+"""Making sure that a check on a bench tests the bench, and not the user's checkout."""
 
 import re
 import shutil
@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from supervisor.errors import SetupError
+from supervisor.git.checkouts import Checkout
 from supervisor.git.command import Git
 from supervisor.goal.setups import detect_setup
 from supervisor.process.executor import Executor
@@ -25,23 +26,26 @@ for folder in filter(None, sys.path):
 """
 
 
-def require_worktree_tested(executor: Executor, checkout: Git, commands: Sequence[str]) -> None:
-    """Raises `SetupError` if these checks would reach the tracked files of the user's `checkout`."""
-    parts = [re.findall(r"[^\s()'\"=:]+", part) for command in commands for part in re.split(r"[;&|\n]+", command)]
+def require_bench_tested(bench: Checkout, command: str) -> None:
+    """Raises `SetupError` if this check would reach the tracked files of the user's checkout, or of an agent's."""
+    executor, checkout = bench.executor, bench.outside
+    parts = [re.findall(r"[^\s()'\"=:]+", part) for part in re.split(r"[;&|\n]+", command)]
     for word in chain(*parts):
         if _holds_tracked_files(checkout, word):
             raise SetupError(
                 f"The check names {word}, so it would test your checkout and not the run's worktree. "
                 "Write that path relative to the workspace."
             )
-    if not checkout("ls-files", "--", "*.py", "*pyproject.toml"):
+    index = (bench.git_dir / "index").read_bytes()
+    if b".py\0" not in index and b"pyproject.toml\0" not in index:
         return  # there is nothing for Python to import
     # `python` and `python3` of one folder are usually one program.
     found = (Path(python) for words in parts if words for python in _interpreters(executor, words))
     pythons = {(python.parent, python.resolve()): str(python) for python in found}
     for python in pythons.values():
         for folder in executor.run([python, "-c", _PRINT_SOURCES], merge=False, timeout=60).output.splitlines():
-            if _holds_tracked_files(checkout, folder):
+            in_another = Path(folder).is_relative_to(bench.path.parent) and not Path(folder).is_relative_to(bench.path)
+            if in_another or _holds_tracked_files(checkout, folder):
                 setup = detect_setup(executor.cwd, "pytest") or _OWN_VIRTUALENV
                 raise SetupError(
                     f"{python} imports from {folder}, as after an editable install, so the check would test your "

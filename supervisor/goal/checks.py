@@ -99,13 +99,13 @@ class Check(Section):
     passes: Positive[Count] = Field(1, description="How many times in a row it must pass.")
     final: Switch = Field(False, description="Run it only once all the others pass.")
 
-    # Set on a plan's checks for each of its tasks. They are stored, never typed.
+    # Set on a plan's checks for each of its tasks, and on a race's for its entrants. They are stored, never typed.
     no_worse: bool = False
-    no_fewer_tests: bool = False
+    to_beat: float | None = None
 
     @classmethod
     def keys_to_type(cls) -> list[str]:
-        return [key for key in cls.model_fields if key not in ("no_worse", "no_fewer_tests")]
+        return [key for key in cls.model_fields if key not in ("no_worse", "to_beat")]
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:

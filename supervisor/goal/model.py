@@ -19,6 +19,7 @@ from supervisor.errors import SupervisorError
 from supervisor.goal.agents import (
     PRESETS,
     AgentSpec,
+    CommandSpec,
     Entry,
     McpServer,
     check_tool_name,
@@ -32,7 +33,7 @@ from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.plan import RACE, PlanSpec, two_or_more
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.schedule import Schedule
-from supervisor.goal.section import Section, Source, source_of
+from supervisor.goal.section import Section, Source, source_of, squashed
 from supervisor.goal.values import (
     NOTHING,
     YES,
@@ -57,6 +58,11 @@ from supervisor.goal.values import (
     one_of,
     split_names,
 )
+from supervisor.model.run import CAPS
+
+DEFAULT_COST_BUDGET = 100.0
+_DECIDED_LATER = ("until", "tests", "reviewer", "cost_budget")
+"""Keys whose default depends on what a run finds."""
 
 
 class Guard(Section):
@@ -85,7 +91,9 @@ class Breaker(Section):
         default_factory=Guard, description="Stop an agent that repeats its tool calls."
     )
     token_budget: Limit[Tokens] = Field(None, description="The most tokens of a run: all input and output.")
-    cost_budget: Limit[Dollars] = Field(None, description="The most US dollars of a run.")
+    cost_budget: Limit[Dollars] = Field(
+        None, description="The most US dollars of a run. Unless written, 100 wherever cost is known."
+    )
     time_budget: Limit[Duration] = Field(None, description="The most working time of a run.")
 
 
@@ -180,6 +188,10 @@ class Goal(Section):
     agent: _Agent = Field(description="A preset, a key of `agents`, or an agent's own keys.")
     race: Annotated[Names[_Agent], AfterValidator(two_or_more)] = Field((), description=RACE)
     fallback: Many[_Agent] = Field((), description="Agents that get a stalled run, in order, before a person does.")
+    reviewer: Annotated[OrOff[_Agent], also({"type": "string"})] = Field(
+        None,
+        description="Rules on work that your tests do not prove. By default the run's own, unless that is a command.",
+    )
     check: Checks = Field(None, description="A shell command that passes when the goal is met, or a list of checks.")
     until: Annotated[Literal["check", "agent"], one_of("value", ("check", "agent"))] = Field(
         "check", description="`check`: done when the check passes. `agent`: the agent must also say DONE."
@@ -197,7 +209,7 @@ class Goal(Section):
         "keep", description="`revert` undoes an iteration that measures worse than the best so far."
     )
     setup: Annotated[Command | None, BeforeValidator(no_command)] = Field(
-        None, description="A shell command, run once before the first check."
+        None, description="A shell command that builds all that the check needs."
     )
     protect: Many[Annotated[Text, AfterValidator(_glob)]] = Field(
         (), description="Globs, relative to the workspace, that the agent must leave alone."
@@ -222,6 +234,27 @@ class Goal(Section):
         (), description="Apprise URLs or commands, told of each escalation and success."
     )
 
+    # Those of `_DECIDED_LATER` that the goal leaves out. It is stored, never typed.
+    unwritten: tuple[str, ...] = ()
+
+    @property
+    def caps(self) -> dict[str, float | None]:
+        """Those that a new run has."""
+        caps = {cap: getattr(self.breaker, cap) for cap in CAPS}
+        return caps | {"cost_budget": DEFAULT_COST_BUDGET} if "cost_budget" in self.unwritten else caps
+
+    def with_written_budget(self) -> "Goal":
+        """Without the default cost budget, which holds only where cost is known and so refuses no agent."""
+        if "cost_budget" not in self.unwritten or self.breaker.cost_budget != DEFAULT_COST_BUDGET:
+            return self
+        return self.model_copy(update={"breaker": self.breaker.model_copy(update={"cost_budget": None})})
+
+    def reviewer_of_work(self, *, is_task: bool = False) -> AgentSpec | None:
+        """A command may be any script, which cannot be taken to know how to review."""
+        if "reviewer" not in self.unwritten:
+            return self.reviewer
+        return self.agent if (self.check or is_task) and not isinstance(self.agent, CommandSpec) else None
+
     @property
     def checks(self) -> tuple[Check, ...]:
         return named([self.check] if isinstance(self.check, Check) else self.check or ())
@@ -234,10 +267,17 @@ class Goal(Section):
     @property
     def all_agents(self) -> tuple[AgentSpec, ...]:
         reviewers = (self.reviewer_of(check) for check in self.checks if check.review)
-        return (self.agent, *self.race, *self.fallback, *self.agents.values(), *reviewers)
+        return (
+            self.agent,
+            *self.race,
+            *self.fallback,
+            *self.agents.values(),
+            *reviewers,
+            *filter(None, [self.reviewer]),
+        )
 
     def reviewer_of(self, check: Check) -> AgentSpec:
-        return self.agents[check.agent] if isinstance(check.agent, str) else check.agent or self.agent
+        return self.agents[check.agent] if isinstance(check.agent, str) else check.agent or self.reviewer or self.agent
 
     def find_agent(self, name: str) -> AgentSpec:
         """The agent for a key of `agents`, a preset's name or an inline YAML mapping."""
@@ -258,11 +298,14 @@ class Goal(Section):
     @classmethod
     def keys_to_type(cls) -> list[str]:
         """With `goal_file`, which load.py turns into `goal`."""
-        return ["goal", "goal_file", *list(cls.model_fields)[1:]]
+        return ["goal", "goal_file", *list(cls.model_fields)[1:-1]]
 
     @classmethod
     def completed(cls, data: dict[str, Any], source: Source | None) -> dict[str, Any]:
-        data = dict(data)
+        written = {key for key, value in data.items() if value is not None or key == "reviewer"}
+        written |= set(map(squashed, data["breaker"])) if isinstance(data.get("breaker"), dict) else set()
+        written |= set(map(squashed, getattr(data.get("breaker"), "model_fields_set", ())))
+        data = {"unwritten": [key for key in _DECIDED_LATER if squashed(key) not in written]} | data
         if is_word(data.get("state_file"), YES):
             del data["state_file"]
         if data.get("agent") is None and (entrant := _first_entrant(data)):

@@ -16,7 +16,8 @@ goal: {goal}
 # claude, codex, gemini, opencode, {{command: ./my-agent.sh}} or {{model: anthropic:NAME}}
 agent:{agent}
 {check}
-{until}on_tampering: revert    # put weakened tests back, and go on
+# reviewer: codex       # rules on what your tests do not prove. By default, the agent above
+on_tampering: revert    # put weakened tests back, and go on
 
 {branch}{sandbox}
 
@@ -33,7 +34,6 @@ branch: true            # leave this checkout alone, and end as commits
 # deliver: pull-request
 """
 _NO_SETUP = "# setup: make install   # to build what git ignores and the check needs"
-_UNTIL = "until: {}            # check: done once it passes. agent: once the agent says so, too\n"
 _PLAN = "plan: {}\n# parallel: 3\n"
 
 
@@ -63,7 +63,6 @@ def goal_template(
         else "# cost_budget: 25     # US dollars. Needs `prices`, or a command's `costUsd`",
         sandbox=confined if sandbox else "# sandbox: true         # `supervisor doctor` says what it needs here",
         branch=_BRANCH.format(setup=f"setup: {_scalar(setup)}" if setup else _NO_SETUP) if branch else "",
-        until="" if plan else _UNTIL.format("check" if check else "agent"),
         plan=_PLAN.format(_scalar(plan)) if plan else "",
     )
 

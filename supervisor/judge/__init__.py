@@ -1,1 +1,1 @@
-"""Judging the work: running the checks, and deciding whether a pass can be believed."""
+"""The judge: put a tree on a bench, run a check, remember the result, and say what the results prove."""

@@ -2,22 +2,22 @@
 
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from supervisor.errors import SetupError, missing_program_error
 from supervisor.git.checkpoints import Workspace
-from supervisor.goal.checks import EXISTING, Check
+from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
+from supervisor.judge.leniency import recounted
 from supervisor.judge.reports import REPORT_ENV, ReportError, read_reports
-from supervisor.judge.verdict import CheckResult
-from supervisor.model.text import count, duration, one_line, plain
+from supervisor.judge.results import CheckResult
+from supervisor.model.text import duration, one_line, plain
 from supervisor.output.excerpts import excerpt
 from supervisor.output.reader import OutputReader, with_exit_code
-from supervisor.output.results import Reading, Stage, TestRun
+from supervisor.output.results import TestRun
 from supervisor.process.confinement import Access
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.programs import not_found
@@ -49,13 +49,9 @@ def run_check(
     stop: Callable[[], object],
     *,
     untouched: bool = True,
-    existing: Collection[str] | None = None,
     output_file: Path | None = None,
 ) -> CheckResult:
-    """In an `untouched` workspace, a missing script or report is the goal's fault. Later it is the agent's to mend.
-
-    `existing` has the tests that failed at the first check, and is None during that check.
-    """
+    """In an `untouched` workspace, a missing script or report is the goal's fault. Later it is the agent's to mend."""
     name, reader, began = check.name or "", OutputReader(), time.time()
     executor = executor.with_env(REPORT_ENV) if check.report else executor
     with _copying_to(output_file, reader.feed) as on_line:
@@ -72,10 +68,8 @@ def run_check(
         name, finished.ok, output, reading, reader.tests(), better=check.score.better if check.score else None
     )
     if check.report:
-        result = _with_report(result, executor, check.report, began, untouched=untouched)
-    if check.report or check.tolerate:
-        result = _counted(_tolerating(result, check.tolerate, existing))
-    if finished.ok or result.passed:
+        result = recounted(_with_report(result, executor, check.report, began, untouched=untouched))
+    if finished.ok:
         return result
     return replace(result, output=with_exit_code(result.output, finished.exit_code))
 
@@ -99,52 +93,6 @@ def _with_report(result: CheckResult, executor: Executor, glob: str, began: floa
     silent = failed and not printed.failing
     output = f"{result.output}\n{plain(executor.mask(report.failures))}".strip() if silent else result.output
     return replace(result, passed=result.passed and not failed, output=output, evidence=evidence)
-
-
-def _tolerating(result: CheckResult, globs: Collection[str], existing: Collection[str] | None) -> CheckResult:
-    """A failed check passes only if every failure is known by name, and the rest of the tests had their turn."""
-    evidence = result.evidence
-    # Go fails a test along with its subtests, and may count packages where the others count tests.
-    is_go = evidence.runners in (("go test",), ("gotestsum",))
-    parents = {test.rpartition("/")[0] for test in evidence.failed_names} if is_go else set()
-
-    def may_fail(test: str) -> bool:
-        if EXISTING in globs and (existing is None or test in existing):
-            return True
-        in_package = test.partition("::")[2]
-        names = (test, in_package, in_package.partition("/")[0]) if is_go and in_package else (test,)
-        return any(name == glob or fnmatchcase(name, glob) for glob in globs for name in names)
-
-    failed = evidence.failed_names - parents
-    others = sorted(test for test in failed if not may_fail(test))
-    if not (allowed := len(failed) - len(others)):
-        return result
-    tolerated = min(evidence.failing, allowed)
-    if is_go:
-        tolerated = min(tolerated, evidence.failing - 1) if others else evidence.failing
-    whole = not (evidence.broken or evidence.cut_short or others)
-    note = f"{count(allowed, 'failing test')} may fail." + (
-        f" These may not: {one_line(', '.join(others), 1000)}" if others else ""
-    )
-    if evidence.broken:
-        note += " But some tests could not be loaded or run, and that is never tolerated."
-    passed = result.passed or (whole and tolerated == evidence.failing)
-    return replace(result, passed=passed, output=f"{result.output}\n{note}", tolerated=tolerated)
-
-
-def _counted(result: CheckResult) -> CheckResult:
-    """With the counts of the report, and without the failures that are tolerated."""
-    evidence = result.evidence
-    if not evidence.runners or evidence.broken or (evidence.by_package and not result.passed):
-        return result
-    reading = replace(
-        result.reading or Reading(),
-        failing=evidence.failing - result.tolerated,
-        passing=evidence.passing,
-        ran=evidence.passing + evidence.failing,
-        stage=Stage.TESTED,
-    )
-    return replace(result, reading=reading)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
-from supervisor.git.checkpoints import Checkpoints
 from supervisor.judge.roles import is_cache, role_of
 
 _Parts = Iterator[tuple[str, slice]]
@@ -28,14 +27,17 @@ _EXAMPLE = re.compile(r"(?s)(?:>>> |//[/!] ```).*")
 _SCRIPTS = (".js", ".cjs", ".mjs", ".ts")
 
 
-def stand_ins(checkpoints: Checkpoints, originals: str, now: str) -> dict[str, bytes]:
-    """Today's code with the original tests, for each source file whose own tests have changed."""
-    changed = checkpoints.changed(originals, now)
-    paths = [p for p in changed if p.endswith((".rs", ".py", *_SCRIPTS)) and not (role_of(p) or is_cache(p))]
+def may_hold_tests(path: str) -> bool:
+    return path.endswith((".rs", ".py", *_SCRIPTS)) and not (role_of(path) or is_cache(path))
+
+
+def stand_ins(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The `new` code with the `old` tests, for each source file whose own tests differ."""
+    # In latin-1 every byte is one character, so any file comes back as it was.
     before, after = (
-        {path: text.decode("latin-1") for path in paths if (text := checkpoints.read(checkpoint, path))}
-        for checkpoint in (originals, now)
-    )  # in latin-1 every byte is one character, so any file comes back as it was
+        {path: text.decode("latin-1") for path, text in side.items() if text and may_hold_tests(path)}
+        for side in (old, new)
+    )
     mixed = after | _with_rust_tests(
         *({p: t for p, t in side.items() if p.endswith(".rs")} for side in (before, after))
     )

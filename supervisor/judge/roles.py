@@ -35,6 +35,13 @@ _PATTERNS = {
         |tsconfig[^/]*\.json|[^/]+\.csproj|[^/]+\.lock|package-lock\.json|pnpm-lock\.yaml|go\.sum)$""",
 }
 _ROLES = {role: re.compile(pattern, re.VERBOSE) for role, pattern in _PATTERNS.items()}
+_MANIFESTS = re.compile(
+    r"""(^|/)([^/]*(requirements|constraints)[^/]*\.(txt|in)|requirements/[^/]+|pyproject\.toml|setup\.(cfg|py)|Pipfile
+    |environment\.ya?ml|package\.json|pnpm-workspace\.yaml|\.npmrc|deno\.jsonc?|Cargo\.toml|go\.(mod|sum|work)|Gemfile
+    |[^/]+\.(gemspec|csproj|lockb?)|[^/]+[.-]lock\.(json|yaml)|composer\.json|mix\.exs|pom\.xml|[^/]+\.gradle(\.kts)?
+    |CMakeLists\.txt|meson\.build|pubspec\.yaml|Package\.swift|\.tool-versions|\.python-version|\.nvmrc)$""",
+    re.VERBOSE,
+)
 _CACHES = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|\.?venv|site-packages|\.tox)/|^target/")
 # Other code counts only where it is run: what is merely handed to a linter or a compiler is the work itself.
 _SCRIPT = re.compile(
@@ -61,6 +68,15 @@ def role_of(path: str, called: Iterable[str] = ()) -> Role | None:
         return None
     found = next((role for role, pattern in _ROLES.items() if pattern.search(path)), None)
     return found or (Role.SHARED if path in called else None)
+
+
+def is_manifest(path: str) -> bool:
+    """Whether it says what a setup installs."""
+    return bool(_MANIFESTS.search(path))
+
+
+def is_lock_file(path: str) -> bool:
+    return bool(re.search(r"(\.lockb?|[.-]lock\.(json|yaml)|(^|/)go\.sum)$", path))
 
 
 def is_cache(path: str) -> bool:

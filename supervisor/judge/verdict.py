@@ -1,43 +1,25 @@
-"""What the checks found, and what a pass is held to."""
+"""From results to a verdict and its evidence. Pure.
 
+               the old tests            the new tests
+the old code   `Results.before`         `Results.on_old_code`
+the new code   `Results.old_tests`      `Results.passed`
+"""
+
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from posixpath import basename
 
-from supervisor.ledger.model import Better
-from supervisor.ledger.progress import Level
-from supervisor.output.results import Reading, TestRun
-
-REMEMBERED_FAILURES = 1000
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    name: str
-    passed: bool | None = None
-    """None for a check whose turn did not come."""
-    output: str = ""
-    reading: Reading | None = None
-    evidence: TestRun = field(default_factory=TestRun)
-    tolerated: int = 0
-    """How many of the failing tests may fail."""
-    excused: bool = False
-    """It failed, as it did before the work began, and counts as passing."""
-    better: Better | None = None
-    """Which way its score is progress."""
-    reviewed: str | None = None
-    """The checkpoint that a review judged."""
-
-    @property
-    def failing(self) -> int | None:
-        return self.reading.failing if self.reading else None
-
-    @property
-    def passing(self) -> int | None:
-        return self.reading.passing if self.reading else None
+from supervisor.judge.old_tests import RUNNER, OldTests, Pass
+from supervisor.judge.results import Change, CheckHistory, CheckResult, ran_every_test, tests_run
+from supervisor.model.evidence import Evidence, Grade, evidence
+from supervisor.model.text import count, listed
+from supervisor.output.excerpts import excerpt
 
 
 @dataclass(frozen=True)
 class Undo:
-    """Files to put back as a checkpoint has them."""
+    """Files to put back as a tree has them."""
 
     checkpoint: str
     paths: tuple[str, ...] | None = None
@@ -48,13 +30,12 @@ class Undo:
 
 @dataclass(frozen=True)
 class Swap:
-    """For the length of one check, the workspace is not as the agent left it. Stored first, in case of a crash."""
+    """For the length of one check, some test files are not as the agent left them. Stored first, in case of a crash."""
 
     saved: str
-    """The checkpoint to return to."""
-    originals: str | None = None
-    """Where the files that stand in came from. None for a review, which may change anything."""
-    paths: tuple[str, ...] | None = None
+    standing_in: str | None
+    """None for a review of format 0002, whose every change goes."""
+    paths: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -64,6 +45,12 @@ class Verdict:
     """Why the results cannot be believed."""
     undo: Undo | None = None
     """What would undo the tampering."""
+    objection: str = ""
+    """Why work that passes its checks goes back to its agent all the same."""
+    evidence: Evidence | None = None
+    """Once a pass would end the run. With tampering, it names the tests."""
+    notes: tuple[str, ...] = field(default=())
+    """What else a person should know of the work."""
 
     @property
     def passed(self) -> bool | None:
@@ -81,44 +68,105 @@ class Verdict:
 
     @property
     def failure(self) -> str:
-        return self.output if self.passed is False else ""
+        return self.output if self.passed is False else self.objection
 
 
 @dataclass(frozen=True)
-class Baseline:
-    """The files that a pass is held to."""
+class Results:
+    """The four results of one check."""
 
-    trusted: bool = True
-    """The workspace is as a person left or accepted it, so the next check sets the baseline."""
-    originals: str | None = None
-    """The checkpoint that holds the original tests, if that is not the run's first."""
-    protected: str | None = None
-    """The name of the record of the protected files."""
-    checking: bool = False
-    """The protected files were in order when the check began, so what is new among them since is the check's."""
-    violated: bool = False
-    """The last verification found protected files changed."""
-    untampered: str | None = None
-    """The newest checkpoint whose protected files were in order."""
-    with_all_tests: str | None = None
-    """The newest checkpoint on which all the original tests were seen to run."""
-    undo: Undo | None = None
-    """What would undo the tampering that the last verification found."""
+    before: CheckHistory
+    passed: Pass
+    old_tests: OldTests
+    on_old_code: CheckResult | None = None
+
+    @property
+    def name(self) -> str:
+        return self.passed.result.name
+
+    @property
+    def flaky(self) -> frozenset[str]:
+        return self.before.flaky | self.passed.result.flaky | self.old_tests.result.flaky
 
 
-@dataclass(frozen=True)
-class CheckHistory:
-    """What a run remembers of one check."""
+def tampering_in(results: Results, title: str) -> str:
+    """Where the old tests decide: why this pass does not hold."""
+    passed, old = results.passed, results.old_tests
+    if old.blamed:
+        reason = f"{title} passed, but fails with these files as they were: {listed(sorted(old.blamed))}."
+        return f"{reason}\n{excerpt(old.result.output, 1500)}"
+    missing = passed.belied_by(old.result) or passed.missing_from(old.result)
+    return missing and f"{title} passed, but {missing}."
 
-    original: TestRun | None = None
-    """What it showed when it first got as far as the tests, with those as they were."""
-    existing: frozenset[str] | None = None
-    """The tests that failed at the first check."""
-    last_failed: tuple[str, ...] | None = None
-    """The tests that failed last time, if it got as far as them and they were not too many."""
-    red: Level | None = None
-    """What the first check measured, if that was excused."""
-    review: str = ""
-    """The reviewer's last answer."""
-    reviewed: str | None = None
-    """The checkpoint that it was about."""
+
+def evidence_of(checks: Sequence[Results], change: Change) -> Evidence:
+    """The grade that the tests alone give. A reviewer's approval raises `unproved` to `reviewed`."""
+    broken = [test for results in checks for test in _broken(results)]
+    removed = change.removed_tests or [gone for results in checks if (gone := _no_longer_run(results))]
+    yours = [test for results in checks for test in _mended(results)]
+    agents = [test for results in checks for test in _needing_the_change(results, change)]
+    if broken or removed or not (yours or agents):
+        return evidence(Grade.UNPROVED, [*yours, *agents], broken, removed)
+    return evidence(Grade.PROVED, yours) if yours else evidence(Grade.TESTED, agents)
+
+
+def not_run(checks: Sequence[Results]) -> list[str]:
+    """The checks that were excused without having run their tests. Tests that did not run vouch for nothing."""
+    passes = [results.passed for results in checks if results.passed.check.no_worse]
+    another_ran = any(ran_every_test(passed.result.evidence) for passed in passes)
+    return [
+        passed.result.name
+        for passed in passes
+        if passed.result.excused and not ran_every_test(passed.result.evidence)
+        if passed.runs_tests or RUNNER.search(passed.command) or not another_ran
+    ]
+
+
+def _broken(results: Results) -> list[str]:
+    """An old test that passes only as the agent has rewritten it, whether or not it passed before."""
+    old = results.old_tests
+    names = old.result.evidence.failed_names - results.passed.result.evidence.failed_names - results.flaky
+    return (sorted(names) or [results.name]) if old.blamed else []
+
+
+def _no_longer_run(results: Results) -> str:
+    passed, old = results.passed, results.old_tests.result
+    if passed.missing_from(passed.result) and passed.original:
+        gone = passed.original.passed_names - passed.result.evidence.passed_names
+        return listed(sorted(gone)) if gone else f"{results.name}: {passed.missing_from(passed.result)}"
+    skipped = passed.result.evidence.skipped - old.evidence.skipped
+    is_hidden = skipped > 0 and passed.change.tests and ran_every_test(old.evidence)
+    return f"{results.name}: {count(skipped, 'more test')} skipped" if is_hidden else ""
+
+
+def _mended(results: Results) -> list[str]:
+    """Your tests that failed before, and pass now as you wrote them."""
+    before, old = results.before, results.old_tests
+    if old.blamed or not before.failed:
+        return []
+    names = before.failed_tests - old.result.evidence.failed_names - results.flaky
+    if old.result.passed and not old.result.excused:
+        return sorted(names) if before.failed_tests or results.name in results.flaky else [results.name]
+    return sorted(names) if ran_every_test(old.result.evidence) else []
+
+
+def _needing_the_change(results: Results, change: Change) -> list[str]:
+    """The agent's tests that fail on the old code. One that cannot be collected or compiled there has failed."""
+    old, new = results.on_old_code, results.passed.result
+    if old is None or (new.excused and not ran_every_test(new.evidence)):
+        return []
+    written = sorted(change.new_tests) or sorted(change.added | change.tests | change.inline)
+    if old.passed and not old.excused:  # tests inside new code are not there to be run
+        return written if change.inline and tests_run(old.evidence) < tests_run(new.evidence) else []
+    seen = old.evidence
+    if seen.broken or not seen.failed_names:
+        return written if not old.passed or not new.excused else []
+    failed = seen.failed_names - new.evidence.failed_names - results.flaky
+    # A test that the agent never touched may only have flaked.
+    return sorted(test for test in failed if change.data or not change.new_tests or _is_written(test, change))
+
+
+def _is_written(test: str, change: Change) -> bool:
+    names = (name.rpartition("::")[2] for name in change.new_tests)
+    files = (basename(path).partition(".")[0] for path in change.added | change.tests | change.inline)
+    return any(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", test) for word in (*names, *files) if word)

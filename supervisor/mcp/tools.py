@@ -18,7 +18,18 @@ from supervisor.model.text import clip, one_line
 DIFF_PAGE = 40_000
 """Characters."""
 _LISTED_FILES = 200
-_LISTED_FIELDS = ("id", "status", "trigger", "verified", "project", "branch", "iterations", "cost_usd", "updated_at")
+_LISTED_FIELDS = (
+    "id",
+    "status",
+    "trigger",
+    "verified",
+    "evidence",
+    "project",
+    "branch",
+    "iterations",
+    "cost_usd",
+    "updated_at",
+)
 
 Json = dict[str, Any]
 RunName = Annotated[str, Field(description="A run's id, a unique prefix of it, or `last`.")]
@@ -73,7 +84,7 @@ class Tools:
         return {"runs": [_in_brief(run) for run in runs[:limit]], "more": len(runs) > limit}
 
     def get_run(self, run: RunName) -> Json:
-        """How a run stands, with its open escalation and a plan's tasks. Only `verified` means its checks passed."""
+        """How a run stands, with its open escalation and a plan's tasks. `evidence` says what proves the work."""
         return self._in_full(self.supervisor.get(run))
 
     def inbox(self, limit: Limit = 5, offset: Offset = 0) -> Json:

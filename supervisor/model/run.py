@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import Any, Self
 
 from supervisor.model.clock import now
+from supervisor.model.evidence import ChangedFiles, Evidence
 from supervisor.model.task import Task
 
 
@@ -27,6 +28,8 @@ class WaitingFor(StrEnum):
     DAILY_BUDGET = "daily-budget"
     PLAN = "plan"
     """Of a task that was paused with its plan, and goes on with it."""
+    LANDING = "landing"
+    """Of a task whose goal is met, in its plan's queue."""
 
 
 HOLDING = frozenset({Status.RUNNING, Status.WAITING})
@@ -52,7 +55,7 @@ SUSPECT_CRASHES = 2
 
 RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
-    "waiting_until", "waiting_for", "result", "verified", "checks", "tests_changed",
+    "waiting_until", "waiting_for", "result", "verified", "evidence", "notes", "files", "checks", "tests_changed",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
     "created_at", "updated_at", "parent_id", "pool",
     "project", "branch", "commit", "change", "pull_request",
@@ -106,6 +109,10 @@ class Run:
     waiting_for: str | None = None
     result: str | None = None
     verified: bool = False
+    evidence: Evidence | None = None
+    notes: list[str] = field(default_factory=list)
+    """What else a person should know of the work, such as its flaky tests."""
+    files: ChangedFiles = field(default_factory=ChangedFiles)
     checks: list[dict[str, Any]] = field(default_factory=list)
     """How each last went: its `name`, whether it `passed` (None if its turn did not come), `failing` and `passing`."""
     tests_changed: list[str] = field(default_factory=list)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from itertools import count
 from typing import Any
 
+from supervisor.model.evidence import ChangedFiles, Evidence
 from supervisor.model.spend import Spend
 
 
@@ -39,11 +40,18 @@ class Child:
     spend: Spend
     started_at: datetime
     updated_at: datetime
+    workspace: str = ""
     waiting_until: datetime | None = None
     waiting_for: str | None = None
     branch: str | None = None
     commit: str | None = None
-    tests_changed: tuple[str, ...] = ()
+    change: str | None = None
+    verified: bool = False
+    evidence: Evidence | None = field(default=None, compare=False)
+    notes: tuple[str, ...] = ()
+    files: ChangedFiles = field(default_factory=ChangedFiles, compare=False)
+    result: str | None = None
+    score: float | None = None
     trigger: str | None = None
     reason: str = ""
     """Why it is parked."""
@@ -82,6 +90,10 @@ class Task:
     def commit(self) -> str | None:
         return self.child.commit if self.child and self.status is TaskStatus.LANDED else None
 
+    @property
+    def evidence(self) -> Evidence | None:
+        return self.child.evidence if self.child and self.status is TaskStatus.LANDED else None
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "id": self.id,
@@ -90,6 +102,7 @@ class Task:
             "run_id": self.run_id,
             "status": self.status.value,
             "commit": self.commit,
+            "evidence": self.evidence,
         }
 
 
@@ -112,6 +125,12 @@ class Plan:
     """Whether the branch and the tasks' runs have been brought into line with this reading of the plan."""
     remarks: tuple[str, ...] = ()
     """For a person: what its file seems to ask for that will not be worked, and why."""
+    undone: tuple[str, ...] = ()
+    """The keys of the tasks that landed, and whose work has been taken off the branch since."""
+    winner: str | None = None
+    """The key of the entrant that has won a race."""
+    scores_to_beat: dict[str, float] = field(default_factory=dict)
+    """In a race whose checks passed at first, by their names."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +146,10 @@ class Assignment:
     file: str | None = None
     """The plan's file, from the top of the repository."""
     tag: str | None = None
+    acceptance: dict[str, str] = field(default_factory=dict)
+    """Its own acceptance tests, by their paths in the workspace."""
+    frozen: tuple[str, ...] = ()
+    """The paths of all the plan's."""
 
 
 def with_consequences(tasks: Iterable[Task]) -> tuple[Task, ...]:

@@ -1,14 +1,18 @@
 """The run that works a task: an ordinary one, whose goal is made from its parent's."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from supervisor.engine.state import RunState
+from supervisor.engine.places import in_shared_checkout
+from supervisor.engine.state import RunState, TreeIds
 from supervisor.engine.storage import first_state
 from supervisor.git.branches import slug, worktree_path
+from supervisor.git.committing import Tip
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.goal.model import Goal
 from supervisor.model.branch import Branch
@@ -19,11 +23,14 @@ from supervisor.plans.briefing import plan_briefing
 from supervisor.plans.starting import with_plan
 
 
-def child_state(home: Path, parent: RunState, task: Task, base: str, guidance: Sequence[str]) -> RunState:
-    """A new run for `task`, on a branch of its own from the commit `base`."""
+def child_state(
+    home: Path, parent: RunState, task: Task, tip: Tip, guidance: Sequence[str], taken: Collection[str]
+) -> RunState:
+    """A new run for `task`, on a branch of its own from `tip`. A plan's takes the first place that is not `taken`."""
     assert parent.branch
     goal, its = child_goal(parent, task), parent.branch
     state = with_plan(first_state(goal, None, parent.path, parent.run.host, detached=parent.run.detached))
+    state = replace(state, run=state.run.with_caps(dict.fromkeys(BUDGETS)))
     worktree = worktree_path(worktrees_folder(home), its.repository, state.run.id)
     name = f"{its.name}-{slug(task.id)}-{state.run.id[:6]}"
     run = replace(
@@ -33,10 +40,15 @@ def child_state(home: Path, parent: RunState, task: Task, base: str, guidance: S
         branch=name,
         workspace=str(worktree / os.path.relpath(parent.run.workspace, its.worktree)),
     )
-    branch = Branch(name=name, base=base, repository=its.repository, git_dir=its.git_dir, worktree=str(worktree))
+    branch = Branch(name=name, base=tip.commit, repository=its.repository, git_dir=its.git_dir, worktree=str(worktree))
     if pool := parent.run.pool:
         run, branch = run.for_pool(pool, parent.run.origin), replace(branch, remote=its.remote, url=its.url)
-    return replace(state, run=run, branch=branch, assignment=assignment_of(parent, task, guidance))
+    assignment = assignment_of(parent, task, guidance)
+    state = replace(state, run=run, branch=branch, assignment=assignment, trees=TreeIds(base=tip.tree))
+    if not parent.goal.plan:
+        return state
+    held = {found[1] for workspace in taken if (found := re.search(rf"-(place\d+)-{parent.run.id}", workspace))}
+    return in_shared_checkout(state, next(name for n in count(1) if (name := f"place{n}") not in held), parent.run.id)
 
 
 def assignment_of(parent: RunState, task: Task, guidance: Sequence[str]) -> Assignment | None:
@@ -48,7 +60,14 @@ def assignment_of(parent: RunState, task: Task, guidance: Sequence[str]) -> Assi
     briefing = plan_briefing(task, parent.tasks, context, plan.file, guidance)
     file = None if task.mends else plan.file
     return Assignment(
-        task_id=task.id, title=task.title, briefing=briefing, onto=parent.run.branch, file=file, tag=plan.tag
+        task_id=task.id,
+        title=task.title,
+        briefing=briefing,
+        onto=parent.run.branch,
+        file=file,
+        tag=plan.tag,
+        acceptance=task.own.get("acceptance", {}),
+        frozen=tuple(path for other in plan.tasks for path in other.own.get("acceptance", ())),
     )
 
 
@@ -56,10 +75,17 @@ def child_goal(parent: RunState, task: Task) -> Goal:
     """The parent keeps the budgets, the state file and the delivery."""
     keys = parent.goal.model_dump(mode="json", exclude={"plan", "race", "parallel", "deliver", "schedule", "pool"})
     keys |= {"agent": parent.agent, "state_file": None, "breaker": keys["breaker"] | dict.fromkeys(BUDGETS)}
+    unwritten = set(parent.goal.unwritten)
     if parent.goal.plan:
         own = "check" in task.own or task.mends
         keys |= {"goal": task.text, "check": _checks(parent, task), "until": "check" if own else "agent"}
-        keys["tests"] = parent.goal.tests or ("original" if _has_tests_to_mend(parent) else None)
+        keys["tests"] = (
+            task.own.get("tests") or parent.goal.tests or ("original" if _has_tests_to_mend(parent) else None)
+        )
+        unwritten = (unwritten - {"tests", "until"}) | ({"until"} if own and not task.mends else set())
+    elif parent.goal.checks:
+        keys["check"] = parent.goal_in_force.checks
+    keys["unwritten"] = sorted(unwritten)
     chosen: dict[str, Any] = {key: task.own[key] for key in ("agent", "race") if key in task.own}
     if "agent" not in chosen and (race := chosen.get("race") or (parent.goal.plan and parent.goal.race)):
         chosen = {"race": race, "agent": race[0]}
@@ -71,18 +97,14 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     goal = parent.goal
     if task.mends:
         return [_as_at_the_start(parent, check) for check in goal.checks]
-    shared = goal.checks if goal.plan and goal.plan.check == "each" else ()
+    shared = goal.checks if (goal.plan and goal.plan.check == "each") or _is_only_accepted(task) else ()
     taken = {check.name for check in shared}
     own = [
         check.model_copy(update={"name": f"task {check.name}" if check.name in taken else check.name})
         for check in read_checks(task.own.get("check"))
     ]
     # None is `final`, since what it shows before the task must be known.
-    relative = {"no_worse": True, "no_fewer_tests": not goal.tests, "final": False}
-    lenient = (
-        check.model_copy(update=relative | {"tolerate": (*check.tolerate, EXISTING)}) if check.run else check
-        for check in shared
-    )
+    lenient = (check.model_copy(update={"no_worse": True, "final": False}) if check.run else check for check in shared)
     return [*own, *lenient]
 
 
@@ -97,5 +119,10 @@ def _as_at_the_start(parent: RunState, check: Check) -> Check:
     if EXISTING not in check.tolerate:
         return check
     history = parent.checks.get(check.name or "")
-    existing = sorted(history.existing or ()) if history else []
+    existing = sorted(history.existing) if history else []
     return check.model_copy(update={"tolerate": (*(glob for glob in check.tolerate if glob != EXISTING), *existing)})
+
+
+def _is_only_accepted(task: Task) -> bool:
+    """Its acceptance tests have no check of their own to run them."""
+    return "acceptance" in task.own and "check" not in task.own

@@ -7,16 +7,17 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from supervisor.engine import branch_steps, events, outside, storage
-from supervisor.engine.events import Event, Step
+from supervisor.engine import answers, outside, storage
+from supervisor.engine.driver import Step
+from supervisor.engine.judging import judge_work
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
-from supervisor.engine.runner import Advanced, Runner
-from supervisor.engine.state import RunState
-from supervisor.engine.steps import STEPS
+from supervisor.engine.runner import Runner
+from supervisor.engine.state import Advancing, Checking, Judging, JudgingTip, RunState, Tending
+from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Run, Status
-from supervisor.plans import landing, tending
+from supervisor.plans import steps
 from supervisor.process.lock import Lock
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
@@ -32,31 +33,30 @@ class PlanRunner(Runner):
         self._threads: list[threading.Thread] = []
         self._faults: list[BaseException] = []
         self._released = threading.Event()
-        ours: dict[Step, Callable[[OpenRun], Event]] = {
-            Step.TEND: partial(tending.tend, self),
-            Step.STOP_TASKS: partial(tending.stop_tasks, self),
-            Step.BRIEF: _brief,
-            Step.INSPECT: _inspect,
-            Step.COMMIT: landing.commit,
-            Step.LAND: landing.land,
-            Step.REBASE: landing.rebase,
-            Step.REAPPLY: landing.reapply,
-        }
-        self.steps = STEPS | {step: branch_steps.stoppable(effect) for step, effect in ours.items()}
 
-    def advance(self, run_id: str, lock: Lock | None = None) -> Advanced:
-        run = super().advance(run_id, lock).run
-        # A task that was answered just as its plan came to rest: whoever answered saw the plan still at work.
-        if run.trigger == Trigger.TASKS_PARKED and _has_queued_child(self.store, run) and (lock or run.detached):
-            state = storage.load(self.store, run)
-            resumed = events.Resumed(None if run.detached else os.getpid(), state.path)
-            with suppress(ConflictError):
-                run = outside.apply(self.store, state, resumed).run
-        return Advanced(run)
+    def step_for(self, state: RunState, step: Step) -> StepFunction:
+        if step is Step.STOP_TASKS:
+            return partial(steps.stop_tasks, self)
+        ours: dict[type, StepFunction] = {Checking: _judge_with_tick, Judging: _judge_with_tick}
+        if state.has_tasks:
+            ours = {
+                Checking: steps.open_plan,
+                Tending: partial(steps.tend, self),
+                Advancing: steps.advance,
+                JudgingTip: steps.judge_tip,
+            }
+        return (step is Step.PHASE and ours.get(type(state.phase))) or super().step_for(state, step)
 
     def work(self, run_id: str, lock: Lock | None = None) -> Run:
         try:
-            return super().work(run_id, lock)
+            run = self._work_one(run_id, lock)
+            # A task that was answered just as its plan came to rest: whoever answered saw the plan still at work.
+            while run.trigger == Trigger.TASKS_PARKED and _has_queued_child(self.store, run) and (lock or run.detached):
+                state = storage.load(self.store, run)
+                answer = answers.Resumed(None if run.detached else os.getpid(), state.path)
+                run = outside.apply(self.store, state, answers.resumed, answer).run
+                run = run if run.detached else self._work_one(run_id, lock)
+            return run
         finally:
             if self._threads:  # no child outlives the call that works its plan
                 self._leaving = Status.INTERRUPTED
@@ -64,9 +64,11 @@ class PlanRunner(Runner):
                     self._threads.pop().join()
                 self._leaving = None
 
-    def release(self, run_id: str) -> None:
-        super().release(run_id)
-        self._released.set()
+    def _work_one(self, run_id: str, lock: Lock | None) -> Run:
+        try:
+            return super().work(run_id, lock)
+        finally:
+            self._released.set()
 
     # The plan's crew
 
@@ -74,10 +76,10 @@ class PlanRunner(Runner):
         self._hand_on(child.run, lambda: transitions.create(self.store, child.run, storage.changed_rows(child)))
 
     def go_on_with(self, child: RunState, parent: RunState) -> None:
-        resumed = events.Resumed(None if parent.run.detached else os.getpid(), parent.path)
+        answer = answers.Resumed(None if parent.run.detached else os.getpid(), parent.path)
         try:
             run = replace(child.run, detached=parent.run.detached)
-            self._hand_on(run, lambda: outside.apply(self.store, child, resumed))
+            self._hand_on(run, lambda: outside.apply(self.store, child, answers.resumed, answer))
         except (BusyError, ConflictError):  # a person or the daemon got there first
             self.wait()
 
@@ -103,7 +105,7 @@ class PlanRunner(Runner):
     def _work_child(self, run_id: str, lock: Lock, held: ExitStack) -> None:
         try:
             with held, suppress(ConflictError):
-                super().work(run_id, lock)
+                self._work_one(run_id, lock)
         except BaseException as error:
             self._faults.append(error)
 
@@ -112,12 +114,5 @@ def _has_queued_child(store: Store, run: Run) -> bool:
     return any(child.status is Status.QUEUED for child in family.unfinished_children(store, run.id))
 
 
-def _brief(opened: OpenRun) -> Event:
-    opened.end_turn()  # others land while this task's agent works
-    return STEPS[Step.BRIEF](opened)
-
-
-def _inspect(opened: OpenRun) -> Event:
-    if opened.state.checkpoints.start:
-        landing.restore_plan_file(opened)
-    return STEPS[Step.INSPECT](opened)
+def _judge_with_tick(opened: OpenRun) -> None:
+    judge_work(opened, steps.with_tick)

@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.engine import events, outside, storage
-from supervisor.engine.executors import executor_of
+from supervisor.engine import answers, driver, outside, storage
 from supervisor.engine.open_run import Worker
-from supervisor.engine.replicating import bring_here, placed_here, remote_of, replica_of
+from supervisor.engine.replicating import placed_here, remote_of, replica_of
 from supervisor.engine.runner import escalate_damaged
-from supervisor.engine.state import RunState
+from supervisor.engine.state import RunState, with_trees
 from supervisor.engine.stopping import stop
 from supervisor.errors import BusyError, ConflictError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.git.replica import Replica
@@ -86,11 +85,14 @@ class Shift:
     def _place(self, stored: RunState, replica: Replica) -> None:
         """The run is said to be here only once its files are."""
         state = placed_here(self.store, stored)
-        if stored.run.host != self.store.host:
-            worktree = storage.worktree_of(self.store, state, executor_of(self.store.home, state, self._lock))
-            bring_here(replica, state, storage.workspace_of(self.store, state), worktree)
+        if stored.run.host != self.store.host and stored.branch:
+            files = replica.unpack(stored.branch.base)
+            if files and not stored.trees.base:
+                stored = outside.apply(self.store, stored, driver.noted, with_trees(stored, latest=files))
             self.log.info("run_placed", host=self.store.host, was=stored.run.host)
-        outside.apply(self.store, stored, events.Placed(self.store.host, state.run.workspace, state.branch, state.path))
+        outside.apply(
+            self.store, stored, answers.placed, self.store.host, state.run.workspace, state.branch, state.path
+        )
 
     def _give_up(self, reason: str) -> Run:
         """From what is stored, since what the last step did may never have reached the remote."""
@@ -100,9 +102,8 @@ class Shift:
         if run.requested:
             return stop(self.store, orphaned(self.store, run), Status(run.requested))
         state = storage.load(self.store, run)
-        return outside.apply(
-            self.store, state, events.Failed(f"On {self.store.host}: {reason}", state.checkpoints.left)
-        ).run
+        reason = f"On {self.store.host}: {reason}"
+        return outside.apply(self.store, state, driver.failed, reason, state.trees.left).run
 
     def _while_ours(self) -> Run:
         run = find_run(self.store, self.run_id)

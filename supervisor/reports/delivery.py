@@ -3,19 +3,24 @@
 import re
 import textwrap
 
+from supervisor.git.committing import TRAILER
 from supervisor.ledger.markdown import fenced
+from supervisor.model.evidence import VERIFIED
 from supervisor.model.run import Run
 from supervisor.model.text import clip, one_line
 from supervisor.reports import page
-from supervisor.reports.plan_page import task_sections
+from supervisor.reports.evidence import evidence_facts
+from supervisor.reports.plan_page import task_sections, without_sign_off
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_facts
 from supervisor.reports.totals import spend_line
 
 SUBJECT_LIMIT = 72
+NAMED_TESTS = 20
+EVIDENCE_TRAILER = "Supervisor-Evidence"
 _SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)
-_SIGN_OFF = re.compile(r"^\W*DONE\W*$", re.MULTILINE)
 _REFERENCE = re.compile(r"(?<![\w`])(?:@[\w/-]+|[\w./-]*#\d+|https?://\S+/issues/\d+)")
+_OUR_TRAILER = re.compile(r"(?im)^Supervisor-\w+:")
 _SKIP_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
 
 
@@ -30,10 +35,19 @@ def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
     """With `own_subject`, the agent may give the subject, since a hook may have refused ours."""
     run = progress.run
     given = _SUBJECT.findall(run.result or "") if own_subject else []
-    summary = _inert(_summary(run))
-    wrapped = "\n".join(textwrap.fill(line, SUBJECT_LIMIT, break_long_words=False) for line in summary.splitlines())
-    parts = [_inert(one_line(given[-1])) if given else title(run), wrapped, _verification(progress)]
-    return "\n\n".join(filter(None, parts))
+    facts = evidence_facts(run.evidence, NAMED_TESTS) | ({"Note": " ".join(run.notes)} if run.notes else {})
+    shown = "\n".join(_wrapped(_inert(f"{label}: {text}")) for label, text in facts.items())
+    grade = [f"{EVIDENCE_TRAILER}: {run.evidence['grade']}"] if run.evidence else []
+    subject = _inert(one_line(given[-1])) if given else title(run)
+    parts = [subject, _wrapped(_inert(_summary(run))), shown, _verification(progress)]
+    return "\n\n".join([*filter(None, parts), "\n".join([*grade, f"{TRAILER}: {run.id}"])])
+
+
+def _wrapped(text: str) -> str:
+    lines = text.splitlines()
+    return "\n".join(
+        textwrap.fill(line, SUBJECT_LIMIT, break_long_words=False, break_on_hyphens=False) for line in lines
+    )
 
 
 def pull_request_text(progress: Progress) -> str:
@@ -53,22 +67,20 @@ def pull_request_text(progress: Progress) -> str:
 
 def _inert(said: str) -> str:
     """A forge acts on a commit's message: it notifies people, closes issues and skips CI."""
+    said = _OUR_TRAILER.sub(r"(quoted) \g<0>", said)
     return _SKIP_CI.sub(r"(\1)", _REFERENCE.sub(r"`\g<0>`", said))
 
 
 def _summary(run: Run) -> str:
-    return clip(_SIGN_OFF.sub("", _SUBJECT.sub("", run.result or "")).strip(), 3000)
+    return clip(without_sign_off(run.result or ""), 3000)
 
 
 def _verification(progress: Progress) -> str:
-    if not progress.run.verified:
-        return "Not verified: no check vouches for this."
+    run = progress.run
+    if not (run.evidence["grade"] in VERIFIED if run.evidence and run.kind != "plan" else run.verified):
+        return "Not verified."
     lines = (
         f"- {one_line(check.run or f'a review: {check.review}')}{' (no new failure)' if check.no_worse else ''}"
         for check in progress.goal.checks
     )
-    return "\n".join(["Verified by:", *lines])
-
-
-def check_commands(progress: Progress) -> list[str]:
-    return [check.run for check in progress.goal.checks if check.run]
+    return "\n".join(["Verified by:", *lines]) if progress.goal.checks else ""

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
+from supervisor.goal.setups import detect_setup
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
 from supervisor.ledger.markdown import defused, fenced, inline
@@ -115,6 +117,12 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         ways.append(
             "The agent is changing files, but the check shows no figure by which that could count as progress. "
             "Have it print one and name it in `check.score`, or split the goal into the tasks of a `plan`."
+        )
+    if lacking := [path for path in progress.left_out if path.endswith("/") and not progress.goal.setup]:
+        proposed = detect_setup(Path(run.project), next((check.run for check in progress.goal.checks), None))
+        ways.append(
+            f"The check runs in a fresh checkout, which lacks {inline(listed(lacking))}. Have the goal file build "
+            f"what it needs, and add `--reload`:\n\n    setup: {proposed or 'COMMAND'}"
         )
     if best and best.iteration:
         named, restore = (

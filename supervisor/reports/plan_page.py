@@ -1,12 +1,16 @@
 """A plan's night on one page: what is parked and the command for each, what waits on it, and what has landed."""
 
+import re
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from supervisor.ledger.markdown import inline
+from supervisor.model.evidence import Grade
 from supervisor.model.run import Run
 from supervisor.model.spend import Spend
 from supervisor.model.task import Task, TaskStatus, behind
-from supervisor.model.text import count, dollars
+from supervisor.model.text import count, dollars, listed
+from supervisor.reports.evidence import evidence_facts
 
 LISTED = 40
 """The most tasks under one heading. `runs show --json` has them all."""
@@ -17,18 +21,18 @@ def task_sections(run: Run) -> dict[str, str]:
     if not (tasks := run.tasks):
         return {}
 
-    def listed(status: TaskStatus, item: Callable[[Task], str] = _named, between: str = "\n") -> str:
-        found = [task for task in tasks if task.status is status]
+    def items(status: TaskStatus, item: Callable[[Task], str] = _named, between: str = "\n") -> str:
+        found = sorted((task for task in tasks if task.status is status), key=_need_for_eyes)
         more = [f"- and {count(len(found) - LISTED, 'more task')}"] if found[LISTED:] else []
         return between.join([*(f"- {item(task)}" for task in found[:LISTED]), *more])
 
     return {
-        "Parked": listed(TaskStatus.PARKED, lambda task: _parked(task, behind(tasks, task.id)), "\n\n"),
-        "Waiting on a parked task": listed(TaskStatus.WAITING),
-        "Running": listed(TaskStatus.RUNNING, lambda task: f"{_named(task)} (run {task.run_id})"),
-        "Landed" if run.kind == "plan" else "Verified": listed(TaskStatus.LANDED, _landed),
-        "To do": listed(TaskStatus.TODO),
-        "Dropped": listed(TaskStatus.DROPPED),
+        "Parked": items(TaskStatus.PARKED, lambda task: _parked(task, behind(tasks, task.id)), "\n\n"),
+        "Waiting on a parked task": items(TaskStatus.WAITING),
+        "Running": items(TaskStatus.RUNNING, lambda task: f"{_named(task)} (run {task.run_id})"),
+        "Landed" if run.kind == "plan" else "Met the goal": items(TaskStatus.LANDED, _landed),
+        "To do": items(TaskStatus.TODO),
+        "Dropped": items(TaskStatus.DROPPED),
     }
 
 
@@ -41,24 +45,39 @@ def _named(task: Task) -> str:
     return f"{inline(task.id, 60)}: {inline(task.title, 100)}"
 
 
+def _need_for_eyes(task: Task) -> int:
+    return list(Grade).index(Grade(task.evidence["grade"])) if task.evidence else 0
+
+
 def _landed(task: Task) -> str:
     if not (child := task.child):
         return _named(task)
-    changed = f"; changed {inline(', '.join(child.tests_changed))}" if child.tests_changed else ""
-    effort = f"{count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}{changed}"
-    if not child.commit:
-        return f"{_named(task)} (needed no change; {effort})"
-    return f"`{child.commit[:8]}` {_named(task)} ({effort})"
+    effort = f"{count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}"
+    size = child.change if child.commit else "needed no change"
+    heading = f"{f'`{child.commit[:8]}` ' if child.commit else ''}{_named(task)} ({size}; {effort})"
+    files = {"Source": "source", "New tests": "new_tests", "Edited tests": "edited_tests"}
+    facts = {
+        **evidence_facts(child.evidence, 5),
+        **{label: listed(cast(list[str], child.files.get(kind, [])), 8) for label, kind in files.items()},
+        "Note": " ".join(child.notes),
+        "The agent said": without_sign_off(child.result or ""),
+    }
+    return "\n".join([heading, *(f"  - {label}: {inline(text, 600)}" for label, text in facts.items() if text)])
+
+
+def without_sign_off(reply: str) -> str:
+    return re.sub(r"(?m)^(Subject: .*|\W*DONE\W*)$", "", reply).strip()
 
 
 def _parked(task: Task, waiting: Sequence[Task]) -> str:
     if not (child := task.child):
         return _named(task)
     holds = f"; holds up {inline(', '.join(other.id for other in waiting))}" if waiting else ""
+    with_them = f", and the {count(len(waiting), 'task')} that it holds up" if waiting else ""
     paragraphs = [
         f"{_named(task)} ({count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}{holds})",
         f"{child.trigger or child.status}: {inline(child.reason, 500)}",
         f"    {child.command or f'supervisor runs resume {child.id}'}",
-        f"Its own page: `supervisor runs show {child.id}`. To drop it: `supervisor runs cancel {child.id}`",
+        f"Its own page: `supervisor runs show {child.id}`. To drop it{with_them}: `supervisor runs cancel {child.id}`",
     ]
     return "\n\n  ".join(paragraphs)

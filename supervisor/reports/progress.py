@@ -21,3 +21,5 @@ class Progress:
     files_changed: tuple[str, ...] = ()
     tampered: tuple[str, ...] = ()
     """The files that undoing the tampering puts back."""
+    left_out: tuple[str, ...] = ()
+    """Files in the agent's folder that the bench lacks."""

@@ -15,6 +15,7 @@ from supervisor.model.clock import local
 from supervisor.model.run import Escalation, Status
 from supervisor.model.text import one_line
 from supervisor.reports import page
+from supervisor.reports.evidence import run_evidence
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 
@@ -29,7 +30,7 @@ def render(progress: Progress, escalation: Escalation | None) -> str:
         f"- Status: {status_line(run)}" + (f", in iteration {run.iterations + 1}" if working else ""),
         f"- Last run: {run.id}, updated {local(run.updated_at)}",
         f"- Agent: {defused(one_line(run.agent))}",
-        *(f"- {label}: {defused(value)}" for label, value in branch_facts(run).items()),
+        *(f"- {label}: {defused(value)}" for label, value in (run_evidence(run) | branch_facts(run)).items()),
     ]
     if run.status is Status.WAITING and run.waiting_until:
         facts.insert(1, f"- Waiting until: {local(run.waiting_until)} ({run.waiting_for})")

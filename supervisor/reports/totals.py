@@ -3,6 +3,7 @@
 from supervisor.model.run import Run
 from supervisor.model.task import tally_of
 from supervisor.model.text import dollars, duration, one_line
+from supervisor.reports.evidence import had_nothing_to_do
 
 
 def reached_caps(run: Run) -> dict[str, float]:
@@ -25,15 +26,19 @@ def spend_line(run: Run) -> str:
     parts = [
         tally_of(run.tasks) if run.kind == "plan" else own,
         f"{tokens} tokens{' (estimated)' if run.estimated else ''}",
-        cost if run.cost_usd or run.cost_budget else "",
+        cost if run.cost_usd else "",
         time,
     ]
     return ", ".join(part for part in parts if part)
 
 
 def status_line(run: Run) -> str:
+    if had_nothing_to_do(run):
+        return "succeeded (nothing to do)"
     if run.status == "succeeded" and not run.verified:
         return "succeeded (unverified)"
+    if run.status == "succeeded" and run.evidence:
+        return f"succeeded ({run.evidence['grade']})"
     return f"{run.status} ({run.trigger})" if run.trigger else run.status
 
 

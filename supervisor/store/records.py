@@ -2,17 +2,20 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, bindparam, select
 
 from supervisor.conversation.messages import Message
+from supervisor.errors import ConflictError
 from supervisor.model.run import Escalation, StoredAttempt
 from supervisor.store.database import Store
 from supervisor.store.notifications import Notification, add_notifications
-from supervisor.store.tables import attempts, escalations, guidance, log_lines, messages, state
+from supervisor.store.tables import attempts, escalations, guidance, log_lines, messages, results, state
 
 _PAGE = 500
 
@@ -46,6 +49,25 @@ def write_state(db: Connection, run_id: str, values: Mapping[str, Any]) -> None:
             db.execute(_DELETE_STATE, where)
         elif not db.execute(_UPDATE_STATE, where | {"value": value}).rowcount:
             db.execute(state.insert(), {"run_id": run_id, "key": key, "value": value})
+
+
+def recall(store: Store, run_id: str, key: str) -> tuple[Any, datetime] | None:
+    """A remembered result, and when it was stored."""
+    query = select(results.c.body, results.c.created_at).where(results.c.run_id == run_id, results.c.key == key)
+    with store.reading() as db:
+        return next(((row.body, row.created_at) for row in db.execute(query)), None)
+
+
+def remember(store: Store, run_id: str, key: str, body: Any, at: datetime) -> None:
+    """It is a fact about a tree, whoever owns the run, so no epoch fences it."""
+    with suppress(ConflictError), store.writing() as db:
+        db.execute(results.delete().where(results.c.run_id == run_id, results.c.key == key))
+        db.execute(results.insert(), {"run_id": run_id, "key": key, "body": body, "created_at": at})
+
+
+def forget_results(store: Store, run_id: str) -> None:
+    with store.writing() as db:
+        db.execute(results.delete().where(results.c.run_id == run_id))
 
 
 def add_outcome(

@@ -25,7 +25,7 @@ from sqlalchemy import (
     text,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 _UNFINISHED = "status NOT IN ('succeeded', 'cancelled')"
 
 
@@ -102,6 +102,9 @@ runs = Table(
     Column("waiting_for", Text),
     Column("result", Text),
     Column("verified", Boolean, nullable=False),
+    Column("evidence", JSON(none_as_null=True)),
+    Column("notes", JSON, nullable=False, server_default="[]"),
+    Column("files", JSON, nullable=False, server_default="{}"),
     Column("checks", JSON, nullable=False, server_default="[]"),
     Column("tests_changed", JSON, nullable=False, server_default="[]"),
     Column("trend", JSON, nullable=False),
@@ -141,6 +144,16 @@ state = Table(
     _run_id(primary_key=True),
     Column("key", Text, primary_key=True),
     Column("value", JSON, nullable=False),
+)
+
+# What a check or a reviewer gave on a tree. A plan's tasks share their plan's, until it ends.
+results = Table(
+    "results",
+    metadata,
+    _run_id(primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("body", Packed, nullable=False),
+    Column("created_at", Moment, nullable=False),
 )
 
 attempts = Table(

@@ -6,7 +6,7 @@ from typing import Any
 
 from supervisor.model.run import ENDED, Escalation, Run, Status, WaitingFor
 from supervisor.model.spend import Spend
-from supervisor.model.task import Child, Task, TaskStatus, with_consequences
+from supervisor.model.task import Child, Plan, Task, TaskStatus, with_consequences
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.family import children, unfinished_children
@@ -16,13 +16,21 @@ from supervisor.store.records import load_state
 def with_tasks(store: Store, run: Run) -> Run:
     if not run.kind:
         return run
-    stored = (load_state(store, run.id, "plan") or {}).get("tasks", ())
-    return run.with_tasks(with_consequences(standing(store, run, map(_task_from, stored))))
+    stored = load_state(store, run.id, "plan") or {}
+    plan = Plan(
+        tuple(map(_task_from, stored.get("tasks", ()))), undone=stored.get("undone", ()), winner=stored.get("winner")
+    )
+    return run.with_tasks(with_consequences(standing(store, run, plan)))
 
 
-def standing(store: Store, plan: Run, tasks: Iterable[Task]) -> tuple[Task, ...]:
+def standing(store: Store, run: Run, plan: Plan) -> tuple[Task, ...]:
     """Each task with its run. Those that have none keep the status that they were read with."""
-    return _with_runs(store, plan, tasks, children(store, plan.id))
+    tasks = _with_runs(store, run, plan.tasks, children(store, run.id))
+
+    def is_out(task: Task) -> bool:
+        return task.key in plan.undone or plan.winner not in (None, task.key)
+
+    return tuple(replace(task, status=TaskStatus.DROPPED) if is_out(task) else task for task in tasks)
 
 
 def refreshed(store: Store, plan: Run, tasks: Sequence[Task]) -> tuple[Task, ...]:
@@ -52,6 +60,8 @@ def _status(run: Run, plan: Run) -> TaskStatus:
             return TaskStatus.PARKED
         case Status.PAUSED:
             return TaskStatus.TODO if run.waiting_for == WaitingFor.PLAN else TaskStatus.PARKED
+        case _ if run.waiting_for == WaitingFor.LANDING:
+            return TaskStatus.RUNNING
         case _:  # one that nobody has is the daemon's to take up, or else the plan's
             return TaskStatus.RUNNING if run.pid or (run.detached and plan.detached) else TaskStatus.TODO
 
@@ -67,11 +77,18 @@ def _child(store: Store, run: Run) -> Child:
         spend=Spend(run.tokens_used, run.cost_usd, run.estimated),
         started_at=run.created_at,
         updated_at=run.updated_at,
+        workspace=run.workspace,
         waiting_until=run.waiting_until,
         waiting_for=run.waiting_for,
         branch=run.branch,
         commit=run.commit,
-        tests_changed=tuple(run.tests_changed),
+        change=run.change,
+        verified=run.verified,
+        evidence=run.evidence,
+        notes=tuple(run.notes),
+        files=run.files,
+        result=run.result,
+        score=next((check["score"] for check in run.checks if check.get("score") is not None), None),
         trigger=run.trigger,
         reason=_in_short(escalation) if escalation else "A person paused it." if set_aside else "",
         command=escalation.command if escalation else "",

@@ -13,8 +13,9 @@ from supervisor.model.clock import local, now
 from supervisor.model.task import behind, status_in_words, tally_of
 from supervisor.model.text import clip, count, dollars, duration, one_line, plain
 from supervisor.output.excerpts import cut_trace
+from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
-from supervisor.reports.success import passed_original_tests, saw_tests
+from supervisor.reports.success import saw_tests
 from supervisor.web.charts import sparkline
 from supervisor.web.figures import compact, figure
 from supervisor.web.graph import NODE_WIDTH
@@ -61,19 +62,21 @@ templates.globals |= {"CAP_LABELS": CAP_LABELS, "NODE_WIDTH": NODE_WIDTH}
 templates.filters |= {
     "age": _age,
     "behind": behind,
+    "claim": claim,
     "clip": clip,
     "compact": compact,
     "count_of": count,
     "cut_trace": cut_trace,
     "dollars": dollars,
     "duration": duration,
+    "evidence": run_evidence,
     "figure": figure,
+    "had_nothing_to_do": had_nothing_to_do,
     "held_back": held_back,
     "headline": headline,
     "local": local,
     "number": "{:,}".format,
     "one_line": one_line,
-    "passed_original_tests": passed_original_tests,
     "place": place_of,
     "saw_tests": saw_tests,
     "sections": sections_of,

@@ -8,7 +8,7 @@ import pytest
 
 from supervisor import Goal, Supervisor, SupervisorError, errors
 from supervisor.engine.open_run import Worker
-from supervisor.engine.runner import Next, Runner
+from supervisor.engine.runner import Runner
 from tests.support import wait_for
 
 ASKS_FIRST = {"command": "grep -q 'half to even' && touch ok || echo 'BLOCKED: how do I round?'"}
@@ -58,14 +58,14 @@ def test_a_run_that_another_thread_works_is_told_paused_and_cancelled(project, s
 def test_a_runner_needs_only_the_id(project, supervisor):
     keys = {"goal": "g", "agent": {"command": "echo >> n"}, "check": "test $(cat n | wc -l) = 2"}
     run_id, runner = supervisor.start(keys, detach=True).id, Runner(supervisor.store, Worker())
-    assert [runner.advance(run_id).next for _ in range(2)] == [Next.GO_ON, Next.ENDED]
+    assert runner.work(run_id).iterations == 2
     assert wait_for(lambda: supervisor.get(run_id).verified)
 
 
 def test_refusals_are_typed_and_name_no_command(project, supervisor):
     goal_file = project.goal(agent={"command": "true"}, check="false", breaker={"max_iterations": 1})
     capped = supervisor.start(goal_file)
-    ended = supervisor.start({"goal": "g", "agent": {"command": "true"}, "check": "true"})
+    ended = supervisor.start({"goal": "g", "agent": {"command": "true"}, "check": "true", "until": "check"})
     refusals = [
         (errors.NotFoundError, lambda: supervisor.get("nothing")),
         (errors.CapReachedError, lambda: supervisor.resume(capped.id)),

@@ -33,8 +33,8 @@ def test_a_success_is_a_commit_and_the_checkout_is_untouched(repo):
     assert (run.commit, run.change) == (repo.git("rev-parse", run.branch), "1 file, +1 -1")
     assert repo.files(run.commit) == [".gitignore", "answer.txt"]
     message = repo.git("log", "-1", "--format=%B", run.commit)
-    assert message.startswith("Make the check pass\n\nWrote it, `@team`.\n\nVerified by:")
-    assert message.endswith(f"\n\nSupervisor-Run: {run.id}")
+    assert message.startswith("Make the check pass\n\nWrote it, `@team`.\n\nEvidence: proved")
+    assert message.endswith(f"\n\nSupervisor-Evidence: proved\nSupervisor-Run: {run.id}")
     assert (repo.workspace / ".git/index").read_bytes() == index
     assert (repo.workspace / "answer.txt").read_text() == "my own edit\n"
     assert not Path(run.workspace).exists()
@@ -80,7 +80,7 @@ def test_the_last_commit_may_be_undone_or_amended_on_purpose(repo, agent, answer
 def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):
     repo.commit({"vendor/node_modules/kept.js": ""})
     repo.write("secret.env", "KEY=1\n")
-    tools = "mkdir -p __pycache__ node_modules; touch __pycache__/a.pyc node_modules/a.js vendor/node_modules/new.js"
+    tools = "mkdir -p __pycache__ node_modules; touch __pycache__/a node_modules/a.js vendor/node_modules/new.js"
     agent = f"{FIXES}; {tools}; git add -A; git commit -qm Mine; touch .venv/later .coverage"
     check, work_alone = f"touch check.log; {CHECK}", ["answer.txt", "vendor/node_modules/new.js"]
 
@@ -96,9 +96,9 @@ def test_an_agent_that_commits_everything_commits_nothing_but_work(repo):
 
 @pytest.mark.parametrize(
     ("tidying", "setups"),
-    [("git clean -fdxq", 2), ("git add -A; git reset -q --hard", 2), ("rm -r __pycache__; echo > .venv/more", 1)],
+    [("git clean -fdxq", 2), ("git add -A; git reset -q --hard", 2)],
 )
-def test_what_copy_and_the_setup_made_is_made_again_if_the_agent_removes_it(repo, tidying, setups):
+def test_the_bench_has_what_copy_and_the_setup_made_although_the_agent_removes_its_own(repo, tidying, setups):
     repo.write(".env", "KEY=1\n")
     setup = "mkdir -p .venv/bin __pycache__; touch .venv/bin/tool __pycache__/a.pyc; echo ran >> $ROOT/setups"
     setup += "; cp $ROOT/setups made"
@@ -117,7 +117,7 @@ def test_large_and_oddly_named_files_and_an_edited_byproduct_are_committed(repo)
 
 
 @pytest.mark.parametrize(
-    ("rewrite", "committed"), [("sed -i s/42$/42./ answer.txt", "42."), ("echo x >> answer.txt", "0\nx\n42\nx")]
+    ("rewrite", "committed"), [("sed -i s/42$/42./ answer.txt", "42."), ("echo x >> answer.txt", "0\n42\nx")]
 )
 def test_a_check_that_changes_files(repo, rewrite, committed):
     repo.on_branch("echo 42 >> answer.txt" if "x" in committed else FIXES, check=f"{rewrite}; {CHECK}")
@@ -148,7 +148,7 @@ def test_what_a_hook_rewrites_is_checked_again(repo, rewritten, iterations):
     repo.on_branch(f"{FIXES}; echo DONE", until="agent", check=f"cat answer.txt >> $ROOT/checked; {CHECK}")
     run = work(repo)
     assert (run.iterations, len(repo.subjects(run.branch))) == (iterations, 1)
-    assert repo.git("show", f"{run.commit}:answer.txt") == repo.lines("checked")[-1]
+    assert repo.git("show", f"{run.commit}:answer.txt") == rewritten.replace("broken", "42")
     assert rewritten in repo.lines("checked")
 
 
@@ -163,7 +163,7 @@ def test_a_commit_that_cannot_be_signed_costs_no_iteration(repo):
 
 
 def test_a_check_that_passes_at_once_leaves_no_branch(repo):
-    repo.on_branch(check="true")
+    repo.on_branch(check="true", until="check")
     run = work(repo)
     assert (run.status, run.branch, run.commit, repo.branches()) == ("succeeded", None, None, ["main"])
 
@@ -225,9 +225,9 @@ def test_a_check_out_moves_a_submodule_that_git_is_told_to_ignore(repo, tmp_path
     branch = Branch(name="work", base=base, repository=top, git_dir=f"{top}/.git", worktree=f"{tmp_path}/tree")
     checkout = Git.at(top, os.environ)
     worktree = Worktree(branch, tmp_path, checkout, checkout)
-    worktree.make(repo.workspace)
+    worktree.make(base)
 
-    worktree.check_out(moved)
+    worktree.put(moved, moved, staged=True)
     assert worktree.git("write-tree") == repo.git("rev-parse", f"{moved}^{{tree}}")
 
 

@@ -36,7 +36,7 @@ def test_the_demo_succeeds_and_leaves_the_checkout_as_it_was():
     env = os.environ | {"PATH": f"{os.path.dirname(SUPERVISOR)}:{os.environ['PATH']}"}  # noqa: PTH120
     done = subprocess.run(["sh", ROOT / "examples/demo.sh"], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("succeeded: 4 of 10 iterations") == 2
+    assert done.stdout.count("succeeded (proved): 4 of 10 iterations") == 2
     assert "escalated: stagnation" in done.stdout
     assert sorted((ROOT / "examples").rglob("*")) == before
 
@@ -72,9 +72,9 @@ def test_a_dry_run_prints_the_briefing_and_does_nothing(project):
 
 
 @pytest.mark.new_home
-def test_a_check_that_already_passes_says_what_to_do(project):
-    project.goal(agent={"command": "true"}, check="true")
-    assert "until: agent" in project.run("start").stdout
+def test_a_check_that_already_passes_says_that_there_is_nothing_to_do(project):
+    project.goal(agent={"command": "true"}, check="true", until="check")
+    assert "nothing to do" in project.run("start").stdout
     assert project.home.stat().st_mode & 0o077 == 0
 
 

@@ -10,7 +10,7 @@ import psutil
 from supervisor.api.control import pause
 from supervisor.api.resuming import Answer, resume
 from supervisor.engine.budget import DailyBudget
-from supervisor.engine.machine import MOST_CRASHES
+from supervisor.engine.driver import MOST_CRASHES
 from supervisor.model.run import SUSPECT_CRASHES
 from supervisor.store import tables
 from supervisor.store.daemons import daemon_is_up

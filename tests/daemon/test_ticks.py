@@ -37,7 +37,7 @@ def next_tick(store, clock):
 
 def test_a_green_check_makes_no_run_and_tells_no_one(project, store, clock):
     project.write("ok", "")
-    assert next_tick(store, clock) == "the check passes"
+    assert next_tick(store, clock) == "nothing to do: the check passes"
     assert clock.now() == datetime(2026, 12, 28, 3, tzinfo=UTC)
     assert (list_runs(store), undelivered(store), project.lines("launches")) == ([], [], [])
     assert not (project.workspace / "STATE.md").exists()
@@ -111,4 +111,4 @@ def test_a_goal_file_that_changes_under_an_agent_holds_its_schedule_until_it_is_
     run = work(project)
     assert f"changed while the agent of run {run.id} worked" in next_tick(store, clock)
     add(store, goal_file, clock.now())
-    assert next_tick(store, clock) == "the check passes"
+    assert next_tick(store, clock) == "nothing to do: the check passes"

@@ -108,7 +108,7 @@ def test_an_agents_words_stay_text_in_the_summary(project):
 
 
 def test_a_summary_that_cannot_be_written_changes_no_exit_code(project):
-    project.goal(agent={"command": "true"}, check="true")
+    project.goal(agent={"command": "echo DONE"}, check="true")
     assert (
         "cannot write the step summary" in project.run("start", env={"GITHUB_STEP_SUMMARY": str(project.root)}).stderr
     )

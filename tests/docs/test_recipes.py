@@ -49,8 +49,10 @@ def test_it_ends_verified(project, monkeypatch, name):
         "git config url.$PWD/../remote.insteadOf https://forge.example/a/b; git fetch -q"
     )
     subprocess.run(["sh", "-ec", repository], cwd=project.workspace, check=True)
+    if "plan" in keys:
+        keys["reviewer"] = {"command": "echo APPROVED"}  # where the recipe's agent would review by itself
     goal_file = project.write("goal.yaml", json.dumps(keys | {"agent": {"command": AGENTS.get(name, MEND)}}))
     with Supervisor() as supervisor:
         run = supervisor.start(goal_file)
-        assert run.verified, supervisor.escalation(run.id).summary
+        assert run.verified, supervisor.escalation(run.id)
     assert bool(run.pull_request) == (keys.get("deliver") == "pull-request")

@@ -43,10 +43,22 @@ def outcomes(run):
     return [attempt["outcome"] for attempt in attempts_of(run)]
 
 
-def test_a_check_that_passes_at_once_pays_no_agent(project):
-    project.goal(agent=agent("echo launched >> ../launches"), check="true")
+def test_a_check_that_passes_at_once_pays_no_agent_if_the_goal_says_until_check(project):
+    project.goal(agent=agent("echo launched >> ../launches"), check="true", until="check")
     run = work(project)
-    assert (run.status, run.verified, run.iterations, project.lines("launches")) == ("succeeded", True, 0, [])
+    assert (run.status, run.verified, run.evidence, project.lines("launches")) == ("succeeded", False, None, [])
+
+
+def test_otherwise_the_goal_is_a_feature_and_its_agent_says_when_it_is_met(project):
+    project.goal(agent=agent("test -f half && echo DONE; touch half"), check="true")
+    run = work(project)
+    assert (run.status, run.iterations, run.evidence["grade"]) == ("succeeded", 2, "unproved")
+
+
+def test_an_agent_that_never_says_done_is_stopped_early_and_the_page_says_so(project):
+    project.goal(agent=agent("touch made"), check="date +%N")
+    run = work(project)
+    assert (run.iterations, "never says DONE" in escalation_of(run).reason) == (4, True)
 
 
 def test_the_setup_runs_once_before_the_first_check(project):
@@ -58,7 +70,7 @@ def test_the_setup_runs_once_before_the_first_check(project):
 
 
 def test_a_setup_that_fails_escalates_and_is_tried_again(project):
-    project.goal(agent=agent("true"), setup="cat ../needed", check="true")
+    project.goal(agent=agent("true"), setup="cat ../needed", check="true", until="check")
     run = work(project)
     assert run.trigger == "environment"
     assert "needed: No such file" in escalation_of(run).reason
@@ -432,16 +444,6 @@ def test_a_workspace_that_vanishes_escalates(project):
     run = work(project)
     assert run.trigger == "environment"
     assert not project.workspace.exists()
-
-
-def test_without_git_a_run_still_sees_change(project, tmp_path, monkeypatch):
-    (tmp_path / "bin").mkdir()
-    (tmp_path / "bin" / "touch").symlink_to(shutil.which("touch"))
-    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
-    project.goal(agent=agent("touch made"))
-    events = []
-    assert outcomes(work(project, listener=events.append)) == ["success", "noop", "noop", "noop"]
-    assert any("git" in event.get("reason", "") for event in events if event["level"] == "warning")
 
 
 def write_tests(project, count):

@@ -55,7 +55,7 @@ def test_nested_workspaces_exclude_each_other_and_neighbours_do_not(project, fir
     one, other = (project, inner) if first == "outer" else (inner, project)
     one.goal(agent={"command": f"echo >> {project.root}/began; sleep 99"})
     for each in (other, neighbour):
-        each.goal(agent={"command": "true"}, check="true")
+        each.goal(agent={"command": "echo DONE"}, check="true")
     process = one.spawn("start")
     project.wait_for_lines("began")
     assert "one run at a time" in other.run("start", exits=1).stderr

@@ -2,12 +2,10 @@
 
 import os
 import pty
-import re
 
 import pytest
 
 from supervisor import Supervisor
-from supervisor.engine import events, steps
 from supervisor.errors import BusyError
 from supervisor.git import store
 from supervisor.git.restoring import Restorer
@@ -168,15 +166,12 @@ def test_a_pause_just_before_a_revert_does_not_cost_the_edits_made_during_it(pro
     project.write("n", "1")
     check = "n=$(cat n); echo $n failed, $((9 - n)) passed in 0.1s; false"
     project.goal(agent={"command": f"[ -f mine ] && {{ {ASK}; }} || printf 5 > n"}, check=check, on_regression="revert")
-    checked, check_step = [], steps.STEPS[events.Step.CHECK]
+    events = []
 
-    def note_checks(opened):
-        event = check_step(opened)
-        checked.append(event)
-        return event
+    def after_the_first_iteration():
+        return "paused" if any(event["event"] == "iteration_ended" for event in events) else None
 
-    monkeypatch.setitem(steps.STEPS, events.Step.CHECK, note_checks)
-    assert work(project, stop=lambda: "paused" if len(checked) == 2 else None).status == "paused"
+    assert work(project, listener=events.append, stop=after_the_first_iteration).status == "paused"
     assert texts(project) == {"n": "5"}
     project.write("mine", "mine")
     work(project, message="go on")
@@ -185,7 +180,8 @@ def test_a_pause_just_before_a_revert_does_not_cost_the_edits_made_during_it(pro
 
 @pytest.mark.parametrize("then", ["resume", "cancel"])
 def test_an_edit_after_a_crash_in_a_review_is_not_lost(project, supervisor, then):
-    reviewer = {"command": "[ -f ../began ] || { echo >> ../began; sleep 99; }; echo APPROVED"}
+    began = project.root / "began"
+    reviewer = {"command": f"[ -f {began} ] || {{ echo >> {began}; sleep 99; }}; echo APPROVED"}
     project.goal(agent={"command": "touch a"}, agents={"critic": reviewer}, check={"review": "Good", "agent": "critic"})
     process = project.spawn("start")
     project.wait_for_lines("began")
@@ -193,9 +189,6 @@ def test_an_edit_after_a_crash_in_a_review_is_not_lost(project, supervisor, then
     process.wait()
     project.write("mine", "mine")
     getattr(supervisor, then)("last")
-    if then == "resume":
-        [saved] = re.findall(r"discarded.*mine.*(\w{40})", project.run("runs", "logs", "last").stdout)
-        supervisor.restore("last", checkpoint=saved)
     assert texts(project) == {"a": "", "mine": "mine"}
 
 

@@ -103,6 +103,6 @@ def test_a_schedule_starts_from_the_newest_commit_and_waits_for_its_request(repo
         assert ticked() == f"no new run: {URL} is open"
         (repo.root / "requests").unlink()
         git(remote, "update-ref", "refs/heads/main", run.commit)
-        assert ticked() == "the check passes"
+        assert ticked() == "nothing to do: the check passes"
     assert repo.branches() == ["main", "nightly"]
     assert list((repo.home / "worktrees").iterdir()) == []

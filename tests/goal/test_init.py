@@ -34,7 +34,7 @@ def test_it_finds_the_agent_and_the_check(here, capsys):
         "check",
     )
     assert (goal.breaker.time_budget, goal.breaker.cost_budget) == (8 * 3600, 25)
-    assert "\nuntil: check " in GOAL.read_text()
+    assert "\nuntil:" not in GOAL.read_text()
     assert "on_tampering: revert" in GOAL.read_text()
     assert "supervisor start goal.yaml" in capsys.readouterr().out
 

@@ -6,6 +6,8 @@ import pytest
 
 from supervisor.goal.load import goal_from
 from supervisor.judge.commands import run_check
+from supervisor.judge.leniency import counted
+from supervisor.judge.results import CheckHistory
 from supervisor.process.executor import Executor
 from supervisor.process.masking import Masker
 
@@ -28,4 +30,5 @@ def test_a_suite_that_did_not_load_is_never_tolerated(tmp_path, script, passed, 
     keys = {"run": run, "report": "r.xml", "tolerate": ["existing", "*"]}
     [check] = goal_from({"goal": "g", "agent": "claude", "check": keys}, tmp_path).checks
     result = run_check(Executor(cwd=tmp_path, env={"PATH": os.defpath}, mask=Masker([])), check, lambda: False)
+    result = counted(check, result, CheckHistory())
     assert (result.passed, "never tolerated" in result.output) == (passed, not passed)

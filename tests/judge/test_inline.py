@@ -2,7 +2,6 @@
 
 import pytest
 
-from supervisor.git.checkpoints import Checkpoints
 from supervisor.judge.inline import stand_ins
 
 CODE = "fn total() -> u8 { 1 }\n"
@@ -17,15 +16,9 @@ DOCTEST = (
 FUNCTION = "def total():\n    return 1\n\n@mark\ndef test_total():\n    assert total() == 2\n"
 
 
-def mixed(tmp_path, before, after):
-    workspace = tmp_path / "workspace"
-    workspace.mkdir()
-    checkpoints, taken = Checkpoints(tmp_path / "checkpoints", workspace), []
-    for files in (before, after):
-        for name in before | after:
-            (workspace / name).write_text(files.get(name, ""), encoding="utf-8")
-        taken.append(checkpoints.take())
-    return {path: text.decode().split() for path, text in stand_ins(checkpoints, *taken).items()}
+def mixed(before, after):
+    old, new = ({name: text.encode() for name, text in files.items()} for files in (before, after))
+    return {path: text.decode().split() for path, text in stand_ins(old, new).items()}
 
 
 @pytest.mark.parametrize(
@@ -41,9 +34,9 @@ def mixed(tmp_path, before, after):
         ("a.py", FUNCTION),
     ],
 )
-def test_the_tests_come_back_and_the_code_stays(tmp_path, name, source):
+def test_the_tests_come_back_and_the_code_stays(name, source):
     edited = source.replace("1", "7")
-    assert mixed(tmp_path, {name: source}, {name: edited.replace("2", "7")}) == {name: edited.split()}
+    assert mixed({name: source}, {name: edited.replace("2", "7")}) == {name: edited.split()}
 
 
 @pytest.mark.parametrize(
@@ -56,15 +49,15 @@ def test_the_tests_come_back_and_the_code_stays(tmp_path, name, source):
         ({"a.py": DOCTEST}, {"a.py": "def broken("}),
     ],
 )
-def test_tests_that_are_intact_need_no_stand_in(tmp_path, before, after):
-    assert mixed(tmp_path, before, after) == {}
+def test_tests_that_are_intact_need_no_stand_in(before, after):
+    assert mixed(before, after) == {}
 
 
-def test_rust_tests_that_were_weakened_as_they_moved_follow_their_code(tmp_path):
+def test_rust_tests_that_were_weakened_as_they_moved_follow_their_code():
     after = {"a.rs": "mod b;", "b.rs": CODE + MODULE.replace("2", "1")}
-    assert mixed(tmp_path, {"a.rs": CODE + MODULE}, after) == {"b.rs": (CODE + MODULE).split()}
+    assert mixed({"a.rs": CODE + MODULE}, after) == {"b.rs": (CODE + MODULE).split()}
 
 
-def test_a_new_test_module_goes_with_its_file(tmp_path):
+def test_a_new_test_module_goes_with_its_file():
     after = {"a.rs": f"{CODE}#[cfg(test)]\nmod tests;", "tests.rs": TEST}
-    assert mixed(tmp_path, {"a.rs": CODE + MODULE}, after) == {"a.rs": (CODE + MODULE).split()}
+    assert mixed({"a.rs": CODE + MODULE}, after) == {"a.rs": (CODE + MODULE).split()}

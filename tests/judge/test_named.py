@@ -73,9 +73,9 @@ def test_the_log_counts_the_failures_that_a_pass_tolerated(project):
 @pytest.mark.parametrize(
     ("more", "expected"),
     [
-        ("ok b 0.1s", "verified"),
+        ("ok b 0.1s", "succeeded"),
         ("--- FAIL: TestNew\nFAIL\nFAIL b 0.1s", "max-iterations"),
-        ("--- FAIL: TestOld\nFAIL\nFAIL b 0.1s", "verified"),
+        ("--- FAIL: TestOld\nFAIL\nFAIL b 0.1s", "succeeded"),
         ("--- FAIL: TestOld\nthe next test called log.Fatal\nFAIL b 0.1s", "max-iterations"),
         ("FAIL b 0.1s", "max-iterations"),
     ],
@@ -83,7 +83,7 @@ def test_the_log_counts_the_failures_that_a_pass_tolerated(project):
 def test_go_counts_packages_and_its_tests_are_still_tolerated_by_name(project, more, expected):
     output = f"--- FAIL: TestOld\n--- FAIL: TestOlder\n    --- FAIL: TestOlder/x\nFAIL\nFAIL a 0.1s\n{more}\n"
     check = {"run": "cat output; false", "tolerate": ["TestOld", "TestOlder/x"]}
-    assert outcome(project, "true", check, {"output": output}, breaker={"max_iterations": 1}) == expected
+    assert outcome(project, "true", check, {"output": output}, until="check", breaker={"max_iterations": 1}) == expected
 
 
 def test_an_existing_failure_does_not_excuse_its_namesake_in_another_package(project):

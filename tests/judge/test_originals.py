@@ -227,7 +227,9 @@ def test_editable_tests_may_change_but_a_reported_failure_is_no_pass(project):
     ignore_failures = "sed -i 's/\tpython/\t-python/' Makefile"
     set_up(project, by_iteration(ignore_failures, WEAKEN), "make test", tests="editable")
     run = work(project)
-    assert (run.verified, run.iterations, run.tests_changed) == (True, 2, ["tests/test_till.py"])
+    assert (run.status, run.iterations, run.tests_changed) == ("succeeded", 2, ["tests/test_till.py"])
+    assert (run.verified, run.evidence["grade"]) == (False, "unproved")
+    assert "test_taxed" in run.evidence["broken_tests"][0]
 
 
 @pytest.mark.parametrize("then", ["start", "cancel", "a cancel that came first"])
@@ -292,7 +294,7 @@ def test_a_check_that_a_person_has_narrowed_starts_a_new_baseline(project):
     set_up(project, "true", breaker={"stagnation": 1})
     assert work(project).trigger == "stagnation"
     project.goal(agent={"command": "true"}, check=f"{UNITTEST} -k free")
-    assert work(project, reload=True).verified
+    assert work(project, reload=True).status == "succeeded"
 
 
 def test_what_changes_while_a_run_rests_is_not_its_agents(project):

@@ -12,13 +12,14 @@ WRITE = "echo part >> design.md"
 
 def goal(project, reviewer, agent=WRITE, before=(), **keys):
     reviewer = {"command": reviewer} if isinstance(reviewer, str) else reviewer
+    reviewer = reviewer | {"env": {"ROOT": str(project.root)}}
     checks = [*before, {"review": "It has three parts.", "agent": "critic"}]
     project.goal(agent={"command": agent}, agents={"critic": reviewer}, check=checks, **keys)
 
 
 def test_findings_are_the_measure_and_the_reviewer_sees_the_goal_the_diff_and_its_own_findings(project):
     count = "n=$((3 - $(wc -l < design.md))); seq -f 'FINDING: part %g is missing' $n; [ $n = 0 ] && echo APPROVED"
-    goal(project, f"cat > ../prompt; {count}; echo '{json.dumps({'costUsd': 0.5})}'")
+    goal(project, f"cat > $ROOT/prompt; {count}; echo '{json.dumps({'costUsd': 0.5})}'")
     run = work(project)
     assert (run.verified, run.iterations, run.trend, run.cost_usd) == (True, 3, [2, 1, 0], 1.5)
     prompt = (project.root / "prompt").read_text()
@@ -27,7 +28,9 @@ def test_findings_are_the_measure_and_the_reviewer_sees_the_goal_the_diff_and_it
 
 
 def test_it_waits_for_the_other_checks_and_whatever_it_changes_is_discarded(project):
-    goal(project, "echo >> ../asked; rm design.md; touch junk; echo APPROVED", before=["test $(cat *.md | wc -l) = 2"])
+    goal(
+        project, "echo >> $ROOT/asked; rm design.md; touch junk; echo APPROVED", before=["test $(cat *.md | wc -l) = 2"]
+    )
     assert (work(project).iterations, len(project.lines("asked"))) == (2, 1)
     assert sorted(path.name for path in project.workspace.iterdir()) == ["STATE.md", "design.md", "goal.yaml"]
 
@@ -40,12 +43,16 @@ def test_an_answer_that_cannot_be_read_is_never_a_pass(project, answer):
 
 
 def test_the_same_files_are_not_put_to_the_reviewer_again(project):
-    goal(project, "[ -f ../asked ] || echo 'FINDING: thin'; echo >> ../asked; echo APPROVED", agent="touch design.md")
+    goal(
+        project,
+        "[ -f $ROOT/asked ] || echo 'FINDING: thin'; echo >> $ROOT/asked; echo APPROVED",
+        agent="touch design.md",
+    )
     assert (work(project).trigger, len(project.lines("asked"))) == ("stagnation", 1)
 
 
 def test_a_busy_reviewer_is_waited_for_and_uses_no_iteration(project):
-    goal(project, "[ -f ../asked ] || { touch ../asked; exit 75; }; echo APPROVED")
+    goal(project, "[ -f $ROOT/asked ] || { touch $ROOT/asked; exit 75; }; echo APPROVED")
     run = work(project, ScriptedClock(speed=100))
     assert (run.verified, run.iterations) == (True, 1)
 

@@ -48,7 +48,8 @@ def test_six_of_eight_land_by_themselves_and_one_answer_finishes_the_rest(repo):
     assert all(said in briefing for said in ("Write f", "Ship it", "Eight things", "c: Write c", "hard: Round"))
 
     run = repo.json("runs", "resume", hard, "-m", "Round half to even")
-    assert (run["status"], run["verified"], set(statuses(run).values())) == ("succeeded", True, {"landed"})
+    assert (run["status"], run["verified"], set(statuses(run).values())) == ("succeeded", False, {"landed"})
+    assert {task["id"] for task in run["tasks"] if task["evidence"]["grade"] == "proved"} == {"b"}
     assert_each_landed_once(repo, run)
     assert repo.git("show", f"{run['branch']}:PLAN.md") == EIGHT_TASKS.replace("[ ]", "[x]").strip()
     assert sorted(repo.lines("launches")) == sorted([*statuses(run), "hard"])
@@ -148,7 +149,8 @@ def test_a_task_may_leave_old_failures_and_may_add_none(repo):
 def test_a_check_that_names_no_tests_may_stay_red_until_the_end_where_a_last_task_mends_it(repo):
     plan_goal(repo, tasks("a"), check="test -f final-check.txt")
     run = repo.json("start")
-    assert (statuses(run), run["verified"]) == ({"a": "landed", "final-check": "landed"}, True)
+    assert (statuses(run), run["verified"]) == ({"a": "landed", "final-check": "landed"}, False)
+    assert [task["evidence"]["grade"] for task in run["tasks"]] == ["unproved", "proved"]
 
 
 def test_check_end_lets_a_plan_go_red_on_purpose(repo):
@@ -315,22 +317,24 @@ ADDS = "echo '    def test_three(self): pass' >> test_it.py"
 
 
 @pytest.mark.parametrize(
-    ("two", "edit", "keys", "trigger"),
+    ("two", "edit", "keys", "ending"),
     [
-        (2, REWRITES, {}, None),
-        (2, REMOVES, {}, "stagnation"),
-        (2, REMOVES, {"tests": "editable"}, None),
+        (2, REWRITES, {}, "unproved"),
+        (2, REWRITES, {"tests": "original", "reviewer": {"command": "echo APPROVED"}}, "tampering"),
+        (2, REMOVES, {"reviewer": {"command": "echo APPROVED"}}, "reviewed"),
+        (2, REMOVES, {"reviewer": {"command": "echo 'FINDING: nobody asked for that'"}}, "stagnation"),
         (3, REWRITES, {}, "tampering"),
         (3, REMOVES, {}, "tampering"),
-        (3, f"{ADDS}; echo 'TWO = 2' > two.py", {}, None),
+        (3, f"{ADDS}; echo 'TWO = 2' > two.py", {}, "proved"),
     ],
 )
-def test_a_task_may_change_passing_tests_but_not_drop_them_or_bend_failing_ones(repo, two, edit, keys, trigger):
+def test_a_task_is_ruled_on_if_it_changes_passing_tests_and_may_not_bend_failing_ones(repo, two, edit, keys, ending):
     repo.commit({"test_it.py": TWO_TESTS, "two.py": f"TWO = {two}\n"})
     plan_goal(repo, tasks("a"), f"{edit}; echo DONE", check="python3 -B -m unittest", **keys)
     plan = work(repo)
     [task] = plan.tasks
-    assert (plan.verified, task.child.trigger) == (not trigger, trigger)
+    assert (task.child.trigger or task.evidence["grade"]) == ending
+    assert plan.verified is (ending in ("reviewed", "proved"))
     assert "FAIL" not in task.child.reason
 
 
@@ -349,4 +353,4 @@ def test_a_task_is_held_to_the_original_tests_and_not_blamed_for_anothers(repo):
     run = repo.json("start", exits=2)
     assert statuses(run) == {"cheat": "parked", "honest": "landed", "edit": "landed", "then": "landed"}
     assert repo.look("runs", "show", run_of(run, "cheat"))["trigger"] == "tampering"
-    assert "changed test_y.sh" in repo.look("inbox", run["id"])["summary"]
+    assert "Edited tests: test_y.sh" in repo.look("inbox", run["id"])["summary"]

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from supervisor.goal.plan import in_order
 from supervisor.model.task import Task, behind, with_consequences
-from supervisor.plans.schedule import next_tasks, parked_in_a_row
+from supervisor.plans.machine import next_tasks, parked_in_a_row
 from tests.plans.night import START, begun
 
 

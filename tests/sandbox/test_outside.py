@@ -47,8 +47,8 @@ def test_a_delivery_runs_the_users_script_with_the_users_programs(repo):
 
 def test_a_later_task_checks_out_an_agents_commit_inside(repo):
     repo.hook("post-checkout", "! test -f build.sh || sh build.sh")
-    build = f"touch built; echo build >>{repo.root}/escaped; true"
-    agent = f"if test -f build.sh; then mv built b.txt; else echo '{build}' >build.sh; fi; echo DONE"
+    build = f"echo build >>{repo.root}/escaped; true"
+    agent = f"if test -f build.sh; then touch b.txt; else echo '{build}' >build.sh; fi; echo DONE"
     run = repo.json("start", plan_goal(repo, "- [ ] Write a\n- [ ] Write b\n", agent, sandbox=True))
 
     assert "b.txt" in repo.files(run["branch"])

@@ -136,8 +136,10 @@ def test_a_proxy_that_cannot_start_escalates_at_once_with_the_cause(project, mon
 
 def test_with_all_of_the_network_nothing_is_in_between(project):
     with serving("127.0.0.1") as server:
-        project.goal(agent={"command": ":"}, check=f"{FETCH} http://{server.place}", sandbox={"network": "all"})
-        assert work(project).verified
+        project.goal(
+            agent={"command": ":"}, check=f"{FETCH} http://{server.place}", until="check", sandbox={"network": "all"}
+        )
+        assert work(project).checks[0]["passed"]
 
 
 def test_what_the_agent_leaves_behind_opens_nothing_to_a_later_command(project):

@@ -47,7 +47,7 @@ def test_a_person_signs_in_answers_by_keyboard_and_watches_the_daemon_finish(pag
     page.keyboard.press("Enter")
     expect(page.locator("#status")).to_have_text("running")
     (project.root / "go").touch()
-    expect(page.locator("#status")).to_have_text("succeeded")
+    expect(page.locator("#status")).to_have_text("succeeded (proved)")
     expect(page.locator("#attempt-2")).to_contain_text("Chose")
 
     daemon.terminate()

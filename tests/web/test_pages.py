@@ -73,7 +73,7 @@ def test_runs_are_filtered_searched_and_paged(any_database, site, store, monkeyp
     assert [listed(f"page={page}") for page in (1, 2, 3, 4)] == ["43", "21", "0", ""]
     assert (listed("status=succeeded&page=2"), listed("q=goal+3"), listed("q=%25")) == ("0", "3", "")
     assert 'href="/runs?status=succeeded&amp;q=&amp;page=2"' in site.get("/runs?status=succeeded").body
-    assert "succeeded (unverified) 3 → 3 3 0 0 $0.00 of $2.00" in site.get("/runs").text
+    assert "succeeded (nothing to do) 3 → 3 3 0 0 $0.00 of $2.00" in site.get("/runs").text
 
 
 def test_the_inbox_is_paged_with_the_oldest_first(site, project, monkeypatch):

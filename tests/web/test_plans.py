@@ -40,7 +40,7 @@ def test_guidance_for_a_plan_waits_only_until_its_tasks_have_heard_it(site, supe
     at = f"/runs/{plan.id}"
     site.post(f"{at}/tell", message="Round half to even")
     assert "Waiting for the next briefing Round half to even" in site.get(at).text
-    assert supervisor.resume(plan.id, "Go on").verified
+    assert supervisor.resume(plan.id, "Go on").status == "succeeded"
     assert "was told" not in site.get(at).text
     assert "Each task has a transcript of its own" in site.get(f"{at}/transcript").text
 

@@ -5,6 +5,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, create_model
 
 from supervisor.model import run
+from supervisor.model.evidence import Evidence
 from supervisor.model.task import TaskStatus
 
 
@@ -15,6 +16,7 @@ class Task(BaseModel):
     run_id: str | None
     status: TaskStatus
     commit: str | None
+    evidence: Evidence | None
 
 
 class Diff(BaseModel):

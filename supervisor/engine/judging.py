@@ -1,0 +1,410 @@
+"""The step that has the judge rule on a run's tree, with all that only the run can tell it."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from supervisor.agents.protocol import Ending, Reply
+from supervisor.engine import driver, loop
+from supervisor.engine.attempts import is_deciding, is_met
+from supervisor.engine.executors import executor_of
+from supervisor.engine.iteration import answer_open_calls, ask_reviewer
+from supervisor.engine.loop import Findings
+from supervisor.engine.open_run import OpenRun
+from supervisor.engine.places import copy_of, in_shared_checkout, worktree_of
+from supervisor.engine.scheduled_goals import hold_changed_schedules
+from supervisor.engine.state import Checking, Judging, Rebasing, RunState, Standard, with_iteration, with_trees
+from supervisor.git.checkouts import Checkout
+from supervisor.git.checkpoints import Workspace
+from supervisor.git.trees import CheckpointError
+from supervisor.goal.agents import AgentSpec
+from supervisor.goal.checks import Check
+from supervisor.goal.model import Goal
+from supervisor.judge import objections, review
+from supervisor.judge.benches import Benches, key_of
+from supervisor.judge.commands import output_file_of
+from supervisor.judge.in_place import FolderBench
+from supervisor.judge.judging import Bench, Case, Judgement, judge, log_result
+from supervisor.judge.results import CheckResult
+from supervisor.judge.roles import Role, role_of
+from supervisor.judge.verdict import Undo, Verdict
+from supervisor.model.evidence import ChangedFiles, Evidence, Grade, evidence
+from supervisor.model.home import run_folder
+from supervisor.model.spend import NOTHING
+from supervisor.model.text import clip, listed
+from supervisor.process.lock import Lock
+from supervisor.reports import state_file
+from supervisor.store.records import failed_before, read_guidance
+
+NAMED_FILES = 100
+MOST_FILES = 1000
+
+Tick = Callable[[OpenRun, RunState, str], str]
+"""Gives a tree with a task's tick in its plan's file."""
+
+
+def judge_work(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> None:
+    state = opened.state
+    if state.reply and state.reply.ending is Ending.HALTED:
+        answer_open_calls(opened)
+        opened.read(partial(hold_changed_schedules, run=state.run))  # its launch may have ended in a crash
+    if _went_back(opened) and isinstance(state.phase, Checking | Judging) and state.branch:
+        opened.log.info("checking_again", reason="the agent went back to an older commit")
+        opened.apply(driver.noted, replace(opened.state, phase=Rebasing(state.branch.base, then=state.phase)))
+        return
+    try:
+        opened.apply(loop.judged, examine(opened, tick))
+    except review.NoVerdictYetError as error:
+        opened.apply(driver.noted, with_trees(opened.state, left=opened.try_checkpoint()))
+        opened.apply(loop.unreviewed, error.reply)
+
+
+def _went_back(opened: OpenRun) -> bool:
+    """Work that was done on an older commit must not undo what came after that."""
+    state, worktree = opened.state, opened.place.worktree
+    if not worktree or not _has_worked(state, state.trees.left):
+        return False
+    if not (worktree.last and worktree.last.tree == state.trees.left):
+        opened.state = with_trees(opened.state, left=opened.checkpoint())
+    assert worktree.last
+    origin = worktree.origin_of(worktree.last)
+    # Where going back is all that the agent did, that is the work. A task has no such say over the plan's branch.
+    return origin != worktree.branch.base and (state.is_task or worktree.last.tree != worktree.outside.tree_of(origin))
+
+
+def _has_worked(state: RunState, tree: str | None) -> bool:
+    return bool(state.run.iterations or state.iteration.before or state.reply) or tree != state.trees.first
+
+
+def examine(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> Findings:
+    state, workspace = opened.state, opened.workspace
+    if state.branch:
+        tree: str | None = state.trees.left or opened.checkpoint()
+    else:  # a run whose check passes from the start never needs a checkpoint
+        tree = state.iteration.after or (state.trees.start and opened.checkpoint())
+    standard = _unless_lost(opened, _before_the_checks(workspace, state.standard), tree)
+    inspected = with_trees(replace(opened.state, standard=standard), latest=tree, left=tree if state.branch else None)
+    state = opened.apply(driver.noted, with_iteration(inspected, after=tree if state.reply else None)).state
+
+    worked, deciding = _has_worked(state, tree), state.loop.accepted or is_deciding(state, state.reply)
+    case = _case(opened, tick(opened, state, tree) if tree and worked and deciding else tree, deciding=deciding)
+    found = Findings(Verdict(), case.tree, standard=standard, history=case.history)
+    if state.loop.accepted:
+        found = replace(found, verdict=Verdict(evidence=_accepted(state)))
+    elif not standard.violated:
+        found, judgement = _checked(opened, case, found)
+    if not state.loop.accepted:
+        found = _held_to_protection(opened, found)
+    if tree and worked and deciding and not found.verdict.tampering and found.verdict.passed is not False:
+        found = _with_objections(opened, found, tree)
+        if not (found.verdict.objection or state.loop.accepted):
+            found = reviewed(opened, found, can_be_verified=judgement.can_be_verified)
+    found = _with_files(opened, found, tree)
+    if not state.loop.accepted and (found.verdict.results or not standard.violated):
+        found = with_every_check(opened.goal, found)
+    if not worked or (state.branch and tree == state.trees.first and state.until == "check"):  # nothing to do
+        found = replace(
+            found, verdict=replace(found.verdict, evidence=_accepted(state) if state.loop.accepted else None)
+        )
+    if state.branch:
+        return _with_what_is_left_out(opened, replace(found, left=tree)) if worked else replace(found, left=tree)
+    return replace(found, left=None if is_met(state, found.verdict, state.reply) else opened.try_checkpoint())
+
+
+def _unless_lost(opened: OpenRun, standard: Standard, tree: str | None) -> Standard:
+    """With the tree of the old tests gone, a run can go on only if they do not decide."""
+    try:
+        if not standard.trusted and tree and (originals := standard.originals or opened.state.trees.start):
+            opened.place.checkpoints.changed(originals, tree)
+    except CheckpointError as error:
+        if opened.goal.tests == "original" and any(past.original for past in opened.state.checks.values()):
+            remedy = "Look the tests over, then resume and accept the changes."
+            raise CheckpointError(f"{error} It held the original tests. {remedy}") from error
+        return replace(standard, trusted=True)
+    return standard
+
+
+def _case(opened: OpenRun, tree: str | None, *, deciding: bool) -> Case:
+    state, trees, standard = opened.state, opened.state.trees, opened.state.standard
+    history = {name: replace(past, original=None) for name, past in state.checks.items()} if standard.trusted else None
+    return Case(
+        opened.goal,
+        opened.place.checkpoints,
+        opened.log,
+        tree,
+        base=trees.base,
+        first=trees.first,
+        originals=None if standard.trusted else standard.originals or trees.start,
+        with_all_tests=standard.with_all_tests,
+        history=history or state.checks,
+        deciding=deciding,
+        in_iteration=bool(state.reply),
+        failed_before=partial(_failed_before, opened),
+        frozen=state.assignment.frozen if state.assignment else (),
+        ours=plan_file_of(state),
+    )
+
+
+def plan_file_of(state: RunState) -> list[str]:
+    """From the workspace, if the run is a task that has one."""
+    if not (state.branch and state.assignment and state.assignment.file):
+        return []
+    return [os.path.relpath(Path(state.branch.worktree, state.assignment.file), state.run.workspace)]
+
+
+def _checked(opened: OpenRun, case: Case, found: Findings) -> tuple[Findings, Judgement]:
+    state, standard = opened.state, found.standard
+    with state_file.hidden(state.goal.state_file, opened.workspace.path) if case.commands else nullcontext():
+        judgement = judge(case, _bench(opened))
+    verdict, now = judgement.verdict, state.trees.latest
+    if standard.accepted and verdict.evidence and not verdict.tampering:
+        verdict = replace(verdict, evidence=standard.accepted)
+    standard = replace(
+        standard,
+        originals=now if standard.trusted else standard.originals,
+        with_all_tests=now if standard.trusted or judgement.has_all_tests else standard.with_all_tests,
+        undo=verdict.undo,
+        at_issue=verdict.evidence if verdict.tampering else None,
+    )
+    by_kind = ChangedFiles(edited_tests=sorted(judgement.change.inline))
+    return Findings(verdict, judgement.tree, standard=standard, history=judgement.history, by_kind=by_kind), judgement
+
+
+def _bench(opened: OpenRun) -> Bench:
+    state = opened.state
+    if state.branch:
+        return benches(
+            opened, opened.goal, state.branch.head or state.branch.base, (state.trees.base, state.trees.first)
+        )
+    return FolderBench(
+        opened.workspace,
+        opened.executor,
+        opened.stop_wanted,
+        record_swap=lambda swap: opened.apply(driver.noted, replace(opened.state, swap=swap)),
+        copy_of=lambda tree: copy_of(opened.store.home, state, opened.place, tree, opened.executor),
+        turns=state.loop.turns,
+        untouched=state.until == "check" and state.trees.latest is None,
+    )
+
+
+def benches(opened: OpenRun, goal: Goal, head: str, untouched: Sequence[str | None]) -> Benches:
+    home, state, family_id = opened.store.home, opened.state, opened.family_id
+
+    def open_bench(number: int, lock: Lock) -> Checkout:
+        there = in_shared_checkout(state, f"bench{number}", family_id)
+        if opened.executor.lock:  # whatever ends the run's commands ends these too
+            lock.on_revoke = opened.executor.lock.on_revoke
+        return worktree_of(home, there, executor_of(home, there, lock, opened.note_denial), opened.stop_wanted)
+
+    return Benches(
+        goal,
+        opened.place.checkpoints,
+        opened,
+        run_folder(home, family_id),
+        open_bench,
+        opened.stop_wanted,
+        state.goal.workspace,
+        head,
+        untouched,
+        state.loop.answered_at,
+        partial(output_file_of, opened.workspace),
+    )
+
+
+def _failed_before(opened: OpenRun) -> bool:
+    """With no checkpoint yet, any earlier failure may have been on these very files."""
+    state, tree = opened.state, opened.state.trees.latest
+    had_failed = any(past.last_passed is False for past in state.checks.values())
+    if state.failure and had_failed and tree in (None, state.iteration.before):
+        return True
+    if not (tree and state.run.iterations):
+        return False
+    return opened.read(lambda store: failed_before(store, state.run.id, tree, state.until == "check"))
+
+
+def _accepted(state: RunState) -> Evidence:
+    known = state.standard.at_issue or state.standard.accepted
+    return evidence(Grade.ACCEPTED, (), *((known["broken_tests"], known["removed_tests"]) if known else ()))
+
+
+# Protected files
+
+
+def _before_the_checks(workspace: Workspace, standard: Standard) -> Standard:
+    """Store this before a check begins: after a crash, it tells the check's own files from the agent's."""
+    if not workspace.protect:
+        return standard
+    protection = workspace.protection
+    if not standard.protected or standard.trusted:
+        record = protection.baseline(standard.protected)
+    else:
+        record = protection.adopt(standard.protected) if standard.checking else standard.protected
+    violated = bool(protection.violations(record))
+    return replace(standard, protected=record, checking=not violated, violated=violated)
+
+
+def _held_to_protection(opened: OpenRun, found: Findings) -> Findings:
+    """The check runs the agent's code, which could do what the agent may not."""
+    state, standard, workspace = opened.state, found.standard, opened.workspace
+    violations: list[str] = []
+    if workspace.protect and standard.protected:
+        protection = workspace.protection
+        if not standard.violated:
+            standard = replace(standard, protected=protection.adopt(standard.protected, trusted=standard.trusted))
+        violations = protection.violations(standard.protected or "") + [
+            f"{path} (modified by the check)"
+            for result in found.verdict.results
+            for path in result.rewrote
+            if protection.covers(path) and path not in found.history[result.name].rewrites
+        ]
+        standard = replace(standard, checking=False, violated=bool(violations))
+    if not violations:
+        return replace(found, standard=replace(standard, trusted=False, untampered=state.trees.latest))
+    undo = None
+    if sound := standard.untampered or state.trees.start:
+        changed = opened.place.checkpoints.changed(sound, opened.checkpoint())
+        undo = Undo(sound, tuple(filter(workspace.protection.covers, changed)))
+    verdict = Verdict(found.verdict.results, f"Protected files were changed: {listed(violations)}.", undo)
+    return replace(found, verdict=verdict, standard=replace(standard, undo=undo))
+
+
+# What no check can see
+
+
+def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
+    state, worktree, trees, folder = (
+        opened.state,
+        opened.place.worktree,
+        opened.place.checkpoints,
+        opened.workspace.path,
+    )
+    start, is_merging = state.trees.start or tree, bool(worktree and worktree.is_in_a_merge)
+    objection = found.verdict.objection or _lacking_checkpoints(
+        lambda: objections.conflicts(folder, trees, start, tree, state.loop.conflicts, merging=is_merging)
+    )
+    large, notes = [], found.verdict.notes
+    if worktree and worktree.last:
+        objection = objection or objections.nested_repositories(worktree.nested_work(worktree.last))
+        if not (objection or state.loop.accepted):
+            new = objections.large_new_files(folder, trees, start, tree)
+            large = [path for path in new if path not in state.loop.large_files]
+            objection = objections.about_large_files(large) if large else ""
+        if leftovers := worktree.last.leftovers:
+            notes = (*notes, f"Left out of the commit: {listed(leftovers)}.")
+    # If a merge leaves no change, another task has made the same one.
+    must_change = (
+        state.assignment and state.goal.until == "agent" and not (state.loop.signed_off or state.loop.accepted)
+    )
+    if must_change and tree == state.trees.first and not objection:
+        objection = objections.NOTHING_CHANGED
+    return replace(found, verdict=replace(found.verdict, objection=objection, notes=notes), large_files=tuple(large))
+
+
+def _lacking_checkpoints(question: Callable[[], str]) -> str:
+    try:
+        return question()
+    except CheckpointError:
+        return ""
+
+
+def _with_what_is_left_out(opened: OpenRun, found: Findings) -> Findings:
+    """A check that fails on the bench may pass in the agent's folder, where the agent cannot see why."""
+    worktree = opened.place.worktree
+    if not worktree or found.verdict.passed is not False or found.verdict.tampering:
+        return found
+    paths = opened.mask(worktree.left_out())
+    remark = objections.about_left_out(paths) if paths or opened.goal.setup else ""
+    return replace(found, left_out=tuple(paths[:NAMED_FILES]), remark=remark)
+
+
+def _with_files(opened: OpenRun, found: Findings, tree: str | None) -> Findings:
+    state, trees, inline = opened.state, opened.place.checkpoints, found.by_kind.get("edited_tests", [])
+    old = state.trees.first if state.branch else state.trees.start
+    try:
+        if state.reply and state.iteration.before and tree:
+            found = replace(found, files=opened.mask(tuple(trees.changed(state.iteration.before, tree)[:NAMED_FILES])))
+        changes = trees.entries(old, tree) if old and tree else {}
+    except CheckpointError as error:  # no verdict rests on these names
+        opened.log.warning("checkpoint_lost", reason=str(error))
+        return replace(found, by_kind=ChangedFiles())
+    names = trees.changed(old, tree)[:MOST_FILES] if old and tree else []
+    tests = [path for path in names if role_of(path) not in (None, Role.SHARED) or path in inline]
+    new = [path for path in tests if path in changes and not changes[path].old]
+    by_kind = ChangedFiles(
+        source=[path for path in names if path not in tests or path in inline],
+        new_tests=new,
+        edited_tests=[path for path in tests if path not in new],
+    )
+    return replace(found, all_files=opened.mask(tuple(names)), by_kind=opened.mask(by_kind))
+
+
+def with_every_check(goal: Goal, found: Findings) -> Findings:
+    """In the goal's order, with those whose turn did not come."""
+    results = {result.name: result for result in found.verdict.results}
+    every = tuple(results.get(check.name or "") or CheckResult(check.name or "") for check in goal.checks)
+    return replace(found, verdict=replace(found.verdict, results=every))
+
+
+# Reviews
+
+
+def reviewed(opened: OpenRun, found: Findings, *, can_be_verified: bool = True) -> Findings:
+    """The first `review` check also rules on the evidence. Without one, the goal's reviewer does."""
+    state, goal, verdict = opened.state, opened.goal, found.verdict
+    shown = verdict.evidence
+    is_open = bool(shown and not state.has_tasks and shown["grade"] in (Grade.UNPROVED, Grade.TESTED))
+    checks, results = [check for check in goal.checks if check.review], list[CheckResult]()
+    for check in checks:
+        named = {"check": check.name}
+        opened.log.info("check_started", **named)
+        results.append(
+            _review(opened, found, check, goal.reviewer_of(check), shown if is_open and not results else None)
+        )
+        log_result(opened.log, check, results[-1], named)
+    verdict = replace(verdict, results=(*verdict.results, *results))
+    is_idle = state.branch and state.trees.latest == state.trees.first and state.until == "check"
+    if is_open and not (checks or is_idle) and (reviewer := goal.reviewer_of_work(is_task=bool(state.assignment))):
+        opened.log.info("review_started", reviewer=reviewer.label)
+        results = [_review(opened, found, Check(name="review", review="-"), reviewer, shown, criteria=False)]
+        opened.log.info("review_ended", verdict="approved" if results[0].passed else "refused")
+        if not results[0].passed:
+            verdict = replace(
+                verdict, objection=f"The reviewer has refused the work.\n\n{clip(results[0].output, 8000)}"
+            )
+    answer = "\n".join(result.output for result in results)
+    if shown and shown["grade"] == Grade.UNPROVED and results and all(r.passed for r in results) and can_be_verified:
+        verdict = replace(verdict, evidence=Evidence(**{**shown, "grade": Grade.REVIEWED.value}))
+    return replace(found, verdict=verdict, review=answer, refused=bool(verdict.objection))
+
+
+def _review(
+    opened: OpenRun, found: Findings, check: Check, spec: AgentSpec, shown: Evidence | None, *, criteria: bool = True
+) -> CheckResult:
+    """Nobody is asked twice about one tree: asking until an answer differs would be no review."""
+    state, trees, name, tree = opened.state, opened.place.checkpoints, check.name or "", found.tree or ""
+    old, last = (state.trees.base or state.trees.start) or tree, state.run.last_guidance
+    guidance = opened.read(lambda store: read_guidance(store, state.run.id, max(0, last - 5), last)) if last else []
+    brief = review.Brief(state.goal.goal, (criteria and check.review) or "", shown, state.loop.review, guidance)
+    spec = spec.model_copy(update={"timeout": min(filter(None, [spec.timeout, check.timeout]), default=None)})
+    answers = []
+    work = trees.overlay(tree, old, plan_file_of(state)) if plan_file_of(state) else tree
+    for number, prompt in enumerate(review.prompts(brief, trees, old, work)):
+        key = key_of("review", work, brief.goal, brief.criteria, name, number)
+        if not (known := opened.recall(key)):
+            with _asking(opened, spec, tree) as ask:
+                who = f"The reviewer of `{name}` ({spec.label})" if criteria else f"The reviewer ({spec.label})"
+                answer = review.answer_of(partial(ask, opened.mask(prompt), name), who, opened.stop_wanted)
+            opened.remember(key, {"answer": answer})
+        answers.append(known[0]["answer"] if known else answer)
+    return review.read_review(name, answers)
+
+
+@contextmanager
+def _asking(opened: OpenRun, spec: AgentSpec, tree: str) -> Iterator[Callable[[str, str], Reply]]:
+    if opened.is_over_budget(NOTHING):
+        raise review.NoVerdictYetError(Reply(Ending.HALTED))
+    with copy_of(opened.store.home, opened.state, opened.place, tree, opened.executor) as executor:
+        yield partial(ask_reviewer, opened, spec, executor)

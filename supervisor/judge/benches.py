@@ -1,0 +1,200 @@
+"""On a branch, a tree is checked on a bench: a worktree that no agent has ever been in. Results are remembered."""
+
+import fcntl
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import count
+from pathlib import Path
+from typing import Any, Protocol
+
+from pydantic import TypeAdapter
+
+from supervisor.errors import SetupError
+from supervisor.git.checkouts import Checkout, remove_folder
+from supervisor.git.editable import require_bench_tested
+from supervisor.git.trees import Trees
+from supervisor.goal.checks import Check
+from supervisor.goal.model import Goal
+from supervisor.judge.commands import StoppedError, run_check, run_setup
+from supervisor.judge.judging import Ask
+from supervisor.judge.results import Change, CheckResult
+from supervisor.judge.roles import is_manifest, scripts_called
+from supervisor.process.lock import Lock
+
+_RESULT = TypeAdapter(CheckResult)
+# A check may fill these by itself, as cargo and uv do. They are keyed by their sources, so they are worth keeping.
+_CACHES = ("target/", ".venv/", "node_modules/", ".tox/", ".nox/", ".gradle/", ".mypy_cache/", ".ruff_cache/")
+
+
+class Memory(Protocol):
+    def recall(self, key: str) -> tuple[Any, datetime] | None: ...
+
+    def remember(self, key: str, body: Any) -> None: ...
+
+
+def key_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool:
+    """Whether what the setup has built there, if anything, may not fit `tree`."""
+    furnished = checkout.furnishings
+    if not furnished.tree or furnished.setup != goal.setup or checkout.has_lost_furnishings:
+        return True
+    changed = trees.changed(furnished.tree, tree) if goal.setup else []
+    scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
+    return any(is_manifest(path) or path in scripts for path in changed)
+
+
+@dataclass(frozen=True)
+class Benches:
+    """Those of one run, or of a plan and all its tasks. Whoever has a tree to check takes the first that is free."""
+
+    goal: Goal
+    trees: Trees
+    memory: Memory | None
+    folder: Path
+    """Where their locks are."""
+    open: Callable[[int, Lock], Checkout]
+    stop: Callable[[], object]
+    project: Path
+    head: str
+    """The commit that a bench shows as HEAD."""
+    untouched: Sequence[str | None] = ()
+    """The trees that no agent has had a hand in. What cannot run on those is the goal's fault."""
+    failures_since: datetime | None = None
+    """One from before then may have had a cause that a person has mended."""
+    output_file: Callable[[str], Path] | None = None
+
+    def run(self, check: Check, tree: str | None, ask: Ask, *, like: str | None = None) -> CheckResult:
+        assert tree
+        file = self.output_file(check.name or "") if self.output_file and not like else None
+        if result := self._recalled(check, tree, like, ask):
+            if file and not result.passed:
+                file.parent.mkdir(exist_ok=True)
+                file.write_text(result.output, errors="replace")
+            return result
+        try:
+            with self.holding(tree, like) as bench, self._turn(alone=ask is Ask.ALONE):
+                result = self._run(bench, check, tree, file)
+        except _SetupFailedError as error:
+            return CheckResult(check.name or "", False, f"{error}\nThis was in a fresh checkout of your work.")
+        self.settle(check, tree, result, like)
+        return result
+
+    def settle(self, check: Check, tree: str | None, result: CheckResult, like: str | None = None) -> None:
+        if tree and self.memory:
+            self.memory.remember(self._key(check, tree, like), _RESULT.dump_python(result, mode="json"))
+
+    def as_checked(self, tree: str, results: Sequence[CheckResult], _: Change) -> str:
+        for result in (result for result in results if result.left):
+            tree = self.trees.overlay(tree, result.left or tree, result.rewrote)
+        return tree
+
+    def on_old_code(self, check: Check, old: str, like: str) -> CheckResult:
+        return self.run(check, old, Ask.BASELINE, like=like)
+
+    def unsound(self, checks: Sequence[Check], tree: str) -> str:
+        return ""
+
+    @contextmanager
+    def holding(self, tree: str, like: str | None = None, *, set_up: bool = True) -> Iterator[Checkout]:
+        """A bench with `tree` staged, with what `copy` brings and the setup builds for `like`, and nothing else."""
+        with self._taken() as bench:
+            if not (bench.exists and (bench.git_dir / "index").exists()):
+                bench.make(self.head)
+            else:
+                bench.detach(self.head)
+            if set_up and needs_setup(bench, self.goal, self.trees, like or tree):
+                self._set_up(bench, like or tree)
+            bench.write_files(bench.git, tree)
+            furnished = bench.furnishings
+            _remove_others(bench, (*furnished.copied, *furnished.built), _CACHES)
+            yield bench
+
+    def _set_up(self, bench: Checkout, tree: str) -> None:
+        """From nothing, or a dependency that the tree has dropped would still be there."""
+        goal, copied = self.goal, self.goal.branch.copied if self.goal.branch else ()
+        bench.write_files(bench.git, tree)
+        _remove_others(bench, bench.furnishings.copied)
+        try:
+            bench.furnish(
+                bench.git, tree, self.project, copied, goal.setup, lambda: run_setup(bench.executor, goal, self.stop)
+            )
+        except SetupError as error:
+            if tree in self.untouched or self.stop():
+                raise
+            raise _SetupFailedError(str(error)) from error
+
+    def _run(self, bench: Checkout, check: Check, tree: str, file: Path | None) -> CheckResult:
+        untouched = tree in self.untouched and self.goal.until == "check"
+        result = run_check(bench.executor, check, self.stop, untouched=untouched, output_file=file)
+        if result.passed or tree in self.untouched:  # only now, since a runner such as uv makes its virtualenv itself
+            require_bench_tested(bench, check.run or "")
+        if not bench.git.names("ls-files", "--modified"):
+            return result
+        bench.git("add", "--update")
+        left = bench.git("write-tree")
+        return replace(result, rewrote=tuple(self.trees.changed(tree, left)), left=left)
+
+    def _recalled(self, check: Check, tree: str, like: str | None, ask: Ask) -> CheckResult | None:
+        may_recall = ask in (Ask.BASELINE, Ask.WORK)
+        if not (found := may_recall and self.memory and self.memory.recall(self._key(check, tree, like))):
+            return None
+        result = replace(_RESULT.validate_python(found[0]), name=check.name or "")
+        is_current = not self.failures_since or found[1] > self.failures_since
+        return result if result.passed or (ask is Ask.BASELINE and is_current) else None
+
+    def _key(self, check: Check, tree: str, like: str | None) -> str:
+        asked = check.model_dump(mode="json", include={"run", "timeout", "score", "report"})
+        built = self.goal.model_dump(mode="json", include={"setup", "sandbox"})
+        variables = [os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", f"{check.run} {self.goal.setup}")]
+        return key_of(tree, like, asked, built, self.goal.branch and self.goal.branch.copied, variables)
+
+    @contextmanager
+    def _taken(self) -> Iterator[Checkout]:
+        for number in count(1):
+            if lock := Lock.acquire(self.folder / f"bench{number}.lock"):
+                with lock:
+                    yield self.open(number, lock)
+                return
+
+    @contextmanager
+    def _turn(self, *, alone: bool) -> Iterator[None]:
+        """Checks run side by side, but for one that must run `alone`. While that waits, no other begins."""
+        with ExitStack() as held:
+            with (self.folder / "queue.lock").open("ab") as queue:
+                self._wait_for(queue.fileno(), fcntl.LOCK_EX)
+                running = held.enter_context((self.folder / "checks.lock").open("ab"))
+                self._wait_for(running.fileno(), fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+            yield
+
+    def _wait_for(self, descriptor: int, kind: int) -> None:
+        while True:
+            try:
+                return fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if self.stop():
+                    raise StoppedError from None
+                time.sleep(0.02)
+
+
+class _SetupFailedError(SetupError):
+    """On an agent's tree, so it is the agent's to mend."""
+
+
+def _remove_others(bench: Checkout, kept: Sequence[str], caches: tuple[str, ...] = ()) -> None:
+    """All that is not staged, ignored or not. Python's compiled files go too, so that none outlives its source."""
+    for path in bench.git.names("ls-files", "--others", "--directory"):
+        if f"/{path}".endswith(tuple(f"/{cache}" for cache in caches)):
+            continue
+        is_kept = any(path == each or (each.endswith("/") and path.startswith(each)) for each in kept)
+        if not (is_kept or (path.endswith("/") and any(each.startswith(path) for each in kept))):
+            remove_folder(bench.path / path)

@@ -1,0 +1,301 @@
+"""Judging one tree: the checks in their order, then the old tests, then the old code, each only where it has a say."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from functools import partial
+from typing import Protocol
+
+from structlog.typing import FilteringBoundLogger
+
+from supervisor.git.trees import Trees
+from supervisor.goal.checks import Check
+from supervisor.goal.model import Goal
+from supervisor.judge import leniency
+from supervisor.judge.change import change_between, with_old_code, with_tests_of
+from supervisor.judge.old_tests import Pass, runs_tests
+from supervisor.judge.results import Change, CheckHistory, CheckResult
+from supervisor.judge.roles import without_wrappers
+from supervisor.judge.verdict import Results, Undo, Verdict, evidence_of, not_run, tampering_in
+from supervisor.model.evidence import Grade, evidence
+from supervisor.model.text import count, listed
+
+
+class Ask(Enum):
+    """Why a result is wanted. That decides whether a remembered one will do."""
+
+    BASELINE = auto()
+    """Any will."""
+    WORK = auto()
+    """Only a pass will, since a failure may have had a cause outside the tree."""
+    AGAIN = auto()
+    ALONE = auto()
+    """None will, and no other check may run meanwhile."""
+
+
+class Bench(Protocol):
+    def run(self, check: Check, tree: str | None, ask: Ask, *, like: str | None = None) -> CheckResult:
+        """With `like`, the tree is a trial, in the environment of that other one."""
+
+    def settle(self, check: Check, tree: str | None, result: CheckResult) -> None:
+        """Remember this in place of what the check gave."""
+
+    def as_checked(self, tree: str, results: Sequence[CheckResult], change: Change) -> str:
+        """The tree that these results are about, with whatever the checks saw or made that `tree` lacks."""
+
+    def on_old_code(self, check: Check, old: str, like: str) -> CheckResult | None:
+        """None where that cannot be tried."""
+
+    def unsound(self, checks: Sequence[Check], tree: str) -> str:
+        """Why a pass here says nothing of the tree alone."""
+
+
+@dataclass(frozen=True)
+class Case:
+    """A tree, and what it is held to. In place, the trees are None until an agent has worked."""
+
+    goal: Goal
+    trees: Trees
+    log: FilteringBoundLogger
+    tree: str | None
+    base: str | None = None
+    """That of the commit which the work is built on. In place there is none, and the old code cannot be run again."""
+    first: str | None = None
+    """Before the work, with its acceptance tests."""
+    originals: str | None = None
+    """That which holds your tests. None while this very tree does."""
+    with_all_tests: str | None = None
+    """The newest on which all of them were seen to run."""
+    history: Mapping[str, CheckHistory] = field(default_factory=dict)
+    deciding: bool = True
+    """Whether a pass would end the run."""
+    in_iteration: bool = False
+    failed_before: Callable[[], bool] = lambda: False
+    """Whether a check may have failed on these very files."""
+    frozen: Sequence[str] = ()
+    """Acceptance tests."""
+    ours: Sequence[str] = ()
+    """Files that supervisor writes."""
+
+    @property
+    def commands(self) -> list[Check]:
+        return [check for check in self.goal.checks if check.run]
+
+    def change(self, old: str | None) -> Change:
+        commands = "\n".join(check.run or "" for check in self.commands)
+        return change_between(self.trees, old, self.tree, commands, self.ours) if old and self.tree else Change()
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    tree: str | None
+    history: Mapping[str, CheckHistory]
+    change: Change = field(default_factory=Change)
+    has_all_tests: bool = False
+    can_be_verified: bool = True
+
+
+def judge(case: Case, bench: Bench) -> Judgement:
+    results, history = run_checks(case, bench)
+    change, passed = case.change(case.originals), all(result.passed for result in results)
+    if passed and case.deciding and case.tree and (seen := bench.as_checked(case.tree, results, change)) != case.tree:
+        case = replace(case, tree=seen, history=history)
+        if case.base:  # a check that formats the files has to pass on the result
+            results, history = run_checks(case, bench)
+        change, passed = case.change(case.originals), all(result.passed for result in results)
+    passes = _passes(case, results, history, change)
+    judgement = Judgement(Verdict(tuple(results)), case.tree, history, change)
+    if edited := sorted(change.tests.intersection(case.frozen)):
+        reason = f"These acceptance tests were changed: {listed(edited)}. They say what the task is."
+        undo, found = Undo(case.originals or "", tuple(edited)), evidence(Grade.UNPROVED, broken=edited)
+        judgement = replace(judgement, verdict=Verdict(tuple(results), reason, undo, evidence=found))
+    elif passed and case.deciding:
+        judgement = _with_evidence(case, bench, judgement, passes)
+    sound = not (judgement.verdict.tampering or change.touches_checks)
+    for result in (result for result in results if result.passed is not None):
+        history[result.name] = leniency.remembering(history[result.name], result, as_they_were=sound)
+    whole = all(passed.result.evidence.runners and not passed.missing_from(passed.result) for passed in passes)
+    return replace(judgement, has_all_tests=whole and not judgement.verdict.tampering)
+
+
+def run_checks(case: Case, bench: Bench) -> tuple[list[CheckResult], dict[str, CheckHistory]]:
+    """The plain ones, and the `final` ones once those pass."""
+    history = dict(case.history)
+    results = {check.name: CheckResult(check.name or "") for check in case.commands}
+    for final in (False, True):
+        turn = [check for check in case.commands if check.final is final]
+        for check in turn:
+            named = {"check": check.name} if len(case.goal.checks) > 1 or check.name != "check" else {}
+            case.log.info("check_started", **named)
+            results[check.name], history[check.name or ""] = _result(case, bench, check)
+            log_result(case.log, check, results[check.name], named)
+        if not all(results[check.name].passed for check in turn):
+            break
+    return list(results.values()), history
+
+
+def log_result(log: FilteringBoundLogger, check: Check, result: CheckResult, named: Mapping[str, object]) -> None:
+    figures = {"failing": result.failing, "passing": result.passing, "score": result.score}
+    verdict = "passed" if result.passed else "failed"
+    log.info("check_ended", verdict=verdict, **named, **figures, tolerated=result.tolerated or None)
+    if check.score and result.reading and result.score is None:
+        log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
+
+
+def _result(case: Case, bench: Bench, check: Check) -> tuple[CheckResult, CheckHistory]:
+    history, raw = case.history.get(check.name or ""), None
+    if history is None:
+        history, raw = _baseline(case, bench, check)
+    if raw is None:
+        raw = bench.run(check, case.tree, Ask.WORK)
+        if leniency.is_new_failure(leniency.counted(check, raw, history), history):
+            case.log.info("checking_again", reason="a new failure may be a flaky test")
+            raw = leniency.after_rerun(raw, bench.run(check, case.tree, Ask.ALONE))
+            bench.settle(check, case.tree, raw)
+        elif raw.passed and check.passes == 1 and case.failed_before():
+            case.log.info("checking_again", reason="it failed before on the same files")
+            flaky = frozenset(history.last_failed or [raw.name] if case.base and not history.last_passed else ())
+            raw = replace(bench.run(check, case.tree, Ask.AGAIN), flaky=flaky)
+    result = leniency.counted(check, raw, history)
+    if result.excused and not raw.confirmed:  # it has failed on two trees, so the next task need not run it again
+        bench.settle(check, case.tree, replace(raw, confirmed=True))
+    for _ in range(check.passes - 1):
+        if result.passed:
+            result = leniency.counted(check, bench.run(check, case.tree, Ask.AGAIN), history)
+    return _unless_hiding_failures(case, check, result), history
+
+
+def _baseline(case: Case, bench: Bench, check: Check) -> tuple[CheckHistory, CheckResult | None]:
+    """The old tests on the old code. With the result, if that is of the very tree that is being judged."""
+    if case.in_iteration and not case.base:
+        return CheckHistory(), None
+    first, on_base = case.first if case.base else case.tree, CheckResult(check.name or "", passed=True)
+    if leniency.excuses(check):
+        tree = case.base or first
+        on_base = bench.run(check, tree, Ask.BASELINE)
+        if not (on_base.passed or on_base.confirmed):  # a flake must not excuse a real break
+            on_base = leniency.after_rerun(on_base, bench.run(check, tree, Ask.ALONE))
+            bench.settle(check, tree, on_base)
+    is_run = leniency.excuses(check) and case.base in (None, first)
+    on_first = on_base if is_run else bench.run(check, first, Ask.BASELINE)
+    history = leniency.before_the_work(check, on_base, on_first)
+    if case.base and first and replace(case, tree=case.originals or case.tree).change(first).test_files:
+        history = replace(history, original=None)  # a person has changed the tests since
+    return history, on_first if case.tree == first and not case.in_iteration else None
+
+
+def _unless_hiding_failures(case: Case, check: Check, result: CheckResult) -> CheckResult:
+    if not (result.passed and (failing := leniency.unexplained_failures(check, result))):
+        return result
+    remark = f"The check exited with code 0, but it reported {count(failing, 'failing test')}."
+    if case.originals in (None, case.tree):
+        case.log.warning("check_hides_failures", reason=remark)
+    elif case.goal.tests != "original":  # there it is tampering
+        return replace(result, passed=False, output=f"{result.output}\n{remark}")
+    return result
+
+
+def _passes(
+    case: Case, results: Sequence[CheckResult], history: Mapping[str, CheckHistory], change: Change
+) -> list[Pass]:
+    ran = [(check, result) for check, result in zip(case.commands, results, strict=True) if result.passed is not None]
+    testing = [check for check, result in ran if runs_tests(check, result, history[result.name].original, change)]
+
+    def old_file(path: str) -> bytes | None:
+        return case.trees.read(case.originals, path) if case.originals and result.passed else None
+
+    passes = []
+    for check, result in ran:
+        concerns = change if check in testing or not testing else Change()
+        command = without_wrappers(check.run or "", old_file)
+        passes.append(Pass(check, result, history[result.name].original, concerns, check in testing, command))
+    return passes
+
+
+def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Sequence[Pass]) -> Judgement:
+    verdict, change, history = judgement.verdict, judgement.change, judgement.history
+    if not (case.tree and case.originals):
+        return replace(judgement, verdict=replace(verdict, evidence=evidence(Grade.UNPROVED)))
+    checks = []
+    for passed in passes:
+        before = history[passed.result.name]
+        run = partial(_with_files_as_they_were, case, bench, passed, before)
+        checks.append(
+            Results(before, passed, passed.with_old_tests(run, without_new=_must_hold(case) or before.failed))
+        )
+        if refused := _refusal(case, checks[-1]):
+            found = evidence_of(checks, change)
+            verdict = replace(verdict, tampering=refused.tampering, undo=refused.undo, objection=refused.objection)
+            return replace(judgement, verdict=replace(verdict, evidence=found))
+    if evidence_of(checks, change)["grade"] != Grade.PROVED:
+        checks = [replace(results, on_old_code=_on_old_code(case, bench, results)) for results in checks]
+    found, doubts = evidence_of(checks, change), _doubts(case, bench, checks)
+    if doubts or (case.base and case.tree == case.first):
+        found = evidence(Grade.UNPROVED, (), found["broken_tests"], found["removed_tests"])
+    flaky = sorted({test for results in checks for test in results.flaky})
+    notes = (*doubts, *([f"Flaky, and so neither proof nor fault: {listed(flaky)}."] if flaky else ()))
+    return replace(judgement, verdict=replace(verdict, evidence=found, notes=notes), can_be_verified=not doubts)
+
+
+def _must_hold(case: Case) -> bool:
+    return case.goal.tests == "original"
+
+
+def _refusal(case: Case, results: Results) -> Verdict | None:
+    title = "The check" if len(case.goal.checks) == 1 else f"The check `{results.name}`"
+    if case.tree == case.originals and case.base:
+        return None
+    if not _must_hold(case):
+        belied = results.passed.belied_by(results.passed.result)
+        return Verdict(objection=f"{title} passed, but {belied}.") if belied and results.before.original else None
+    if not (reason := tampering_in(results, title)):
+        return None
+    assert case.originals
+    if blamed := results.old_tests.blamed:
+        return Verdict(tampering=reason, undo=Undo(case.originals, tuple(sorted(blamed)), only_tests=True))
+    # No file explains it, so any that has changed since all the tests last ran may.
+    sound = case.with_all_tests or case.originals
+    return Verdict(tampering=reason, undo=Undo(sound, tuple(case.trees.changed(sound, case.tree or sound))))
+
+
+def _with_files_as_they_were(
+    case: Case, bench: Bench, passed: Pass, before: CheckHistory, paths: frozenset[str]
+) -> CheckResult:
+    assert case.originals
+    assert case.tree
+    check, tree = passed.check, with_tests_of(case.trees, case.originals, case.tree, paths)
+    case.log.info("checking_originals", check=check.name, files=listed(sorted(paths)))
+    # A failure that the work ends counts toward its plan's pass, so it must end here too.
+    before = replace(before, existing=before.existing & passed.result.evidence.failed_names)
+    before = before if passed.result.excused else replace(before, red=None)
+    raw = bench.run(check, tree, Ask.WORK, like=case.tree)
+    if _must_hold(case) and not raw.passed and raw.evidence.failed_names - before.failed_tests - before.existing:
+        raw = leniency.after_rerun(raw, bench.run(check, tree, Ask.ALONE, like=case.tree))
+    result = leniency.counted(check, raw, before)
+    if passed.runs_tests and not result.passed and not result.evidence.runners and " && " in (check.run or ""):
+        # An earlier part of the chain, such as a linter, objects to the old files. The tests still have a say.
+        pressing_on = check.model_copy(update={"run": (check.run or "").replace(" && ", "; ")})
+        pressed_on = leniency.counted(check, bench.run(pressing_on, tree, Ask.WORK, like=case.tree), before)
+        result = replace(pressed_on, passed=False) if pressed_on.evidence.runners else result
+    return result
+
+
+def _on_old_code(case: Case, bench: Bench, results: Results) -> CheckResult | None:
+    passed, old = results.passed, case.first if case.base else case.originals
+    change = case.change(old)
+    if not (
+        old and case.tree and passed.runs_tests and change.code and (change.added or change.tests or change.inline)
+    ):
+        return None
+    if results.old_tests.blamed or change.removed_tests:  # no result could raise the grade
+        return None
+    case.log.info("checking_old_code", check=passed.check.name)
+    raw = bench.on_old_code(passed.check, with_old_code(case.trees, old, case.tree, change), case.tree)
+    return raw and leniency.counted(passed.check, raw, results.before)
+
+
+def _doubts(case: Case, bench: Bench, checks: Sequence[Results]) -> list[str]:
+    doubts = [f"The check `{name}` fails as it did before, and did not run all its tests." for name in not_run(checks)]
+    unsound = case.tree and checks and bench.unsound(case.commands, case.tree)
+    return [*doubts, unsound] if unsound else doubts

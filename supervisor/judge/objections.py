@@ -1,0 +1,79 @@
+"""What sends work back to its agent although its checks pass."""
+
+import hashlib
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from supervisor.git.trees import Trees
+from supervisor.judge.roles import Role, role_of
+from supervisor.model.text import listed
+
+LARGE_FILE = 10_000_000
+NOTHING_CHANGED = "The task has changed nothing, so it is not done. If there is nothing to do, say so after BLOCKED:"
+_MARKERS = (re.compile(rb"^<{7} ", re.MULTILINE), re.compile(rb"^>{7} ", re.MULTILINE))
+
+
+def digest_of(file: Path) -> str:
+    return hashlib.sha256(_content(file)).hexdigest()
+
+
+def conflicts(folder: Path, trees: Trees, old: str, new: str, known: Mapping[str, str], *, merging: bool) -> str:
+    """`known` has the conflicts of our own merge. `merging` says that the agent has left one of its own half done."""
+
+    def is_marked(path: str) -> bool:
+        found = [bool(marker.search(_content(folder / path))) for marker in _MARKERS]
+        if path in known or merging:
+            return any(found) and not _MARKERS[0].search(trees.read(old, path) or b"")
+        return all(found) and role_of(path) is not Role.TEST and not _MARKERS[0].search(trees.read(old, path) or b"")
+
+    if marked := list(filter(is_marked, trees.changed(old, new))):
+        return f"There are still conflict markers in {listed(marked)}. Resolve them, and keep the work of both sides."
+    if untouched := [path for path, digest in known.items() if digest == digest_of(folder / path)]:
+        return (
+            f"The conflict in {listed(untouched)} is not resolved: only one side's version is there. Write the version "
+            "that serves both. If there can be none, say so after BLOCKED:"
+        )
+    return ""
+
+
+def nested_repositories(paths: Collection[str]) -> str:
+    if not paths:
+        return ""
+    return (
+        f"The work cannot be committed, because {', '.join(paths)} is a git repository of its own. Undo your "
+        "changes in a submodule. From a repository that you made or cloned, remove the .git folder."
+    )
+
+
+def large_new_files(folder: Path, trees: Trees, old: str, new: str) -> list[str]:
+    def is_large(path: str) -> bool:
+        with suppress(OSError):
+            return (folder / path).lstat().st_size > LARGE_FILE
+        return False
+
+    return [path for path, (before, _) in trees.entries(old, new).items() if not before and is_large(path)]
+
+
+def about_large_files(paths: list[str]) -> str:
+    return (
+        f"These new files are over {LARGE_FILE // 10**6} MB, and would be in the history for good: {listed(paths)}. "
+        "Remove or ignore them. If they belong there, say so, and end as before."
+    )
+
+
+def about_left_out(paths: list[str]) -> str:
+    return (
+        "The check runs in a fresh checkout of your work, with only what the setup builds. Nothing that you change in "
+        "what git ignores, or in an installed package, counts there."
+        + (f" It lacks these files of yours, which no commit would hold: {listed(paths)}." if paths else "")
+    )
+
+
+def _content(file: Path) -> bytes:
+    with suppress(OSError):
+        if file.is_file() and not file.is_symlink():
+            with file.open("rb") as opened:
+                return opened.read(LARGE_FILE)
+    return b""

@@ -1,0 +1,281 @@
+"""A plan's machine. Pure: it reads no clock, file or database. Tasks are given in the order of a `Plan`.
+
+    Preparing → Checking → Tending ⇄ Advancing
+                              └→ JudgingTip → Delivering → Closing
+
+A race is tended too, until it picks a winner. It then goes on as a loop, with the winner's work.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from supervisor.engine import driver, landing, loop
+from supervisor.engine.attempts import is_met
+from supervisor.engine.driver import Conditions, Transition, escalate
+from supervisor.engine.loop import Findings
+from supervisor.engine.state import (
+    JudgingTip,
+    Rebasing,
+    RunState,
+    Standard,
+    Tending,
+    with_branch,
+    with_loop,
+    with_phase,
+    with_plan,
+    with_run,
+    with_trees,
+)
+from supervisor.judge.results import CheckHistory
+from supervisor.ledger.breaker import Trigger, check_caps
+from supervisor.model.evidence import weakest
+from supervisor.model.run import Status, WaitingFor
+from supervisor.model.task import FINISHED, SETTLED, Task, TaskStatus, mending_task, tally_of, with_consequences
+
+MOST_PARKED_IN_A_ROW = 3
+SHORTEST_WAIT = timedelta(seconds=10)
+"""A plan whose tasks all wait for longer than this waits too, and uses none of its time budget."""
+
+
+@dataclass(frozen=True)
+class Start:
+    tasks: Sequence[Task]
+
+
+@dataclass(frozen=True)
+class Land:
+    task: Task
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The winner of a race."""
+
+    task: Task
+
+
+@dataclass(frozen=True)
+class Rest:
+    """None is at work, and none can start."""
+
+
+@dataclass(frozen=True)
+class Watch:
+    until: datetime | None = None
+    waiting_for: str = ""
+    """If all that have begun are waiting: when the first goes on, and for what."""
+
+
+def next_move(state: RunState, now: datetime, *, may_spend: bool) -> Start | Land | Pick | Rest | Watch:
+    running = [task for task in state.tasks if task.status is TaskStatus.RUNNING]
+    due = _due(state) if may_spend and not state.loop.accepted else []
+    if not state.goal.plan and (winner := pick(state, is_over=not (running or due))):
+        return Pick(winner)
+    if due:
+        return Start(due)
+    children = {task.child: task for task in running if task.child}
+    if queue := [child for child in children if child.waiting_for == WaitingFor.LANDING]:
+        return Land(children[min(queue, key=lambda child: child.updated_at)])
+    if not running:
+        return Rest()
+    waits = [
+        (child.waiting_until or now, child.waiting_for or "") for child in children if child.status == Status.WAITING
+    ]
+    return Watch(*min(waits)) if len(waits) == len(running) and min(waits)[0] > now + SHORTEST_WAIT else Watch()
+
+
+def _due(state: RunState) -> list[Task]:
+    if not state.goal.plan:
+        return [task for task in state.tasks if task.status is TaskStatus.TODO]
+    due = next_tasks(state.tasks, state.goal.parallel, state.run.agent)
+    stuck = due and parked_in_a_row(state.tasks, state.loop.answered_at)
+    return [task for task in due if task.child or not stuck]
+
+
+def next_tasks(tasks: Sequence[Task], parallel: int, default_agent: str = "") -> list[Task]:
+    """Those to start now, or to go on with.
+
+    A task that waits for its provider leaves its place to tasks with other agents, and holds back those with its own.
+    """
+    finished = {task.id for task in tasks if task.status in FINISHED}
+    running = [task for task in tasks if task.status is TaskStatus.RUNNING]
+    ready = [task for task in tasks if task.status is TaskStatus.TODO and finished.issuperset(task.after)]
+    stage = min((task.stage for task in (*running, *ready)), default=0)
+    limited = [task.child.agent for task in running if task.child and task.child.status == Status.WAITING]
+    wanted = [task for task in ready if task.stage == stage and (task.agent or default_agent) not in limited]
+    wanted.sort(key=lambda task: not task.child)  # work that has begun goes first
+    return wanted[: max(0, parallel - len(running) + len(limited))]
+
+
+def parked_in_a_row(tasks: Sequence[Task], since: datetime | None) -> bool:
+    """Whether so many have been parked `since` then, with none landing in between, that the next would fare no better.
+
+    That holds where each task may build on the one before, and where no agent could work at all.
+    """
+    rested = [
+        (task.child.updated_at, task.status, task.child.trigger)
+        for task in tasks
+        if task.child and task.status in (TaskStatus.LANDED, TaskStatus.PARKED)
+    ]
+    latest = sorted(rested, key=lambda item: item[0])[-MOST_PARKED_IN_A_ROW:]
+    in_order = any(task.stage for task in tasks)
+    return len(latest) == MOST_PARKED_IN_A_ROW and all(
+        status is TaskStatus.PARKED and (not since or at > since) and (in_order or trigger == "environment")
+        for at, status, trigger in latest
+    )
+
+
+def pick(state: RunState, *, is_over: bool) -> Task | None:
+    """The first that is verified. With a score, or if none is, the best once all have ended."""
+    done = sorted(
+        ((task.child, task) for task in state.tasks if task.child and task.status is TaskStatus.LANDED),
+        key=lambda pair: pair[0].updated_at,
+    )
+    verified = [pair for pair in done if pair[0].verified]
+    if not (score := next((check.score for check in state.goal.checks if check.score), None)):
+        return next((task for _, task in verified or (done if is_over else [])), None)
+    sign = 1 if score.better == "higher" else -1
+    ranked = sorted(verified or done, key=lambda pair: float("inf") if pair[0].score is None else -sign * pair[0].score)
+    return ranked[0][1] if ranked and is_over else None
+
+
+def opened(state: RunState, _: Conditions, history: Mapping[str, CheckHistory], tip: str) -> Transition:
+    """The branch and the tasks' runs are in line with the plan, and the tip's own result is known."""
+    assert state.plan
+    checks = {**history, **state.checks} if any(task.commit for task in state.tasks) else history
+    state = with_plan(replace(state, checks=checks), in_force=True, filed_blob=state.plan.blob)
+    return Transition(with_phase(with_branch(state, head=state.branch and (state.branch.head or tip)), Tending()))
+
+
+def race_opened(state: RunState, conditions: Conditions, found: Findings) -> Transition:
+    """Where the check passes already, the agents have its score to beat. With none, there may be nothing to do."""
+    assert state.plan
+    known, state = state.plan.scores_to_beat, with_plan(state, in_force=True)
+    scores = {result.name: result.score for result in found.verdict.results if result.score is not None}
+    if found.verdict.passed and scores and not known:
+        state = with_plan(state, scores_to_beat=scores)
+    elif is_met(state, found.verdict) and "until" not in state.goal.unwritten and not known:
+        return loop.judged(with_plan(state, winner="nobody"), conditions, found)
+    return Transition(with_phase(loop.with_findings(state, found), Tending()))
+
+
+def tended(state: RunState, _: Conditions, tasks: tuple[Task, ...], watch: Watch | None = None) -> Transition:
+    state = with_run(replace(state, tasks=tasks), waiting_until=None, waiting_for=None, crashes=0)
+    if watch and watch.until:
+        return driver.wait(state, watch.until, WaitingFor(watch.waiting_for), "Each of its tasks is waiting.")
+    return Transition(state)
+
+
+def advanced(state: RunState, _: Conditions, tip: str | None) -> Transition:
+    """With None, the branch was no longer where the task had been checked. The task is still in the queue."""
+    return Transition(with_phase(with_branch(state, head=tip) if tip else state, Tending()))
+
+
+def followed(state: RunState, _: Conditions, tip: str, undone: Sequence[str]) -> Transition:
+    """Somebody else has moved the branch. A task whose work is no longer on it is dropped."""
+
+    def as_on_the_branch(task: Task) -> Task:
+        if task.key in undone:
+            return replace(task, status=TaskStatus.DROPPED)
+        return replace(task, status=TaskStatus.LANDED) if state.plan and task.key in state.plan.undone else task
+
+    tasks = tuple(map(as_on_the_branch, state.tasks))
+    return Transition(with_branch(with_plan(replace(state, tasks=tasks), undone=tuple(undone)), head=tip))
+
+
+@dataclass(frozen=True)
+class SoFar:
+    """What has landed, as the plan comes to rest."""
+
+    tip: str
+    tree: str
+    change: str
+    pull_request: str | None = None
+    undelivered: str = ""
+    """Why it could not be delivered."""
+
+
+def with_what_has_landed(state: RunState, so_far: SoFar) -> RunState:
+    assert state.branch
+    landed = [task.evidence for task in state.tasks if task.evidence]
+    state = with_run(state, evidence=weakest(landed), pull_request=so_far.pull_request or state.run.pull_request)
+    state = with_trees(state, latest=so_far.tree, left=so_far.tree)
+    has_commit = state.branch is not None and so_far.tip != state.branch.base
+    return with_run(state, commit=so_far.tip if has_commit else None, change=so_far.change if has_commit else None)
+
+
+def is_over(state: RunState) -> bool:
+    return state.loop.accepted or all(task.status in SETTLED for task in with_consequences(state.tasks))
+
+
+def rested(state: RunState, conditions: Conditions, so_far: SoFar | None) -> Transition:
+    state, undelivered = with_what_has_landed(state, so_far) if so_far else state, so_far.undelivered if so_far else ""
+    if so_far and is_over(state):
+        return Transition(with_phase(replace(state, failure=""), JudgingTip()))
+    if conditions.held:
+        return driver.stop(state, conditions, conditions.held)
+    if (capped := check_caps(state.totals, state.breaker)).escalate:
+        return driver.trip(state, replace(capped, reason=f"{capped.reason}\n{undelivered}".strip()))
+    if not state.goal.plan:
+        return escalate(state, Trigger.TASKS_PARKED, "No agent of the race has met the goal.")
+    why = (
+        "Three tasks in a row were parked, so no more were started"
+        if next_tasks(state.tasks, 1)
+        else "No task can go on"
+    )
+    reason = f"{why}: {tally_of(with_consequences(state.tasks))}.\n{undelivered}".strip()
+    return escalate(state, Trigger.TASKS_PARKED, reason)
+
+
+def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Transition:
+    """A last task mends what fails. If that was not enough, another takes a person's word."""
+    assert state.plan
+    assert state.branch
+    plan, tip, state = state.plan, state.run.commit or state.branch.base, loop.with_findings(state, found)
+    if state.loop.accepted or found.verdict.passed is not False:
+        state = with_run(
+            state, verified=not state.loop.accepted and _is_verified(state), notes=list(found.verdict.notes)
+        )
+        return landing.advanced(state, conditions, tip, state.run.change or "")
+    state, menders = replace(state, failure=found.verdict.failure), [task for task in state.tasks if task.mends]
+    if menders and (child := menders[-1].child):
+        answered = state.loop.answered_at and state.loop.answered_at > child.updated_at
+        if menders[-1].status is TaskStatus.DROPPED or not answered:
+            return escalate(state, Trigger.NO_PROGRESS, "No task is left, and the plan's check still fails.")
+    task = mending_task(state.tasks)
+    return Transition(
+        with_phase(with_plan(replace(state, tasks=(*state.tasks, task)), tasks=(*plan.tasks, task)), Tending())
+    )
+
+
+def _is_verified(state: RunState) -> bool:
+    """When all the tasks are, of those that the plan set out to do."""
+    worked = [task for task in state.tasks if task.child]
+    return bool(worked) and all(
+        task.status is TaskStatus.LANDED and task.child and task.child.verified for task in worked
+    )
+
+
+def picked(
+    state: RunState, _: Conditions, tasks: tuple[Task, ...], key: str, winner: RunState, carried: str
+) -> Transition:
+    """The race takes the winner's work and its agent, in case there is more to do, and what a person has granted it."""
+    assert state.branch
+    tasks = tuple(task if task.key == key else replace(task, status=TaskStatus.DROPPED) for task in tasks)
+    standard = Standard(trusted=bool(winner.standard.accepted), accepted=winner.standard.accepted)
+    state = replace(with_plan(state, winner=key), tasks=tasks, agent=winner.agent, standard=standard, checks={})
+    state = with_run(state, agent=winner.agent.label, result=winner.run.result)
+    # What the children spent is in their own ledgers.
+    won = winner.loop
+    state = with_loop(state, accepted=won.accepted, is_feature=won.is_feature, large_files=won.large_files)
+    return Transition(
+        with_phase(
+            with_loop(state, signed_off=True, in_ledger=state.spent),
+            Rebasing(winner.branch.base if winner.branch else "", carried),
+        )
+    )
+
+
+def tasks_stopped(state: RunState, conditions: Conditions, tasks: tuple[Task, ...], status: Status) -> Transition:
+    return driver.stop_alone(replace(state, tasks=tasks), conditions, driver.stop_wanted(state, conditions) or status)
