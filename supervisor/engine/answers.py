@@ -13,6 +13,7 @@ from supervisor.engine.state import (
     Judging,
     Met,
     Preparing,
+    Rebasing,
     Reverting,
     RunState,
     Working,
@@ -140,6 +141,12 @@ def _with_plan_reopened(state: RunState, answer: Resumed) -> RunState:
 
 
 def reassigned(state: RunState, _: Conditions, assignment: Assignment | None) -> Transition:
+    """Acceptance tests that have changed come into its worktree as another base would."""
+    new_tests = assignment and state.assignment and assignment.acceptance != state.assignment.acceptance
+    if new_tests and state.branch and state.trees.first and not (state.has_tasks or isinstance(state.stage, Rebasing)):
+        state = with_stage(
+            state, Rebasing(state.branch.base, then=state.stage if isinstance(state.stage, Judging) else Checking())
+        )
     return Transition(replace(state, assignment=assignment))
 
 

@@ -153,7 +153,10 @@ def rebase(opened: OpenRun) -> None:
     if conflicts:
         opened.log.info("conflict", files=listed(list(conflicts)))
     worktree.branch = replace(worktree.branch, base=phase.onto)
-    merged = opened.place.checkpoints.take()
+    checkpoints, old = opened.place.checkpoints, opened.state.trees
+    if old.first and (mended := checkpoints.changed(old.first, _first_trees(opened, old.base).first or "")):
+        checkpoints.restore(trees.first or "", only=set(mended).__contains__)  # the plan has other acceptance tests now
+    merged = checkpoints.take()
     opened.apply(loop.rebased, replace(trees, latest=merged, left=merged), conflicts)
 
 

@@ -243,7 +243,10 @@ def rebased(state: RunState, _: Conditions, trees: TreeIds, conflicts: Mapping[s
     assert isinstance(state.phase, Rebasing)
     assert state.branch
     phase, remark = state.phase, "Others' commits that your files lacked are in the workspace now, with your work."
-    if phase.onto != state.branch.base:
+    has_new_tests = trees.base == state.trees.base and trees.first != state.trees.first
+    if has_new_tests:
+        remark = "A person has changed the acceptance tests. Your work is as you left it."
+    if phase.onto != state.branch.base or has_new_tests:
         standard = Standard(trusted=bool(state.standard.accepted), accepted=state.standard.accepted)
         state = replace(state, standard=standard, checks={}, failure="", tally=state.tally.clear_streaks())
     state = replace(with_branch(state, base=phase.onto, head=None), trees=trees, phase=phase.then)

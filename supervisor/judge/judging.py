@@ -110,6 +110,9 @@ def judge(case: Case, bench: Bench) -> Judgement:
         reason = f"These acceptance tests were changed: {listed(edited)}. They say what the task is."
         undo, found = Undo(case.originals or "", tuple(edited)), evidence(Grade.UNPROVED, broken=edited)
         judgement = replace(judgement, verdict=Verdict(tuple(results), reason, undo, evidence=found))
+    elif passed and case.deciding and (taken := sorted(change.added.intersection(case.frozen))):
+        objection = f"These paths are kept for other tasks' acceptance tests: {listed(taken)}. Rename your files."
+        judgement = replace(judgement, verdict=Verdict(tuple(results), objection=objection))
     elif passed and case.deciding:
         judgement = _with_evidence(case, bench, judgement, passes)
     sound = not (judgement.verdict.tampering or change.touches_checks)

@@ -1,8 +1,12 @@
 """Acceptance tests: files that a plan gives whole, and that are written into its tasks' worktrees."""
 
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+from supervisor.git.command import Git, GitError
+from supervisor.goal.model import Goal
 from supervisor.judge.roles import Role, role_of
 from supervisor.model.text import one_line
 
@@ -10,10 +14,22 @@ from supervisor.model.text import one_line
 class AcceptanceTests:
     """Those of one plan, by task. A path is from the workspace, with no link on it."""
 
-    def __init__(self, workspace: Path) -> None:
-        self._workspace = Path(os.path.realpath(workspace))
+    def __init__(self, goal: Goal, written: Iterable[str]) -> None:
+        """`written` has the paths that will be added, so that git is asked about them all at once."""
+        self._workspace = Path(os.path.realpath(goal.workspace))
         self._texts: dict[str, str] = {}
         self._by_task: dict[str, dict[str, str]] = {}
+        self._ignored, self._committed = set[str](), set[str]()
+        paths = []
+        for path in written:
+            with suppress(ValueError):
+                paths.append(f"./{self._located(path)}")
+        if paths:
+            git, start = Git.at(self._workspace, os.environ), goal.branch.start if goal.branch else "HEAD"
+            with suppress(GitError):  # none is ignored, or there is no repository, which a start says
+                self._ignored = set(map(os.path.normpath, git.names("check-ignore", "--stdin", stdin=paths)))
+            with suppress(GitError):
+                self._committed = set(git.names("ls-tree", "--name-only", "--end-of-options", start, *paths))
 
     def of(self, task: str) -> dict[str, str]:
         return self._by_task.get(task, {})
@@ -25,6 +41,8 @@ class AcceptanceTests:
             raise ValueError(f"the plan gives {path} twice, with different text. Give this test another path")
         if to_do and self._would_overwrite(path, text):
             raise ValueError(f"this would overwrite {path}, which is different. Give the test another path")
+        if to_do and path in self._ignored:
+            raise ValueError(f"git ignores {path}, so no commit would hold it. Give the test another path")
         self._by_task.setdefault(task, {})[path] = text
 
     def _located(self, written: str) -> str:
@@ -37,6 +55,8 @@ class AcceptanceTests:
         path = found.relative_to(self._workspace)
         if ".git" in map(str.lower, (*path.parts, *Path(written).parts)):
             raise ValueError(f"{named} leads into .git, which is git's own. Put the test with the project's others")
+        if any(os.path.lexists(self._workspace / folder / ".git") for folder in path.parents[:-1]):
+            raise ValueError(f"{named} leads into another repository. Put the test with the project's others")
         if role_of(str(path)) is not Role.TEST:
             advice = "Name it as your runner does, such as tests/test_total.py or total.test.ts"
             raise ValueError(f"{one_line(str(path))} is not a test, by its path. {advice}")
@@ -46,7 +66,7 @@ class AcceptanceTests:
         try:
             there = (self._workspace / path).read_bytes()
         except FileNotFoundError:
-            return False
+            return path in self._committed  # a worktree has it, though this checkout does not
         except OSError:  # a folder is there, or a file is where a folder must be
             return True
         return there.replace(b"\r\n", b"\n") != text.encode().replace(b"\r\n", b"\n")  # git may check it out so

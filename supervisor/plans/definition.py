@@ -27,13 +27,14 @@ def plan_of(goal: Goal) -> Plan | None:
     if not goal.plan:
         return _stored(goal, list(_entrants(goal.race))) if goal.race else None
     if not (file := goal.plan.file):
-        tests = AcceptanceTests(goal.workspace)
-        if mistakes := _add_listed(goal, tests):
+        tests, mistakes = _listed_tests(goal)
+        if mistakes:
             raise GoalError("\n".join(map(str, mistakes)))
         specs = enumerate(goal.plan.tasks, 1)
         return _stored(goal, [_listed(goal, spec, number, tests.of(str(number))) for number, spec in specs])
     tag = goal.plan.tag or _tag_in_use(file)
-    written, tests = parse_plan(read_bytes(file), file, tag), AcceptanceTests(goal.workspace)
+    written = parse_plan(read_bytes(file), file, tag)
+    tests = AcceptanceTests(goal, [test.path for entry in written.entries for test in entry.acceptance])
     tasks = [_from_file(goal, file, entry, tests) for entry in written.entries]
     remarks = tuple(_not_worked(file.name, written, masker_for(goal)))
     return replace(_stored(goal, tasks, written.context), tag=tag, remarks=remarks)
@@ -41,18 +42,19 @@ def plan_of(goal: Goal) -> Plan | None:
 
 def acceptance_mistakes(goal: Goal) -> list[Mistake]:
     """Of the tasks that the goal itself lists, for the reader of its file to give each a line."""
-    return _add_listed(goal, AcceptanceTests(goal.workspace))
+    return _listed_tests(goal)[1]
 
 
-def _add_listed(goal: Goal, tests: AcceptanceTests) -> list[Mistake]:
-    mistakes = []
-    for index, spec in enumerate(goal.plan.tasks if goal.plan else ()):
+def _listed_tests(goal: Goal) -> tuple[AcceptanceTests, list[Mistake]]:
+    specs = goal.plan.tasks if goal.plan else ()
+    tests, mistakes = AcceptanceTests(goal, [path for spec in specs for path in spec.acceptance]), []
+    for index, spec in enumerate(specs):
         for path, text in spec.acceptance.items():
             try:
                 tests.add(str(index + 1), path, text, to_do=True)
             except ValueError as error:
                 mistakes.append(Mistake(("plan", "tasks", index, "acceptance", path), str(error)))
-    return mistakes
+    return tests, mistakes
 
 
 def _from_file(goal: Goal, file: Path, entry: Entry, tests: AcceptanceTests) -> Task:

@@ -109,7 +109,7 @@ def _reassign(opened: OpenRun, child: RunState, task: Task) -> None:
     new_tests = bool(assignment and child.assignment and assignment.acceptance != child.assignment.acceptance)
     child = outside.apply(opened.store, child, answers.reassigned, assignment)
     if goal != child.goal or new_tests:
-        plan = plan_of(goal) if goal.race != child.goal.race else None
+        plan = plan_of(goal) if goal.race != child.goal.race or (new_tests and child.has_tasks) else None
         answer = answers.Resumed(None, child.path, outside.answered(opened.store, child.run), for_parent=True)
         outside.apply(opened.store, child, answers.resumed, replace(answer, reloaded=goal, agent=goal.agent, plan=plan))
 
