@@ -74,7 +74,7 @@ def test_an_agent_cannot_take_the_path_of_a_later_tasks_test(repo):
 
 
 def test_a_wrong_test_parks_its_task_and_the_mended_plan_brings_the_right_one(repo):
-    agent = f"""
+    agent = """
     grep -q 'VALUE, 7' tests/test_one.py && echo 'VALUE = 1' > one.py && echo 'BLOCKED: Should it really be 7?' && exit
     test -e one.py && echo DONE"""
     night(repo, task("one", f"check: {SUITE}", value=7), agent)
