@@ -16,7 +16,7 @@ IMPORTED = (
     "supervisor.cli.app",
     "supervisor.cli.foreground",
     "supervisor.daemon.serve",
-    "supervisor.api.starting",
+    "supervisor.api.start",
     "supervisor.agents.builtin.agent",
 )
 

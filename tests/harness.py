@@ -6,7 +6,7 @@ from unittest.mock import patch
 
 from supervisor import Supervisor
 from supervisor.api.goals import read_goal
-from supervisor.api.starting import first_state, submit
+from supervisor.api.start import first_state, submit
 from supervisor.model.clock import Clock
 from supervisor.model.run import Status
 from supervisor.process.environment import current_path

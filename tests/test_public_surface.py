@@ -32,7 +32,7 @@ from tests.support import ROOT
 
 LIST = ROOT / "tests/public_surface.txt"
 THE_PAGES_OWN = ("/bar", "/key", "/static", "back", "offered")
-OUR_OWN_ARGUMENTS = ("self", "clock", "per_file", "along_with", "on_saved")
+OUR_OWN_ARGUMENTS = ("self", "clock", "per_file", "on_warning", "on_saved")
 
 
 def shown_in(*pages):
@@ -65,7 +65,9 @@ def exports(module, shown):
         yield f"export {module.__name__}.{name}{arguments(value) if is_called else ''}"
         if inspect.isclass(value) and not is_dataclass(value) and not hasattr(value, "model_fields"):
             named = METHODS if value is supervisor.Supervisor else shown
-            methods = {key: item for key, item in vars(value).items() if key in named and inspect.isfunction(item)}
+            methods = {
+                key: item for key, item in inspect.getmembers(value) if key in named and inspect.isfunction(item)
+            }
             yield from (f"export {module.__name__}.{name}.{key}{arguments(item)}" for key, item in methods.items())
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from supervisor.api.pooling import Recorder, borrowed, fetch_trees
+from supervisor.api.pools import Recorder, borrowed, fetch_trees
 from supervisor.engine import answers, outside, storage
 from supervisor.engine.catching_up import caught_up
 from supervisor.engine.driver import Conditions, Transition
@@ -156,7 +156,11 @@ def restore(
     dry_run: bool = False,
     on_saved: Callable[[Restored], object] = lambda _: None,
 ) -> Restored:
-    """Undo the run's changes back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering."""
+    """Undo the run's changes back to a checkpoint, an iteration (0 is the start) or the best one; or undo tampering.
+
+    `along_with` is called with the workspace held, so a run that it hands to the daemon starts only after the restore.
+    If it raises, no file changes.
+    """
     require_host(store, run, "restore its workspace")
     if run.status in ENDED and run.workspace != run.project:
         raise SupervisorError(f"Run {run.id} has ended, and its worktree is gone. Its work is on its branch.")

@@ -1,24 +1,21 @@
 """Telling, pausing and cancelling a run. One that is being worked is reached through the database alone."""
 
-import shutil
+import os
 from contextlib import suppress
-from datetime import datetime
 
-from supervisor.api.branching import prune_worktrees
-from supervisor.api.pooling import forget_pruned, remove_from_remote
 from supervisor.engine import answers, driver, outside, stopping, storage
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
-from supervisor.model.home import run_folder
-from supervisor.model.run import ENDED, Escalation, Run, Status
+from supervisor.model.run import ENDED, HOLDING, Escalation, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import plain
 from supervisor.process.environment import masker_for
+from supervisor.process.keeper import owners
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
-from supervisor.store.runs import find_run
+from supervisor.store.runs import find_run, runs_here
 
 GUIDANCE_LIMIT = 20_000
 
@@ -77,22 +74,6 @@ def _release_parent(store: Store, parent: Run) -> None:
                 outside.apply(store, state, driver.paused)
 
 
-def prune(store: Store, before: datetime) -> list[str]:
-    """Remove the runs that ended before `before`, with their files, and give the space back."""
-    with_worktree = prune_worktrees(store)
-
-    def may_go(its: list[Run]) -> bool:
-        return with_worktree.isdisjoint(run.id for run in its) and (not its[-1].pool or remove_from_remote(store, its))
-
-    removed = transitions.delete_ended(store, before, may_go)
-    forget_pruned(store)
-    for run_id in removed:
-        shutil.rmtree(run_folder(store.home, run_id), ignore_errors=True)
-    if removed:
-        store.compact()
-    return removed
-
-
 def require_open(run: Run, escalation: Escalation | None, escalation_id: str) -> None:
     if escalation is None or escalation.id != escalation_id:
         raise ConflictError(f"That escalation of run {run.id} has been answered already, so nothing was changed.")
@@ -101,3 +82,17 @@ def require_open(run: Run, escalation: Escalation | None, escalation_id: str) ->
 def require_unfinished(run: Run) -> None:
     if run.status in ENDED:
         raise EndedError(f"Run {run.id} has ended ({run.status}).", run)
+
+
+def require_outside_runs(store: Store) -> None:
+    """Refuse if a run started this process: its agent and a person's assistant may share their MCP servers.
+
+    The variable alone would not do, since some agents give their MCP servers a bare environment. Other runs are refused
+    too: an agent could otherwise start a run to answer for it, or to spend outside its budget.
+    """
+    workers = {run.pid for run in runs_here(store, HOLDING)}
+    if os.environ.get("SUPERVISOR_RUN_ID") or workers & owners():
+        raise SupervisorError(
+            "You are working inside a supervisor run, and only a person may start, answer, accept or cancel one. "
+            "If you need a decision, end your reply with `BLOCKED:` and your question."
+        )

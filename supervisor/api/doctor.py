@@ -1,34 +1,30 @@
-"""Finding what would stop a run before it starts, each problem with its remedy."""
+"""`doctor`: all that can be tried of a goal and of this machine, each problem with its remedy."""
 
 import os
-import shutil
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import Literal, cast
 
 from supervisor.agents.access import NO_RIPGREP, lacks_ripgrep
-from supervisor.agents.factory import check_setup
-from supervisor.api.branching import worktrees
-from supervisor.api.pooling import require_pool
-from supervisor.api.sandboxing import sandbox_fault, unit_fault
-from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
-from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
-from supervisor.forge.programs import installed_forges
-from supervisor.git.branches import choose_branch, destination, uncommitted_work
+from supervisor.api.pools import require_pool
+from supervisor.api.preflight import Finding, checkout_findings, disk_findings, quick_findings
+from supervisor.api.upkeep import worktrees
+from supervisor.engine.executors import for_agent, passing_executor
+from supervisor.errors import SupervisorError
+from supervisor.git.branches import choose_branch
 from supervisor.git.command import Git, GitError, require_git
 from supervisor.git.protection import Protection
-from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.load import load_goal
 from supervisor.goal.model import Goal
 from supervisor.model.home import home, worktrees_folder
 from supervisor.model.run import ENDED
 from supervisor.model.text import count, listed
-from supervisor.plans.definition import plan_of
-from supervisor.process.environment import current_path, environment, require_variables
-from supervisor.process.programs import missing_program
+from supervisor.process.confinement import Access
+from supervisor.process.environment import current_path, environment
+from supervisor.process.sandbox.bubblewrap import UNIT_OBSTACLES
 from supervisor.reports.by_apprise import services_of
 from supervisor.reports.by_telegram import telegram_settings
 from supervisor.reports.links import web_url
@@ -38,138 +34,7 @@ from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.store.runs import daemon_runs
 
-LOW_DISK = 200_000_000
-_UNBOUNDED = (
-    "Nothing bounds what this run may spend: one iteration can go on for ever. "
-    "Add `breaker: {cost_budget: 5}`, a `token_budget` or a `time_budget`, or give the agent a `timeout`."
-)
-
-
-@dataclass(frozen=True)
-class Finding:
-    subject: str
-    status: Literal["ok", "warning", "problem"]
-    detail: str
-    """What was found and, unless it is ok, the remedy."""
-
-
-def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
-    """What can be known of a goal with no network and no command run."""
-    said = set()
-    for subject, detail, probe in _probes(goal, env):
-        try:
-            probe()
-        except SupervisorError as error:
-            if str(error) in said:
-                continue
-            said.add(str(error))
-            # The setup has not run yet, and may be what installs it.
-            might_mend = goal.setup and type(error) is SetupError and subject != "variables"
-            yield Finding(subject, "warning" if might_mend else "problem", str(error))
-        else:
-            yield Finding(subject, "ok", detail)
-    yield from _plan_findings(goal)
-    if goal.breaker.cost_budget and not goal.agent.can.reports_usage:
-        yield Finding(
-            "cost budget",
-            "warning",
-            "It counts only what the agent reports (a command, as `costUsd` in its last line), or its `prices`.",
-        )
-    yield from _model_findings(goal, env)
-    yield from (finding for finding in _disks(goal.workspace) if finding.status != "ok")
-
-
-def _plan_findings(goal: Goal) -> Iterator[Finding]:
-    try:
-        plan = plan_of(goal) if goal.plan and goal.plan.file else None
-    except SupervisorError as error:
-        yield Finding("plan", "problem", str(error))
-        return
-    yield from (Finding("plan", "warning", remark) for remark in (plan.remarks if plan else ()))
-    if plan and goal.parallel > 1 and len({task.stage for task in plan.tasks}) == len(plan.tasks) > 1:
-        advice = "To work them side by side, say what each comes after, or `after: none` under any one."
-        yield Finding("plan", "warning", f"It gives only an order, so its tasks run one at a time. {advice}")
-
-
-def _model_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
-    specs, limits = (goal.agent, *goal.fallback), goal.breaker
-    budgets = (limits.token_budget, limits.cost_budget, limits.time_budget)
-    if all(budget is None for budget in budgets) and any(spec.timeout is None for spec in specs):
-        yield Finding("spend", "warning", _UNBOUNDED)
-    for spec in specs:
-        if spec.can.has_view:
-            from supervisor.agents.builtin.agent import unknown_windows
-
-            warnings = dict.fromkeys(unknown_windows(cast(BuiltinSpec, spec), goal, env))
-            yield from (Finding("context window", "warning", warning) for warning in warnings)
-
-
-def start_findings(goal: Goal, goal_file: Path | None = None, *, detach: bool) -> list[Finding]:
-    """What to warn of before a run starts. Raises if it could never work."""
-    env = environment(current_path())
-    require_workable(goal, env)
-    found = (*quick_findings(goal, env), *_checkout_findings(goal, goal_file, env))
-    findings = (finding for finding in found if finding.status != "ok")
-    findings = (
-        finding for finding in findings if (finding.subject, finding.status) != ("plan", "problem")
-    )  # raised next
-    return [
-        finding for finding in findings if not (detach and finding.subject == "variables")
-    ]  # the daemon has its own
-
-
-def _checkout_findings(goal: Goal, goal_file: Path | None, env: Mapping[str, str]) -> Iterator[Finding]:
-    if files := uncommitted_work(goal, goal_file, env):
-        then = (
-            "The run starts from the last commit, without it."
-            if goal.branch
-            else "The agent is told to leave it alone. To put it out of reach, write `branch: true`."
-        )
-        yield Finding("workspace", "warning", f"You have uncommitted work in {files}. {then}")
-
-
-def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
-    """Refuse a goal that no change of surroundings can mend. What one can is the run's to escalate."""
-    require_git(env)
-    for _, _, probe in _probes(goal, env):
-        try:
-            probe()
-        except SetupError as error:
-            if isinstance(error, MissingExtraError | SandboxRequiredError):
-                raise
-
-
-def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:
-    if goal.pool and goal.pool != os.environ.get("SUPERVISOR_POOL"):  # these are for its hosts to have
-        return
-    yield "variables", "all that the goal names are set", partial(require_variables, goal, env)
-    if os.environ.get(POLICY):
-        yield "policy", f"${POLICY} is met", partial(require_sandbox, goal)
-    yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
-    for spec in goal.fallback:
-        yield "fallback", spec.label, partial(check_setup, spec, goal, env)
-    for reviewer in (goal.reviewer_of(check) for check in goal.checks if check.review and check.agent):
-        yield "reviewer", reviewer.label, partial(check_setup, reviewer, goal, env)
-    for role, command in (("setup", goal.setup), *(("check", check.run) for check in goal.checks)):
-        if command and not goal.is_wrapped:
-            yield role, command, partial(_require_program, role, command, goal, env["PATH"])
-    if goal.deliver == "pull-request":
-        yield "deliver", "a forge's program is installed, and new enough", partial(_require_forge, goal, env)
-    if env.get(FOR_ALL_URLS) or any(isinstance(target, str) for target in goal.notify):
-        yield "notify", "Apprise is installed", partial(require_extra, "apprise", "notify", "A notification URL")
-
-
-def _require_forge(goal: Goal, env: Mapping[str, str]) -> None:
-    git = Git.at(goal.workspace, env)
-    if remote := destination(git, goal.branch.start if goal.branch else "HEAD")[0]:
-        installed_forges(git, remote)
-
-
-def _require_program(role: str, command: str, goal: Goal, path: str) -> None:
-    program = missing_program(command, goal.workspace, path)
-    to_be_written = role == "check" and goal.until == "agent" and "/" in (program or "")
-    if program and not to_be_written:
-        raise missing_program_error(role, program, path)
+_SYSTEM_UNIT = Path("/etc/systemd/system/loop-supervisor.service")
 
 
 def goal_findings(goal_file: Path) -> Iterator[Finding]:
@@ -190,7 +55,7 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         yield _pool_finding(goal)
     elif goal.sandbox:
         yield from _sandbox_findings(goal)
-    yield from _checkout_findings(goal, goal_file.resolve(), environment(current_path()))
+    yield from checkout_findings(goal, goal_file.resolve(), environment(current_path()))
     if goal.branch:
         yield _branch_finding(goal)
     for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
@@ -272,7 +137,7 @@ def machine_findings() -> Iterator[Finding]:
     except SupervisorError as error:
         yield Finding("database", "problem", str(error))
     yield from _phone_findings()
-    yield from _disks(home())
+    yield from disk_findings(home())
 
 
 def _phone_findings() -> Iterator[Finding]:
@@ -303,10 +168,28 @@ def _store_findings(store: Store) -> Iterator[Finding]:
         yield Finding("notify", "warning", f"{about} is undelivered after {stuck.tries:,} tries. {stuck.error}")
 
 
-def _disks(folder: Path) -> Iterator[Finding]:
-    free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-    detail = f"{free / 1e9:,.1f} GB free for {folder}"
-    if free < LOW_DISK:
-        yield Finding("disk", "warning", f"Only {detail}. Make room, as with: supervisor runs prune --older-than 30d")
-    else:
-        yield Finding("disk", "ok", detail)
+def sandbox_fault(goal: Goal | None = None) -> str | None:
+    """Why the goal's sandbox cannot start here, with the remedy. With no goal, the same for any with a provider."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="supervisor-") as folder:
+            trial = {"goal": "Try", "agent": {"command": ":"}, "sandbox": {"network": "example.com"}}
+            goal = goal or Goal.model_validate(trial | {"workspace": folder})
+            with passing_executor(home(), goal, environment(current_path())) as executor:
+                (executor if goal.agent.can.runs_here else for_agent(executor, goal.agent, goal)).require_sandbox()
+                if goal.sandbox and goal.sandbox.setup_network:
+                    executor.granted(Access(hosts=goal.sandbox.setup_network)).require_sandbox()
+    except (SupervisorError, OSError) as error:
+        return str(error)
+    return None
+
+
+def unit_fault(unit: Path = _SYSTEM_UNIT) -> str | None:
+    """Why a daemon under this systemd unit could start no sandbox, which a trial from a shell does not show."""
+    settings: dict[str, str] = {}
+    for file in (unit, *sorted(unit.parent.glob(f"{unit.name}.d/*.conf"))):
+        with suppress(OSError):
+            settings |= re.findall(r"(?m)^\s*(\w+) *= *(\S*)", file.read_text(errors="replace"))
+    if obstacles := [key for key in UNIT_OBSTACLES if settings.get(key, "").lower() in ("yes", "true", "on", "1")]:
+        remedy = ", ".join(f"{key}=no" for key in obstacles)
+        return f"Under {unit}, the daemon cannot start it. With `systemctl edit`, add under [Service]: {remedy}"
+    return None

@@ -28,6 +28,15 @@ def file_of(source: GoalSource) -> Path | None:
     return None if isinstance(source, Goal | Mapping) else located(source)
 
 
+def goal_given(
+    goal_file: str | Path | None, keys: Mapping[str, Any] | None = None, **options: str | bool | None
+) -> tuple[GoalSource, Overrides]:
+    """A file or else keys, and what overrides them: those of a command's or a form's `options` that were given."""
+    if goal_file and keys:
+        raise SupervisorError("Give `goal_file` or `keys`, not both.")
+    return goal_file or keys or {}, {key: value for key, value in options.items() if value or value == ""}
+
+
 def read_goal(source: GoalSource, overrides: Overrides | None = None) -> Goal:
     """The goal as a run stores it, with no secret in its text."""
     if isinstance(source, Goal | Mapping):

@@ -1,36 +1,45 @@
 """Schedules, and what happens when one is due."""
 
 import os
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from supervisor.api.branch_schedules import from_newest, open_request, trial_benches
-from supervisor.api.doctor import require_workable
 from supervisor.api.goals import located, read_goal
-from supervisor.api.starting import submit
-from supervisor.engine.executors import passing_executor
+from supervisor.api.preflight import require_workable
+from supervisor.api.start import on_branch_from, submit
+from supervisor.engine.executors import executor_of, passing_executor
 from supervisor.engine.open_run import Worker
+from supervisor.engine.places import in_shared_checkout, worktree_of
 from supervisor.engine.runner import Runner
 from supervisor.engine.state import Checking, RunState, with_phase
 from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
+from supervisor.forge.programs import find_request
+from supervisor.git.branches import destination, newest
+from supervisor.git.checkouts import Checkout, remove_folder
+from supervisor.git.command import Git
+from supervisor.git.trees import Trees
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
+from supervisor.judge.benches import Benches
 from supervisor.judge.commands import StoppedError, run_check, run_setup
 from supervisor.judge.judging import Ask
 from supervisor.judge.leniency import counts_at_first
+from supervisor.model.home import run_folder
 from supervisor.model.run import Status
 from supervisor.model.text import one_line
 from supervisor.process.environment import current_path, environment
+from supervisor.process.lock import Lock
 from supervisor.reports import state_file
 from supervisor.reports.notifications import of_schedule
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
 from supervisor.store.notifications import add_notifications
-from supervisor.store.runs import unfinished_run
+from supervisor.store.runs import latest_request, unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
 
 
@@ -108,9 +117,9 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
         return f"no new run: {last.id} is {last.status}"
     state = first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
     require_workable(goal, environment(due.path))
-    if address := open_request(store, state):
+    if address := _open_request(store, state):
         return f"no new run: {address} is open"
-    state = from_newest(store, state)
+    state = _from_newest(store, state)
     if goal.until == "check" and any(check.run for check in goal.checks):
         with suppress(SetupError):  # the run meets a fault of the set-up too, and hands it to a person
             if _passes_on_a_bench(store, state, due, worker) if state.branch else _passes(store, state, worker):
@@ -123,7 +132,7 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
 
 
 def _passes_on_a_bench(store: Store, state: RunState, due: StoredSchedule, worker: Worker) -> bool:
-    with trial_benches(store, state, due.id, worker.signalled) as benches:
+    with _trial_benches(store, state, due.id, worker.signalled) as benches:
         results = (
             (check, benches.run(check, benches.untouched[0], Ask.AGAIN)) for check in state.goal.checks if check.run
         )
@@ -140,3 +149,46 @@ def _passes(store: Store, state: RunState, worker: Worker) -> bool:
         with state_file.hidden(goal.state_file, executor.cwd):
             commands = (check for check in goal.checks if check.run)
             return all(counts_at_first(check, run_check(executor, check, worker.signalled)) for check in commands)
+
+
+def _open_request(store: Store, first: RunState) -> str | None:
+    """The address of the pull request that an earlier run of this goal file opened, while it is open."""
+    last = latest_request(store, first.run.goal_file)
+    if not (first.goal.branch and last and last.branch):
+        return None
+    git = Git.at(first.goal.workspace, environment(first.path))
+    _, opened = find_request(git, destination(git, first.goal.branch.start)[0] or "origin", last.branch)
+    return opened.url if opened else None
+
+
+def _from_newest(store: Store, first: RunState) -> RunState:
+    """Nobody may have pulled since the last tick, whose branch may still have the name that the goal gives."""
+    if not (spec := first.goal.branch):
+        return first
+    git = Git.at(first.goal.workspace, environment(first.path))
+    name = f"{spec.name}-{first.run.id}" if spec.name and git.tip(spec.name) else spec.name
+    placed = on_branch_from(store, first, name, newest(git, spec.start))
+    return replace(placed, goal=first.goal)
+
+
+@contextmanager
+def _trial_benches(store: Store, first: RunState, schedule_id: str, stop: Callable[[], object]) -> Iterator[Benches]:
+    """For the check that decides whether a run is needed. They have the schedule's id, so a crash leaves only one."""
+    assert first.branch
+    folder, opened = run_folder(store.home, schedule_id), []
+
+    def open_bench(number: int, lock: Lock) -> Checkout:
+        there = in_shared_checkout(first, f"bench{number}", schedule_id)
+        opened.append(worktree_of(store.home, there, executor_of(store.home, there, lock), stop))
+        return opened[-1]
+
+    git = Git.at(first.branch.repository, environment(first.path))
+    trees, base = Trees(git, os.path.relpath(first.goal.workspace, first.branch.repository)), first.branch.base
+    try:
+        yield Benches(
+            first.goal, trees, None, folder, open_bench, stop, first.goal.workspace, base, [git.tree_of(base)]
+        )
+    finally:
+        for bench in opened:
+            bench.remove()
+        remove_folder(folder)

@@ -107,7 +107,7 @@ class Terminal:
 
     def _report(self, run: Run) -> None:
         if queued := run.status is Status.QUEUED:
-            for warning in self.supervisor.daemon_warnings(self.supervisor.progress(run.id).goal, run.host):
+            for warning in self.supervisor.warnings(run):
                 warn(f"Warning: {warning}")
         if not self.as_json:
             say(self._in_words(run))

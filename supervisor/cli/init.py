@@ -27,7 +27,7 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the goal.yaml that is here.")] = False,
 ) -> None:
     """Write a commented goal.yaml, with the agent, the check and the plan that are found here."""
-    from supervisor.api.sandboxing import sandbox_fault
+    from supervisor.api.doctor import sandbox_fault
     from supervisor.goal.agents import PRESETS
     from supervisor.goal.checks import no_command
     from supervisor.goal.detect import detect_agent, detect_check

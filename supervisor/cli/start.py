@@ -12,6 +12,7 @@ from supervisor.cli.output import print_json, print_table, say, warn
 from supervisor.model.text import one_line
 
 if TYPE_CHECKING:
+    from supervisor.api.preflight import Finding
     from supervisor.goal.model import Goal
 
 
@@ -36,33 +37,25 @@ def start(
 
     Exits 0 on success, 2 on escalation, 3 when paused, interrupted or cancelled, and 1 on any error.
     """
-    from supervisor.api.doctor import start_findings
-    from supervisor.api.goals import GoalSource, file_of, read_goal
-    from supervisor.api.starting import first_briefing
+    from supervisor.api.goals import goal_given
+    from supervisor.api.start import checked_goal, first_briefing
     from supervisor.cli.foreground import Terminal
 
-    given = {
-        "goal": text,
-        "agent": agent,
-        "check": check,
-        "workspace": str(workspace.absolute()) if workspace else None,
-    }
-    overrides: dict[str, str | bool] = {key: value for key, value in given.items() if value is not None}
-    overrides |= {"branch": True} if branch else {}
     with_no_file = text is not None and (agent is not None or not GOAL_FILE.exists())
-    source: GoalSource = goal_file or ({} if with_no_file else GOAL_FILE)
-    goal = read_goal(source, overrides)
-    for finding in start_findings(goal, file_of(source), detach=detach):
-        warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
-    if dry_run and goal.plan:
+    file, folder = goal_file or (None if with_no_file else GOAL_FILE), str(workspace.absolute()) if workspace else None
+    source, overrides = goal_given(file, goal=text, agent=agent, check=check, workspace=folder, branch=branch)
+    if not dry_run:
+        with open_supervisor() as supervisor:
+            starting = partial(supervisor.start, source, detach=detach, new=new, overrides=overrides, on_warning=_warn)
+            Terminal(supervisor, as_json, log_format).work(starting)
+    elif (goal := checked_goal(source, overrides, _warn, detach=detach)).plan:
         _show_plan(goal, as_json)
-        return
-    if dry_run:
+    else:
         print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
-        return
-    with open_supervisor() as supervisor:
-        starting = partial(supervisor.start, source, detach=detach, new=new, overrides=overrides)
-        Terminal(supervisor, as_json, log_format).work(starting)
+
+
+def _warn(finding: "Finding") -> None:
+    warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
 
 
 def _show_plan(goal: "Goal", as_json: bool) -> None:

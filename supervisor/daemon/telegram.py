@@ -10,7 +10,6 @@ from telegram import Bot, CallbackQuery, Message, Update
 from telegram.error import TelegramError
 
 from supervisor.api import Supervisor
-from supervisor.api.buttons import press
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.model.text import clip, one_line
 from supervisor.reports.by_telegram import LONGEST_TEXT, REFERENCE, USERS, Telegram
@@ -98,7 +97,7 @@ class TelegramListener:
 
     async def _press(self, button: Button, run_id: str, escalation_id: str, message: str = "") -> str:
         try:
-            return await asyncio.to_thread(press, self._supervisor, button, run_id, escalation_id, message)
+            return await asyncio.to_thread(self._supervisor.press, button, run_id, escalation_id, message)
         except StorageError:
             raise
         except SupervisorError as error:

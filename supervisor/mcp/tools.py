@@ -1,17 +1,18 @@
 """The tools. Their docstrings and descriptions are what a model reads, and each result is bounded to suit one."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from supervisor.api import Supervisor
-from supervisor.api.callers import require_outside_runs
-from supervisor.api.doctor import start_findings
-from supervisor.api.goals import GoalSource, file_of, read_goal
+from supervisor.api.answers import Answer
+from supervisor.api.control import require_outside_runs
+from supervisor.api.goals import goal_given
+from supervisor.api.preflight import Finding
 from supervisor.errors import SupervisorError
+from supervisor.goal.units import read_caps
 from supervisor.model.run import Run, Status, json_of, with_escalation
 from supervisor.model.text import clip, one_line
 
@@ -57,25 +58,15 @@ class Tools:
 
         Pass any `warnings` on to the user.
         """
-        require_outside_runs(self.supervisor)
-        if goal_file and keys:
-            raise SupervisorError("Give `goal_file` or `keys`, not both.")
-        source: GoalSource = Path(goal_file).expanduser() if goal_file else keys or {}
-        folder = workspace and str(Path(workspace).expanduser().absolute())
-        given: dict[str, str | bool] = {
-            "goal": goal,
-            "agent": agent,
-            "check": check,
-            "workspace": folder,
-            "branch": branch,
-        }
-        overrides = {key: value for key, value in given.items() if value}
-        wanted = read_goal(source, overrides)
+        require_outside_runs(self.supervisor.store)
+        file, folder = goal_file and Path(goal_file).expanduser(), workspace and Path(workspace).expanduser().absolute()
+        given = {"goal": goal, "agent": agent, "check": check, "workspace": str(folder)}
+        source, overrides = goal_given(file, keys, **{key: text or None for key, text in given.items()}, branch=branch)
         named = workspace or goal_file or "workspace" in (keys or {})
         if not named and Path.home().resolve().is_relative_to(Path.cwd()):  # as a desktop client starts its servers
             raise SupervisorError(f"Give a `workspace`. This server was started in {Path.cwd()}, which is no project.")
-        findings = start_findings(wanted, file_of(source), detach=True)
-        run = self.supervisor.start(source, detach=True, overrides=overrides)
+        findings: list[Finding] = []
+        run = self.supervisor.start(source, detach=True, overrides=overrides, on_warning=findings.append)
         return self._handed_over(run, *(finding.detail for finding in findings))
 
     def list_runs(self, status: Status | None = None, search: str = "", limit: Limit = 20, offset: Offset = 0) -> Json:
@@ -129,22 +120,22 @@ class Tools:
 
         Raise a cap or accept anything only if the user has said so.
         """
-        require_outside_runs(self.supervisor)
-        supervisor, read = self.supervisor, escalation_id or None
-        run_id = supervisor.get(run).id
+        require_outside_runs(self.supervisor.store)
         if accept and (message or caps or tampering):
             raise SupervisorError("`accept` ends the run as it is. Leave out `message`, `caps` and `tampering`.")
-        if accept:
-            return self._handed_over(supervisor.accept(run_id, escalation_id=read, detach=True))
-        resume = partial(supervisor.resume, run_id, message, caps=caps, escalation_id=read, detach=True)
-        if tampering == "undo":
-            supervisor.restore(run_id, along_with=resume)
-            return self._handed_over(supervisor.get(run_id))
-        return self._handed_over(resume(accept_changes=tampering == "accept"))
+        answer = Answer(
+            message,
+            read_caps(caps or {}),
+            accept_changes=tampering == "accept",
+            escalation_id=escalation_id or None,
+            accept=accept,
+            restore="tampering" if tampering == "undo" else None,
+        )
+        return self._handed_over(self.supervisor.get(self.supervisor.answer(run, answer).run.id))
 
     def cancel_run(self, run: RunName) -> Json:
         """End a run for good. Its work stays in its folder, or on its branch."""
-        require_outside_runs(self.supervisor)
+        require_outside_runs(self.supervisor.store)
         return self._in_full(self.supervisor.cancel(run))
 
     def _in_full(self, run: Run) -> Json:
@@ -152,9 +143,7 @@ class Tools:
         return with_escalation(run, self.supervisor.escalation(run.id)) | shortened
 
     def _handed_over(self, run: Run, *warnings: str) -> Json:
-        if run.status is Status.QUEUED:
-            warnings += tuple(self.supervisor.daemon_warnings(self.supervisor.progress(run.id).goal, run.host))
-        return self._in_full(run) | {"warnings": list(warnings)}
+        return self._in_full(run) | {"warnings": [*warnings, *self.supervisor.warnings(run)]}
 
 
 def _in_brief(run: Run) -> Json:

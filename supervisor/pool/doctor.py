@@ -2,7 +2,7 @@
 
 import asyncio
 
-from supervisor.api.doctor import Finding
+from supervisor.api.preflight import Finding
 from supervisor.errors import SupervisorError, require_extra
 from supervisor.model.text import one_line
 

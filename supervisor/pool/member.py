@@ -17,8 +17,8 @@ from temporalio.client import Client
 from temporalio.worker import FixedSizeSlotSupplier, PollerBehaviorSimpleMaximum, WorkerTuner
 from temporalio.worker import Worker as TemporalWorker
 
-from supervisor.api.branching import prune_worktrees
-from supervisor.api.pooling import forget_pruned, require_shared_database
+from supervisor.api.pools import forget_pruned, require_shared_database
+from supervisor.api.upkeep import prune_worktrees
 from supervisor.engine.budget import DailyBudget, is_ready
 from supervisor.engine.open_run import Worker
 from supervisor.errors import SupervisorError

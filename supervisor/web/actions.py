@@ -1,7 +1,6 @@
 """What a person can do from a page. Each action calls what its command calls."""
 
 from collections.abc import Callable
-from functools import partial
 from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
@@ -10,9 +9,10 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from supervisor.api import Supervisor
-from supervisor.errors import CapReachedError, ConflictError, StorageError, SupervisorError
+from supervisor.api.answers import Answer
+from supervisor.errors import ConflictError, StorageError, SupervisorError
 from supervisor.goal.units import parse_cap
-from supervisor.model.run import CAPS, STOPPED, Run
+from supervisor.model.run import CAPS, Run
 from supervisor.model.text import plain
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
@@ -57,37 +57,24 @@ def _require_as_seen(supervisor: Supervisor, run: Run, form: Form) -> None:
 
 
 def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
-    if run.status not in STOPPED:
-        raise ConflictError(f"There is nothing to resume: the status of run {run.id} is {run.status}.")
     workspace = form.get("workspace") or "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")
     caps, reload = _caps(run, form), is_ticked(form, "reload")
     # A total that the page filled in, and the person left alone, gives way to a goal file that raises the cap.
     untouched = {cap for cap, total in raised_caps(run).items() if form.get(cap) == total and form.get("offered")}
-    resume_with = partial(
-        supervisor.resume,
-        run.id,
+    answer = Answer(
         form.get("message", ""),
+        {cap: total for cap, total in caps.items() if not (reload and cap in untouched)},
         agent=form.get("agent", "").strip() or None,
         reload=reload,
         accept_changes=workspace == "accept",
         escalation_id=form.get("escalation") or None,
-        detach=True,
+        restore="tampering" if workspace == "restore" else "best" if workspace == "best" else None,
+        spare_caps=caps,
     )
-
-    def resume() -> None:
-        typed = {cap: total for cap, total in caps.items() if not (reload and cap in untouched)}
-        try:
-            resume_with(caps=typed)
-        except CapReachedError as error:
-            resume_with(caps=typed | {cap: caps[cap] for cap in reached_caps(error.run) if cap in caps})
-
-    if workspace in ("keep", "accept"):
-        resume()
-        return {"did": "resume"}
-    restored = supervisor.restore(run.id, "best" if workspace == "best" else None, along_with=resume)
-    return {"did": "resume", "saved": restored.saved}
+    saved = supervisor.answer(run.id, answer).saved
+    return {"did": "resume"} | ({"saved": saved} if saved else {})
 
 
 def _caps(run: Run, form: Form) -> dict[str, float | None]:

@@ -7,7 +7,6 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from supervisor.api import Supervisor
-from supervisor.api.buttons import press
 from supervisor.errors import NotFoundError, StorageError, SupervisorError
 from supervisor.reports.links import Button, button_secret
 
@@ -19,7 +18,7 @@ async def answer(request: Request) -> Response:
     if not hmac.compare_digest(await request.body(), secret) or button not in set(Button):
         return PlainTextResponse("This button is not one of this server's.\n", 403)
     try:
-        return PlainTextResponse(await run_in_threadpool(press, supervisor, Button(button), run, escalation) + "\n")
+        return PlainTextResponse(await run_in_threadpool(supervisor.press, Button(button), run, escalation) + "\n")
     except StorageError:
         raise
     except SupervisorError as error:

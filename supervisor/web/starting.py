@@ -7,8 +7,8 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
-from supervisor.api.doctor import start_findings
-from supervisor.api.goals import GoalSource, file_of, read_goal
+from supervisor.api.goals import GoalSource
+from supervisor.api.preflight import Finding
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
 from supervisor.model.text import plain
@@ -42,10 +42,10 @@ def _page(request: Request, typed: Form, status: int = 200, reason: str = "") ->
 
 
 def _submit(request: Request, form: Form) -> Response:
+    findings: list[Finding] = []
     try:
         source, overrides = _goal_in(form)
-        findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
-        run = supervisor_of(request).start(source, overrides=overrides, detach=True)
+        run = supervisor_of(request).start(source, overrides=overrides, detach=True, on_warning=findings.append)
     except StorageError:
         raise
     except SupervisorError as error:

@@ -9,10 +9,9 @@ from supervisor.agents.builtin.agent import BuiltinAgent
 from supervisor.agents.builtin.default_tools import default_tools
 from supervisor.agents.builtin.model_requests import Completion
 from supervisor.agents.builtin.tools import Tool, schema
-from supervisor.api.view import load_view
+from supervisor.api import Supervisor
 from supervisor.conversation import Message, ToolCall
 from supervisor.model.spend import NOTHING
-from supervisor.store.database import Store
 from tests.harness import messages_of, work
 from tests.model_server import ModelServer, Say
 
@@ -87,5 +86,5 @@ def results_of(run, history=""):
 
 
 def stored_view_of(run):
-    with Store() as store:
-        return load_view(store, run)
+    with Supervisor() as supervisor:
+        return supervisor.view(run.id)

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from supervisor.agents.builtin.agent import check_setup
-from supervisor.api.doctor import start_findings
+from supervisor.api.preflight import start_findings
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import load_goal
 from tests.support import ROOT

@@ -17,7 +17,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from supervisor.api.resuming import Answer, resume
+from supervisor.api.answers import Answer, prepare
 from supervisor.ledger.markdown import BEGIN, END
 from supervisor.model.run import Status
 from supervisor.store.database import Store, patiently
@@ -74,7 +74,7 @@ class Night:
         for slot, run in enumerate(self.active):
             run = run and patiently(lambda run=run: get_run(self.store, run.id))
             if run and run.status is Status.ESCALATED:
-                run = resume(self.store, run, Answer("yes"), detach=True)
+                run = prepare(self.store, run, Answer("yes"), detach=True)()
             elif refill and (not run or run.status is Status.SUCCEEDED):
                 project = Project(self.root, f"run-{next(self.names)}")
                 project.write("work", "")

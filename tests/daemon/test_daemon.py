@@ -7,8 +7,8 @@ from resource import RLIMIT_NOFILE, setrlimit
 
 import psutil
 
+from supervisor.api.answers import Answer, prepare
 from supervisor.api.control import pause
-from supervisor.api.resuming import Answer, resume
 from supervisor.engine.budget import DailyBudget
 from supervisor.engine.driver import MOST_CRASHES
 from supervisor.model.run import SUSPECT_CRASHES
@@ -79,7 +79,7 @@ def test_an_answer_is_picked_up(project, store, serve):
     serve()
     run = wait_until(store, detach(store, project), "escalated")
     assert "--detach" in escalation_of(run).command
-    resume(store, run, Answer("magic"), detach=True)
+    prepare(store, run, Answer("magic"), detach=True)()
     assert wait_until(store, run, "succeeded").iterations == 2
 
 
@@ -135,7 +135,7 @@ def test_a_run_that_keeps_crashing_the_daemon_escalates_and_no_other(tmp_path, p
     culprit = wait_until(store, culprit, "escalated")
     assert "crashed 5 times" in escalation_of(culprit).reason
     wait_until(store, bystander, "succeeded")
-    resume(store, culprit, Answer(caps={"max_iterations": MOST_CRASHES}), detach=True)
+    prepare(store, culprit, Answer(caps={"max_iterations": MOST_CRASHES}), detach=True)()
     assert wait_until(store, culprit, "escalated").trigger == "max-iterations"  # each launch has counted
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.api.sandboxing import unit_fault
+from supervisor.api.doctor import unit_fault
 from supervisor.cli.serve import install
 from supervisor.daemon.service import UNIT, environment_path, unit_path
 from supervisor.daemon.systemd import notify, watchdog_interval

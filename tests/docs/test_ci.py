@@ -11,7 +11,7 @@ import pytest
 from markdown_it import MarkdownIt
 from ruamel.yaml import YAML
 
-from supervisor.api.sandboxing import sandbox_fault
+from supervisor.api.doctor import sandbox_fault
 from tests.branches.repository import CHECK, FIXES, Repository, git
 from tests.forge.stand_in import URL, stand_in_for_gh
 from tests.support import NO_SHORTCUTS, PATIENCE, ROOT, SUPERVISOR, needs_program

@@ -10,7 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from supervisor import Supervisor
-from supervisor.api.sandboxing import sandbox_fault
+from supervisor.api.doctor import sandbox_fault
 from tests.forge.stand_in import write_gh
 from tests.support import NO_SHORTCUTS, ROOT, SUPERVISOR
 

@@ -92,7 +92,7 @@ def test_an_assistant_hands_off_goals_and_answers_them(project):
         listed = call("list_runs", status="succeeded", limit=1)
         assert ([each["id"] for each in listed["runs"]], listed["more"]) == ([second["id"]], True)
         assert "nothing" in call.refusal("get_run", run="nothing")
-        assert "agent" in call.refusal("start_run", goal="Paint it")
+        assert "agent" in call.refusal("start_run", goal="Paint it", workspace=str(project.workspace))
         assert "no argument `cost_budget`" in call.refusal("start_run", goal_file=str(goal_file), cost_budget=5)
         assert "Give a `workspace`" in call.refusal("start_run", goal="Paint it", agent="true")
         assert "missing.yaml" in call.refusal("start_run", goal_file="missing.yaml")

@@ -14,9 +14,8 @@ from pathlib import Path
 
 import pytest
 
-from supervisor.api import changes
+from supervisor.api import Supervisor, changes
 from supervisor.api.schedules import add
-from supervisor.api.view import load_view
 from supervisor.model.clock import now
 from supervisor.store.database import Store
 from supervisor.store.escalations import inbox
@@ -36,13 +35,15 @@ CHECK = "test -f ok || { echo 2 failed, 1 passed in 0.1s; false; }"
 
 def contents(store):
     runs = list_runs(store)
+    with Supervisor(store.home) as supervisor:
+        view = supervisor.view(runs[0].id)
     return {
         "runs": [[run.id, run.goal, run.status, run.trigger, run.iterations, run.tokens_used] for run in runs],
         "attempts": [attempt.body for run in runs for attempt in read_attempts(store, run.id)],
         "messages": [stored.to_dict() for run in runs for stored in read_messages(store, run.id)],
         "guidance": [words for run in runs for words in read_guidance(store, run.id, 0, 99)],
         "changes": [changes.diff(store, run).files for run in runs],
-        "view": [message.to_dict() for message in load_view(store, runs[0]).messages],
+        "view": [message.to_dict() for message in view.messages],
         "inbox": [[escalation.id, escalation.reason, escalation.command] for escalation in inbox(store)],
         "notifications": sorted(notification.event["title"] for notification in undelivered(store)),
         "schedules": [schedule.id for schedule in list_schedules(store)],

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from supervisor.api import control
+from supervisor.api import upkeep
 from supervisor.model.clock import now
 from supervisor.model.run import Run, Status
 from supervisor.store import transitions
@@ -165,7 +165,7 @@ def test_metrics_count_what_is_stored_and_pruning_is_no_restart(any_database, si
     assert abs(before[f"daemon_last_heartbeat_timestamp_seconds:{store.host}"] - now().timestamp()) < 600
 
     site.post(f"/runs/{run.id}/cancel")
-    control.prune(store, now())
+    upkeep.prune(store, now())
     after = metrics_of(site)
     assert (after["tokens_used"], after["daemon_tokens_used"], after["daemon_cost_usd"]) == (0, 700, 0.25)
     assert " counter\n" not in site.get("/metrics").body

@@ -1,7 +1,6 @@
 """Each route makes the call that its command makes. Work always goes to the daemon."""
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,12 +8,13 @@ from fastapi import APIRouter, Depends, Query, Request
 from starlette.responses import JSONResponse, Response
 
 from supervisor.api import Supervisor
-from supervisor.api.doctor import start_findings
-from supervisor.api.goals import GoalSource, file_of, read_goal
-from supervisor.api.merging import Merged
-from supervisor.errors import ConflictError, SupervisorError
-from supervisor.ledger.breaker import Trigger
-from supervisor.model.run import LIVE, Escalation, Run, Status, with_escalation
+from supervisor.api.answers import Answer
+from supervisor.api.goals import goal_given
+from supervisor.api.merge import Merged
+from supervisor.api.preflight import Finding
+from supervisor.errors import SupervisorError
+from supervisor.goal.units import read_caps
+from supervisor.model.run import Escalation, Run, with_escalation
 from supervisor.model.spend import SpendRow
 from supervisor.model.text import plain
 from supervisor.web.api import asked, shown
@@ -63,26 +63,21 @@ def spend(supervisor: Ours, query: Annotated[asked.SpendQuery, Query()]) -> list
 @router.post("/runs", response_model=shown.RunWithWarnings)
 def start(supervisor: Ours, body: asked.Start) -> Response:
     """Start a goal. A goal file that has an unfinished run goes on with it, or shows its escalation."""
-    overrides = body.model_dump(include={"goal", "agent", "check", "workspace", "branch"}, exclude_defaults=True)
-    source = _source(body)
-    findings = start_findings(read_goal(source, overrides), file_of(source), detach=True)
-    run = supervisor.start(source, detach=True, new=body.new, overrides=overrides)
+    options = body.model_dump(include={"goal", "agent", "check", "workspace", "branch"})
+    source, overrides = goal_given(body.goal_file, body.keys, **options)
+    _require_whole_paths(body)
+    findings: list[Finding] = []
+    run = supervisor.start(source, detach=True, new=body.new, overrides=overrides, on_warning=findings.append)
     return _outcome(supervisor, run, *(finding.detail for finding in findings))
 
 
 @router.post("/runs/{run}/resume", response_model=shown.RunWithWarnings)
 def resume(supervisor: Ours, run: str, body: asked.Answer | None = None) -> Response:
     """Go on with a stopped run, and so answer its escalation. Answering a task gives back its plan."""
-    found, body = supervisor.get(run), body or asked.Answer()
-    if found.status in LIVE:  # a request that is sent twice must not answer twice
-        raise ConflictError(f"There is nothing to resume: the status of run {found.id} is {found.status}.")
-    answer = partial(supervisor.resume, found.id, **body.model_dump(exclude={"restore"}), detach=True)
-    if not body.restore:
-        return _outcome(supervisor, answer())
-    if found.trigger != Trigger.TAMPERING:
-        raise ConflictError(f"`restore` undoes tampering, and that is not what stopped run {found.id}.")
-    supervisor.restore(found.id, along_with=answer)
-    return _outcome(supervisor, supervisor.get(found.id))
+    body = body or asked.Answer()
+    as_given = body.model_dump(exclude={"caps", "restore"})
+    answer = Answer(**as_given, caps=read_caps(body.caps), restore="tampering" if body.restore else None)
+    return _outcome(supervisor, supervisor.answer(run, answer).run)
 
 
 @router.post("/runs/{run}/accept", response_model=shown.RunWithWarnings)
@@ -121,17 +116,14 @@ def merge(supervisor: Ours, run: str, _: asked.Nothing | None = None) -> Merged:
     return supervisor.merge(run)
 
 
-def _source(body: asked.Start) -> GoalSource:
+def _require_whole_paths(body: asked.Start) -> None:
     """The server's own folder means nothing to a client, so no path may start there."""
     workspace = body.workspace or body.keys.get("workspace")
-    if body.goal_file and body.keys:
-        raise SupervisorError("Give `goal_file` or `keys`, not both.")
     if not (body.goal_file or workspace):
         raise SupervisorError("Give a `goal_file`, or the `workspace` that the goal is to be worked in.")
     for name, path in (("goal_file", body.goal_file), ("workspace", workspace)):
         if path and not (isinstance(path, str) and path.isprintable() and Path(path).is_absolute()):
             raise SupervisorError(f"`{name}` takes an absolute path on the server's machine.")
-    return body.goal_file or body.keys
 
 
 def _paged(request: Request, page: asked.Listing, found: Sequence[Run | Escalation]) -> Response:
@@ -143,8 +135,5 @@ def _paged(request: Request, page: asked.Listing, found: Sequence[Run | Escalati
 
 def _outcome(supervisor: Supervisor, run: Run, *warnings: str) -> Response:
     run = supervisor.get(run.id)
-    if run.requested:
-        warnings += (f"The run will be {run.requested} as soon as its process answers.",)
-    if run.status is Status.QUEUED:
-        warnings += tuple(supervisor.daemon_warnings(supervisor.progress(run.id).goal, run.host))
+    warnings += tuple(supervisor.warnings(run))
     return JSONResponse(with_escalation(run, supervisor.escalation(run.id)) | {"warnings": warnings})

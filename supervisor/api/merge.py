@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from supervisor.api.pooling import as_submitted
+from supervisor.api.pools import as_submitted
 from supervisor.engine import storage
 from supervisor.git.branches import BranchError, fetch_branch
 from supervisor.git.command import Git, all_output
@@ -41,7 +41,7 @@ def merge(store: Store, run: Run) -> Merged:
         raise BranchError(
             f"Run {run.id} was started for {run.project}, which is not here. Merge {run.branch} with git."
         )
-    branch = (as_submitted(state).branch if run.pool else None) or branch
+    branch = as_submitted(state).branch or branch
     git = Git.at(branch.repository, environment(current_path()))
     if not (into := git.ask("symbolic-ref", "--quiet", "--short", "HEAD")):
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")

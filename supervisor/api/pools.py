@@ -1,4 +1,4 @@
-"""Handing a run to a pool, and looking at it from any machine."""
+"""All that differs for a pool's run: handing it over, and reaching it from any machine. Other runs pass through."""
 
 import os
 import shutil
@@ -21,6 +21,7 @@ from supervisor.git.replica import clone_of, forget, give, refs_of
 from supervisor.goal.model import Goal
 from supervisor.model.home import run_folder
 from supervisor.model.run import FOR_THE_DAEMON, UNFINISHED, Run
+from supervisor.model.task import Plan
 from supervisor.process.environment import current_path, environment
 from supervisor.reports.log_reading import Event
 from supervisor.store.daemons import pool_hosts
@@ -58,8 +59,8 @@ def require_pool(store: Store, goal: Goal) -> None:
 def hand_over(store: Store, first: RunState) -> RunState:
     """Push what a new run starts from. It comes before the run is stored, so a host never looks for it in vain."""
     branch, pool = first.branch, first.goal.pool
-    assert branch
-    assert pool
+    if not (branch and pool):
+        return first
     require_pool(store, first.goal)
     remote = _own_remote(first)
     is_taken = not branch.inherited and remote.look_up(f"refs/heads/{branch.name}")
@@ -71,14 +72,20 @@ def hand_over(store: Store, first: RunState) -> RunState:
 
 def as_submitted(state: RunState) -> RunState:
     """With the submitter's repository and PATH in place of the host's."""
+    if not state.run.pool:
+        return state
     git = Git.at(state.run.project, environment(current_path()))
     return replace(with_branch(state, repository=git("rev-parse", "--show-toplevel")), path=current_path())
 
 
-def hand_over_plan(submitted: RunState, blob: str) -> None:
+def as_here(store: Store, state: RunState) -> RunState:
+    return placed_here(store, state) if state.run.pool else state
+
+
+def hand_over_plan(submitted: RunState, plan: Plan | None) -> None:
     """The plan's file, as it has been read again."""
-    assert submitted.branch
-    give(_own_remote(submitted), submitted.run.id, submitted.branch.base, blob)
+    if submitted.run.pool and submitted.branch and plan and plan.blob:
+        give(_own_remote(submitted), submitted.run.id, submitted.branch.base, plan.blob)
 
 
 def _own_remote(state: RunState) -> Remote:
@@ -167,7 +174,8 @@ def remove_from_remote(store: Store, family: Sequence[Run]) -> bool:
     """The refs of a run that is being pruned, and of its children. False if the remote cannot be used now."""
     with suppress(DamagedStateError):
         try:
-            remote_of(store, storage.load(store, family[-1])).delete(*(f"{refs_of(run.id)}/*" for run in family))
+            if family[-1].pool:
+                remote_of(store, storage.load(store, family[-1])).delete(*(f"{refs_of(run.id)}/*" for run in family))
         except RemoteError:
             return False
     return True

@@ -1,0 +1,207 @@
+"""The policy of starting: a new run, going on with the one that a goal file has, or revising one that has succeeded."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from supervisor.api import control, pools
+from supervisor.api.goals import GoalSource, file_of, read_goal
+from supervisor.api.preflight import Finding, require_workable, start_findings
+from supervisor.engine import answers, outside, storage
+from supervisor.engine.open_run import Worker
+from supervisor.engine.state import RunState, with_branch, with_run
+from supervisor.engine.steps import briefing_text
+from supervisor.engine.storage import first_state
+from supervisor.errors import (
+    ConflictError,
+    GoalChangedError,
+    StorageError,
+    StorageLostError,
+    SupervisorError,
+)
+from supervisor.git.branches import choose_branch, fetch_branch, require_not_checked_out, uncommitted_work
+from supervisor.git.command import Git
+from supervisor.goal.branch import BranchSpec
+from supervisor.goal.load import Overrides, included_file
+from supervisor.goal.model import Goal
+from supervisor.model.home import worktrees_folder
+from supervisor.model.run import FOR_THE_DAEMON, Run, Status
+from supervisor.plans.definition import has_changed, plan_of
+from supervisor.plans.runner import PlanRunner
+from supervisor.plans.starting import with_plan
+from supervisor.process.environment import current_path, environment, masker_for
+from supervisor.process.masking import Masker
+from supervisor.reports.log import make_logger
+from supervisor.store import transitions
+from supervisor.store.daemons import daemon_is_up
+from supervisor.store.database import Store
+from supervisor.store.liveness import busy, holding
+from supervisor.store.runs import unfinished_run
+
+_EARLIER = "This revises work that is here already, and is to be kept. Its goal was:"
+Warn = Callable[[Finding], object]
+
+
+def checked_goal(source: GoalSource, overrides: Overrides | None, warn: Warn | None, *, detach: bool) -> Goal:
+    """Raises if it could never work. Nothing has been changed yet, so `warn` may raise too."""
+    goal = read_goal(source, overrides)
+    require_workable(goal, environment(current_path()))
+    if warn:
+        for finding in start_findings(goal, file_of(source), detach=detach):
+            warn(finding)
+    return goal
+
+
+def start(
+    store: Store,
+    source: GoalSource,
+    overrides: Overrides | None,
+    worker: Worker,
+    warn: Warn | None,
+    *,
+    detach: bool,
+    new: bool,
+) -> Run:
+    goal, goal_file = checked_goal(source, overrides, warn, detach=detach), file_of(source)
+    first = first_state(goal, goal_file, current_path(), store.host, detached=detach)
+    first = replace(first, overrides=masker_for(goal)(dict(overrides or {})))
+    pools.require_pool(store, goal)
+    log = make_logger(Masker(), worker.listener)
+    if new:
+        plan_of(goal)  # a plan that cannot be read must not cost the run that it would replace
+    if last := _unfinished(store, goal_file):
+        if not new:
+            return _continue(store, last, goal, worker, detach=detach)
+        control.cancel(store, last)
+        log.info("run_replaced", run_id=last.id, was=last.status)
+    first = with_plan(on_branch(store, first))
+    return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
+
+
+def first_briefing(goal: Goal) -> str:
+    return briefing_text(first_state(goal, None, current_path(), host=""), masker_for(goal))
+
+
+def submit(store: Store, state: RunState) -> Run:
+    state = pools.hand_over(store, with_plan(_with_uncommitted_work(on_branch(store, state))))
+    return transitions.create(store, state.run, storage.changed_rows(state))
+
+
+def queue_and_work(store: Store, run: Run, queue: Callable[[], Run], worker: Worker, *, detach: bool) -> Run:
+    """Here, the workspace is taken before `queue` changes anything, so a refusal leaves all as it was."""
+    if detach:
+        return queue()
+    if run.pool:
+        return pools.queue_and_follow(store, run, queue, worker)
+    with holding(store, run.workspace, run.id) as lock:
+        run = queue()
+        try:
+            return PlanRunner(store, worker).work(run.id, lock)
+        except StorageError as error:
+            raise StorageLostError(
+                f"{error}\nRun {run.id} has stopped, and all that it had stored is kept.", run
+            ) from error
+
+
+def _unfinished(store: Store, goal_file: Path | None) -> Run | None:
+    if not (goal_file and (run := unfinished_run(store, str(goal_file)))):
+        return None
+    if run.pid:
+        raise busy(run)
+    if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, run.worked_by):
+        raise busy(run, "the daemon will take it up in its turn")
+    return run
+
+
+def _continue(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:
+    """An escalated run is left as it is: only an answer moves it."""
+    log, state = make_logger(Masker(), worker.listener, run_id=run.id), storage.load(store, run)
+    if file := _what_changed(state, goal):
+        changed = f"{file} has changed since run {run.id} began, and that run is {run.status}."
+        if run.status is not Status.ESCALATED:
+            raise GoalChangedError(changed, run)
+        log.warning("goal_changed", reason=changed)
+    if run.status is Status.ESCALATED:
+        return run
+    log.info("run_continued", was=run.status)
+    # As it is: past a cap, it finishes its check and escalates.
+    as_it_is = answers.Resumed(pid=None if detach else os.getpid(), path=path_with_ours(store, state))
+    return queue_and_work(
+        store, run, lambda: outside.apply(store, state, answers.resumed, as_it_is).run, worker, detach=detach
+    )
+
+
+def _what_changed(state: RunState, new: Goal) -> str | None:
+    """The file's name."""
+    old, goal_file = state.goal, Path(state.run.goal_file or "")
+    new = new.model_copy(update={"unwritten": old.unwritten})
+    if old == new:
+        return new.plan.file.name if new.plan and new.plan.file and has_changed(state.tasks, new) else None
+    only_the_text = old.model_copy(update={"goal": new.goal}) == new
+    return ((only_the_text and included_file(goal_file)) or goal_file).name
+
+
+def path_with_ours(store: Store, state: RunState) -> str:
+    """A program that was missing may have been installed in a folder that the run's PATH lacks."""
+    ours = current_path().split(os.pathsep) if state.run.host == store.host else []
+    return os.pathsep.join(dict.fromkeys([*state.path.split(os.pathsep), *ours]))
+
+
+def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool) -> Run:
+    if run.status is not Status.SUCCEEDED:
+        raise ConflictError(f"Run {run.id} is {run.status}. Only a run that has succeeded can be revised.")
+    if run.parent_id:
+        raise ConflictError(f"Run {run.id} is part of run {run.parent_id}, which has its work. Revise that one.")
+    old = storage.load(store, run)
+    if not (wanted := control.guidance_from(message, old.goal)):
+        raise SupervisorError("Say what is to change.")
+    # The check passes already, so only the agent can say when this is done.
+    keys = {
+        "goal": f"{wanted}\n\n{_EARLIER}\n\n{old.goal.goal}",
+        "until": "agent",
+        "schedule": None,
+        "plan": None,
+        "parallel": 1,
+        "race": (),
+        "tests": "editable" if "tests" in old.goal.unwritten else old.goal.tests or "editable",
+    }
+    first = first_state(old.goal.model_copy(update=keys), None, current_path(), store.host, detached=detach)
+    require_workable(first.goal, environment(first.path))
+    first = _on_its_branch(store, first, old) if run.commit else on_branch(store, first)
+    return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
+
+
+def _on_its_branch(store: Store, first: RunState, old: RunState) -> RunState:
+    """With whatever a reviewer has pushed to it since."""
+    assert old.branch
+    git, name = Git.at(first.goal.workspace, environment(first.path)), old.branch.name
+    require_not_checked_out(git, name)
+    fetch_branch(git, old.branch)
+    first = on_branch_from(store, first, name, git.tip(name) or old.run.commit or "", inherited=True)
+    first = with_branch(first, remote=old.branch.remote, target=old.branch.target)
+    return with_run(first, pull_request=old.run.pull_request)
+
+
+def on_branch(store: Store, first: RunState, *, inherited: bool = False) -> RunState:
+    """A new run's first state, with the branch that its goal asks for. Raises `BranchError` with the remedy."""
+    goal = first.goal
+    if not goal.branch or first.branch:
+        return first
+    git = Git.at(goal.workspace, environment(first.path))
+    branch = choose_branch(git, goal, first.run.id, worktrees_folder(store.home), inherited=inherited)
+    workspace = branch.worktree / goal.workspace.relative_to(branch.repository)
+    return replace(first, branch=branch, run=replace(first.run, workspace=str(workspace), branch=branch.name))
+
+
+def on_branch_from(store: Store, first: RunState, name: str | None, start: str, *, inherited: bool = False) -> RunState:
+    spec = (first.goal.branch or BranchSpec()).model_copy(update={"name": name, "start": start})
+    return on_branch(store, replace(first, goal=first.goal.model_copy(update={"branch": spec})), inherited=inherited)
+
+
+def _with_uncommitted_work(first: RunState) -> RunState:
+    """A run in the user's own checkout notes what is theirs, to tell its agent."""
+    if first.branch:
+        return first
+    found = uncommitted_work(first.goal, first.run.goal_file, environment(first.path))
+    return replace(first, uncommitted=masker_for(first.goal)(found))
