@@ -1,40 +1,30 @@
 """Who may read the pages, and who may act. Whoever can answer a run can make an agent run commands.
 
-A browser sends a host's cookies to every port, so any other local server that it visits gets ours. The cookie is
-therefore never the token, and the page's script trades it at once for one that only reads and a key that acts. The
-key is kept in the browser's storage, which does tell ports apart.
+There is no cookie, since a browser sends a host's cookies to every port, and so to any other local server. A browser
+keeps a key in its storage, which does tell ports apart, and the pages' scripts send that with each request.
 """
 
 import hmac
 import ipaddress
 import re
-from base64 import b64encode
 from collections.abc import Collection
 from dataclasses import dataclass
-from enum import StrEnum
-from hashlib import sha256
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import unquote
 
-from markupsafe import Markup
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from supervisor.web.api.problems import is_for_api, turned_away
-from supervisor.web.rendering import STATIC, templates
+from supervisor.web.rendering import templates
 
 KEY_HEADER = "x-supervisor-key"
-COOKIE_SECONDS = 30 * 86400
 LOOPBACK_NAMES = frozenset({"localhost", "127.0.0.1", "::1"})
-
-# The style sheets need the token too, so the sign-in page holds its own copy, which the policy allows by its hash.
-_SIGN_IN_STYLE = Markup((STATIC / "base.css").read_text(encoding="utf-8"))
-_STYLE_HASH = b64encode(sha256(_SIGN_IN_STYLE.encode()).digest()).decode()
 
 _HEADERS = {
     "content-security-policy": (
-        f"default-src 'none'; script-src 'self'; style-src 'self' 'sha256-{_STYLE_HASH}'; img-src 'self'; "
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
         "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "cross-origin-opener-policy": "same-origin",
@@ -46,14 +36,6 @@ _HEADERS = {
 _HOST = re.compile(r"(?:\[(?P<address>[0-9a-f:.]+)\]|(?P<name>[a-z0-9_.-]+))(?::[0-9]{1,5})?")
 
 
-class Grant(StrEnum):
-    """Each has a secret of its own, derived from the token."""
-
-    FULL = "full"
-    READ = "read"
-    KEY = "key"
-
-
 @dataclass(frozen=True)
 class Access:
     token: str
@@ -63,43 +45,30 @@ class Access:
     """Whether any IP address will do as the Host. Only a name can be rebound to us by a stranger's DNS."""
 
     @property
-    def cookie(self) -> str:
-        """Named for the port, so that two inboxes on one machine do not sign each other out."""
-        return f"supervisor-{self.port}"
-
-    def secret(self, grant: Grant) -> str:
-        return hmac.new(self.token.encode(), f"{grant}:{self.port}".encode(), "sha256").hexdigest()
+    def key(self) -> str:
+        """What a browser keeps in place of the token."""
+        return hmac.new(self.token.encode(), f"key:{self.port}".encode(), "sha256").hexdigest()
 
     def knows_host(self, header: str) -> bool:
         name = host_name(header)
         return name is not None and (name in self.names or (self.any_address and _is_address(name)))
 
-    def grant_of(self, request: Request) -> Grant | None:
+    def knows_sender(self, request: Request) -> bool:
         scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and hmac.compare_digest(bearer.strip().encode("latin-1"), self.token.encode()):
-            return Grant.FULL
-        cookie = request.cookies.get(self.cookie, "")
-        return next((grant for grant in (Grant.FULL, Grant.READ) if _same(cookie, self.secret(grant))), None)
+        has_token = scheme.lower() == "bearer" and _same(bearer.strip(), self.token)
+        return has_token or _same(request.headers.get(KEY_HEADER, ""), self.key)
 
-    def set_cookie(self, request: Request, response: Response, grant: Grant) -> None:
-        # Lax, since a strict cookie is withheld from a link that is followed from a notification.
-        secure = request.scope["scheme"] == "https"
-        response.set_cookie(
-            self.cookie, self.secret(grant), COOKIE_SECONDS, httponly=True, samesite="lax", secure=secure
-        )
+    def is_sign_in(self, request: Request) -> bool:
+        """People paste the token, the sign-in link, or the whole line that it was printed on."""
+        pasted = request.query_params.get("token", "")
+        tokens = [pasted.strip(), *map(unquote, re.findall(r"[?&]token=([^&#\s]+)", pasted))]
+        return any(_same(token, self.token) for token in tokens)
 
 
 def host_name(header: str) -> str | None:
     """Without the port, which a tunnel or a proxy changes."""
     found = _HOST.fullmatch(header.lower())
     return found and (found["address"] or found["name"].removesuffix("."))
-
-
-def trade_cookie(request: Request) -> Response:
-    access: Access = request.app.state.access
-    response = PlainTextResponse(access.secret(Grant.KEY))
-    access.set_cookie(request, response, Grant.READ)
-    return response
 
 
 class Gate:
@@ -127,51 +96,26 @@ class Gate:
             return _refusal(request, 400, "This server does not go by that name. Allow it with --allow-host NAME.")
         if not reading and _is_cross_site(request):
             return _refusal(request, 403, "A post from another site is refused.")
-        if request.scope["path"] == "/healthz":
+        path = request.scope["path"]
+        if path == "/healthz" or path.startswith("/static/"):
             return None
-        if request.method == "POST" and request.scope["path"].startswith("/answer/"):
+        if request.method == "POST" and path.startswith("/answer/"):
             return None  # a notification's button, which has a secret of its own
-        grant = self.access.grant_of(request)
-        if reading and "token" in request.query_params:
-            return self._sign_in(request, grant)
-        if grant is None:
-            return _ask_for_token(request)
-        has_key = _same(request.headers.get(KEY_HEADER, ""), self.access.secret(Grant.KEY))
-        if not reading and grant is Grant.READ and not has_key:
-            return _refusal(request, 403, f"This browser may only read. {_SIGN_IN_AGAIN}")
-        request.state.key_is_due = grant is Grant.FULL
-        return None
-
-    def _sign_in(self, request: Request, grant: Grant | None) -> Response:
-        right = any(_same(token, self.access.token) for token in _tokens_in(request.query_params["token"]))
-        if not right and grant is None:
-            return _ask_for_token(request, wrong=True)
-        # One slash only: two would name another host.
-        path = "/" + quote(request.scope["path"].lstrip("/"))
-        query = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != "token"])
-        response = RedirectResponse(f"{path}?{query}" if query else path, 303)
-        if right:
-            self.access.set_cookie(request, response, Grant.FULL)
-        return response
+        if reading and not is_for_api(path) and self.access.is_sign_in(request):
+            request.state.key = self.access.key
+            return None
+        return None if self.access.knows_sender(request) else _ask_for_token(request)
 
 
-_SIGN_IN_AGAIN = "Open the sign-in link in another tab, then send this again."
-
-
-def _tokens_in(pasted: str) -> list[str]:
-    """People paste the token, the sign-in link, or the whole line that it was printed on."""
-    return [pasted.strip(), *map(unquote, re.findall(r"[?&]token=([^&#\s]+)", pasted))]
-
-
-def _ask_for_token(request: Request, *, wrong: bool = False) -> Response:
-    headers = {"www-authenticate": 'Bearer realm="supervisor"'}
-    if KEY_HEADER in request.headers:
-        return _refusal(request, 401, f"This browser is signed out. {_SIGN_IN_AGAIN}", headers)
+def _ask_for_token(request: Request) -> Response:
+    """A browser that follows a link cannot send its key. It gets a script that asks again, with the key."""
+    headers, has_tried = {"www-authenticate": 'Bearer realm="supervisor"'}, KEY_HEADER in request.headers
     if "text/html" in request.headers.get("accept", ""):
-        return HTMLResponse(
-            templates.get_template("sign_in.html").render(wrong=wrong, style=_SIGN_IN_STYLE), 401, headers
-        )
-    return _refusal(request, 401, "Send the token, as `Authorization: Bearer TOKEN`.", headers)
+        page = templates.get_template("sign_in.html").render(has_tried=has_tried, wrong="token" in request.query_params)
+        return HTMLResponse(page, 401, headers)
+    signed_out = "This browser is signed out. Open the sign-in link in another tab, then send this again."
+    reason = signed_out if has_tried else "Send the token, as `Authorization: Bearer TOKEN`."
+    return _refusal(request, 401, reason, headers)
 
 
 def _refusal(request: Request, status: int, reason: str, headers: dict[str, str] | None = None) -> Response:

@@ -6,19 +6,17 @@ from urllib.parse import urlencode
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from supervisor.api import Supervisor
 from supervisor.api.answers import Answer
 from supervisor.errors import ConflictError, StorageError, SupervisorError
 from supervisor.goal.units import parse_cap
 from supervisor.model.run import CAPS, Run
-from supervisor.model.text import plain
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
-from supervisor.web import pages
 from supervisor.web.asked import run_of
-from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
+from supervisor.web.forms import Form, form_of, is_ticked, refusal, require_known
 from supervisor.web.rendering import CAP_LABELS
 
 Outcome = dict[str, str]
@@ -41,9 +39,7 @@ def _perform(request: Request, action: Callable[[Supervisor, Run, Form], Outcome
     except StorageError:
         raise
     except SupervisorError as error:
-        if is_from_script(request):
-            return PlainTextResponse(f"{plain(str(error))}\n", status_of(error))
-        return pages.overview(request, pages.Refusal(status_of(error), str(error), form))
+        return refusal(error)
     back = "/" if form.get("back") == "inbox" else f"/runs/{outcome['run']}"
     return RedirectResponse(f"{back}?{urlencode(outcome)}", 303)
 

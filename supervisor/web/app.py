@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
 from supervisor.web import actions, buttons, monitoring, pages, spend, starting
-from supervisor.web.access import Access, Gate, trade_cookie
+from supervisor.web.access import Access, Gate
 from supervisor.web.api.app import make_api
 from supervisor.web.api.problems import is_for_api, turned_away
 from supervisor.web.rendering import STATIC, render
@@ -31,7 +31,6 @@ ROUTES = [
     Route("/answer/{run}/{escalation}/{button}", buttons.answer, methods=["POST"]),
     Route("/start", starting.start, methods=["GET", "POST"]),
     Route("/bar", pages.bar),
-    Route("/key", trade_cookie, methods=["POST"]),
     Route("/spend", spend.spend),
     Route("/metrics", monitoring.metrics),
     Route("/healthz", monitoring.health),
@@ -42,7 +41,7 @@ ROUTES = [
 def make_app(supervisor: Supervisor, access: Access) -> ASGIApp:
     handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
     app = Starlette(routes=ROUTES, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
-    app.state.supervisor, app.state.access = supervisor, access
+    app.state.supervisor = supervisor
     app.state.warnings = {}  # of the runs that the form started last, for the page that follows it
     api = make_api(supervisor, MAX_REQUEST_BYTES)
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
 
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.model.text import one_line, plain
-from supervisor.web.access import KEY_HEADER
 
 Form = Mapping[str, str]
 
@@ -30,10 +30,6 @@ def is_ticked(form: Form, name: str) -> bool:
     return form.get(name, "").lower() not in ("", "0", "false", "no", "off")
 
 
-def status_of(refusal: SupervisorError) -> int:
-    return 409 if isinstance(refusal, ConflictError) else 422
-
-
-def is_from_script(request: Request) -> bool:
-    """A script, the page's own included, is refused in plain text. A browser without one needs a page."""
-    return KEY_HEADER in request.headers or request.headers.get("authorization", "").lower().startswith("bearer")
+def refusal(error: SupervisorError) -> Response:
+    """The page's script shows it in the form, which keeps what was typed."""
+    return PlainTextResponse(f"{plain(str(error))}\n", 409 if isinstance(error, ConflictError) else 422)

@@ -1,8 +1,6 @@
 """The pages. Each reads what it shows from the API, and no more than it shows."""
 
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode
 
@@ -35,15 +33,6 @@ ATTEMPTS_A_PAGE = 25
 AT_A_GLANCE = 8
 LATEST_EVENTS = 15
 LOG_EVENTS = 500
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """An action that was refused, with what had been typed."""
-
-    status: int
-    reason: str
-    form: Mapping[str, str]
 
 
 def inbox(request: Request) -> Response:
@@ -96,7 +85,7 @@ def runs(request: Request) -> Response:
     )
 
 
-def overview(request: Request, refusal: Refusal | None = None) -> Response:
+def overview(request: Request) -> Response:
     supervisor, run = run_of(request)
     page = min(number_of(request, "page") or 1, _pages(run.iterations, ATTEMPTS_A_PAGE))
     newest = run.iterations - (page - 1) * ATTEMPTS_A_PAGE
@@ -106,10 +95,8 @@ def overview(request: Request, refusal: Refusal | None = None) -> Response:
     return render_page(
         request,
         "overview.html",
-        refusal.status if refusal else 200,
-        live="" if refusal else _live(run, "", page=page),
+        live=_live(run, "", page=page),
         run=run,
-        refusal=refusal,
         question=Question.of(supervisor, run, supervisor.escalation(run.id)) if run.status in STOPPED else None,
         answered=[escalation for escalation in escalations if escalation.closed_at][-AT_A_GLANCE:],
         events=_at_work(supervisor, run),
@@ -184,7 +171,7 @@ def bar(request: Request) -> Response:
     return render_page(request, "bar.html", section=request.query_params.get("section", ""))
 
 
-def render_page(request: Request, template: str, code: int = 200, /, **values: Any) -> Response:
+def render_page(request: Request, template: str, /, **values: Any) -> Response:
     """Adds what every page shows: the size of the inbox, the daemon, and the outcome of an action."""
     supervisor = supervisor_of(request)
     outcome = outcome_of(supervisor, request.query_params, request.app.state.warnings)
@@ -192,7 +179,6 @@ def render_page(request: Request, template: str, code: int = 200, /, **values: A
     return render(
         request,
         template,
-        code,
         here=supervisor.host,
         waiting=supervisor.inbox_size(),
         daemon_up=supervisor.daemon_is_up(supervisor.host),

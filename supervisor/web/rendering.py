@@ -32,8 +32,8 @@ CAP_LABELS = {
 
 
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
-    key_is_due = getattr(request.state, "key_is_due", False)
-    return HTMLResponse(templates.get_template(template).render(values, key_is_due=key_is_due), status_code)
+    key = getattr(request.state, "key", "")  # of a request that signs in
+    return HTMLResponse(templates.get_template(template).render(values, browser_key=key), status_code)
 
 
 def _age(moment: datetime) -> str:

@@ -5,15 +5,14 @@ from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 
 from supervisor.api.goals import GoalSource
 from supervisor.api.preflight import Finding
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
-from supervisor.model.text import plain
 from supervisor.web.asked import supervisor_of
-from supervisor.web.forms import Form, form_of, is_from_script, is_ticked, require_known, status_of
+from supervisor.web.forms import Form, form_of, is_ticked, refusal, require_known
 from supervisor.web.pages import RUNS_A_PAGE, render_page
 
 FIELDS = ("file", "goal", "folder", "check", "agent", "cost_budget", "branch")
@@ -22,19 +21,16 @@ _WARNINGS_KEPT = 20
 
 async def start(request: Request) -> Response:
     if request.method != "POST":
-        return await run_in_threadpool(_page, request, {})
+        return await run_in_threadpool(_page, request)
     return await run_in_threadpool(_submit, request, await form_of(request))
 
 
-def _page(request: Request, typed: Form, status: int = 200, reason: str = "") -> Response:
+def _page(request: Request) -> Response:
     supervisor = supervisor_of(request)
     recent = [run for run in supervisor.runs(limit=RUNS_A_PAGE) if run.submitter == supervisor.host]
     return render_page(
         request,
         "start.html",
-        status,
-        typed=typed,
-        reason=reason,
         agents=PRESETS,
         folders=dict.fromkeys(run.project for run in recent),
         goal_files=dict.fromkeys(run.goal_file for run in recent if run.goal_file),
@@ -49,9 +45,7 @@ def _submit(request: Request, form: Form) -> Response:
     except StorageError:
         raise
     except SupervisorError as error:
-        if is_from_script(request):
-            return PlainTextResponse(f"{plain(str(error))}\n", status_of(error))
-        return _page(request, form, status_of(error), str(error))
+        return refusal(error)
     state = request.app.state
     state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: [one.detail for one in findings]}
     return RedirectResponse(f"/runs/{run.id}?did=start&run={run.id}", 303)

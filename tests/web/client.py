@@ -30,10 +30,6 @@ class Reply:
         """What a person would read."""
         return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", self.body)).split())
 
-    @property
-    def cookie(self):
-        return self.headers["set-cookie"].partition(";")[0]
-
 
 class Site:
     def __init__(self, sign_in_url):
@@ -60,10 +56,6 @@ class Site:
     def post(self, path, headers=None, **fields):
         form = {"Content-Type": "application/x-www-form-urlencoded"}
         return self.send("POST", path, form | (self.bearer if headers is None else headers), urlencode(fields))
-
-    def signed_in(self):
-        """The headers of a browser that runs no script."""
-        return {"Cookie": self.send("GET", f"/?token={self.token}").cookie, "Origin": self.url}
 
 
 def site_of(process):

@@ -1,5 +1,6 @@
 """Who gets in, and what is refused."""
 
+import re
 import socket
 
 import pytest
@@ -11,11 +12,11 @@ from supervisor.web.server import WebServer
 from tests.web.client import blocked, now_of, site_of
 
 
-def test_everything_but_healthz_needs_the_token(site, project):
+def test_everything_but_healthz_and_the_static_files_needs_the_token(site, project):
     run = blocked(project)
-    paths = ["/", "/runs", f"/runs/{run.id}", f"/runs/{run.id}/transcript", "/metrics", "/static/page.js", "/nothing"]
+    paths = ["/", "/runs", f"/runs/{run.id}", f"/runs/{run.id}/transcript", "/metrics", "/api/runs", "/nothing"]
     wrong = [{}, {"Authorization": "Bearer é"}, {"Authorization": "Bearer"}, {"Authorization": f"Basic {site.token}"}]
-    for headers in [*wrong, {"Cookie": f"supervisor-{site.port}={site.token}"}]:
+    for headers in [*wrong, {"X-Supervisor-Key": ""}, {"X-Supervisor-Key": "none"}]:
         assert {site.send("GET", path, headers).status for path in paths} == {401}
         assert site.post(f"/runs/{run.id}/cancel", headers).status == 401
     assert site.post(f"/runs/{run.id}/cancel?token={site.token}", {}).status == 401
@@ -24,30 +25,19 @@ def test_everything_but_healthz_needs_the_token(site, project):
     assert [site.send("GET", path, site.bearer).status for path in paths] == [200] * 6 + [404]
 
 
-def test_signing_in_sets_a_cookie_and_leaves_the_token_behind(site):
-    reply = site.send("GET", f"/runs?status=paused&token={site.token}", {"Sec-Fetch-Site": "cross-site"})
-    assert (reply.status, reply.headers["location"]) == (303, "/runs?status=paused")
-    assert {"HttpOnly", "SameSite=lax"} <= set(reply.headers["set-cookie"].split("; "))
-    assert site.token not in str(reply.headers)
-    assert site.send("GET", "/runs", {"Cookie": reply.cookie}).status == 200
-    assert site.send("GET", "/", {"Authorization": f"Bearer {reply.cookie.partition('=')[2]}"}).status == 401
-    assert "Secure" in site.send("GET", f"/?token={site.token}", {"X-Forwarded-Proto": "https"}).headers["set-cookie"]
-
-
-@pytest.mark.parametrize(("path", "location"), [("//a.invalid/", "/a.invalid/"), ("/%5Ca.invalid", "/%5Ca.invalid")])
-def test_signing_in_never_leads_to_another_host(site, path, location):
-    assert site.send("GET", f"{path}?token={site.token}").headers["location"] == location
-
-
-def test_a_wrong_token_gets_a_page_that_says_what_to_do(site):
-    reply = site.send("GET", "/?token=%C3%A9", {"Accept": "text/html"})
-    assert (reply.status, reply.headers["set-cookie"]) == (401, None)
-    assert "That token is not this server's" in reply.text
-    assert 'name="token"' in reply.body
+def test_a_browsers_key_is_given_only_for_the_token_and_only_once(site, project):
+    cancel = f"/runs/{blocked(project).id}/cancel"
+    reply = site.send("GET", f"/runs?token={site.token}", {"Sec-Fetch-Site": "cross-site"})
+    key = re.search(r'data-key="(\w+)"', reply.body)[1]
+    assert (reply.headers["set-cookie"], site.token in reply.body) == (None, False)
+    assert key not in site.send("GET", "/?token=wrong", {"X-Supervisor-Key": key}).body
+    wrong = site.send("GET", "/?token=%C3%A9", {"Accept": "text/html", "X-Supervisor-Key": "none"})
+    assert (wrong.status, "That token is not this server's" in wrong.text) == (401, True)
+    assert site.post(cancel, {"X-Supervisor-Key": key}).status == 303
 
 
 def test_a_post_from_another_site_or_another_port_is_refused(site, project):
-    run, cookie = blocked(project), {"Cookie": site.signed_in()["Cookie"]}
+    run = blocked(project)
     neighbour = f"http://127.0.0.1:{site.port + 1}"
     for source in [
         {"Origin": "https://a.invalid"},
@@ -57,24 +47,11 @@ def test_a_post_from_another_site_or_another_port_is_refused(site, project):
         {"Sec-Fetch-Site": "cross-site"},
         {"Sec-Fetch-Site": "same-site"},
     ]:
-        assert site.post(f"/runs/{run.id}/cancel", cookie | source).status == 403
         assert site.post(f"/runs/{run.id}/cancel", site.bearer | source).status == 403
-    assert site.send("GET", f"/runs/{run.id}/cancel", cookie).status == 405
+    assert site.send("GET", f"/runs/{run.id}/cancel", site.bearer).status == 405
     assert now_of(run).status == "escalated"
-    assert site.post(f"/runs/{run.id}/cancel", site.signed_in()).status == 303
+    assert site.post(f"/runs/{run.id}/cancel", site.bearer | {"Origin": site.url}).status == 303
     assert now_of(run).status == "cancelled"
-
-
-def test_a_traded_cookie_acts_only_with_its_key(site, project):
-    run = blocked(project)
-    traded = site.post("/key", site.signed_in())
-    reader = {"Cookie": traded.cookie, "Origin": site.url}
-    page = site.send("GET", "/", reader)
-    assert (page.status, traded.body in page.body) == (200, False)
-    assert site.post("/key", reader).status == 403
-    assert site.post(f"/runs/{run.id}/cancel", reader).status == 403
-    assert site.post(f"/runs/{run.id}/cancel", {"X-Supervisor-Key": traded.body}).status == 401
-    assert site.post(f"/runs/{run.id}/cancel", reader | {"X-Supervisor-Key": traded.body}).status == 303
 
 
 def test_a_foreign_host_header_is_refused_even_with_the_token(site):
@@ -115,7 +92,7 @@ def test_the_command_prints_its_token_once_and_stops_cleanly(project):
     process = project.spawn("web", "--port", 0, env={"SUPERVISOR_WEB_TOKEN": "a-token-of-my-own-choice"})
     site = site_of(process)
     assert site.sign_in_url == f"http://127.0.0.1:{site.port}/?token=a-token-of-my-own-choice"
-    assert site.send("GET", "/", site.signed_in()).status == 200
+    assert site.send("GET", "/", site.bearer).status == 200
     process.terminate()
     assert process.wait(60) == 0
     assert process.output.read_text() == f"Sign in at {site.sign_in_url}\n"

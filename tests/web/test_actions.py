@@ -35,10 +35,9 @@ def test_an_old_page_neither_answers_nor_cancels_a_newer_escalation(site, projec
     old = escalation_of(run).id
     work(project, message="Not sure")
     for action in ("resume", "cancel"):
-        reply = site.post(f"/runs/{run.id}/{action}", site.signed_in(), escalation=old, message="My <long> answer")
+        reply = site.post(f"/runs/{run.id}/{action}", escalation=old, message="My <long> answer")
         assert reply.status == 409
         assert "has been answered already" in reply.text
-        assert "You wrote: My <long> answer" in reply.text
     assert site.post(f"/runs/{run.id}/resume", escalation="").status == 409
     assert now_of(run).status == "escalated"
 
@@ -51,9 +50,9 @@ def test_the_page_says_when_no_daemon_will_take_the_run(site, project):
     assert (now_of(run).status, now_of(run).detached) == ("queued", True)
 
 
-def test_the_cap_that_tripped_is_offered_raised_and_a_refusal_keeps_what_was_typed(site, store, project):
+def test_the_cap_that_tripped_is_offered_raised_and_a_refusal_names_its_field(site, store, project):
     project.goal(agent={"command": "true"}, check="false", breaker={"max_iterations": 1, "cost_budget": 5})
-    run, browser = work(project), site.signed_in()
+    run = work(project)
     assert 'name="max_iterations" value="2"' in site.get("/").body
     for typed, said in [
         ({"max_iterations": "lots"}, "Max iterations: `lots` is not a count"),
@@ -61,11 +60,9 @@ def test_the_cap_that_tripped_is_offered_raised_and_a_refusal_keeps_what_was_typ
         ({"max_iterations": "3", "cost_budget": "-1"}, "Cost budget: `-1` is negative"),
         ({"max_iterations": "3", "agent": "nobody"}, "nobody"),
     ]:
-        reply = site.post(f"/runs/{run.id}/resume", browser, message="</textarea> Try harder", **typed)
+        reply = site.post(f"/runs/{run.id}/resume", message="Try harder", **typed)
         assert reply.status == 422
         assert said in reply.text
-        assert "&lt;/textarea&gt; Try harder</textarea>" in reply.body
-        assert all(f'name="{name}" value="{value}"' in reply.body for name, value in typed.items())
     assert (now_of(run).status, guidance_of(store, run)) == ("escalated", [])
     assert site.post(f"/runs/{run.id}/resume", max_iterations="none", token_budget="2M", cost_budget="").status == 303
     assert (now_of(run).max_iterations, now_of(run).token_budget, now_of(run).cost_budget) == (None, 2_000_000, 5)

@@ -7,18 +7,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from playwright.sync_api import expect
 
 from tests.harness import escalation_of
-from tests.support import Project, wait_for
+from tests.support import Project
 from tests.web.client import MARKUP, blocked, marked_up, now_of, site_of
 
 
 @contextmanager
 def neighbour(body):
-    """Another local server. Yields its port, and the cookies that it has been sent."""
-    cookies = []
+    """Another local server. Yields its port, and the headers that it has been sent."""
+    sent = []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
-            cookies.append(self.headers["cookie"])
+            sent.append(dict(self.headers))
             self.send_response(200)
             self.send_header("content-type", "text/html")
             self.end_headers()
@@ -26,7 +26,7 @@ def neighbour(body):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield server.server_port, cookies
+        yield server.server_port, sent
         server.shutdown()
 
 
@@ -81,21 +81,23 @@ def test_what_was_typed_outlasts_updates_a_refusal_and_an_answer_from_elsewhere(
     assert box.input_value() == "Use the blue one!"
 
 
-def test_a_link_from_another_site_signs_in_and_another_local_server_cannot_act(page, site, project):
+def test_a_link_from_another_site_signs_in_and_another_local_server_is_sent_nothing_of_use(page, site, project):
     run = blocked(project)
     cancel = f"/runs/{run.id}/cancel"
     links = f'<a href="{site.sign_in_url}">Open</a><form method=post action="{site.url}{cancel}"><button>Win</button>'
-    with neighbour(links) as (port, cookies):
+    with neighbour(links) as (port, sent):
         page.goto(f"http://localhost:{port}")
         page.get_by_text("Open").click()
         expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
-        wait_for(lambda: page.evaluate("localStorage.getItem('supervisor-key')") not in (None, "none"), "the key")
+        page.wait_for_url(f"{site.url}/")
 
         page.goto(f"http://127.0.0.1:{port}")
         page.get_by_text("Win").click()
         expect(page.get_by_text("A post from another site is refused")).to_be_visible()
-    received = next(filter(None, cookies))
-    assert site.post(cancel, {"Cookie": received, "Origin": site.url}).status == 403
+    assert (len(sent) >= 2, page.context.cookies()) == (True, [])
+    for headers in sent:
+        replayed = headers | {"Host": f"127.0.0.1:{site.port}"}
+        assert {site.send("GET", path, replayed).status for path in ("/", "/runs/last", "/api/runs")} == {401}
 
     page.goto(site.url)
     page.once("dialog", lambda dialog: dialog.dismiss())

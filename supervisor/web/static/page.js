@@ -1,7 +1,7 @@
-// Keeps the page up to date, and sends its forms without leaving it. Without this script, the pages still work.
+// Keeps the page up to date, and sends its forms without leaving it.
 
-import { forgetDelivered, restoreDrafts } from "./drafts.js";
-import { ask, post } from "./server.js";
+import { fieldsOf, forgetDelivered, restoreDrafts } from "./drafts.js";
+import { ask } from "./server.js";
 import { cardsToKeep, show } from "./update.js";
 
 const POLL_MS = 1500;
@@ -47,8 +47,8 @@ async function poll() {
 // Returns the refusal, if there is one.
 async function send(form, button) {
   const sent = new URLSearchParams(new FormData(form));
-  const drafts = button.classList.contains("primary") ? [...form.querySelectorAll("[data-draft]")] : [];
-  const { response, text } = await post(button.getAttribute("formaction") ?? form.action, sent);
+  const drafts = button.classList.contains("primary") ? fieldsOf(form) : [];
+  const { response, text } = await ask(button.getAttribute("formaction") ?? form.action, { method: "POST", body: sent });
   if (!response.redirected) return text.trim();
   forgetDelivered(drafts, sent);
   const next = new URL(response.url);
