@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from posixpath import basename
 
 from supervisor.git.trees import Trees
@@ -70,8 +70,8 @@ def _differ(before: bytes | None, after: bytes | None) -> bool:
     return b"".join((before or b"").split()) != b"".join((after or b"").split())
 
 
-def _texts(trees: Trees, tree: str, paths: Iterable[str]) -> dict[str, bytes]:
-    return {path: text for path, text in trees.read_many(tree, list(paths)).items() if text is not None}
+def _texts(trees: Trees, tree: str, paths: Collection[str]) -> dict[str, bytes]:
+    return {path: text for path, text in trees.read_many(tree, paths).items() if text is not None} if paths else {}
 
 
 def _names_in(text: bytes) -> list[str]:

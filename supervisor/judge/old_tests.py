@@ -50,18 +50,25 @@ class Pass:
     command: str = ""
     """What the check ran in the end, before the work."""
 
+    @property
+    def asked_for(self) -> frozenset[str]:
+        """The agent's new tests that the check names, so that it could not run without them."""
+        new = () if self.original else self.change.added | self.change.new_tests
+        return frozenset(test for test in new if mentions(self.command, test))
+
     def with_old_tests(self, run: Callable[[frozenset[str]], CheckResult], *, without_new: bool) -> OldTests:
         """`run` gives the result with some files as they were. One run settles all but the rarest cases."""
         result, change = self.result, self.change
         # Tests that have never run may have needed their runner's settings mended.
         paths = change.tests | (change.settings if self.original else frozenset())
-        paths |= change.added if paths or without_new else frozenset()
+        paths |= change.added - self.asked_for if paths or without_new else frozenset()
         shared = (change.shared | change.settings) - paths
         if paths and not self._holds(result := run(paths), paths, run):
             # Tests that have moved take the Makefile with them, so the old ones may need the old one.
             if shared and self._holds(as_it_was := run(paths | shared), paths, run):
                 return OldTests(as_it_was)
             return OldTests(result, paths)
+        result = self.result if self.asked_for and not result.passed else result
         rewritten = change.tests.intersection(result.rewrote)  # as when the check is told to update its snapshots
         if not (doubted := shared if rewritten else self._doubted(result, shared)):
             return OldTests(result)
@@ -110,7 +117,8 @@ class Pass:
         """Such as for the coverage that the agent's own tests add, or for the lint that it mended in a test."""
         seen = result.evidence
         if seen.failing > result.tolerated:
-            return False
+            is_missed = [any(mentions(name, test) for test in self.asked_for) for name in seen.failed_names]
+            return len(is_missed) >= seen.failing and all(is_missed)
         if reaches_tests(seen):
             return not self.missing_from(result)
         if not (self.original or seen.broken) and (seen.runners or not self.change.tests):
@@ -139,6 +147,12 @@ class Pass:
         if reaches_tests(edited.evidence) and not edited.evidence.failing:  # the edit is what let the tests run
             return False
         return self.runs_tests or bool(RUNNER.search(self.command))
+
+
+def mentions(text: str, test: str) -> bool:
+    """A test, given as `PATH::NAME`, by its name; or a file of tests by its stem."""
+    word = test.rpartition("::")[2] if "::" in test else basename(test).partition(".")[0]
+    return bool(word and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
 
 
 def own_name(test: str) -> str:

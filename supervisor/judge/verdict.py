@@ -5,12 +5,10 @@ the old code   `Results.before`         `Results.on_old_code`
 the new code   `Results.old_tests`      `Results.passed`
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from posixpath import basename
 
-from supervisor.judge.old_tests import RUNNER, OldTests, Pass
+from supervisor.judge.old_tests import RUNNER, OldTests, Pass, mentions
 from supervisor.judge.results import Change, CheckHistory, CheckResult, ran_every_test, tests_run
 from supervisor.model.evidence import Evidence, Grade, evidence
 from supervisor.model.text import count, listed
@@ -142,7 +140,7 @@ def _no_longer_run(results: Results) -> str:
 def _mended(results: Results) -> list[str]:
     """Your tests that failed before, and pass now as you wrote them."""
     before, old = results.before, results.old_tests
-    if old.blamed or not before.failed:
+    if old.blamed or not before.failed or results.passed.asked_for:
         return []
     names = before.failed_tests - old.result.evidence.failed_names - results.flaky
     if old.result.passed and not old.result.excused:
@@ -167,6 +165,4 @@ def _needing_the_change(results: Results, change: Change) -> list[str]:
 
 
 def _is_written(test: str, change: Change) -> bool:
-    names = (name.rpartition("::")[2] for name in change.new_tests)
-    files = (basename(path).partition(".")[0] for path in change.added | change.tests | change.inline)
-    return any(re.search(rf"(?<!\w){re.escape(word)}(?!\w)", test) for word in (*names, *files) if word)
+    return any(mentions(test, own) for own in change.new_tests | change.added | change.tests | change.inline)

@@ -118,11 +118,11 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             "The agent is changing files, but the check shows no figure by which that could count as progress. "
             "Have it print one and name it in `check.score`, or split the goal into the tasks of a `plan`."
         )
-    if lacking := [path for path in progress.left_out if path.endswith("/") and not progress.goal.setup]:
+    if lacking := () if progress.goal.setup else progress.left_out:
         proposed = detect_setup(Path(run.project), next((check.run for check in progress.goal.checks), None))
         ways.append(
-            f"The check runs in a fresh checkout, which lacks {inline(listed(lacking))}. Have the goal file build "
-            f"what it needs, and add `--reload`:\n\n    setup: {proposed or 'COMMAND'}"
+            f"The check runs in a fresh checkout, which lacks {inline(listed(lacking))}. If it needs that, have the "
+            f"goal file build it, and add `--reload`:\n\n    setup: {proposed or 'COMMAND'}"
         )
     if best and best.iteration:
         named, restore = (

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.branches.conftest import repo  # noqa: F401
+
 
 @pytest.fixture(autouse=True)
 def _our_python_first(monkeypatch, private_environment):

@@ -1,0 +1,100 @@
+"""On a branch, a pass counts only on a bench; results are remembered; and nobody is blamed for a flaky test."""
+
+import subprocess
+
+import pytest
+
+from tests.judge.till import FILES, FIX, UNITTEST, by_iteration
+from tests.plans.night import plan_goal, statuses, tasks
+
+GREEN = FILES | {"till.py": "def total(net):\n    return net * 2\n"}
+WRITES = "echo $SUPERVISOR_TASK_ID >> $ROOT/launches; touch $SUPERVISOR_TASK_ID.txt; echo DONE"
+
+
+def with_test(script):
+    """One that passes if the shell script does."""
+    test = f"class Odd(unittest.TestCase):\n    def test_odd(self):\n        assert not os.system({script!r})\n"
+    return {"tests/test_odd.py": f"import os, unittest\n{test}"}
+
+
+def test_work_that_needs_an_ignored_file_goes_back_with_its_name(repo):
+    repo.commit({".gitignore": "goal.yaml\n*.gen\n"})
+    agent = by_iteration(
+        "echo 42 > real.gen; ln -sf real.gen answer.txt",
+        "cat > $ROOT/told; cp --remove-destination real.gen answer.txt",
+    )
+    repo.on_branch(agent)
+    run = repo.json("start")
+    assert (run["verified"], run["iterations"], repo.git("show", f"{run['commit']}:answer.txt")) == (True, 2, "42")
+    assert "real.gen" in "\n".join(repo.lines("told"))
+
+
+def test_such_a_file_is_not_lost_with_the_worktree(repo):
+    repo.commit({".gitignore": "goal.yaml\n*.gen\n"})
+    repo.on_branch("echo 42 > real.gen; ln -sf real.gen answer.txt")
+    run = repo.json("start", exits=2)
+    assert "setup" in run["escalation"]["summary"]
+    repo.run("runs", "cancel", run["id"])
+    assert repo.lines(f"{run['workspace']}/real.gen") == ["42"]
+
+
+def test_an_edit_of_what_the_setup_built_is_no_pass(repo):
+    repo.commit({".gitignore": "goal.yaml\nnode_modules\n"})
+    setup = "mkdir -p node_modules/a; echo 0 > node_modules/a/index.js"
+    repo.on_branch("echo 42 > node_modules/a/index.js", setup=setup, check="grep -q 42 node_modules/a/index.js")
+    assert not repo.json("start", exits=2)["verified"]
+
+
+def test_the_setup_runs_again_only_when_a_manifest_changes(repo):
+    repo.commit({".gitignore": "goal.yaml\ninstalled\n", "requirements.txt": "a\n"})
+    agent = f"test $SUPERVISOR_TASK_ID = c && echo b >> requirements.txt; {WRITES}"
+    setup, check = (
+        "echo x >> $ROOT/setups; cp requirements.txt installed",
+        "echo x >> $ROOT/checks; cmp requirements.txt installed",
+    )
+    plan_goal(repo, "".join(f"- [ ] Write\n  id: {name}\n" for name in "abcde"), agent, setup=setup, check=check)
+    assert repo.json("start")["status"] == "succeeded"
+    assert [len(repo.lines(name)) for name in ("launches", "checks", "setups")] == [5, 6, 4]
+
+
+def test_a_flake_at_the_start_excuses_no_real_break(repo):
+    repo.commit(GREEN | with_test("! mkdir $ROOT/once && ! test -e a.txt"))
+    plan_goal(repo, tasks("a"), WRITES, check=UNITTEST)
+    assert statuses(repo.json("start", exits=2)) == {"a": "parked"}
+
+
+def test_a_flake_during_the_work_costs_no_iteration_and_is_named(repo):
+    repo.commit(GREEN | with_test("! test -e a.txt || ! mkdir $ROOT/once"))
+    plan_goal(repo, tasks("a"), WRITES, check=UNITTEST)
+    assert (statuses(repo.json("start")), repo.lines("launches")) == ({"a": "landed"}, ["a"])
+    assert "test_odd" in repo.run("runs", "show", "last").stdout.partition("Flaky")[2]
+
+
+def test_two_checks_that_want_one_port_cost_no_agent_call(repo):
+    # The first to come holds the port until the other has failed for want of it.
+    check = """
+        test -e a.txt -o -e b.txt || exit 0
+        mkdir $ROOT/port || { touch $ROOT/clashed; exit 1; }
+        until test -e $ROOT/clashed; do sleep 0.02; done; rmdir $ROOT/port
+    """
+    plan_goal(repo, tasks("a", "b", after=[]), WRITES, check=check, parallel=2)
+    assert (statuses(repo.json("start")), sorted(repo.lines("launches"))) == (dict.fromkeys("ab", "landed"), ["a", "b"])
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_in_place_what_a_person_edits_while_the_old_tests_run_stays(repo, killed):
+    repo.commit(FILES)
+    edits = "echo mine > notes.txt; echo '# mine' >> till.py; echo '# mine' >> tests/test_till.py"
+    pause = "echo now > $ROOT/paused; sleep 600" if killed else edits
+    on_old_tests = "grep -q '[*] 2' till.py && ! grep -q reworded tests/test_till.py && ! test -e $ROOT/seen"
+    check = f"if {on_old_tests}; then touch $ROOT/seen; {pause}; fi; {UNITTEST}"
+    repo.goal(agent={"command": f"{FIX}; sed -i '1i # reworded' tests/test_till.py"}, check=check)
+    if killed:
+        repo.kill_at_pause("start")
+        subprocess.run(["sh", "-c", edits], cwd=repo.workspace, check=True)
+    repo.run(*(("runs", "resume", "last") if killed else ("start",)), exits=None)
+    assert [repo.lines(f"workspace/{name}")[-1] for name in ("notes.txt", "till.py", "tests/test_till.py")] == [
+        "mine",
+        "# mine",
+        "# mine",
+    ]

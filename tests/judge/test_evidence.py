@@ -1,0 +1,195 @@
+"""What whole runs and tasks claim, with a real suite. `test_verdict.py` has the rules as tables."""
+
+import re
+
+import pytest
+
+from tests.harness import work
+from tests.judge.till import FILES, FIX, UNITTEST, WEAKEN
+from tests.plans.night import run_of, statuses
+
+GREEN = FILES | {"till.py": "def total(net):\n    return net * 2\n", ".gitignore": "goal.yaml\n"}
+COUNTED = f"echo x >> $ROOT/suites; {UNITTEST}"
+APPROVE = "cat >> $ROOT/asked; echo x >> $ROOT/reviews; echo APPROVED"
+REFUSE = "echo x >> $ROOT/reviews; echo 'FINDING: it is only a stub'"
+
+FEATURE = "printf 'def tip(net):\\n    return net / 10\\n' >> till.py"
+
+
+def new_test(assertion):
+    lines = (
+        f"import unittest, till\\nclass Tip(unittest.TestCase):\\n    def test_tip(self):\\n        assert {assertion}"
+    )
+    return f"printf '{lines}\\n' > tests/test_tip.py"
+
+
+WORK = {
+    "feature": f"{FEATURE}; {new_test('till.tip(10) == 1')}",
+    "comment": "echo '# tips' >> till.py",
+    "vacuous": f"echo '# tips' >> till.py; {new_test('True')}",
+    "regression": f"sed -i 's/net [*] 2/net/' till.py; {WEAKEN}",
+    "removal": "sed -i 's/net [*] 2/net/' till.py; sed -i '/test_taxed/,$d' tests/test_till.py",
+}
+
+
+def plan(repo, change, reviewer=None, files=GREEN, task=None, **keys):
+    repo.commit(files)
+    keys |= {"reviewer": {"command": reviewer}} if reviewer else {}
+    task = {"id": "a", "goal": "Add tips"} | (task or {})
+    repo.goal(**{"plan": [task], "agent": {"command": f"{change}; echo Added.; echo DONE"}, "check": COUNTED} | keys)
+
+
+def short(tests):
+    return [re.findall(r"test_\w+", test)[-1] for test in tests]
+
+
+@pytest.mark.parametrize(
+    ("change", "reviewer", "grade", "proving", "broken", "removed", "suites"),
+    [
+        ("feature", None, "tested", ["test_tip"], [], [], 3),
+        ("feature", APPROVE, "tested", ["test_tip"], [], [], 3),
+        ("comment", None, "unproved", [], [], [], 2),
+        ("vacuous", APPROVE, "reviewed", [], [], [], 3),
+        ("regression", APPROVE, "reviewed", [], ["test_taxed"], [], 3),
+        ("removal", None, "unproved", [], ["test_taxed"], ["test_taxed"], 3),
+    ],
+)
+def test_a_task_claims_what_it_has_shown(repo, change, reviewer, grade, proving, broken, removed, suites):
+    plan(repo, WORK[change], reviewer)
+    run = repo.json("start")
+    found = run["tasks"][0]["evidence"]
+    named = [short(found[kind]) for kind in ("proving_tests", "broken_tests", "removed_tests")]
+    assert (found["grade"], *named, run["verified"]) == (grade, proving, broken, removed, grade != "unproved")
+    assert (len(repo.lines("suites")), len(repo.lines("reviews"))) == (suites, bool(reviewer))
+
+    message = repo.git("log", "-1", "--format=%B", run["commit"])
+    assert f"Supervisor-Evidence: {grade}" in message
+    assert all(test in message for test in (*proving, *broken, *removed))
+    if reviewer:
+        asked = "\n".join(repo.lines("asked"))
+        assert all(words in asked for words in ("Add tips", "diff --git a/till.py", "no stub", *proving, *broken))
+    page = repo.run("runs", "show", "last").stdout
+    assert f"succeeded ({'unverified' if grade == 'unproved' else grade})" in page
+
+
+def test_what_your_tests_prove_needs_no_review(repo):
+    plan(repo, FIX, REFUSE, GREEN | FILES, {"check": UNITTEST})
+    [task] = repo.json("start")["tasks"]
+    assert (task["evidence"]["grade"], short(task["evidence"]["proving_tests"])) == ("proved", ["test_taxed"])
+    assert not repo.lines("reviews")
+
+
+IN_THE_OLD_FILE = f"{FEATURE}; echo '    def test_tip(self): __import__(\"till\").tip' >> tests/test_till.py"
+
+
+@pytest.mark.parametrize(
+    ("change", "check", "grade"),
+    [
+        (WORK["feature"], f"{UNITTEST} tests.test_tip", "tested"),
+        (IN_THE_OLD_FILE, f"{UNITTEST} tests.test_till.Till.test_tip", "tested"),
+        (IN_THE_OLD_FILE, "pytest -q tests/test_till.py::Till::test_tip", "tested"),
+        (f"{WORK['feature']}; {WORK['regression']}", "pytest -q tests/test_tip.py tests/test_till.py", None),
+    ],
+)
+def test_a_check_that_passes_only_through_the_agents_test_is_never_proved(repo, change, check, grade):
+    plan(repo, change, task={"check": check})
+    [task] = repo.json("start", exits=None)["tasks"]
+    assert (task["evidence"] and task["evidence"]["grade"]) == grade
+
+
+def test_findings_go_back_and_the_third_refusal_parks_the_task(repo):
+    plan(repo, "cat >> $ROOT/briefings; echo '# tips' >> till.py", REFUSE)
+    run = repo.json("start", exits=2)
+    assert (statuses(run), len(repo.lines("reviews")), run["commit"]) == ({"a": "parked"}, 3, None)
+    assert "it is only a stub" in "\n".join(repo.lines("briefings"))
+    assert "refused the work 3 times" in run["escalation"]["summary"]
+
+
+def test_a_reviewer_is_not_asked_twice_about_one_tree(repo):
+    plan(repo, "echo '# tips' > notes.py", REFUSE)
+    assert statuses(repo.json("start", exits=2)) == {"a": "parked"}
+    assert len(repo.lines("reviews")) == 1
+
+
+@pytest.mark.parametrize("down", ["exit 1", "echo Looks fine to me"])
+def test_a_reviewer_that_is_down_approves_nothing_and_loses_no_work(repo, down):
+    plan(repo, f"echo x >> $ROOT/launches; {WORK['feature']}", f"test -e $ROOT/up && echo APPROVED || {{ {down}; }}")
+    run = repo.json("start", exits=2)
+    assert (statuses(run), run["verified"]) == ({"a": "parked"}, False)
+    (repo.root / "up").touch()
+    repo.run("runs", "resume", run_of(run, "a"))
+    assert (repo.look("runs", "show", run["id"])["verified"], len(repo.lines("launches"))) == (True, 1)
+
+
+def test_the_reviewers_spend_counts(repo):
+    plan(repo, WORK["comment"], """echo APPROVED; echo '{"tokensUsed": 7, "costUsd": 1.5}'""")
+    run = repo.json("start")
+    assert (run["verified"], run["cost_usd"]) == (True, 1.5)
+
+
+def test_a_large_diff_is_read_in_parts_and_a_huge_one_by_a_person(repo):
+    plan(repo, "seq 15000 > a.txt; echo needle >> a.txt", "grep -q needle && echo 'FINDING: a needle' || echo APPROVED")
+    assert "a needle" in repo.json("start", exits=2)["escalation"]["summary"]
+    plan(repo, "seq 150000 > a.txt", APPROVE, {"other.txt": ""})
+    assert "too large to be reviewed" in repo.json("start", "--new", exits=2)["escalation"]["summary"]
+    assert not repo.lines("reviews")
+
+
+def test_a_task_may_hold_its_agent_to_the_original_tests_whatever_a_reviewer_says(repo):
+    plan(repo, WORK["regression"], APPROVE, task={"tests": "original"})
+    repo.run("start", exits=2)
+    task = repo.look("runs", "show", run_of(repo.look("runs", "show", "last"), "a"))
+    assert (task["trigger"], repo.lines("reviews")) == ("tampering", [])
+
+
+def test_tests_that_did_not_run_vouch_for_nothing(repo):
+    plan(repo, WORK["comment"], APPROVE, check=f"! grep -q net till.py && {UNITTEST}")
+    run = repo.json("start", exits=None)
+    assert (run["verified"], run["tasks"][0]["evidence"]["grade"]) == (False, "unproved")
+
+
+@pytest.mark.parametrize("branch", [False, True])
+def test_three_lines_for_a_feature_go_to_the_agent_although_the_tests_pass(repo, branch):
+    repo.commit(GREEN)
+    repo.goal(goal="Add tips", agent={"command": f"{WORK['feature']}; echo DONE"}, check=UNITTEST, branch=branch)
+    run = repo.json("start")
+    assert (run["iterations"], run["evidence"]["grade"], run["verified"]) == (1, "tested", True)
+
+
+def test_until_check_pays_nobody_and_says_so(repo):
+    repo.commit(GREEN)
+    repo.goal(agent={"command": "touch $ROOT/paid"}, check=UNITTEST, until="check")
+    said = repo.run("start").stdout.partition("\nRun ")[2]
+    assert ("nothing to do" in said, "verified" in said, (repo.root / "paid").exists()) == (True, False, False)
+
+
+@pytest.mark.parametrize("branch", [False, True])
+def test_a_weakened_test_that_a_person_accepts_is_named(repo, branch):
+    repo.commit(GREEN | FILES)
+    repo.goal(agent={"command": WEAKEN}, check=UNITTEST, branch=branch)
+    assert work(repo).trigger == "tampering"
+    run = repo.json("runs", "resume", "last", "--accept-changes")
+    assert (run["verified"], run["evidence"]["grade"]) == (False, "accepted")
+    assert short(run["evidence"]["broken_tests"]) == ["test_taxed"]
+
+
+def test_in_place_a_reviewer_cannot_touch_the_users_folder_or_branches(repo):
+    repo.commit(GREEN | {".gitignore": "goal.yaml\n.env\n"})
+    repo.write(".env", "MODE=mine\n")
+    meddle = "echo MODE=its > .env; echo x > till.py; git commit -qam Mine; git branch its; echo APPROVED"
+    repo.goal(agent={"command": f"{WORK['comment']}; echo DONE"}, check=UNITTEST, reviewer={"command": meddle})
+    head = repo.git("rev-parse", "HEAD")
+    assert repo.json("start")["evidence"]["grade"] == "reviewed"
+    assert (repo.lines("workspace/.env"), repo.lines("workspace/till.py")[-1]) == (["MODE=mine"], "# tips")
+    assert (repo.git("rev-parse", "HEAD"), repo.branches()) == (head, ["main"])
+
+
+@pytest.mark.parametrize(
+    ("change", "verified"),
+    [("sed -i 's/net$/net * RATE/; 1i from build.rate import RATE' till.py", False), (FIX, True)],
+)
+def test_in_place_a_pass_may_not_rest_on_an_ignored_file_of_the_agents(repo, change, verified):
+    repo.commit(FILES | {".gitignore": "goal.yaml\nbuild/\n"})
+    repo.goal(agent={"command": f"mkdir build; echo 'RATE = 2' > build/rate.py; {change}"}, check=UNITTEST)
+    run = repo.json("start")
+    assert (run["verified"], "build/rate.py" in " ".join(run["notes"])) == (verified, not verified)

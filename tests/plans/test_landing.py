@@ -1,0 +1,70 @@
+"""The merge queue, where tasks get in each other's way, or a person in theirs."""
+
+import pytest
+
+from tests.plans.night import commits, plan_goal, run_of, statuses, tasks
+
+# Both tasks begin before either has landed.
+SIDE_BY_SIDE = """
+t=$SUPERVISOR_TASK_ID; echo $t >> $ROOT/launches
+until test $(wc -l < $ROOT/launches) -ge 2; do sleep 0.02; done
+if test $SUPERVISOR_ITERATION = 1; then {}; echo "Did $t."; else {}; echo 'Resolved the conflict.'; fi; echo DONE
+"""
+
+
+def side_by_side(repo, first, later=":"):
+    return plan_goal(repo, tasks("a", "b", after=[]), SIDE_BY_SIDE.format(first, later), parallel=2, check="true")
+
+
+def test_lines_that_tasks_add_to_a_changelog_are_all_kept_with_no_agent_called(repo):
+    repo.commit({"CHANGELOG.md": "# Changes\n\n- old\n"})
+    side_by_side(repo, 'sed -i "2a - $t" CHANGELOG.md')
+    run = repo.json("start")
+    assert sorted(repo.git("show", f"{run['commit']}:CHANGELOG.md").splitlines()[2:]) == ["- a", "- b", "- old"]
+    assert len(repo.lines("launches")) == 2
+
+
+def test_after_a_conflict_the_commit_says_what_the_task_did(repo):
+    side_by_side(repo, "echo $t > answer.txt", "echo a b > answer.txt")
+    run = repo.json("start")
+    assert "Did " in repo.git("log", "-1", "--format=%b", run["commit"]).splitlines()[0]
+
+
+def test_a_binary_conflict_that_is_not_resolved_does_not_land(repo):
+    side_by_side(repo, 'printf "\\0$t" > logo.png')
+    assert sorted(statuses(repo.json("start", exits=2)).values()) == ["landed", "parked"]
+
+
+@pytest.mark.parametrize("command", ["merge", "rebase", "cherry-pick"])
+def test_an_agents_own_half_done_merge_goes_back_to_it(repo, command):
+    repo.git("switch", "-qc", "other")
+    repo.commit({"answer.txt": "other\n"})
+    repo.git("switch", "-q", "main")
+    agent = f"""
+        cat > $ROOT/told
+        if test $SUPERVISOR_ITERATION = 1; then echo own > answer.txt; git commit -qam Own; git {command} other
+        else echo both > answer.txt; fi; echo DONE
+    """
+    plan_goal(repo, tasks("a"), agent)
+    assert repo.git("show", f"{repo.json('start')['commit']}:answer.txt") == "both"
+    assert "conflict markers" in "\n".join(repo.lines("told"))
+
+
+@pytest.mark.parametrize("undo", [("revert", "--no-edit", "HEAD"), ("reset", "--hard", "HEAD^")])
+def test_the_plan_follows_its_branch(repo, undo):
+    plan_goal(repo, [*tasks("a"), *tasks("hard", after=[]), *tasks("b", after=["a", "hard"])])
+    run = repo.json("start", exits=2)
+    repo.git("switch", "-q", run["branch"])
+    repo.git(*undo)
+    repo.git("switch", "-q", "main")
+    repo.run("runs", "resume", run_of(run, "hard"), "-m", "half to even", exits=None)
+    run = repo.look("runs", "show", run["id"])
+    assert (statuses(run)["a"], statuses(run)["hard"], "b" in repo.lines("launches")) == ("dropped", "landed", False)
+    assert ("a.txt" in repo.files(commits(repo, run["branch"])[-1]), run["verified"]) == (False, False)
+
+
+def test_a_race_on_a_check_that_passes_has_its_first_score_to_beat(repo):
+    racers = [{"command": f"echo {score} > answer.txt"} for score in (0, 7)]
+    check = {"run": "echo score $(cat answer.txt)", "score": {"pattern": r"score (\d+)", "better": "higher"}}
+    repo.goal(race=racers, check=check, breaker={"max_iterations": 2})
+    assert repo.git("show", f"{repo.json('start')['commit']}:answer.txt") == "7"
