@@ -214,7 +214,7 @@ def _places(lines: list[str]) -> list[str]:
 
 def _headline(up_to_error: list[str], counts: Counts | None) -> str:
     error = up_to_error[-1].strip().removeprefix("E ")
-    if counts and counts.names and counts.stage is Stage.TESTED:
+    if counts and counts.names[: counts.failing] and counts.stage is Stage.TESTED:
         error = f"{_failed_tests(counts.names[: counts.failing], up_to_error)} failed: {error}"
     elif counts and counts.failing and counts.failing > 1 and error in map(str.strip, counts.reports):
         error = f"{one_line(error, HEADLINE_CHARS - 30)} (and {counts.failing - 1:,} more)"

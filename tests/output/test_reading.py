@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given
@@ -381,3 +382,17 @@ def test_a_headline_names_each_test_once_and_first_the_one_whose_error_it_quotes
 def test_passes_are_not_quoted_as_the_failure(output):
     assert read_check(with_exit_code(output, 4)).headline.startswith("The check exited with code 4")
     assert with_exit_code(pytest_output("a"), 1) == pytest_output("a")
+
+
+@pytest.mark.parametrize("tool", RECORDINGS)
+def test_output_that_lacks_any_of_its_lines_is_still_read(tool):
+    chance = random.Random(tool)
+    for output in RECORDINGS[tool].values():
+        for kept in (0.2, 0.5, 0.8):
+            lines = [line for line in output.splitlines() if chance.random() < kept]
+            assert "\n" not in read_check("\n".join(lines)).headline
+
+
+def test_a_file_that_fails_beside_tests_that_all_pass_has_a_headline():
+    output = " FAIL  half.test.ts [ half.test.ts ]\nError: Cannot find module\n\n      Tests  24 passed (24)\n"
+    assert "Cannot find module" in read_check(output).headline
