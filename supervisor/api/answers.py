@@ -24,14 +24,14 @@ from supervisor.model.run import BUDGETS, STOPPED, Run, Status
 from supervisor.model.task import Plan
 from supervisor.plans.reloading import carried_over
 from supervisor.plans.starting import read_plan
-from supervisor.process.environment import environment
+from supervisor.process.environment import environment, masker_for
 from supervisor.reports.links import Button, page_link
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps, status_line, where_work_is
 from supervisor.store import family
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
-from supervisor.store.escalations import open_escalation
+from supervisor.store.escalations import answer_key, open_escalation
 from supervisor.store.liveness import busy, require_host
 from supervisor.store.runs import find_run
 
@@ -52,6 +52,9 @@ class Answer:
     """What to undo first: the tampering that stopped it, or all that came after its best iteration."""
     spare_caps: Mapping[str, float | None] = field(default_factory=dict)
     """Totals that were offered and not chosen. One counts only if the run would otherwise stay at that cap."""
+    check: str | None = None
+    setup: str | None = None
+    """New commands, or `none`, for a run that has no goal file to edit."""
 
 
 @dataclass(frozen=True)
@@ -140,10 +143,11 @@ def answer_and_work(store: Store, run: Run, answer: Answer, worker: Worker, *, d
 
 
 def _divided(answer: Answer) -> tuple[Answer, Answer]:
-    """The budgets and the goal file are the plan's, and the rest is the task's."""
+    """The budgets and the goal are the plan's, and the rest is the task's."""
     budgets = {cap: total for cap, total in answer.caps.items() if cap in BUDGETS}
     others = {cap: total for cap, total in answer.caps.items() if cap not in BUDGETS}
-    return Answer(caps=budgets, reload=answer.reload), replace(answer, caps=others, reload=False)
+    for_plan = Answer(caps=budgets, reload=answer.reload, check=answer.check, setup=answer.setup)
+    return for_plan, replace(answer, caps=others, reload=False, check=None, setup=None)
 
 
 def _pass_down(store: Store, parent: Run, message: str) -> None:
@@ -174,7 +178,8 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     _require_resumable(run)
     state = storage.load(store, run)
     _require_fitting(state, answer)
-    reloaded = _reloaded(store, state, answer) if answer.reload else None
+    edited = _with_new_commands(state, answer)
+    reloaded = _reloaded(store, state, answer) if answer.reload else edited
     goal = reloaded or state.goal
     resumed = answers.Resumed(
         pid=None if detach else os.getpid(),
@@ -182,7 +187,7 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
         answered=(Trigger(escalation.trigger), escalation.reason) if escalation else None,
         caps=answer.caps,
         reloaded=reloaded,
-        agent=goal.find_agent(answer.agent) if answer.agent else goal.agent if reloaded else None,
+        agent=goal.find_agent(answer.agent) if answer.agent else goal.agent if answer.reload else None,
         accept_changes=answer.accept_changes,
         accept=answer.accept,
         plan=_read_again(state, reloaded) if reloaded else None,
@@ -195,7 +200,33 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     if (resumed.agent or "cost_budget" in answer.caps) and not run.pool:
         require_workable(then.goal_in_force.with_written_budget(), environment(then.path))
     guidance = control.guidance_from(answer.message, goal)
-    return lambda: outside.commit(store, state, transition, guidance).run
+    said = {answer_key(escalation.id): masker_for(goal)(_in_words(answer, guidance))} if escalation else {}
+    return lambda: outside.commit(store, state, transition, guidance, said).run
+
+
+def _in_words(answer: Answer, guidance: str) -> str:
+    """What the run's page keeps of it."""
+    chosen = {
+        "Accepted the work as it was.": answer.accept,
+        "Accepted the changes that stopped it.": answer.accept_changes,
+        "Undid the changes that stopped it.": answer.restore == "tampering",
+        "Went back to the best iteration.": answer.restore == "best",
+        "Had the goal file read again.": answer.reload,
+    }
+    given = {"agent": answer.agent, "check": answer.check, "setup": answer.setup}
+    given |= {cap: f"{total:,.15g}" if total else "none" for cap, total in answer.caps.items()}
+    changed = [f"New {key.replace('_', ' ')}: {value}" for key, value in given.items() if value]
+    return "\n".join(filter(None, [guidance, *filter(chosen.get, chosen), *changed])) or "Resumed it as it was."
+
+
+def _with_new_commands(state: RunState, answer: Answer) -> Goal | None:
+    if not (keys := {key: text for key, text in (("check", answer.check), ("setup", answer.setup)) if text}):
+        return None
+    if state.run.goal_file:
+        raise SupervisorError(f"Change that in {state.run.goal_file}, and have the file read again.")
+    typed = read_goal({}, {"goal": "Go on", "agent": "true", **keys})
+    goal = state.goal.model_copy(update={key: getattr(typed, key) for key in keys})
+    return goal if goal.checks else goal.model_copy(update={"until": "agent"})
 
 
 def _require_fitting(state: RunState, answer: Answer) -> None:

@@ -9,13 +9,16 @@ from pathlib import Path
 from typing import Literal, cast
 
 from supervisor.agents.factory import check_setup
+from supervisor.api.goals import read_goal
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
 from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
 from supervisor.forge.programs import installed_forges
 from supervisor.git.branches import destination, uncommitted_work
 from supervisor.git.command import Git, require_git
 from supervisor.goal.agents import BuiltinSpec
+from supervisor.goal.load import Overrides
 from supervisor.goal.model import Goal
+from supervisor.goal.setups import detect_setup, in_repository
 from supervisor.model.text import listed
 from supervisor.plans.definition import plan_of
 from supervisor.process.environment import current_path, environment, require_variables, variables_of
@@ -119,6 +122,32 @@ def require_workable(goal: Goal, env: Mapping[str, str]) -> None:
         except SetupError as error:
             if isinstance(error, MissingExtraError | SandboxRequiredError):
                 raise
+
+
+def described(keys: Overrides) -> Overrides:
+    """The keys of a goal that a person has typed in, completed as `init` would. A program that is missing is a slip.
+
+    `branch` holds only in a repository. Refusals begin with the key that they are about.
+    """
+    folder, env = Path(str(keys["workspace"])), environment(current_path())
+    keys = {key: value for key, value in keys.items() if key != "branch" or in_repository(folder)}
+    goal, path = read_goal({}, keys), env["PATH"]
+    check = next((check.run for check in goal.checks), None)
+    setup = detect_setup(folder, check) if goal.branch and "setup" not in keys else None
+    probes = {"setup": partial(_require_program, "setup", goal.setup or setup or "", goal, path)}
+    if not goal.setup:  # one that is written may install anything
+        program = Path(missing_program(check or "", folder, path) or "").name
+        tools = f"{folder}/.venv/bin{os.pathsep}{path}" if setup else path
+        if program not in (setup or "").split():
+            probes["check"] = partial(_require_program, "check", check or "", goal, tools)
+        if not goal.agent.can.runs_here:  # a model's key is for the daemon to have
+            probes["agent"] = partial(check_setup, goal.agent, goal, env)
+    for key, probe in probes.items():
+        try:
+            probe()
+        except SetupError as error:
+            raise SetupError(f"{key}: {error}") from None
+    return {**keys, "setup": setup} if setup else keys
 
 
 def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Callable[[], None]]]:

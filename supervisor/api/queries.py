@@ -111,6 +111,12 @@ class Queries:
         """All that the run has had, oldest first."""
         return escalations.escalations_of(self.store, self._id(run))
 
+    def answer_to(self, escalation: Escalation) -> str | None:
+        """For the servers: in words, if a person's answer closed it."""
+        return cast(
+            str | None, records.load_state(self.store, escalation.run_id, escalations.answer_key(escalation.id))
+        )
+
     def progress(self, run: str) -> Progress:
         """What has been tried, and the failure as it stands."""
         from supervisor.engine import storage

@@ -66,6 +66,8 @@ class Supervisor(Queries):
         *,
         caps: Mapping[str, float | str | None] | None = None,
         agent: str | None = None,
+        check: str | None = None,
+        setup: str | None = None,
         reload: bool = False,
         accept_changes: bool = False,
         escalation_id: str | None = None,
@@ -77,11 +79,14 @@ class Supervisor(Queries):
 
         `caps` has new totals, such as `{"cost_budget": 20}`; None lifts one. With `escalation_id`, the answer is
         refused unless that escalation is the open one. Answering a task goes on with its plan, and returns the plan.
+        `check` and `setup` are new commands, for a run that has no goal file.
         """
         from supervisor.api import answers
         from supervisor.goal.units import read_caps
 
-        answer = answers.Answer(message, read_caps(caps or {}), agent, reload, accept_changes, escalation_id)
+        answer = answers.Answer(
+            message, read_caps(caps or {}), agent, reload, accept_changes, escalation_id, check=check, setup=setup
+        )
         worker = self._worker(on_event, stop)
         worked = answers.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
         return self._notified(worked, on_event)

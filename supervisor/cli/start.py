@@ -84,6 +84,8 @@ def resume(
     cost_budget: Annotated[str | None, _total("US dollars")] = None,
     time_budget: Annotated[str | None, _total("working time, such as 8h")] = None,
     agent: Annotated[str | None, typer.Option(help="Hand the run to a preset, or to a key of `agents:`.")] = None,
+    check: Annotated[str | None, typer.Option(help="A new check, for a run that has no goal file.")] = None,
+    setup: Annotated[str | None, typer.Option(help="A new setup, likewise.")] = None,
     reload: Annotated[bool, typer.Option("--reload", help="Read the goal file again.")] = False,
     accept_changes: Annotated[
         bool, typer.Option("--accept-changes", help="Accept the protected files and the tests as they are now.")
@@ -110,6 +112,8 @@ def resume(
             message,
             caps=caps,
             agent=agent,
+            check=check,
+            setup=setup,
             reload=reload,
             accept_changes=accept_changes,
             detach=detach,

@@ -95,7 +95,8 @@ def _answered(state: RunState, conditions: Conditions, trigger: Trigger, reason:
 def _with_changes_accepted(state: RunState) -> RunState:
     standard, edited = state.standard, state.run.files.get("edited_tests", [])
     parts = list(filter(None, (standard.accepted, standard.at_issue)))
-    broken = [test for part in parts for test in part["broken_tests"]]
+    whole = {check.name for check in state.goal.checks}  # where a check names no tests, the files say more
+    broken = [test for part in parts for test in part["broken_tests"] if test not in whole]
     removed = [test for part in parts for test in part["removed_tests"]]
     files = [*(standard.undo.paths or ())] if standard.undo else edited
     accepted = evidence(Grade.ACCEPTED, (), broken or ([] if removed else files), removed)

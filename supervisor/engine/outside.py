@@ -1,5 +1,6 @@
 """Changing a run that nobody is working, through the same machine as its owner would."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -30,7 +31,9 @@ def apply(
     return commit(store, state, decide(state, Conditions(now()), *facts, **named))
 
 
-def commit(store: Store, state: RunState, transition: Transition, guidance: str = "") -> RunState:
+def commit(
+    store: Store, state: RunState, transition: Transition, guidance: str = "", rows: Mapping[str, str] | None = None
+) -> RunState:
     mask = masker_for(transition.state.goal)
     outcome = outcome_of(transition, store, mask, now())
     changed = with_run(transition.state, agent=mask(transition.state.run.agent))
@@ -38,7 +41,7 @@ def commit(store: Store, state: RunState, transition: Transition, guidance: str 
         store,
         state.run,
         changed.run,
-        storage.changed_rows(changed, state),
+        {**storage.changed_rows(changed, state), **(rows or {})},
         guidance=guidance,
         attempt=outcome.attempt,
         escalation=outcome.escalation,

@@ -334,7 +334,15 @@ class RunState:
         in_iteration, undo = isinstance(self.stage, Working | Judging), self.standard.undo
         tampered = (undo.paths or ()) if undo else ()
         return Progress(
-            run, self.goal, self.tally, self.failure, in_iteration, self.files_changed, tampered, self.loop.left_out
+            run,
+            self.goal,
+            self.tally,
+            self.failure,
+            in_iteration,
+            self.files_changed,
+            tampered,
+            self.loop.left_out,
+            self.plan,
         )
 
 

@@ -102,7 +102,7 @@ def damaged_page(run: Run, reason: str) -> str:
 
 def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
     run, best = progress.run, progress.tally.best
-    ways = []
+    ways, has_file = [], run.goal_file or run.parent_id
     if trigger is Trigger.TAMPERING:
         files = inline(listed(progress.tampered), 2000) if progress.tampered else "those files"
         ways.append(
@@ -110,7 +110,8 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             f"If the changes are yours, or welcome: `{resume_command(run)} --accept-changes`"
         )
     if trigger in (Trigger.ENVIRONMENT, Trigger.CONTEXT_OVERFLOW):
-        ways.append("Mend the cause first. If that takes an edit of the goal file, add `--reload`.")
+        edit = "an edit of the goal file, add `--reload`" if has_file else "another command, add `--check` or `--setup`"
+        ways.append(f"Mend the cause first. If that takes {edit}.")
     if any(check.score for check in progress.goal.checks) and run.iterations and not progress.tally.scored:
         ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
     elif trigger in (Trigger.STAGNATION, Trigger.NO_PROGRESS) and _works_unmeasured(progress.tally):
@@ -120,9 +121,12 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         )
     if lacking := () if progress.goal.setup else progress.left_out:
         proposed = detect_setup(Path(run.project), next((check.run for check in progress.goal.checks), None))
+        remedy = (
+            "Have the goal file build what it needs, and add `--reload`" if has_file else "Give `--setup` a command"
+        )
         ways.append(
-            f"The check runs in a fresh checkout, which lacks {inline(listed(lacking))}. If it needs that, have the "
-            f"goal file build it, and add `--reload`:\n\n    setup: {proposed or 'COMMAND'}"
+            f"The check runs in a fresh checkout, which lacks {inline(listed(lacking))}. "
+            f"{remedy}:\n\n    setup: {proposed or 'COMMAND'}"
         )
     if best and best.iteration:
         named, restore = (

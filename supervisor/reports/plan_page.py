@@ -1,14 +1,14 @@
 """A plan's night on one page: what is parked and the command for each, what waits on it, and what has landed."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from supervisor.ledger.markdown import inline
 from supervisor.model.evidence import Grade
 from supervisor.model.run import Run
 from supervisor.model.spend import Spend
-from supervisor.model.task import Task, TaskStatus, behind
+from supervisor.model.task import Child, Task, TaskStatus, behind
 from supervisor.model.text import count, dollars, listed
 from supervisor.reports.evidence import evidence_facts
 
@@ -22,7 +22,7 @@ def task_sections(run: Run) -> dict[str, str]:
         return {}
 
     def items(status: TaskStatus, item: Callable[[Task], str] = _named, between: str = "\n") -> str:
-        found = sorted((task for task in tasks if task.status is status), key=_need_for_eyes)
+        found = by_need_for_eyes(task for task in tasks if task.status is status)
         more = [f"- and {count(len(found) - LISTED, 'more task')}"] if found[LISTED:] else []
         return between.join([*(f"- {item(task)}" for task in found[:LISTED]), *more])
 
@@ -45,8 +45,8 @@ def _named(task: Task) -> str:
     return f"{inline(task.id, 60)}: {inline(task.title, 100)}"
 
 
-def _need_for_eyes(task: Task) -> int:
-    return list(Grade).index(Grade(task.evidence["grade"])) if task.evidence else 0
+def by_need_for_eyes(tasks: Iterable[Task]) -> list[Task]:
+    return sorted(tasks, key=lambda task: list(Grade).index(Grade(task.evidence["grade"])) if task.evidence else 0)
 
 
 def _landed(task: Task) -> str:
@@ -55,6 +55,11 @@ def _landed(task: Task) -> str:
     effort = f"{count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}"
     size = child.change if child.commit else "needed no change"
     heading = f"{f'`{child.commit[:8]}` ' if child.commit else ''}{_named(task)} ({size}; {effort})"
+    facts = landed_facts(child)
+    return "\n".join([heading, *(f"  - {label}: {inline(text, 600)}" for label, text in facts.items())])
+
+
+def landed_facts(child: Child) -> dict[str, str]:
     files = {"Source": "source", "New tests": "new_tests", "Edited tests": "edited_tests"}
     facts = {
         **evidence_facts(child.evidence, 5),
@@ -62,7 +67,7 @@ def _landed(task: Task) -> str:
         "Note": " ".join(child.notes),
         "The agent said": without_sign_off(child.result or ""),
     }
-    return "\n".join([heading, *(f"  - {label}: {inline(text, 600)}" for label, text in facts.items() if text)])
+    return {label: text for label, text in facts.items() if text}
 
 
 def without_sign_off(reply: str) -> str:

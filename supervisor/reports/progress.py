@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from supervisor.goal.model import Goal
 from supervisor.ledger.tally import Tally
 from supervisor.model.run import Run
+from supervisor.model.task import Plan
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,4 @@ class Progress:
     """The files that undoing the tampering puts back."""
     left_out: tuple[str, ...] = ()
     """Files in the agent's folder that the bench lacks."""
+    plan: Plan | None = None

@@ -1,6 +1,6 @@
 """A success in words, alike in the terminal, the notification and the page."""
 
-from supervisor.model.run import Run
+from supervisor.model.run import Run, Status
 from supervisor.model.text import clip, listed
 from supervisor.reports.evidence import had_nothing_to_do, run_evidence
 from supervisor.reports.plan_page import task_sections
@@ -30,6 +30,7 @@ def success_facts(progress: Progress) -> dict[str, str]:
     """What a person needs in order to know how far to trust it."""
     run = progress.run
     facts = {
+        **race_facts(progress),
         **run_evidence(run),
         "Checks": checks_line(run)
         + ("" if saw_tests(run) or not run.checks else ". No tests were seen in their output"),
@@ -37,6 +38,26 @@ def success_facts(progress: Progress) -> dict[str, str]:
         "Tests changed": listed(run.tests_changed, 10) or "none",
     }
     return {label: text for label, text in facts.items() if text}
+
+
+def race_facts(progress: Progress) -> dict[str, str]:
+    """Who won, and why. Nothing until one has."""
+    plan, entrants = progress.plan, {task.key: (task.title, task.child) for task in progress.run.tasks if task.child}
+    if not plan or plan.winner not in entrants:
+        return {}
+    name, won = entrants[plan.winner]
+    finished = [(title, child) for title, child in entrants.values() if child.status == Status.SUCCEEDED]
+    among = " of the verified work" if won.verified and not all(child.verified for _, child in finished) else ""
+    if not (score := next((check.score for check in progress.goal.checks if check.score), None)) or won.score is None:
+        return {"Winner": f"{name}, the first to meet the goal" + (" with verified work" if among else "")}
+    scores = {title: child.score for title, child in finished if child.score is not None}
+    tied = ", and finished first" if list(scores.values()).count(won.score) > 1 else ""
+    if plan.scores_to_beat:
+        scores["at the start"] = next(iter(plan.scores_to_beat.values()))
+    return {
+        "Winner": f"{name}, which had the {score.better.removesuffix('r')}st score{among}{tied}",
+        "Scores": "; ".join(f"{title} {number:,.15g}" for title, number in scores.items()),
+    }
 
 
 def saw_tests(run: Run) -> bool:

@@ -14,7 +14,7 @@ _OPEN = escalations.c.closed_at.is_(None)
 
 
 def inbox(store: Store, limit: int | None = None, offset: int = 0, search: str = "") -> list[Escalation]:
-    words = matching(search, escalations.c.reason)
+    words = matching(store, search, escalations.c.reason)
     found = [runs.c.id == escalations.c.run_id, *words] if words else []
     return _select(store, _OPEN, *found, limit=limit, offset=offset)
 
@@ -25,6 +25,11 @@ def open_escalation(store: Store, run_id: str) -> Escalation | None:
 
 def escalations_of(store: Store, run_id: str) -> list[Escalation]:
     return _select(store, escalations.c.run_id == run_id)
+
+
+def answer_key(escalation_id: str) -> str:
+    """The row of the run's state that says, in words, how it was answered."""
+    return f"answer:{escalation_id}"
 
 
 def inbox_size(store: Store) -> int:

@@ -12,7 +12,7 @@ from supervisor.errors import NotFoundError
 from supervisor.model.run import ENDED, FOR_THE_DAEMON, HOLDING, STOPPED, UNFINISHED, Run, Status
 from supervisor.model.text import one_line
 from supervisor.store.database import Store
-from supervisor.store.tables import runs
+from supervisor.store.tables import runs, state
 
 IS_TOP = runs.c.parent_id.is_(None)
 """Lists and sums take only these: a plan stands for its tasks, and its totals include theirs."""
@@ -94,7 +94,7 @@ def list_runs(
     store: Store, statuses: Collection[Status] = (), *, search: str = "", limit: int | None = None, offset: int = 0
 ) -> list[Run]:
     conditions: list[ColumnElement[bool]] = [IS_TOP, runs.c.status.in_(statuses)] if statuses else [IS_TOP]
-    return select_runs(store, *conditions, *matching(search), limit=limit, offset=offset)
+    return select_runs(store, *conditions, *matching(store, search), limit=limit, offset=offset)
 
 
 def count_by_status(store: Store) -> dict[Status, int]:
@@ -136,12 +136,24 @@ def recently_ended(store: Store, limit: int) -> list[Run]:
         return [run_from(row) for row in db.execute(query)]
 
 
-def matching(search: str, *more_fields: ColumnElement[str]) -> list[ColumnElement[bool]]:
-    """Each word must be somewhere in the run's fields, in any case."""
+def matching(store: Store, search: str, *more_fields: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    """Each word must be somewhere in the run's fields or in its tasks' titles, in any case."""
+    words = unicodedata.normalize("NFC", search).split()
+    titles = _task_titles(store) if words else {}
     return [
         _holds(word, *_WORDED, *more_fields, *(_CODED if len(word) >= _SHORTEST_CODE else ()))
-        for word in unicodedata.normalize("NFC", search).split()
+        | runs.c.id.in_([plan for plan, text in titles.items() if word.casefold() in text])
+        for word in words
     ]
+
+
+def _task_titles(store: Store) -> dict[str, str]:
+    """By plan. A task that has not started has no run to be found by."""
+    plans = select(runs.c.id).where(runs.c.kind.is_not(None))
+    with store.reading() as db:
+        rows = db.execute(select(state.c.run_id, state.c.value).where(state.c.run_id.in_(plans), state.c.key == "plan"))
+        titles = {run_id: " ".join(task["title"] for task in plan.get("tasks", ())) for run_id, plan in rows}
+    return {run_id: unicodedata.normalize("NFC", text).casefold() for run_id, text in titles.items()}
 
 
 def _holds(word: str, text: ColumnElement[str], *others: ColumnElement[str]) -> ColumnElement[bool]:

@@ -16,8 +16,7 @@ from supervisor.model.run import CAPS, Run
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
 from supervisor.web.asked import run_of
-from supervisor.web.forms import Form, form_of, is_ticked, refusal, require_known
-from supervisor.web.rendering import CAP_LABELS
+from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, label_of, refusal, require_known
 
 Outcome = dict[str, str]
 """What the next page tells of it. It may name another `run` for that page."""
@@ -39,7 +38,7 @@ def _perform(request: Request, action: Callable[[Supervisor, Run, Form], Outcome
     except StorageError:
         raise
     except SupervisorError as error:
-        return refusal(error)
+        return refusal(error, str if is_ticked(form, "reload") else in_form_words)
     back = "/" if form.get("back") == "inbox" else f"/runs/{outcome['run']}"
     return RedirectResponse(f"{back}?{urlencode(outcome)}", 303)
 
@@ -68,6 +67,8 @@ def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
         escalation_id=form.get("escalation") or None,
         restore="tampering" if workspace == "restore" else "best" if workspace == "best" else None,
         spare_caps=caps,
+        check=form.get("check", "").strip() or None,
+        setup=form.get("setup", "").strip() or None,
     )
     saved = supervisor.answer(run.id, answer).saved
     return {"did": "resume"} | ({"saved": saved} if saved else {})
@@ -81,11 +82,11 @@ def _caps(run: Run, form: Form) -> dict[str, float | None]:
             try:
                 caps[cap] = parse_cap(cap, text)
             except ValueError as error:
-                raise SupervisorError(f"{CAP_LABELS[cap]}: {error}.") from None
+                raise SupervisorError(f"{label_of(cap)}: {error}.") from None
     for cap in reached_caps(run.with_caps(caps)):
         if not is_ticked(form, "reload"):  # the goal file may raise it
             raise SupervisorError(
-                f"{CAP_LABELS[cap]}: the run has used that much already. Give a higher total, or `none`."
+                f"{label_of(cap)}: the run has used that much already. Give a higher total, or `none`."
             )
     return caps
 
@@ -128,4 +129,4 @@ _ACTIONS = {
     "merge": _merge,
     "revise": _revise,
 }
-_FIELDS = ("message", *CAPS, "agent", "reload", "workspace", "escalation", "offered", "back")
+_FIELDS = ("message", *CAPS, "agent", "check", "setup", "reload", "workspace", "escalation", "offered", "back")

@@ -1,15 +1,29 @@
 """Reading a posted form, and refusing one."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.model.run import CAPS
 from supervisor.model.text import one_line, plain
 
 Form = Mapping[str, str]
+
+_FORM_WORDS = {
+    r"^workspace: ": "Folder: ",
+    r"starts at the workspace": "starts at the folder",
+    r"write `branch: true`": 'tick "Work on a branch of its own"',
+    r"Add `breaker: .*": "To give it a budget, pause it.",
+    r", or (its )?`(prices|api_key)`| For any server .*`base_url`\.": "",
+}
+"""For what is said of a goal file, where there is none."""
+_KEY = re.compile(
+    rf"^(?:breaker\.)?(goal|check|setup|agent|{'|'.join(CAPS)})[\w.\[\]]*(?=: )|\b({'|'.join(CAPS)})\b", re.MULTILINE
+)
 
 
 async def form_of(request: Request) -> Form:
@@ -30,6 +44,16 @@ def is_ticked(form: Form, name: str) -> bool:
     return form.get(name, "").lower() not in ("", "0", "false", "no", "off")
 
 
-def refusal(error: SupervisorError) -> Response:
+def label_of(key: str) -> str:
+    return key.replace("_", " ").capitalize()
+
+
+def in_form_words(text: str) -> str:
+    for pattern, words in _FORM_WORDS.items():
+        text = re.sub(pattern, words, text, flags=re.MULTILINE)
+    return _KEY.sub(lambda found: label_of(found[1] or found[2]), text)
+
+
+def refusal(error: SupervisorError, worded: Callable[[str], str]) -> Response:
     """The page's script shows it in the form, which keeps what was typed."""
-    return PlainTextResponse(f"{plain(str(error))}\n", 409 if isinstance(error, ConflictError) else 422)
+    return PlainTextResponse(f"{plain(worded(str(error)))}\n", 409 if isinstance(error, ConflictError) else 422)

@@ -58,7 +58,7 @@ def inbox(request: Request) -> Response:
         stranded=[run for run in supervisor.unattended() if not run.detached][:AT_A_GLANCE],
         interrupted=supervisor.runs(Status.INTERRUPTED, limit=RUNS_A_PAGE),
         unfinished=unfinished,
-        ended=ended,
+        ended=sorted(ended, key=lambda run: run.verified or not run.evidence),  # what needs a person's eyes first
         projects=project_names([*(question.run for question in questions), *unfinished, *ended]),
     )
 
@@ -98,7 +98,7 @@ def overview(request: Request) -> Response:
         live=_live(run, "", page=page),
         run=run,
         question=Question.of(supervisor, run, supervisor.escalation(run.id)) if run.status in STOPPED else None,
-        answered=[escalation for escalation in escalations if escalation.closed_at][-AT_A_GLANCE:],
+        answered=[(one, supervisor.answer_to(one)) for one in escalations[-AT_A_GLANCE:] if one.closed_at],
         events=_at_work(supervisor, run),
         untold=untold(supervisor, run),
         in_iteration=progress and progress.in_iteration and run.status not in ENDED,

@@ -9,6 +9,8 @@ from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError, NotFoundError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Escalation, Run
+from supervisor.model.task import SETTLED, Task, TaskStatus, behind
+from supervisor.process.environment import masker_for
 from supervisor.reports.page import raised_caps
 from supervisor.web.diffs import Changes, tampering_of
 
@@ -25,30 +27,60 @@ class Question:
     untold: list[str]
     daemon_up: bool
     tampering: Changes | None
+    held_up: list[Task]
+    """The tasks of its plan that would be dropped with it."""
+    commands: dict[str, str]
+    """The check and the setup, if it has no goal file in which to change them."""
 
     @classmethod
     def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
+        has_file, can_go_back = (
+            run.goal_file or run.parent_id,
+            run.iterations > 1 and run.is_in_reach_of(supervisor.host),
+        )
+        best, commands = (
+            _choices(supervisor, run.id, run.epoch, run.commits) if can_go_back or not has_file else (None, {})
+        )
+        others = supervisor.get(run.parent_id).tasks if run.parent_id else ()
         return cls(
             run,
             escalation,
             raised_caps(run),
-            _better_iteration(supervisor, run.id, run.commits)
-            if run.iterations > 1 and run.is_in_reach_of(supervisor.host)
-            else None,
+            best if can_go_back else None,
             untold(supervisor, run),
             supervisor.daemon_is_up(run.worked_by),
             tampering_of(supervisor, run.id, run.commits) if run.trigger == Trigger.TAMPERING else None,
+            [held for task in others if task.run_id == run.id for held in behind(others, task.id)],
+            {} if has_file else commands,
         )
+
+    @property
+    def takes_words(self) -> bool:
+        """Words for a plan go to its parked tasks, and move none that is at a cap or has tampered."""
+        stuck_anyway = (None, Trigger.TAMPERING, Trigger.MAX_ITERATIONS)
+        parked = (task.child for task in self.run.tasks if task.child and task.status is TaskStatus.PARKED)
+        return self.run.trigger != Trigger.TASKS_PARKED or any(child.trigger not in stuck_anyway for child in parked)
+
+    @property
+    def has_work_to_accept(self) -> bool:
+        """Not where only the delivery has failed. Beside the choice to accept tampering, it would be taken for that."""
+        run = self.run
+        is_done = run.commit and all(task.status in SETTLED for task in run.tasks)
+        if not self.escalation or run.trigger == Trigger.TAMPERING or (is_done and run.trigger == Trigger.ENVIRONMENT):
+            return False
+        return bool(run.commit if run.kind == "plan" else run.iterations)
 
 
 @lru_cache(maxsize=128)
-def _better_iteration(supervisor: Supervisor, run_id: str, commits: int) -> int | None:
-    """It stays the same until the run next `commits`, so an inbox that updates loads each run's state only once."""
+def _choices(supervisor: Supervisor, run_id: str, *_: int) -> tuple[int | None, dict[str, str]]:
+    """They stay the same until the run's row is next written, so an inbox that updates loads each state only once."""
     with suppress(DamagedStateError):
-        tally = supervisor.progress(run_id).tally
-        if tally.best and tally.best.level != tally.latest:
-            return tally.best.iteration
-    return None
+        progress = supervisor.progress(run_id)
+        best, goal = progress.tally.best, progress.goal
+        check = "; ".join(check.run or "a review" for check in goal.checks)
+        commands = masker_for(goal)({"check": check, "setup": goal.setup or ""})
+        return best.iteration if best and best.level != progress.tally.latest else None, commands
+    return None, {}
 
 
 def untold(supervisor: Supervisor, run: Run) -> list[str]:

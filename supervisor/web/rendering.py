@@ -10,25 +10,23 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse
 
 from supervisor.model.clock import local, now
+from supervisor.model.evidence import VERIFIED
+from supervisor.model.run import CAPS
 from supervisor.model.task import behind, status_in_words, tally_of
 from supervisor.model.text import clip, count, dollars, duration, one_line, plain
 from supervisor.output.excerpts import cut_trace
 from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
-from supervisor.reports.success import saw_tests
+from supervisor.reports.plan_page import by_need_for_eyes, landed_facts
+from supervisor.reports.success import race_facts, saw_tests
 from supervisor.web.charts import sparkline
 from supervisor.web.figures import compact, figure
+from supervisor.web.forms import label_of
 from supervisor.web.graph import NODE_WIDTH
 from supervisor.web.markdown import sections_of
 from supervisor.web.names import headline, place_of
 
 STATIC = Path(__file__).with_name("static")
-CAP_LABELS = {
-    "max_iterations": "Max iterations",
-    "token_budget": "Token budget",
-    "cost_budget": "Cost budget",
-    "time_budget": "Time budget",
-}
 
 
 def render(request: Request, template: str, status_code: int = 200, /, **values: Any) -> HTMLResponse:
@@ -58,10 +56,11 @@ templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-templates.globals |= {"CAP_LABELS": CAP_LABELS, "NODE_WIDTH": NODE_WIDTH}
+templates.globals |= {"CAPS": CAPS, "VERIFIED": VERIFIED, "NODE_WIDTH": NODE_WIDTH}
 templates.filters |= {
     "age": _age,
     "behind": behind,
+    "by_need": by_need_for_eyes,
     "claim": claim,
     "clip": clip,
     "compact": compact,
@@ -74,10 +73,13 @@ templates.filters |= {
     "had_nothing_to_do": had_nothing_to_do,
     "held_back": held_back,
     "headline": headline,
+    "label": label_of,
+    "landed_facts": landed_facts,
     "local": local,
     "number": "{:,}".format,
     "one_line": one_line,
     "place": place_of,
+    "race_facts": race_facts,
     "saw_tests": saw_tests,
     "sections": sections_of,
     "sparkline": sparkline,

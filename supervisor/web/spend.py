@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import date, timedelta
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -54,8 +54,8 @@ def spend(request: Request) -> Response:
     chosen = request.query_params.get("show", "")
     if days > max(PERIODS) or (chosen and chosen not in MEASURES):
         raise HTTPException(400, f"`days` is at most {max(PERIODS)}, and `show` is {' or '.join(MEASURES)}.")
-    first = supervisor.clock.now().astimezone().date() - timedelta(days - 1)
-    since = datetime.combine(first, time()).astimezone()
+    since = supervisor.clock.now() - timedelta(days)  # as `--since 7d` has it, so the first day is only part of one
+    first = since.astimezone().date()
     daily, projects, agents = (supervisor.spend(by=by, since=since) for by in ("day", "project", "agent"))
     shown = chosen or ("cost" if any(row.cost_usd for row in daily) else "tokens")
     measure = MEASURES[shown]
@@ -77,7 +77,7 @@ def spend(request: Request) -> Response:
 def _days(rows: Sequence[SpendRow], first: date, days: int, measure: Measure) -> Days:
     # A host in another time zone may have a day just outside ours.
     values = {(date.fromisoformat(row.name) - first).days: max(0, measure.of(row)) for row in rows}
-    places = range(min([0, *values]), max([days - 1, *values]) + 1)
+    places = range(min([0, *values]), max([days, *values]) + 1)
     slot = 100 / len(places)
 
     def name_of(place: int) -> str:

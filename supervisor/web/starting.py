@@ -1,6 +1,7 @@
 """The page that starts a goal."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
@@ -8,14 +9,16 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
 from supervisor.api.goals import GoalSource
-from supervisor.api.preflight import Finding
+from supervisor.api.preflight import Finding, described
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
+from supervisor.goal.load import Overrides
+from supervisor.model.text import one_line
 from supervisor.web.asked import supervisor_of
-from supervisor.web.forms import Form, form_of, is_ticked, refusal, require_known
+from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, refusal, require_known
 from supervisor.web.pages import RUNS_A_PAGE, render_page
 
-FIELDS = ("file", "goal", "folder", "check", "agent", "cost_budget", "branch")
+FIELDS = ("file", "goal", "folder", "check", "setup", "agent", "cost_budget", "branch")
 _WARNINGS_KEPT = 20
 
 
@@ -38,38 +41,47 @@ def _page(request: Request) -> Response:
 
 
 def _submit(request: Request, form: Form) -> Response:
-    findings: list[Finding] = []
+    supervisor, findings = supervisor_of(request), list[Finding]()
+    given = {name: value.strip() for name, value in form.items() if value.strip()}
+    worded: Callable[[str], str] = str if "file" in given else in_form_words
     try:
-        source, overrides = _goal_in(form)
-        run = supervisor_of(request).start(source, overrides=overrides, detach=True, on_warning=findings.append)
+        require_known(form, FIELDS)
+        source, keys = (_goal_file(given), {}) if "file" in given else _described(given)
+        run = supervisor.start(source, overrides=keys, detach=True, on_warning=findings.append)
     except StorageError:
         raise
     except SupervisorError as error:
-        return refusal(error)
+        return refusal(error, worded)
+    notes = [worded(finding.detail) for finding in findings]
+    if is_ticked(given, "branch") and not run.branch:
+        notes.append("The folder is in no git repository, so the agent works in the folder itself.")
+    if "setup" in keys and "setup" not in given:
+        notes.append(f"A branch lacks what git ignores, so it is set up with `{keys['setup']}`.")
     state = request.app.state
-    state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: [one.detail for one in findings]}
+    state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: notes}
     return RedirectResponse(f"/runs/{run.id}?did=start&run={run.id}", 303)
 
 
-def _goal_in(form: Form) -> tuple[GoalSource, dict[str, str | bool]]:
-    """With the keys that override it."""
-    require_known(form, FIELDS)
-    given = {name: value.strip() for name, value in form.items() if value.strip()}
-    if "file" in given:
-        if len(given) > 1:
-            raise SupervisorError("Give a goal file, or describe the goal, but not both.")
-        path = _whole_path(given["file"], "goal file")
-        is_folder = os.path.isdir(path)  # noqa: PTH112 - pathlib raises for a name that is too long
-        return path / "goal.yaml" if is_folder else path, {}
-    keys: dict[str, str | bool] = {name: given[name] for name in ("goal", "agent", "check") if name in given}
-    keys["workspace"] = str(_whole_path(given.get("folder", ""), "folder"))
-    keys |= {"branch": True} if is_ticked(form, "branch") else {}
-    caps = {"breaker": {"cost_budget": given["cost_budget"]}} if "cost_budget" in given else {}
-    return caps, keys
+def _goal_file(given: Form) -> Path:
+    if len(given) > 1:
+        raise SupervisorError("Give a goal file, or describe the goal, but not both.")
+    path = _whole_path(given["file"], "Goal file")
+    return path / "goal.yaml" if os.path.isdir(path) else path  # noqa: PTH112 - pathlib raises for a long name
 
 
-def _whole_path(text: str, what: str) -> Path:
+def _described(given: Form) -> tuple[GoalSource, Overrides]:
+    if empty := [name for name in ("goal", "folder", "agent") if name not in given]:
+        raise SupervisorError(f"{empty[0].capitalize()}: fill this in.")
+    keys: dict[str, str | bool] = {name: given[name] for name in ("goal", "agent", "check", "setup") if name in given}
+    keys["workspace"] = str(folder := _whole_path(given["folder"], "Folder"))
+    if not os.path.isdir(folder):  # noqa: PTH112
+        raise SupervisorError(f"Folder: there is no folder {one_line(str(folder), 200)}.")
+    keys |= {"branch": True} if is_ticked(given, "branch") else {}
+    return {"breaker": {"cost_budget": given["cost_budget"]}} if "cost_budget" in given else {}, described(keys)
+
+
+def _whole_path(text: str, label: str) -> Path:
     """A person at a browser cannot know which folder the server is in."""
     if not (path := Path(os.path.expanduser(text))).is_absolute():  # noqa: PTH111 - pathlib raises for ~nobody
-        raise SupervisorError(f"Give the whole path of the {what}, from / or ~.")
+        raise SupervisorError(f"{label}: give the whole path, from / or ~.")
     return path

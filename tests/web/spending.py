@@ -9,11 +9,11 @@ from supervisor.store import tables
 AGENTS = ("claude", "codex", "anthropic:claude-sonnet-4-5", "ollama:qwen3")
 
 
-def add_spend(store, ids, days, projects=25):
+def add_spend(store, ids, days, projects=25, before=timedelta()):
     """Spread over the last `days`. Every third run has had a reviewer, and the last agent has no price."""
     random, rows = Random(0), []
     for number, run_id in enumerate(ids):
-        at = now() - timedelta(days=(len(ids) - 1 - number) * days // len(ids))
+        at = now() - before - timedelta(days=(len(ids) - 1 - number) * days // len(ids))
         run = {"run_id": run_id, "project": f"/home/me/src/project-{random.randrange(projects)}"}
         run |= {"day": at.astimezone().date().isoformat(), "last_at": at}
         for agent in random.sample(AGENTS, 1 if number % 3 else 2):

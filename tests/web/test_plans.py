@@ -30,7 +30,10 @@ def test_a_race_shows_its_agents_and_no_iterations_of_its_own(site, supervisor, 
     agents = {"quick": {"command": FIXES}, "slow": {"command": "exec sleep 600"}}
     race = supervisor.start(repo.goal(agents=agents, race=list(agents), check=CHECK))
     page = site.get(f"/runs/{race.id}").text
-    assert all(words in page for words in ("Agents in the race 2", "quick landed", "slow dropped"))
+    assert all(
+        words in page
+        for words in ("Agents in the race 2", "quick, the first to meet the goal", "quick won", "slow stopped")
+    )
     assert "at the start" not in page
     assert "2 agents" in site.get("/runs").text
 
@@ -52,7 +55,7 @@ def test_a_plan_is_one_row_and_its_page_leads_to_the_parked_task(page, site, sup
         expect(page.locator("tbody tr")).to_contain_text(["1 parked 1 of 3 tasks"])
     page.get_by_role("link", name="Ship it").click()
     for _ in at_each_width(page):
-        expect(page.locator(".node small")).to_have_text(["a · landed", "hard · parked", "behind · waiting"])
+        expect(page.locator(".node small")).to_have_text(["a · unproved", "hard · parked", "behind · waiting"])
         expect(page.locator("#timeline .span")).to_have_count(2)
         expect(page.locator(".parked")).to_contain_text("how do I round? It holds up: Write behind")
     page.locator(".node", has_text="Write hard").click()

@@ -1,5 +1,7 @@
 """The spend page."""
 
+from datetime import timedelta
+
 from playwright.sync_api import expect
 
 from supervisor.model.text import dollars
@@ -7,20 +9,20 @@ from tests.web.client import MARKUP, blocked
 from tests.web.spending import add_spend
 
 
-def test_the_page_adds_up_the_period_and_fits_a_phone(page, site, store):
-    rows = add_spend(store, [str(number) for number in range(200)], days=40)
-    week = sorted({row["day"] for row in rows})[-7:]
+def test_the_page_adds_up_the_commands_period_and_fits_a_phone(page, site, supervisor, store):
+    add_spend(store, [str(number) for number in range(200)], days=40)
+    add_spend(store, ["edge"], days=1, before=timedelta(days=7, minutes=-30))
     page.set_viewport_size({"width": 320, "height": 640})
     page.goto(site.sign_in_url)
     page.get_by_role("link", name="Spend").click()
-    expect(page.locator(".days rect")).to_have_count(30)
+    assert page.locator(".days").get_by_role("img").inner_html().count("<rect") in (30, 31)
     expect(page.locator("#by-project")).to_contain_text("And 5 more")
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
     page.get_by_role("link", name="7 days").click()
-    total = sum(row["cost_usd"] for row in rows if row["day"] in week)
+    total = sum(row.cost_usd for row in supervisor.spend(since="7d"))
     expect(page.locator(".used").first).to_have_text(dollars(total))
-    expect(page.locator(".used").last).to_have_text("35")
+    expect(page.locator(".used").last).to_have_text("36")
 
 
 def test_with_no_price_it_charts_tokens_and_names_stay_text(project, site):

@@ -1,6 +1,5 @@
-"""Judging a run's work and taking it, and starting a goal."""
+"""Judging a run's work and taking it."""
 
-import pytest
 from playwright.sync_api import expect
 
 from tests.branches.repository import CHECK, FIXES
@@ -100,43 +99,3 @@ def test_what_the_sandbox_denied_is_shown_on_a_run_that_succeeded(site, project)
         project.goal(agent={"command": f"{FETCH} http://{decoy.place}; touch ok"}, check="test -e ok", sandbox=True)
         run = work(project)
     assert f"{decoy.server_address[1]} : add it to `sandbox.network`" in site.get(f"/runs/{run.id}").text
-
-
-def test_a_goal_is_started_from_the_form(page, site, supervisor, project):
-    visit(page, site, "/start")
-    for label, text in {"Goal": "Tidy up", "Folder": "here", "Check": "test -e ok", "Agent": "touch ok"}.items():
-        page.locator(f"#described [name={label.lower()}]").fill(text)
-    button(page, "Start").click()
-    for _ in at_each_width(page):
-        expect(page.get_by_role("alert")).to_contain_text("Give the whole path of the folder")
-    page.reload()
-    page.locator("[name=folder]").fill(str(project.workspace))
-    button(page, "Start").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("Tidy up")
-    [run] = supervisor.runs()
-    assert (run.status, run.detached, run.workspace) == ("queued", True, str(project.workspace))
-    visit(page, site, "/start")
-    expect(page.locator("[name=goal]")).to_be_empty()
-
-
-def test_a_goal_file_is_started_by_its_folder_and_only_once(site, supervisor, project):
-    project.goal(agent={"command": "true"}, check="true")
-    assert site.post("/start", {}, file=project.workspace).status == 401
-    places = {site.post("/start", file=project.workspace).headers["location"] for _ in range(2)}
-    assert [f"/runs/{run.id}" for run in supervisor.runs()] == [place.partition("?")[0] for place in places]
-
-
-def test_the_form_warns_as_the_command_does_until_the_run_has_stopped(site, repo):
-    repo.write("answer.txt", "mine")
-    repo.goal(agent={"command": "true"}, check="true")
-    place = site.post("/start", file=repo.workspace).headers["location"]
-    assert "You have uncommitted work in answer.txt" in site.get(place).text
-    site.post("/runs/last/cancel")
-    assert "uncommitted" not in site.get(place).text
-
-
-@pytest.mark.parametrize("wrong", ["", "~nobody-at-all/x", "/no/such/folder", "/" + "x" * 5000], ids=len)
-def test_a_path_that_leads_nowhere_is_refused(site, supervisor, wrong):
-    for fields in ({"file": wrong}, {"folder": wrong, "agent": "touch ok", "goal": "Tidy"}):
-        assert site.post("/start", **fields).status == 422
-    assert supervisor.runs() == []

@@ -70,6 +70,9 @@ class Answer(Seen):
         {}, description=f"New totals of {', '.join(CAPS)}. Null lifts one."
     )
     agent: str | None = None
+    check: str | None = None
+    """A new one, for a run that has no goal file. So is `setup`."""
+    setup: str | None = None
     reload: bool = False
     """Read the goal file again."""
     restore: bool = False

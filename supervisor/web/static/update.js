@@ -58,7 +58,7 @@ export function cardsToKeep() {
   const pointing = document.querySelector("#questions:hover") || matchMedia("(hover: none)").matches;
   const wanted = (card) => {
     const { top, bottom } = card.getBoundingClientRect();
-    const holdsWords = card.querySelector("textarea").value.trim() || card.querySelector(".refusal").textContent;
+    const holdsWords = card.querySelector("textarea")?.value.trim() || card.querySelector(".refusal").textContent;
     return !("settled" in card.dataset) || holdsWords || (pointing && bottom > 0 && top < innerHeight);
   };
   return [...document.querySelectorAll("[data-card]")].filter(wanted).map((card) => card.dataset.card);
