@@ -25,7 +25,7 @@ from supervisor.model.run import Status
 from supervisor.store.database import Store
 from supervisor.store.notifications import undelivered
 from supervisor.web import actions
-from supervisor.web.api.app import make_api
+from supervisor.web.api.routes import make_api
 from supervisor.web.app import ROUTES
 from tests.harness import work
 from tests.support import ROOT

@@ -1,22 +1,33 @@
-"""What a person can do from a page. Each action calls what its command calls."""
+"""What a person can do from a page or a notification. Each action calls what its command calls."""
 
+import hmac
 from collections.abc import Callable
 from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import PlainTextResponse, RedirectResponse, Response
 
 from supervisor.api import Supervisor
 from supervisor.api.answers import Answer
-from supervisor.errors import ConflictError, StorageError, SupervisorError
+from supervisor.errors import ConflictError, NotFoundError, StorageError, SupervisorError
 from supervisor.goal.units import parse_cap
 from supervisor.model.run import CAPS, Run
+from supervisor.reports.links import Button, button_secret
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps
-from supervisor.web.asked import run_of
-from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, label_of, refusal, require_known
+from supervisor.web.forms import (
+    Form,
+    form_of,
+    in_form_words,
+    is_ticked,
+    label_of,
+    refusal,
+    require_known,
+    run_of,
+    supervisor_of,
+)
 
 Outcome = dict[str, str]
 """What the next page tells of it. It may name another `run` for that page."""
@@ -130,3 +141,18 @@ _ACTIONS = {
     "revise": _revise,
 }
 _FIELDS = ("message", *CAPS, "agent", "check", "setup", "reload", "workspace", "escalation", "offered", "back")
+
+
+async def press(request: Request) -> Response:
+    """Where ntfy's buttons post. In place of the token, each carries the secret of its own escalation."""
+    supervisor = supervisor_of(request)
+    run, escalation, button = (request.path_params[name] for name in ("run", "escalation", "button"))
+    secret = button_secret(supervisor.home, escalation).encode()
+    if not hmac.compare_digest(await request.body(), secret) or button not in set(Button):
+        return PlainTextResponse("This button is not one of this server's.\n", 403)
+    try:
+        return PlainTextResponse(await run_in_threadpool(supervisor.press, Button(button), run, escalation) + "\n")
+    except StorageError:
+        raise
+    except SupervisorError as error:
+        return PlainTextResponse(f"{error}\n", 404 if isinstance(error, NotFoundError) else 409)

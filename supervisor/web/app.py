@@ -10,10 +10,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from supervisor.api import Supervisor
 from supervisor.errors import StorageError
-from supervisor.web import actions, buttons, monitoring, pages, spend, starting
+from supervisor.web import actions, monitoring, pages, spend, starting
 from supervisor.web.access import Access, Gate
-from supervisor.web.api.app import make_api
 from supervisor.web.api.problems import is_for_api, turned_away
+from supervisor.web.api.routes import make_api
 from supervisor.web.rendering import STATIC, render
 
 MAX_REQUEST_BYTES = 512 * 1024
@@ -28,7 +28,7 @@ ROUTES = [
     Route("/runs/{run}/log", pages.log),
     Route("/runs/{run}/iterations/{iteration}", pages.iteration),
     Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
-    Route("/answer/{run}/{escalation}/{button}", buttons.answer, methods=["POST"]),
+    Route("/answer/{run}/{escalation}/{button}", actions.press, methods=["POST"]),
     Route("/start", starting.start, methods=["GET", "POST"]),
     Route("/bar", pages.bar),
     Route("/spend", spend.spend),

@@ -11,7 +11,7 @@ from supervisor.api import Supervisor
 from supervisor.ledger.model import Attempt
 from supervisor.model.run import Escalation, Run
 from supervisor.model.text import dollars
-from supervisor.web.figures import compact, figure
+from supervisor.web.text import compact, figure
 
 MOST_DOTS = 40
 MOST_MARKS = 12

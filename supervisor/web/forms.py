@@ -1,4 +1,4 @@
-"""Reading a posted form, and refusing one."""
+"""Reading what a request asks about and the form that it posts, and refusing one in the form's own words."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -7,14 +7,17 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from supervisor.errors import ConflictError, SupervisorError
-from supervisor.model.run import CAPS
+from supervisor.api import Supervisor
+from supervisor.errors import ConflictError, NotFoundError, SupervisorError
+from supervisor.model.run import CAPS, Run
 from supervisor.model.text import one_line, plain
 
+LARGEST_NUMBER = 10**9
+LONGEST_SEARCH = 200
 Form = Mapping[str, str]
 
 _FORM_WORDS = {
-    r"^workspace: ": "Folder: ",
+    r"Install it, or add its folder to the PATH, which is .*": "Check its spelling, or install it.",
     r"starts at the workspace": "starts at the folder",
     r"write `branch: true`": 'tick "Work on a branch of its own"',
     r"Add `breaker: .*": "To give it a budget, pause it.",
@@ -35,9 +38,40 @@ async def form_of(request: Request) -> Form:
         return {name: plain(str(value)) for name, value in fields.items()}
 
 
+def supervisor_of(request: Request) -> Supervisor:
+    supervisor: Supervisor = request.app.state.supervisor
+    return supervisor
+
+
+def run_of(request: Request) -> tuple[Supervisor, Run]:
+    supervisor = supervisor_of(request)
+    try:
+        return supervisor, supervisor.get(request.path_params["run"])
+    except NotFoundError as error:
+        raise HTTPException(404, str(error)) from None
+
+
+def search_of(request: Request) -> str:
+    return plain(request.query_params.get("q", "")).strip()[:LONGEST_SEARCH]
+
+
+def files_of(request: Request) -> list[str]:
+    return [plain(name) for name in request.query_params.getlist("file") if plain(name)]
+
+
+def number_of(request: Request, name: str) -> int | None:
+    """From the path or the query. Pages, iterations and messages all count from 1."""
+    text = request.path_params.get(name) or request.query_params.get(name)
+    if not text:
+        return None
+    if not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= LARGEST_NUMBER):
+        raise HTTPException(400, f"`{name}` takes a number from 1 to {LARGEST_NUMBER:,}, not '{one_line(text, 40)}'.")
+    return int(text)
+
+
 def require_known(form: Form, fields: Collection[str]) -> None:
     if unknown := form.keys() - fields:
-        raise SupervisorError(f"There is no field '{one_line(min(unknown), 40)}'. Use {', '.join(fields)}.")
+        raise HTTPException(422, f"There is no field '{one_line(min(unknown), 40)}'. Use {', '.join(fields)}.")
 
 
 def is_ticked(form: Form, name: str) -> bool:

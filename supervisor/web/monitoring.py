@@ -13,7 +13,7 @@ from supervisor.errors import StorageError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.host import PoolHost
-from supervisor.web.asked import supervisor_of
+from supervisor.web.forms import supervisor_of
 
 
 def health(request: Request) -> Response:

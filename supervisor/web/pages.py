@@ -13,16 +13,15 @@ from supervisor.errors import DamagedStateError
 from supervisor.model.run import ENDED, HOLDING, STOPPED, Run, Status
 from supervisor.model.text import count, one_line
 from supervisor.reports.progress import Progress
-from supervisor.web.asked import files_of, number_of, run_of, search_of, supervisor_of
 from supervisor.web.charts import chart_of
 from supervisor.web.diffs import changes_of
-from supervisor.web.logs import denials_of, latest_lines, printed_in
-from supervisor.web.names import project_names
+from supervisor.web.forms import files_of, number_of, run_of, search_of, supervisor_of
 from supervisor.web.outcomes import outcome_of
 from supervisor.web.plan import plan_view
 from supervisor.web.questions import Question, in_place, untold
 from supervisor.web.rendering import render
-from supervisor.web.transcript import WINDOW, entries_of
+from supervisor.web.text import project_names
+from supervisor.web.transcript import WINDOW, denials_of, entries_of, latest_lines, printed_in
 
 ESCALATIONS_A_PAGE = 20
 UNFOLDED_CARDS = 3

@@ -17,14 +17,12 @@ from supervisor.model.text import clip, count, dollars, duration, one_line, plai
 from supervisor.output.excerpts import cut_trace
 from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
-from supervisor.reports.plan_page import by_need_for_eyes, landed_facts
+from supervisor.reports.plan_page import by_need_for_eyes, landed_facts, without_sign_off
 from supervisor.reports.success import race_facts, saw_tests
 from supervisor.web.charts import sparkline
-from supervisor.web.figures import compact, figure
 from supervisor.web.forms import label_of
-from supervisor.web.graph import NODE_WIDTH
-from supervisor.web.markdown import sections_of
-from supervisor.web.names import headline, place_of
+from supervisor.web.plan import NODE_WIDTH
+from supervisor.web.text import compact, figure, headline, place_of, sections_of
 
 STATIC = Path(__file__).with_name("static")
 
@@ -85,4 +83,5 @@ templates.filters |= {
     "sparkline": sparkline,
     "tally": tally_of,
     "task_status": status_in_words,
+    "without_sign_off": without_sign_off,
 }

@@ -10,10 +10,10 @@ from starlette.responses import Response
 
 from supervisor.model.spend import SpendRow
 from supervisor.model.text import dollars
-from supervisor.web.asked import number_of, supervisor_of
 from supervisor.web.charts import Axis, Plot, plot_of
-from supervisor.web.figures import compact
+from supervisor.web.forms import number_of, supervisor_of
 from supervisor.web.pages import render_page
+from supervisor.web.text import compact
 
 PERIODS = (7, 30, 90, 365)
 USUAL_DAYS = 30

@@ -14,8 +14,7 @@ from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
 from supervisor.goal.load import Overrides
 from supervisor.model.text import one_line
-from supervisor.web.asked import supervisor_of
-from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, refusal, require_known
+from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, refusal, require_known, supervisor_of
 from supervisor.web.pages import RUNS_A_PAGE, render_page
 
 FIELDS = ("file", "goal", "folder", "check", "setup", "agent", "cost_budget", "branch")

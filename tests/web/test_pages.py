@@ -13,8 +13,7 @@ from supervisor.store import transitions
 from supervisor.store.tables import escalations, runs
 from supervisor.web import pages, transcript
 from supervisor.web.charts import chart_of
-from supervisor.web.markdown import sections_of
-from supervisor.web.names import headline
+from supervisor.web.text import headline, sections_of
 from tests.harness import work
 from tests.model_server import ModelServer, Say
 from tests.support import Project, wait_for

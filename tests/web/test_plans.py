@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from playwright.sync_api import expect
 
 from supervisor.model.task import Task
-from supervisor.web.graph import graph_of
+from supervisor.web.plan import graph_of
 from tests.branches.repository import CHECK, FIXES
 from tests.plans.night import plan_goal, tasks
 from tests.web.browsing import at_each_width, button, visit

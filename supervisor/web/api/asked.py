@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictFloat
 
 from supervisor.model.run import CAPS, Status
 from supervisor.model.spend import SpendBy
-from supervisor.web.asked import LARGEST_NUMBER
+from supervisor.web.forms import LARGEST_NUMBER
 
 
 class _Asked(BaseModel):

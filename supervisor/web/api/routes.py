@@ -1,10 +1,14 @@
 """Each route makes the call that its command makes. Work always goes to the daemon."""
 
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse, Response
 
 from supervisor.api import Supervisor
@@ -18,7 +22,8 @@ from supervisor.model.run import Escalation, Run, with_escalation
 from supervisor.model.spend import SpendRow
 from supervisor.model.text import plain
 from supervisor.web.api import asked, shown
-from supervisor.web.asked import supervisor_of
+from supervisor.web.api.problems import PREFIX, Problem, problem_of
+from supervisor.web.forms import supervisor_of
 
 router = APIRouter()
 
@@ -137,3 +142,28 @@ def _outcome(supervisor: Supervisor, run: Run, *warnings: str) -> Response:
     run = supervisor.get(run.id)
     warnings += tuple(supervisor.warnings(run))
     return JSONResponse(with_escalation(run, supervisor.escalation(run.id)) | {"warnings": warnings})
+
+
+def make_api(supervisor: Supervisor, max_body_size: int) -> FastAPI:
+    """An application of its own, so that its errors are JSON and the pages' are not."""
+    api = FastAPI(
+        title="supervisor",
+        version=version("loop-supervisor"),
+        openapi_url=f"{PREFIX}/openapi.json",
+        docs_url=None,  # these two pages load scripts from another site
+        redoc_url=None,
+        redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+        max_body_size=max_body_size,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for kind in (HTTPException, RequestValidationError, SupervisorError, Exception):
+        api.add_exception_handler(kind, problem_of)
+    api.include_router(
+        router,
+        prefix=PREFIX,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],  # only for the document: the gate checks the token
+        responses={"default": {"model": Problem, "description": "A refusal"}},
+    )
+    api.state.supervisor = supervisor
+    return api
