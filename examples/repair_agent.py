@@ -2,12 +2,15 @@
 
 It tries every swap of one operator. Numbers it cannot guess, so it tries those that a person's guidance mentions.
 
-    python3 repair_agent.py MODULE.py < briefing
+    python3 repair_agent.py [MODULE.py] < briefing
+
+In a plan, the module is the task's id. As a planner, it makes a test of each example such as "metres(3) is 3000".
 """
 
 import importlib
 import io
 import json
+import os
 import re
 import sys
 import tokenize
@@ -16,6 +19,36 @@ import unittest
 from pathlib import Path
 
 FAMILIES = [["+", "-", "*", "/", "//", "%"], ["==", "!=", "<", "<=", ">", ">="], ["and", "or"], ["min", "max"]]
+TASK = """\
+- [ ] Mend {function} in {module}.py
+  id: {module}
+  after: {after}
+  check: python3 -B -m unittest test_{module}
+  ```python test=test_{module}.py
+  import unittest
+
+  from {module} import {function}
+
+  class Test(unittest.TestCase):
+      def test_{function}(self):
+          assert {function}({arguments}) == {value}
+  ```
+"""
+
+
+def plan(wish):
+    """A task for each example, after those for the modules that its own imports."""
+    sources = {path.stem: path.read_text() for path in sorted(Path().glob("*.py"))}
+    examples = {
+        module: {"function": function, "arguments": arguments, "value": value}
+        for function, arguments, value in re.findall(r"(\w+)\(([\d, ]*)\)\s+is\s+(\d+)", wish)
+        for module, source in sources.items()
+        if f"def {function}(" in source
+    }
+    yield "# Plan\n\nNo function's name or arguments may change.\n\n"
+    for module, example in examples.items():
+        after = [other for other in examples if f"from {other} import" in sources[module]]
+        yield TASK.format(module=module, after=", ".join(after) or "none", **example)
 
 
 def edits(source, numbers):
@@ -40,7 +73,11 @@ def failures(name, source):
 
 
 def main():
-    path = Path(sys.argv[1])
+    if file := os.environ.get("SUPERVISOR_PLAN"):
+        Path(file).write_text("".join(plan(sys.stdin.read().partition("What is wanted:")[2])))
+        print(json.dumps({"action": "Wrote the plan", "tokensUsed": 0}))
+        return
+    path = Path(sys.argv[1] if sys.argv[1:] else f"{os.environ['SUPERVISOR_TASK_ID']}.py")
     sys.path.insert(0, str(path.parent))
     guidance = re.search(r"^## Guidance.*?$(.*?)^## ", sys.stdin.read(), re.MULTILINE | re.DOTALL)
     numbers = re.findall(r"\d+(?:\.\d+)?", guidance[1]) if guidance else []

@@ -18,8 +18,16 @@ class SetupError(SupervisorError):
     """
 
 
+class MissingProgramError(SetupError):
+    """A command names a program that cannot be run."""
+
+
 class MissingExtraError(SetupError):
     """An optional part of supervisor is not installed."""
+
+
+class PlanFileError(SupervisorError):
+    """A planner cannot write its plan to that file."""
 
 
 class RefusedError(SupervisorError):
@@ -115,4 +123,4 @@ def missing_program_error(role: str, program: str, path: str) -> SetupError:
         )
     else:
         remedy = f"Install it, or add its folder to the PATH, which is {path}"
-    return SetupError(f"Cannot run `{program}`, the {role}'s program. {remedy}")
+    return MissingProgramError(f"Cannot run `{program}`, the {role}'s program. {remedy}")

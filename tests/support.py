@@ -48,6 +48,13 @@ def needs_program(name):
     return shutil.which(name, path=path) or (pytest.fail if NO_SHORTCUTS else pytest.skip)(f"needs {name}")
 
 
+def path_for_examples(folder):
+    """With our command on it. As a shortcut the sandbox cannot start, so `plan` writes a quicker goal without it."""
+    if not NO_SHORTCUTS:
+        (folder / "bwrap").symlink_to(shutil.which("false"))
+    return os.pathsep.join([str(folder), str(Path(SUPERVISOR).parent), os.environ["PATH"]])
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

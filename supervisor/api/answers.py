@@ -152,7 +152,7 @@ def _divided(answer: Answer) -> tuple[Answer, Answer]:
 
 def _pass_down(store: Store, parent: Run, message: str) -> None:
     """Words for a plan answer all its parked tasks. With none, only a mended environment is worth another try."""
-    for child in family.unfinished_children(store, parent.id) if parent.kind else ():
+    for child in family.unfinished_children(store, parent.id) if parent.has_children else ():
         asked = message and parent.trigger == Trigger.TASKS_PARKED and child.status is Status.ESCALATED
         with suppress(CapReachedError, ConflictError):
             if (asked or child.trigger == Trigger.ENVIRONMENT) and not reached_caps(child):

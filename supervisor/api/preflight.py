@@ -11,7 +11,14 @@ from typing import Literal, cast
 from supervisor.agents.factory import check_setup
 from supervisor.api.goals import read_goal
 from supervisor.engine.executors import POLICY, SandboxRequiredError, require_sandbox
-from supervisor.errors import MissingExtraError, SetupError, SupervisorError, missing_program_error, require_extra
+from supervisor.errors import (
+    MissingExtraError,
+    MissingProgramError,
+    SetupError,
+    SupervisorError,
+    missing_program_error,
+    require_extra,
+)
 from supervisor.forge.programs import installed_forges
 from supervisor.git.branches import destination, uncommitted_work
 from supervisor.git.command import Git, require_git
@@ -54,7 +61,7 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
                 continue
             said.add(str(error))
             # The setup has not run yet, and may be what installs it.
-            might_mend = goal.setup and type(error) is SetupError and subject != "variables"
+            might_mend = goal.setup and type(error) in (SetupError, MissingProgramError) and subject != "variables"
             yield Finding(subject, "warning" if might_mend else "problem", str(error))
         else:
             yield Finding(subject, "ok", detail)

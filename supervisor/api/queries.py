@@ -131,7 +131,7 @@ class Queries:
         from supervisor.engine import storage
 
         found = runs.find_run(self.store, run)
-        if found.kind:
+        if found.has_children:
             children = family.children if found.status in ENDED else family.unfinished_children
             told = [child.id for child in children(self.store, found.id) if child.last_guidance]
             return list(dict.fromkeys(words for child in told for words in self.waiting_guidance(child)))

@@ -27,8 +27,8 @@ from supervisor.goal.load import Overrides, included_file
 from supervisor.goal.model import Goal
 from supervisor.model.home import worktrees_folder
 from supervisor.model.run import FOR_THE_DAEMON, Run, Status
+from supervisor.planner.steps import PlannerRunner
 from supervisor.plans.definition import has_changed, plan_of
-from supervisor.plans.runner import PlanRunner
 from supervisor.plans.starting import with_plan
 from supervisor.process.environment import current_path, environment, masker_for
 from supervisor.process.masking import Masker
@@ -44,11 +44,14 @@ Warn = Callable[[Finding], object]
 
 
 def checked_goal(source: GoalSource, overrides: Overrides | None, warn: Warn | None, *, detach: bool) -> Goal:
+    return checked(read_goal(source, overrides), file_of(source), warn, detach=detach)
+
+
+def checked(goal: Goal, goal_file: Path | None, warn: Warn | None, *, detach: bool) -> Goal:
     """Raises if it could never work. Nothing has been changed yet, so `warn` may raise too."""
-    goal = read_goal(source, overrides)
     require_workable(goal, environment(current_path()))
     if warn:
-        for finding in start_findings(goal, file_of(source), detach=detach):
+        for finding in start_findings(goal, goal_file, detach=detach):
             warn(finding)
     return goal
 
@@ -70,9 +73,10 @@ def start(
     log = make_logger(Masker(), worker.listener)
     if new:
         plan_of(goal)  # a plan that cannot be read must not cost the run that it would replace
-    if last := _unfinished(store, goal_file):
+    if last := goal_file and unfinished_run(store, str(goal_file)):
+        require_at_rest(store, last)
         if not new:
-            return _continue(store, last, goal, worker, detach=detach)
+            return continue_run(store, last, goal, worker, detach=detach)
         control.cancel(store, last)
         log.info("run_replaced", run_id=last.id, was=last.status)
     first = with_plan(on_branch(store, first))
@@ -97,24 +101,21 @@ def queue_and_work(store: Store, run: Run, queue: Callable[[], Run], worker: Wor
     with holding(store, run.workspace, run.id) as lock:
         run = queue()
         try:
-            return PlanRunner(store, worker).work(run.id, lock)
+            return PlannerRunner(store, worker).work(run.id, lock)
         except StorageError as error:
             raise StorageLostError(
                 f"{error}\nRun {run.id} has stopped, and all that it had stored is kept.", run
             ) from error
 
 
-def _unfinished(store: Store, goal_file: Path | None) -> Run | None:
-    if not (goal_file and (run := unfinished_run(store, str(goal_file)))):
-        return None
+def require_at_rest(store: Store, run: Run) -> None:
     if run.pid:
         raise busy(run)
     if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, run.worked_by):
         raise busy(run, "the daemon will take it up in its turn")
-    return run
 
 
-def _continue(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:
+def continue_run(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:
     """An escalated run is left as it is: only an answer moves it."""
     log, state = make_logger(Masker(), worker.listener, run_id=run.id), storage.load(store, run)
     if file := _what_changed(state, goal):
@@ -154,6 +155,8 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
     if run.parent_id:
         raise ConflictError(f"Run {run.id} is part of run {run.parent_id}, which has its work. Revise that one.")
     old = storage.load(store, run)
+    if old.planning:
+        raise ConflictError(f"Run {run.id} wrote a plan, which is yours now. Edit {old.planning.file}.")
     if not (wanted := control.guidance_from(message, old.goal)):
         raise SupervisorError("Say what is to change.")
     # The check passes already, so only the agent can say when this is done.

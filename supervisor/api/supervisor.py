@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from supervisor.api.merge import Merged
     from supervisor.api.start import Warn
     from supervisor.engine.open_run import Worker
+    from supervisor.planner.trial import Trial
     from supervisor.reports.links import Button
     from supervisor.reports.log import Listener
 
@@ -58,6 +59,52 @@ class Supervisor(Queries):
         worker = self._worker(on_event, stop)
         run = start.start(self._fresh(), goal, overrides, worker, on_warning, detach=detach, new=new)
         return self._notified(run, on_event)
+
+    def plan(
+        self,
+        text: str,
+        goal_file: str | os.PathLike[str] = "goal.yaml",
+        *,
+        output: str | os.PathLike[str] | None = None,
+        overrides: Mapping[str, str | bool] | None = None,
+        caps: Mapping[str, float | str | None] | None = None,
+        attended: bool = False,
+        detach: bool = False,
+        on_event: Listener | None = None,
+        stop: StopSignal | None = None,
+        on_warning: Warn | None = None,
+    ) -> Run:
+        """Have the goal file's agent write a plan for `text`, as `start` would work it. A missing goal file is written.
+
+        If it is `attended`, it escalates with its questions and with its draft, which `accept` takes.
+        """
+        from supervisor.api import planning
+        from supervisor.goal.units import read_caps
+
+        wanted = planning.Wanted(text, Path(goal_file), Path(output) if output else None, overrides or {}, attended)
+        worker = self._worker(on_event, stop)
+        run = planning.plan(self._fresh(), wanted, read_caps(caps or {}), worker, on_warning, detach=detach)
+        return self._notified(run, on_event)
+
+    def draft(self, run: str) -> str:
+        """What a planner that has not ended has written so far."""
+        from supervisor.api import planning
+
+        return planning.draft(self.store, self._row(run))
+
+    def try_plan(
+        self,
+        goal_file: str | os.PathLike[str] = "goal.yaml",
+        file: str | os.PathLike[str] | None = None,
+        *,
+        overrides: Mapping[str, str | bool] | None = None,
+        stop: StopSignal | None = None,
+    ) -> Iterator[Trial]:
+        """Run each task's check on today's code: of the plan in `file`, or of the goal's. No agent is paid."""
+        from supervisor.api import planning
+
+        named = Path(file) if file else None
+        return planning.try_plan(self.store, Path(goal_file), named, overrides or {}, stop or (lambda: None))
 
     def resume(
         self,

@@ -41,6 +41,7 @@ def _general(error: errors.SupervisorError) -> str:
         errors.NotFoundError: " List them: supervisor runs",
         errors.ScheduleNotFoundError: " List them: supervisor schedules",
         errors.ConflictError: " See how it stands: supervisor runs",
+        errors.PlanFileError: " To write another file: --output FILE",
         NoGoalFileError: " `supervisor init` writes a goal file to start from.",
     }
     return advice.get(type(error), "")

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from supervisor.cli import control, init, inspect, ledger, serve, start, upkeep
+from supervisor.cli import control, init, inspect, ledger, plan, serve, start, upkeep
 
 
 class HeadedGroup(TyperGroup):
@@ -58,7 +58,7 @@ def _options(
 ) -> None: ...
 
 
-_add(app, "In the evening", init.init, upkeep.doctor, start.start)
+_add(app, "In the evening", init.init, upkeep.doctor, plan.plan, start.start)
 _add(app, "In the morning", inspect.inbox, inspect.spend, serve.web)
 _add(app, "In the background", serve.daemon, upkeep.backup)
 _add(app, "For other programs", serve.mcp, ledger.ledger, init.schema)

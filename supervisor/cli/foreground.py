@@ -51,14 +51,21 @@ class Terminal:
     log_format: LogFormat
 
     def work(self, working: Working) -> NoReturn:
-        with _stop_on_signals() as stop, self._display() as listener:
+        with stop_on_signals() as stop, self._display() as listener:
             run = working(on_event=listener, stop=stop)
+        self.end(run, was_stopped=bool(stop()))
+
+    def watch(self, working: Working) -> Run:
+        with stop_on_signals() as stop, self._display() as listener:
+            return working(on_event=listener, stop=stop)
+
+    def end(self, run: Run, *, was_stopped: bool = False) -> NoReturn:
         _write_step_summary(self.supervisor, run)
         with suppress(OSError):  # the terminal may be gone
             self._report(run)
         if run.status is Status.ESCALATED:
             raise EscalatedExit
-        raise typer.Exit(0 if run.status is Status.SUCCEEDED or (run.status in LIVE and not stop()) else 3)
+        raise typer.Exit(0 if run.status is Status.SUCCEEDED or (run.status in LIVE and not was_stopped) else 3)
 
     @contextmanager
     def _display(self) -> Iterator[Listener]:
@@ -132,7 +139,7 @@ class Terminal:
 
 
 @contextmanager
-def _stop_on_signals() -> Iterator[Callable[[], Status | None]]:
+def stop_on_signals() -> Iterator[Callable[[], Status | None]]:
     """A signal only asks. The loop ends its children and commits, so nothing is cut off half-way."""
     asked: list[Status] = []
 

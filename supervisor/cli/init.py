@@ -1,17 +1,13 @@
 """`supervisor init` and `supervisor schema`: a goal file to start from, and help for an editor."""
 
 import os
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from supervisor.errors import SupervisorError
 from supervisor.model.text import one_line
-
-if TYPE_CHECKING:
-    from supervisor.goal.agents import AgentSpec
 
 GOAL_FILE = Path("goal.yaml")
 
@@ -27,32 +23,23 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the goal.yaml that is here.")] = False,
 ) -> None:
     """Write a commented goal.yaml, with the agent, the check and the plan that are found here."""
-    from supervisor.api.doctor import sandbox_fault
+    from supervisor.api.planning import check_for, first_goal_file
     from supervisor.goal.agents import PRESETS
-    from supervisor.goal.checks import no_command
-    from supervisor.goal.detect import detect_agent, detect_check
-    from supervisor.goal.load import GoalError, parse_goal
-    from supervisor.goal.setups import detect_setup, in_repository
-    from supervisor.goal.template import goal_template
+    from supervisor.goal.detect import detect_agent
+    from supervisor.goal.load import parse_goal
     from supervisor.plans.files import find_plan
 
     if os.path.lexists(GOAL_FILE) and not force:
         raise SupervisorError(f"There is a {GOAL_FILE} here already. Edit it, or replace it with --force.")
     agent = agent or detect_agent()
-    check = detect_check(Path()) if check is None else check if no_command(check) else None
+    check = check_for(Path(), check)
     stand_in = f"Make `{check}` pass, without weakening it" if check else "Describe the goal here"
     plan = str(found) if not goal and (found := find_plan(Path())) else None
     goal = f"Work through {plan}" if plan else goal
-    template = partial(goal_template, goal or stand_in, agent or PRESETS[0], check, plan=plan)
-    if in_repository(Path()):
-        template = partial(template, branch=True, setup=detect_setup(Path(), check))
+    text = first_goal_file(GOAL_FILE, goal or stand_in, agent or PRESETS[0], check, plan)
+    written = parse_goal(text, GOAL_FILE)
     try:
-        written = parse_goal(template(), GOAL_FILE)
-    except GoalError as error:
-        raise SupervisorError(f"Nothing was written, because these options give a faulty goal:\n{error}") from None
-    confined = sandbox_fault() is None
-    try:
-        GOAL_FILE.write_text(template(priced=_is_priced(written.agent), sandbox=confined), encoding="utf-8")
+        GOAL_FILE.write_text(text, encoding="utf-8")
     except OSError as error:
         raise SupervisorError(f"Cannot write {GOAL_FILE.absolute()}: {error.strerror}.") from None
 
@@ -65,21 +52,12 @@ def init(
     typer.echo(f"  agent: {one_line(written.agent.label)}{no_agent}")
     typer.echo(f"  check: {one_line(check) if check else no_check}")
     reach = "the agent reaches only its provider" + (", and the setup the whole network" if written.setup else "")
-    sandbox = f"on ({reach})" if confined else "off (it cannot start here, and `supervisor doctor` says why)"
+    sandbox = f"on ({reach})" if written.sandbox else "off (it cannot start here, and `supervisor doctor` says why)"
     typer.echo(f"  sandbox: {sandbox}")
     if written.branch:
         typer.echo(f"  work:  on a branch of its own{f', after `{written.setup}`' if written.setup else ''}")
     first = "Look over its caps" if goal or check else "Write your goal in it"
     typer.echo(f"{first}, then run: supervisor start {GOAL_FILE}")
-
-
-def _is_priced(agent: "AgentSpec") -> bool:
-    from supervisor.agents.prices import cost_of
-    from supervisor.goal.agents import BuiltinSpec
-
-    if isinstance(agent, BuiltinSpec):
-        return cost_of(agent.model, input=1, output=1, prices=agent.prices) is not None
-    return agent.can.reports_usage
 
 
 def schema() -> None:

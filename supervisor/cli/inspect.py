@@ -9,7 +9,7 @@ from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervis
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, spend_cells, warn
 from supervisor.errors import SupervisorError
 from supervisor.model.clock import local
-from supervisor.model.run import Run, with_escalation
+from supervisor.model.run import PLANNER, Run, with_escalation
 from supervisor.model.spend import SpendBy
 from supervisor.model.task import tally_of
 from supervisor.model.text import clip, listed, one_line
@@ -58,6 +58,7 @@ def _row(run: Run) -> list[str]:
     spent = spend_cells(run.tokens_used, run.cost_usd, estimated=run.estimated)
     iterations = run.iterations + sum(task.child.iterations for task in run.tasks if task.child)
     goal = one_line(run.goal, 60) + (f" ({tally_of(run.tasks)})" if run.kind == "plan" else "")
+    goal = f"Plan: {goal}" if run.kind == PLANNER else goal
     return [run.id, status_line(run), str(iterations), *spent, ago(run.created_at), goal]
 
 

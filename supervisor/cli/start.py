@@ -25,6 +25,7 @@ def start(
     check: Annotated[str | None, typer.Option(help="A shell command that passes when the goal is met.")] = None,
     branch: Annotated[bool, typer.Option("--branch", help="Work on a branch of its own, and end as commits.")] = False,
     workspace: Annotated[Path | None, typer.Option(help="The folder to work in.")] = None,
+    plan: Annotated[Path | None, typer.Option(help="A file of tasks to work.")] = None,
     detach: Detach = False,
     new: Annotated[bool, typer.Option("--new", help="Cancel this goal's unfinished run, and start afresh.")] = False,
     dry_run: Annotated[
@@ -43,18 +44,28 @@ def start(
 
     with_no_file = text is not None and (agent is not None or not GOAL_FILE.exists())
     file, folder = goal_file or (None if with_no_file else GOAL_FILE), str(workspace.absolute()) if workspace else None
-    source, overrides = goal_given(file, goal=text, agent=agent, check=check, workspace=folder, branch=branch)
+    source, overrides = goal_given(
+        file,
+        goal=text,
+        agent=agent,
+        check=check,
+        workspace=folder,
+        branch=branch,
+        plan=str(plan.absolute()) if plan else None,
+    )
     if not dry_run:
         with open_supervisor() as supervisor:
-            starting = partial(supervisor.start, source, detach=detach, new=new, overrides=overrides, on_warning=_warn)
+            starting = partial(
+                supervisor.start, source, detach=detach, new=new, overrides=overrides, on_warning=warn_of
+            )
             Terminal(supervisor, as_json, log_format).work(starting)
-    elif (goal := checked_goal(source, overrides, _warn, detach=detach)).plan:
+    elif (goal := checked_goal(source, overrides, warn_of, detach=detach)).plan:
         _show_plan(goal, as_json)
     else:
         print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
 
 
-def _warn(finding: "Finding") -> None:
+def warn_of(finding: "Finding") -> None:
     warn(f"{finding.status.capitalize()} ({finding.subject}): {finding.detail}")
 
 

@@ -17,7 +17,7 @@ from supervisor.engine.open_run import Worker
 from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import BusyError, ConflictError, SupervisorError, require_extra
 from supervisor.model.run import SUSPECT_CRASHES, Run, Status
-from supervisor.plans.runner import PlanRunner
+from supervisor.planner.steps import PlannerRunner
 from supervisor.process.lock import Lock
 from supervisor.process.masking import Masker
 from supervisor.reports.by_telegram import telegram_settings
@@ -61,7 +61,7 @@ class Daemon:
             clock=supervisor.clock,
             queued=lambda: self._wake.set(),
         )
-        self._runner = PlanRunner(self.store, self.worker)
+        self._runner = PlannerRunner(self.store, self.worker)
         self._stopping = False
         self._wake = threading.Event()
         self._tasks: dict[str, threading.Thread] = {}
@@ -142,10 +142,10 @@ class Daemon:
             runs = daemon_runs(self.store, self._tasks)
         now = self.worker.clock.now()
         # After repeated crashes such runs go one at a time, so that only the cause gathers more.
-        suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES and not run.kind}
+        suspects = {run.id for run in runs if run.crashes >= SUSPECT_CRASHES and not run.has_children}
         # Work that has begun goes ahead of work that has not.
         for run in sorted(runs, key=lambda run: (run.status is Status.QUEUED, run.crashes, run.created_at)):
-            if run.kind:
+            if run.has_children:
                 self._parents.add(run.id)
             if (
                 run.pid

@@ -339,6 +339,10 @@ def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
         if not branch.place:
             worktree.remove()
         return not branch.inherited, ""
+    if state.planning:  # all but its draft is thrown away, and that is in a checkpoint
+        worktree.remove()
+        git("update-ref", "-d", f"refs/heads/{branch.name}")
+        return True, ""
     # The tip of a branch that has had a success stays that success.
     has_landed = run.branch not in (None, branch.name)
     apart = run.commit or has_landed or branch.inherited or state.goal.plan

@@ -42,6 +42,7 @@ class LiveIteration:
         self.briefing = briefing
         ours = {"SUPERVISOR_RUN_ID": self.run_id, "SUPERVISOR_ITERATION": str(self.number)}
         ours |= {"SUPERVISOR_TASK_ID": state.assignment.task_id} if state.assignment else {}
+        ours |= {"SUPERVISOR_PLAN": str(state.draft_file)} if state.planning else {}
         self.scratch = opened.workspace.records / "scratch"
         self.scratch.mkdir(exist_ok=True)
         readable = (self.scratch, opened.workspace.records / "output")

@@ -121,7 +121,7 @@ def judged(state: RunState, conditions: Conditions, found: Findings) -> Transiti
     if not isinstance(state.phase, Judging):
         return _checked(state, found)
     reply = state.phase.reply
-    state, attempt = _record_attempt(state, reply, verdict, found.files, conditions.now)
+    state, attempt = record_attempt(state, reply, verdict, found.files, conditions.now)
     return _conclude(state, reply, found).after(attempt)
 
 
@@ -266,7 +266,7 @@ def wrapped_up(state: RunState, conditions: Conditions, files: list[str], tree: 
     reply = replace(state.reply or Reply(Ending.HALTED), ending=Ending.HALTED)
     reply = replace(reply, reason=reply.reason or "Cut short: the run was cancelled.")
     state = with_iteration(with_trees(state, latest=tree or state.trees.latest, left=tree), after=tree)
-    recorded, attempt = _record_attempt(state, reply, Verdict(), tuple(files), conditions.now)
+    recorded, attempt = record_attempt(state, reply, Verdict(), tuple(files), conditions.now)
     return rest(replace(recorded, failure=state.failure), Status.CANCELLED).after(attempt)
 
 
@@ -315,7 +315,7 @@ def observed(state: RunState, verdict: Verdict) -> RunState:
     return with_run(replace(state, tally=tally, failure=verdict.failure), trend=list(tally.trend))
 
 
-def _record_attempt(
+def record_attempt(
     state: RunState, reply: Reply, verdict: Verdict, files: tuple[str, ...], now: datetime
 ) -> tuple[RunState, StoredAttempt]:
     attempt, iteration = attempt_of(state, reply, verdict, list(files), now), state.iteration

@@ -233,6 +233,17 @@ class News:
 
 
 @dataclass(frozen=True)
+class Planning:
+    """What a planner is to write."""
+
+    file: str
+    command: str
+    """The one that works the plan."""
+    attended: bool = False
+    """A person will answer its questions, and read its draft."""
+
+
+@dataclass(frozen=True)
 class RunState:
     run: Run
     goal: Goal
@@ -266,6 +277,7 @@ class RunState:
     tasks: tuple[Task, ...] = ()
     """The plan's, with their runs as last seen. They are read, and never stored."""
     assignment: Assignment | None = None
+    planning: Planning | None = None
 
     @property
     def stage(self) -> Prepared:
@@ -281,6 +293,11 @@ class RunState:
     def is_task(self) -> bool:
         """Whether a plan lands its work."""
         return bool(self.assignment and self.assignment.onto)
+
+    @property
+    def draft_file(self) -> Path:
+        """A planner's. No file of the project has this name, so none is taken for a draft."""
+        return Path(self.run.workspace, f"plan-{self.run.id}.md")
 
     @property
     def until(self) -> Literal["check", "agent"]:

@@ -75,7 +75,7 @@ def _prepare(opened: OpenRun) -> None:
         opened.apply(loop.prepared, opened.state.trees)
 
 
-def _brief_and_work(opened: OpenRun) -> None:
+def brief_and_work(opened: OpenRun, briefing: Callable[[RunState, Masker, Sequence[str], str], str]) -> None:
     opened.agent()  # one that cannot work here is found before its iteration begins
     if opened.state.branch:
         branch_steps.set_up(opened, only_if_missing=True)
@@ -87,7 +87,7 @@ def _brief_and_work(opened: OpenRun) -> None:
     guidance = opened.read(lambda store: read_guidance(store, state.run.id, oldest, last)) if last else []
     failed = (output_file_of(opened.workspace, check["name"]) for check in state.run.checks if check["passed"] is False)
     output_files = ", ".join(str(file) for file in failed if file.exists())
-    opened.apply(loop.briefed, briefing_text(state, opened.mask, guidance, output_files), before, last)
+    opened.apply(loop.briefed, briefing(state, opened.mask, guidance, output_files), before, last)
     _run_agent(opened)
 
 
@@ -213,7 +213,7 @@ def wrap_up(opened: OpenRun) -> None:
 STEPS: dict[type, StepFunction] = {
     Preparing: _prepare,
     Checking: judge_work,
-    Briefing: _brief_and_work,
+    Briefing: partial(brief_and_work, briefing=briefing_text),
     Working: _go_on_working,
     Judging: judge_work,
     Reverting: _revert,

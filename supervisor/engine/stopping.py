@@ -24,7 +24,7 @@ def stop(store: Store, run: Run, status: Status, *, by_parent: bool = False) -> 
             run = stop_at_rest(store, run, status, by_parent=by_parent)
         except ConflictError:  # it was claimed, or let go, in between
             run = find_run(store, run.id)
-    if run.kind and run.status is status:
+    if run.has_children and run.status is status:
         stop_children(store, run, status)
     return run
 

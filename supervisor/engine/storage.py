@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from supervisor.engine.state import IterationState, Loop, News, Phase, RunState, Standard, TreeIds
+from supervisor.engine.state import IterationState, Loop, News, Phase, Planning, RunState, Standard, TreeIds
 from supervisor.errors import DamagedStateError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.model import Goal
@@ -39,6 +39,7 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "checks": TypeAdapter(dict[str, CheckHistory]),
     "plan": TypeAdapter(Plan | None),
     "assignment": TypeAdapter(Assignment | None),
+    "planning": TypeAdapter(Planning | None),
     "news": TypeAdapter(News),
     "files_changed": TypeAdapter(tuple[str, ...]),
 }

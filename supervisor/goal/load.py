@@ -25,6 +25,7 @@ __all__ = [
     "load_goal",
     "overridden",
     "parse_goal",
+    "read_text",
 ]
 
 MAX_MISTAKES_SHOWN = 20
@@ -44,7 +45,7 @@ Vetting = Callable[[Goal], list[Mistake]]
 def load_goal(path: Path, overrides: Overrides | None = None, vet: Vetting = lambda _: []) -> Goal:
     if not os.path.lexists(path):
         raise NoGoalFileError(f"There is no goal file {path}. Check the path.")
-    return parse_goal(_read_text(path), path, overrides, vet)
+    return parse_goal(read_text(path), path, overrides, vet)
 
 
 def parse_goal(text: str, path: Path, overrides: Overrides | None = None, vet: Vetting = lambda _: []) -> Goal:
@@ -75,7 +76,7 @@ def goal_from(keys: Mapping[str, Any], folder: Path) -> Goal:
 
 def included_file(path: Path) -> Path | None:
     """The file from which the goal file at `path` takes its `goal`."""
-    name = value_of(parse(_read_text(path), str(path)).value, "goal_file")
+    name = value_of(parse(read_text(path), str(path)).value, "goal_file")
     return Source(path.parent.resolve()).locate(name) if isinstance(name, str) else None
 
 
@@ -91,7 +92,7 @@ def _validated(data: dict[str, Any], folder: Path, inputs: list[Path]) -> tuple[
     return goal, mistakes + _state_file_mistakes(goal.state_file, inputs + plan_files)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_SIZE + 1)
@@ -127,7 +128,7 @@ def _include_goal_file(data: dict[str, object], source: Source) -> list[Mistake]
         file = source.locate(filled(names[0]))
         if not os.path.lexists(file):
             raise ValueError(f"there is no file {file}. A path is relative to the goal file")
-        text = _read_text(file)
+        text = read_text(file)
         if not text.strip() or "\0" in text:
             raise ValueError(f"{file} holds no text. Write the goal in it")
     except (ValueError, GoalError) as error:

@@ -69,6 +69,27 @@ class Tools:
         run = self.supervisor.start(source, detach=True, overrides=overrides, on_warning=findings.append)
         return self._handed_over(run, *(finding.detail for finding in findings))
 
+    def start_plan(
+        self,
+        goal: Annotated[str, Field(description="What is wanted. The planner knows nothing of this conversation.")],
+        workspace: Annotated[str, Field(description="The absolute path of the project's folder.")],
+        agent: Annotated[str, Field(description="By default that of its goal.yaml, or one that is installed.")] = "",
+        check: Annotated[str, Field(description="The shell command that runs the project's tests.")] = "",
+        output: Annotated[str, Field(description="The new file to write. By default PLAN.md.")] = "",
+    ) -> Json:
+        """Have the daemon's agent turn a wish into a plan of tasks whose tests are seen to fail, and return at once.
+
+        Once the run has succeeded, its `result` is the plan, for the user to read before it is started.
+        """
+        require_outside_runs(self.supervisor.store)
+        folder, findings = Path(workspace).expanduser(), list[Finding]()
+        overrides = {key: value for key, value in {"agent": agent, "check": check}.items() if value}
+        file = folder / output if output else None
+        run = self.supervisor.plan(
+            goal, folder / "goal.yaml", output=file, overrides=overrides, detach=True, on_warning=findings.append
+        )
+        return self._handed_over(run, *(finding.detail for finding in findings))
+
     def list_runs(self, status: Status | None = None, search: str = "", limit: Limit = 20, offset: Offset = 0) -> Json:
         """The runs in brief, newest first."""
         runs = self.supervisor.runs(status or (), search=search, limit=limit + 1, offset=offset)

@@ -50,6 +50,8 @@ CAPS = ("max_iterations", *BUDGETS)
 ANY_HOST_OF = "pool:"
 """With a pool's name after it, this stands where a host's name would."""
 
+PLANNER = "planner"
+
 SUSPECT_CRASHES = 2
 """Runs that were at work in this many crashes of the daemon take turns, so that only the cause gathers more."""
 
@@ -96,7 +98,7 @@ class Run:
     """When its pool's Temporal was last told of it. None if that has not happened since it was queued."""
     agent: str
     kind: str | None = None
-    """`plan` or `race`, for a run whose work its children do."""
+    """`plan` or `race`, for a run whose work its children do, or `planner` for one that writes a plan."""
     parent_id: str | None = None
     """The plan or the race that this run works for. The parent's tokens and cost include this run's."""
     task_key: str | None = None
@@ -142,6 +144,10 @@ class Run:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` and notifications show."""
         return json_of(self, RUN_JSON)
+
+    @property
+    def has_children(self) -> bool:
+        return self.kind not in (None, PLANNER)
 
     @property
     def worked_by(self) -> str:

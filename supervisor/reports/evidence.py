@@ -1,7 +1,7 @@
 """What a piece of work may claim, in the same words on every page, in its commit and in its pull request."""
 
 from supervisor.model.evidence import Evidence, Grade
-from supervisor.model.run import Run, Status
+from supervisor.model.run import PLANNER, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import count, listed
 
@@ -43,6 +43,8 @@ def had_nothing_to_do(run: Run) -> bool:
 
 def claim(run: Run) -> str:
     """Of a success."""
+    if run.kind == PLANNER:
+        return "Planned"
     if had_nothing_to_do(run):
         return "Nothing to do"
     planned = [task for task in run.tasks if task.status is not TaskStatus.DONE] if run.kind == "plan" else []

@@ -33,6 +33,8 @@ _WORDING = {
     "task_landed": "landed: {title}",
     "task_parked": "parked: {title}: {reason}",
     "task_dropped": "dropped: {title}",
+    "task_tried": "tried: {title}: {outcome}",
+    "goal_written": "wrote {file}, with the sandbox {sandbox}",
     "not_worked": "{reason}",
     "agent_changed": "{trigger}: {agent} takes over",
 }

@@ -10,7 +10,7 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.tally import Tally
-from supervisor.model.run import SUSPECT_CRASHES, Run, Status
+from supervisor.model.run import PLANNER, SUSPECT_CRASHES, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import clip, duration, listed
 from supervisor.output.excerpts import excerpt
@@ -80,7 +80,7 @@ def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: 
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
     workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
-    folder = inline(f"{run.project}, on the branch {run.branch}" if run.kind else workspace, 400)
+    folder = inline(f"{run.project}, on the branch {run.branch}" if run.has_children else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
     clues = {"The agent's last reply": last_reply(run, reason), "What the sandbox denied": _denied(denials)}
     ending = sections(clues | {"To go on": "\n\n".join(go_on)})
@@ -102,6 +102,11 @@ def damaged_page(run: Run, reason: str) -> str:
 
 def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
     run, best = progress.run, progress.tally.best
+    if run.kind == PLANNER:
+        return [
+            f"To read its draft: `supervisor runs diff {run.id}`. To take that: `supervisor runs accept {run.id}`",
+            "After an edit of the goal file, run `supervisor plan` again.",
+        ]
     ways, has_file = [], run.goal_file or run.parent_id
     if trigger is Trigger.TAMPERING:
         files = inline(listed(progress.tampered), 2000) if progress.tampered else "those files"

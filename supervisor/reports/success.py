@@ -1,6 +1,6 @@
 """A success in words, alike in the terminal, the notification and the page."""
 
-from supervisor.model.run import Run, Status
+from supervisor.model.run import PLANNER, Run, Status
 from supervisor.model.text import clip, listed
 from supervisor.reports.evidence import had_nothing_to_do, run_evidence
 from supervisor.reports.plan_page import task_sections
@@ -11,6 +11,8 @@ from supervisor.reports.totals import branch_facts, spend_line, status_line
 def success_text(progress: Progress) -> str:
     run = progress.run
     lines = [f"Run {run.id} {status_line(run)}: {spend_line(run)}."]
+    if run.kind == PLANNER:
+        return "\n".join([*lines, *run.notes])
     if had_nothing_to_do(run):
         why = "No task of the plan is left" if run.kind == "plan" else "The check already passes"
         lines.append(f"{why}, so no agent was paid.")

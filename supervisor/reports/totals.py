@@ -1,6 +1,6 @@
 """A run's totals and status in a line each. Light to import, as every listing uses it."""
 
-from supervisor.model.run import Run
+from supervisor.model.run import PLANNER, Run
 from supervisor.model.task import tally_of
 from supervisor.model.text import dollars, duration, one_line
 from supervisor.reports.evidence import had_nothing_to_do
@@ -33,6 +33,8 @@ def spend_line(run: Run) -> str:
 
 
 def status_line(run: Run) -> str:
+    if run.status == "succeeded" and run.kind == PLANNER:
+        return "succeeded (planned)"
     if had_nothing_to_do(run):
         return "succeeded (nothing to do)"
     if run.status == "succeeded" and not run.verified:
@@ -44,7 +46,7 @@ def status_line(run: Run) -> str:
 
 def where_work_is(cancelled: Run) -> str:
     """A pool pushes no unverified work to the run's branch."""
-    if cancelled.pool:
+    if cancelled.pool or cancelled.kind == PLANNER:
         return f"To see its work: supervisor runs diff {cancelled.id}"
     return f"Its work is on the branch {cancelled.branch}." if cancelled.branch else "Its files are left as they are."
 

@@ -14,7 +14,7 @@ from supervisor.store.records import load_state
 
 
 def with_tasks(store: Store, run: Run) -> Run:
-    if not run.kind:
+    if not run.has_children:
         return run
     stored = load_state(store, run.id, "plan") or {}
     plan = Plan(

@@ -56,7 +56,7 @@ def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
         case "merge" | "merge-nothing":
             return bool(run.commit and re.fullmatch(r"\S{1,200}", outcome.into))
         case "tell":
-            return run.status not in ENDED and bool(run.kind or untold(supervisor, run))
+            return run.status not in ENDED and bool(run.has_children or untold(supervisor, run))
         case "pause" | "cancel":
             return _STOPS[outcome.did] in (run.status, run.requested)
     return False

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 import pytest
 
 from tests.harness import work
-from tests.support import PATIENCE, ROOT, SUPERVISOR, alive, wait_for
+from tests.support import PATIENCE, ROOT, alive, path_for_examples, wait_for
 
 WAITS_FOR_GO = "cat >> ../briefings; echo $$ >> ../launches; until [ -f ../go ]; do sleep 0.05; done; touch ok"
 
@@ -31,13 +31,13 @@ def escalated(project):
     return work(project)
 
 
-def test_the_demo_succeeds_and_leaves_the_checkout_as_it_was():
+def test_the_demo_succeeds_and_leaves_the_checkout_as_it_was(tmp_path):
     before = sorted((ROOT / "examples").rglob("*"))
-    env = os.environ | {"PATH": f"{os.path.dirname(SUPERVISOR)}:{os.environ['PATH']}"}  # noqa: PTH120
+    env = os.environ | {"PATH": path_for_examples(tmp_path)}
     done = subprocess.run(["sh", ROOT / "examples/demo.sh"], env=env, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.count("succeeded (proved): 4 of 10 iterations") == 2
-    assert "escalated: stagnation" in done.stdout
+    for said in ("3 seen to fail", "escalated: stagnation", "Evidence: 3 proved", "Merged supervisor/"):
+        assert said in done.stdout
     assert sorted((ROOT / "examples").rglob("*")) == before
 
 

@@ -1,2 +1,0 @@
-def kelvin(celsius):
-    return celsius - 273

@@ -1,0 +1,1 @@
+"""From a paragraph to a plan, and trying any plan's checks before the night."""
