@@ -30,6 +30,7 @@ ROUTES = [
     Route("/runs/{run}/{action}", actions.act, methods=["POST"]),
     Route("/answer/{run}/{escalation}/{button}", actions.press, methods=["POST"]),
     Route("/start", starting.start, methods=["GET", "POST"]),
+    Route("/plan", starting.start, methods=["POST"]),
     Route("/bar", pages.bar),
     Route("/spend", spend.spend),
     Route("/metrics", monitoring.metrics),

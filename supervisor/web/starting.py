@@ -1,4 +1,4 @@
-"""The page that starts a goal."""
+"""The page that starts a goal, or has a plan written for it."""
 
 import os
 from collections.abc import Callable
@@ -8,11 +8,13 @@ from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
+from supervisor.api import Supervisor
 from supervisor.api.goals import GoalSource
 from supervisor.api.preflight import Finding, described
 from supervisor.errors import StorageError, SupervisorError
 from supervisor.goal.agents import PRESETS
 from supervisor.goal.load import Overrides
+from supervisor.model.run import Run
 from supervisor.model.text import one_line
 from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, refusal, require_known, supervisor_of
 from supervisor.web.pages import RUNS_A_PAGE, render_page
@@ -43,10 +45,14 @@ def _submit(request: Request, form: Form) -> Response:
     supervisor, findings = supervisor_of(request), list[Finding]()
     given = {name: value.strip() for name, value in form.items() if value.strip()}
     worded: Callable[[str], str] = str if "file" in given else in_form_words
+    keys: Overrides
     try:
         require_known(form, FIELDS)
-        source, keys = (_goal_file(given), {}) if "file" in given else _described(given)
-        run = supervisor.start(source, overrides=keys, detach=True, on_warning=findings.append)
+        if request.url.path == "/plan":
+            run, keys = _planner(supervisor, given, findings), {}
+        else:
+            source, keys = (_goal_file(given), {}) if "file" in given else _described(given)
+            run = supervisor.start(source, overrides=keys, detach=True, on_warning=findings.append)
     except StorageError:
         raise
     except SupervisorError as error:
@@ -59,6 +65,19 @@ def _submit(request: Request, form: Form) -> Response:
     state = request.app.state
     state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: notes}
     return RedirectResponse(f"/runs/{run.id}?did=start&run={run.id}", 303)
+
+
+def _planner(supervisor: Supervisor, given: Form, findings: list[Finding]) -> Run:
+    if given.keys() & {"setup", "file"}:
+        raise SupervisorError("Setup: a plan takes it from the folder's goal.yaml. Leave this empty.")
+    return supervisor.plan(
+        given.get("goal", ""),
+        _whole_path(given.get("folder", ""), "Folder") / "goal.yaml",
+        overrides={name: given[name] for name in ("agent", "check") if name in given},
+        caps={"cost_budget": given["cost_budget"]} if "cost_budget" in given else {},
+        detach=True,
+        on_warning=findings.append,
+    )
 
 
 def _goal_file(given: Form) -> Path:

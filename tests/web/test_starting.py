@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.branches.repository import CHECK, FIXES
+from tests.planner.drafts import hands_in, sound
 from tests.support import Project
 from tests.web.browsing import at_each_width, button, visit
 
@@ -116,3 +117,20 @@ def test_a_path_that_leads_nowhere_is_refused(site, supervisor, wrong):
     for fields in ({"file": wrong}, {"folder": wrong, "agent": "touch ok", "goal": "Tidy"}):
         assert site.post("/start", **fields).status == 422
     assert supervisor.runs() == []
+
+
+def test_the_form_has_a_plan_written_and_its_page_shows_it(page, site, repo, supervisor):
+    plan = sound("a").replace("Write a", "Write <b>a</b>")
+    hands_in(repo, plan)
+    visit(page, site, "/start")
+    page.fill("#described [name=goal]", "One file")
+    page.fill("#described [name=folder]", str(repo.workspace))
+    page.fill("#described [name=cost_budget]", "$2")
+    page.get_by_role("button", name="Write a plan first").click()
+    page.wait_for_url("**/runs/*")
+    run = supervisor.resume(supervisor.pause("last").id)
+    assert (run.cost_budget, (repo.workspace / "PLAN.md").read_text()) == (2, plan)
+    page.reload()
+    expect(page.locator("#success")).to_contain_text(["Planned"])
+    expect(page.locator("#success pre")).to_contain_text("Write <b>a</b>")
+    assert "never overwritten" in site.post("/plan", goal="More", folder=repo.workspace).body
