@@ -20,8 +20,8 @@ from supervisor.goal.model import Goal
 from supervisor.goal.units import read_caps
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
-from supervisor.model.run import BUDGETS, STOPPED, Run, Status
-from supervisor.model.task import Plan
+from supervisor.model.run import BUDGETS, PLANNER, STOPPED, Run, Status
+from supervisor.model.task import Plan, Task
 from supervisor.plans.reloading import carried_over
 from supervisor.plans.starting import read_plan
 from supervisor.process.environment import environment, masker_for
@@ -48,6 +48,9 @@ class Answer:
     """The escalation that was read. If that is no longer open, the answer is refused."""
     accept: bool = False
     """End the run with its work as it is."""
+    done: bool = False
+    """A person has finished the work, so it is judged as it is."""
+    new_task: Task | None = None
     restore: Literal["tampering", "best"] | None = None
     """What to undo first: the tampering that stopped it, or all that came after its best iteration."""
     spare_caps: Mapping[str, float | None] = field(default_factory=dict)
@@ -181,6 +184,9 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     edited = _with_new_commands(state, answer)
     reloaded = _reloaded(store, state, answer) if answer.reload else edited
     goal = reloaded or state.goal
+    guidance, plan = control.guidance_from(answer.message, goal), _read_again(state, reloaded) if reloaded else None
+    if answer.new_task and state.plan:
+        plan = replace(state.plan, tasks=(*state.plan.tasks, answer.new_task), remarks=())
     resumed = answers.Resumed(
         pid=None if detach else os.getpid(),
         path=path_with_ours(store, state),
@@ -190,16 +196,16 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
         agent=goal.find_agent(answer.agent) if answer.agent else goal.agent if answer.reload else None,
         accept_changes=answer.accept_changes,
         accept=answer.accept,
-        plan=_read_again(state, reloaded) if reloaded else None,
+        done=f"Finished by hand. {guidance}".strip() if answer.done else "",
+        plan=plan,
         for_parent=bool(run.parent_id),
     )
     transition = answers.resumed(state, Conditions(now()), resumed)
     then = transition.state
-    if not answer.accept and (reached := reached_caps(then.run)):
+    if not (answer.accept or answer.done) and (reached := reached_caps(then.run)):
         raise CapReachedError(f"Run {run.id} has reached its cap: {', '.join(reached)}.", then.run)
     if (resumed.agent or "cost_budget" in answer.caps) and not run.pool:
         require_workable(then.goal_in_force.with_written_budget(), environment(then.path))
-    guidance = control.guidance_from(answer.message, goal)
     said = {answer_key(escalation.id): masker_for(goal)(_in_words(answer, guidance))} if escalation else {}
     return lambda: outside.commit(store, state, transition, guidance, said).run
 
@@ -208,6 +214,8 @@ def _in_words(answer: Answer, guidance: str) -> str:
     """What the run's page keeps of it."""
     chosen = {
         "Accepted the work as it was.": answer.accept,
+        "Said that it was finished by hand.": answer.done,
+        "Added a task.": answer.new_task,
         "Accepted the changes that stopped it.": answer.accept_changes,
         "Undid the changes that stopped it.": answer.restore == "tampering",
         "Went back to the best iteration.": answer.restore == "best",
@@ -230,6 +238,9 @@ def _with_new_commands(state: RunState, answer: Answer) -> Goal | None:
 
 
 def _require_fitting(state: RunState, answer: Answer) -> None:
+    if answer.done and (state.has_tasks or state.run.kind == PLANNER):
+        which = " Say which of its tasks you have finished." if state.has_tasks else ""
+        raise SupervisorError(f"Run {state.run.id} has no work of its own to judge.{which}")
     if state.goal.plan and "max_iterations" in answer.caps:
         raise SupervisorError("The cap on iterations holds for each task of a plan. Raise it on the task's own run.")
     if answer.accept and state.has_tasks and not state.goal.plan:

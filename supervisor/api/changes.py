@@ -1,6 +1,7 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -61,6 +62,15 @@ def diff(
     if per_file is None:
         return Diff(files, mask(trees.diff(before, after, stat=stat)))
     return Diff(files, "", _by_file(trees, before, after, per_file, mask))
+
+
+def patch(store: Store, run: Run, iteration: int | None, paths: Sequence[str]) -> bytes:
+    trees, before, after, mask = _compared(store, run, iteration, paths)
+    with tempfile.TemporaryFile() as file:
+        if before and after:
+            trees.write_patch(before, after, file)
+        file.seek(0)
+        return mask(file.read().decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _compared(

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 
 from supervisor.engine import answers, driver, outside, stopping, storage
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
@@ -10,11 +11,13 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import ENDED, HOLDING, Escalation, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import plain
+from supervisor.plans.machine import why_parked
 from supervisor.process.environment import masker_for
 from supervisor.process.keeper import owners
+from supervisor.reports import page, state_file
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
-from supervisor.store.escalations import open_escalation
+from supervisor.store.escalations import open_escalation, reword
 from supervisor.store.runs import find_run, runs_here
 
 GUIDANCE_LIMIT = 20_000
@@ -50,7 +53,7 @@ def cancel(store: Store, run: Run, escalation_id: str | None = None) -> Run:
         run = stopping.stop_at_rest(store, run, Status.CANCELLED)
     run = _stop(store, run, Status.CANCELLED)
     if run.parent_id and run.status is Status.CANCELLED:
-        _release_parent(store, find_run(store, run.parent_id))
+        refresh_plan(store, find_run(store, run.parent_id))
     return run
 
 
@@ -61,17 +64,25 @@ def _stop(store: Store, run: Run, status: Status) -> Run:
     return run
 
 
-def _release_parent(store: Store, parent: Run) -> None:
-    """A plan whose last parked task has been dropped has no question left. The daemon goes on with its own."""
-    state = storage.load(store, parent)
-    parked = any(task.status is TaskStatus.PARKED for task in state.tasks)
-    if state.goal.plan and parent.trigger == Trigger.TASKS_PARKED and not parked:
-        answer = answers.Resumed(None, state.path, outside.answered(store, parent))
+def refresh_plan(store: Store, plan: Run) -> None:
+    """After a task has gone. With none parked it has no question left, and the daemon goes on with its own."""
+    state, escalation = storage.load(store, plan), open_escalation(store, plan.id)
+    if not (state.goal.plan and escalation):
+        return
+    trigger, reason = Trigger(escalation.trigger), escalation.reason
+    if trigger is Trigger.TASKS_PARKED and not any(task.status is TaskStatus.PARKED for task in state.tasks):
         with suppress(ConflictError):
-            if parent.detached:
-                outside.apply(store, state, answers.resumed, answer)
+            if plan.detached:
+                outside.apply(store, state, answers.resumed, answers.Resumed(None, state.path, (trigger, reason)))
             else:
                 outside.apply(store, state, driver.paused)
+        return
+    reason = why_parked(state) if trigger is Trigger.TASKS_PARKED else reason
+    summary = masker_for(state.goal)(page.escalation_page(state.progress, trigger, reason))
+    command = page.command_to_go_on(state.progress.run, trigger)
+    reword(store, escalation := replace(escalation, reason=reason, summary=summary, command=command))
+    with suppress(OSError):
+        state_file.write(state.progress, escalation)
 
 
 def require_open(run: Run, escalation: Escalation | None, escalation_id: str) -> None:

@@ -1,5 +1,6 @@
 """Merging a run's branch into the user's checkout: all of it, or nothing."""
 
+import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,15 +8,17 @@ from pathlib import Path
 
 from supervisor.api.pools import as_submitted
 from supervisor.engine import storage
+from supervisor.engine.state import RunState
 from supervisor.git.branches import BranchError, fetch_branch
-from supervisor.git.command import Git, all_output
-from supervisor.model.run import UNFINISHED, Run
+from supervisor.git.command import Git, GitError
+from supervisor.model.run import Run, Status
 from supervisor.model.task import Plan
 from supervisor.model.text import one_line
 from supervisor.process.environment import current_path, environment
+from supervisor.reports.evidence import before_merging
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
-from supervisor.store.runs import latest_run
+from supervisor.store.runs import revision_of
 
 _CONFLICTS = 1
 """The exit code of `git merge-tree`."""
@@ -29,33 +32,70 @@ class Merged:
     """Where the checkout now stands."""
     changed: bool
     """False if it had the work already."""
+    remarks: list[str]
+    """What of the work is unproved, and what of a plan is not in it."""
 
 
-def merge(store: Store, run: Run) -> Merged:
+def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
+    """With `dry_run`, it finds every refusal that does not depend on the checkout's files."""
     state = storage.load(store, run)
-    branch = state.branch
-    if not (branch and run.commit):
-        why = "has no branch" if not run.branch else f"is {run.status}, with nothing verified on {run.branch}"
-        raise BranchError(f"Run {run.id} {why}, so there is nothing to merge.")
+    work = _work_shown(state)
     if not Path(run.project).is_dir():
         raise BranchError(
             f"Run {run.id} was started for {run.project}, which is not here. Merge {run.branch} with git."
         )
-    branch = as_submitted(state).branch or branch
+    branch = as_submitted(state).branch
+    assert branch
     git = Git.at(branch.repository, environment(current_path()))
     if not (into := git.ask("symbolic-ref", "--quiet", "--short", "HEAD")):
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")
-    if not git.commit_of(run.commit):
+    if not git.commit_of(work) and not dry_run:
         fetch_branch(git, branch)
-    # While a run works on the branch, its tip may be an agent's own commit, which nothing has checked.
-    at_work = latest_run(store, UNFINISHED, project=run.project, branch=branch.name)
-    tip = None if at_work else git.tip(branch.name)
-    work = tip if tip and git.is_ancestor(run.commit, tip) else run.commit
-    with holding(store, run.project), _making_way_for(state.plan, git):
-        before = git("rev-parse", "HEAD")
-        _merge(git, work, branch.name, into)
-        after = git("rev-parse", "HEAD")
-    return Merged(branch.name, into, after, after != before)
+    before = git("rev-parse", "HEAD")
+    if is_new := not git.is_ancestor(work, before):
+        _require_green(state)
+    if git.commit_of(work) and (tip := git.tip(branch.name) or work) != work and not git.is_ancestor(tip, before):
+        raise BranchError(_why_not_as_shown(store, run))
+    if is_new and not dry_run:
+        with holding(store, run.project) as lock:
+            git = Git.at(branch.repository, environment(current_path()), lock=lock)
+            try:
+                _merge(git, state.plan, work, branch.name, into)
+            finally:  # whatever a hook has left running shares the lock
+                fcntl.flock(lock.fd, fcntl.LOCK_UN)
+    return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, before_merging(state.progress.run))
+
+
+def _work_shown(state: RunState) -> str:
+    """The commit that the run's page is about."""
+    run = state.run
+    if state.is_task:
+        raise BranchError(f"Run {run.id} is a task, whose work lands on its plan's branch. Merge {run.parent_id}.")
+    at_work = state.goal.plan and run.status is not Status.SUCCEEDED and any(task.commit for task in state.tasks)
+    if state.branch and (work := (at_work and state.branch.head) or run.commit):
+        return work
+    why = "has no branch" if not run.branch else f"is {run.status}, with nothing verified on {run.branch}"
+    raise BranchError(f"Run {run.id} {why}, so there is nothing to merge.")
+
+
+def _require_green(state: RunState) -> None:
+    run, plan = state.run, state.goal.plan
+    is_unchecked = plan and plan.check == "end" and state.goal.checks
+    if plan and run.status is not Status.SUCCEEDED and (state.failure or is_unchecked):
+        why = "fails" if state.failure else "runs only at its end, and so has not run"
+        raise BranchError(
+            f"The check of plan {run.id} {why} on {run.branch}, so nothing was merged. "
+            f"Finish the plan first. To take it all the same: git merge {run.branch}"
+        )
+
+
+def _why_not_as_shown(store: Store, run: Run) -> str:
+    if revision := revision_of(store, run):
+        return f"Run {revision.id} has revised this work since, so nothing was merged. See that run, and merge it."
+    return (
+        f"{run.branch} has changed since run {run.id} checked it, so nothing was merged. "
+        f"To take it as it is now: git merge {run.branch}"
+    )
 
 
 @contextmanager
@@ -78,17 +118,24 @@ def _making_way_for(plan: Plan | None, git: Git) -> Iterator[None]:
             file.write_bytes(written)
 
 
-def _merge(git: Git, work: str, name: str, into: str) -> None:
+def _merge(git: Git, plan: Plan | None, work: str, name: str, into: str) -> None:
     refused = f"{name} cannot be merged into {into}, and nothing was changed."
+    trial = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "HEAD", work)
+    if trial.ok and trial.output.strip() == git.ask("write-tree") and git.commit_of("MERGE_HEAD") in (None, work):
+        # A merge that was killed has staged this very result, so taking it back loses nothing.
+        git("merge", "--quit")
+        git("read-tree", "-m", "-u", trial.output.strip(), "HEAD")
     if git.commit_of("MERGE_HEAD"):
         raise BranchError(f"{refused} Finish the merge that is under way there first.")
-    trial = git.attempt("merge-tree", "--write-tree", "--name-only", "--no-messages", "HEAD", work)
     if trial.exit_code == _CONFLICTS:
         files = one_line(", ".join(trial.output.splitlines()[1:]), 1000)
         raise BranchError(f"{refused} Both changed {files}. To resolve that yourself: git merge {name}")
-    careful = ("--commit", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
-    finished = git.attempt("merge", *careful, "-m", f"Merge branch '{name}'", work)
-    if not finished.ok:
-        if git.commit_of("MERGE_HEAD"):  # a hook has refused it
-            git("merge", "--abort")
-        raise BranchError(f"{refused}\n{all_output(finished)}")
+    careful = ("--quiet", "--commit", "--no-squash", "--no-autostash", "--no-overwrite-ignore")
+    with _making_way_for(plan, git):
+        try:
+            # With no keeper, git outlives a kill of this process, and so never leaves the files half written.
+            git.raw("merge", *careful, "-m", f"Merge branch '{name}'", work)
+        except GitError as error:
+            if git.commit_of("MERGE_HEAD"):  # a hook has refused it
+                git("merge", "--abort")
+            raise BranchError(f"{refused}\n{error}") from None

@@ -10,17 +10,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, cast
 
-from supervisor.errors import SupervisorError
+from supervisor.errors import ConflictError, SupervisorError
 from supervisor.model.clock import Clock
 from supervisor.model.home import run_folder
 from supervisor.model.host import PoolHost
 from supervisor.model.run import ENDED, Escalation, Run, Status, StoredAttempt
 from supervisor.model.spend import Spend, SpendBy, SpendRow
+from supervisor.model.task import status_in_words
 from supervisor.model.text import one_line
+from supervisor.reports.totals import dropped_with
 from supervisor.store import daemons, escalations, family, records, runs, spend
 from supervisor.store.database import Store
 from supervisor.store.liveness import is_live, mark_orphans, require_host
-from supervisor.store.tasks import with_tasks
+from supervisor.store.tasks import task_called, with_tasks
 
 if TYPE_CHECKING:
     from supervisor.agents.builtin.history import StoredView
@@ -55,6 +57,8 @@ class Queries:
         self.clock = clock or Clock()
         self.home = self.store.home
         self.host = self.store.host
+        self.folder: Path | None = None
+        """Where the person is. With it, `last` is that project's last run, and never changes another's."""
 
     def __enter__(self) -> Self:
         return self
@@ -65,8 +69,20 @@ class Queries:
     def close(self) -> None:
         self.store.backend.close()
 
-    def get(self, run: str) -> Run:
-        return with_tasks(self.store, self._row(run))
+    def get(self, run: str, *, task: str | None = None) -> Run:
+        return with_tasks(self.store, self._row(run, task))
+
+    def path(self, run: str, *, task: str | None = None) -> Path:
+        """The folder in which the run works, and in which a person can take it over."""
+        found = self._row(run, task)
+        if found.status in ENDED and found.workspace != found.project:  # another task may have its place by now
+            where = f" Its work is on the branch {found.branch}." if found.branch else ""
+            raise SupervisorError(f"Run {found.id} has ended, and has no worktree any more.{where}")
+        if found.host != self.host or not Path(found.workspace).is_dir():
+            raise SupervisorError(
+                f"Run {found.id} has no folder here. Its workspace is {found.host}:{found.workspace}."
+            )
+        return Path(found.workspace)
 
     def get_many(self, ids: Collection[str]) -> dict[str, Run]:
         """By their whole ids. One that no run has is left out."""
@@ -121,7 +137,7 @@ class Queries:
         """What has been tried, and the failure as it stands."""
         from supervisor.engine import storage
 
-        return storage.load(self.store, runs.find_run(self.store, run)).progress
+        return storage.load(self.store, self._find(run)).progress
 
     def waiting_guidance(self, run: str) -> list[str]:
         """What people have said that the agent has not been told, oldest first.
@@ -130,7 +146,7 @@ class Queries:
         """
         from supervisor.engine import storage
 
-        found = runs.find_run(self.store, run)
+        found = self._find(run)
         if found.has_children:
             children = family.children if found.status in ENDED else family.unfinished_children
             told = [child.id for child in children(self.store, found.id) if child.last_guidance]
@@ -169,14 +185,16 @@ class Queries:
 
     def fates(self, run: str, messages: Sequence[Message]) -> Mapping[int, str]:
         """What has become of these messages in the view, by their `seq`."""
-        view = self._view(runs.find_run(self.store, run), messages) if messages else None
+        view = self._view(self._find(run), messages) if messages else None
         return view.fates if view else {}
 
-    def logs(self, run: str, *, follow: bool = False, last: int | None = None) -> Iterator[Event]:
+    def logs(
+        self, run: str, *, follow: bool = False, last: int | None = None, task: str | None = None
+    ) -> Iterator[Event]:
         """The run's log, or its `last` events. With `follow`, it goes on until the run comes to rest."""
         from supervisor.reports.log_reading import latest_events, read_log
 
-        found = self.get(run)
+        found = self._row(run, task)
         if found.pool:
             from supervisor.api.pools import stored_log
 
@@ -223,10 +241,12 @@ class Queries:
         return list(preflight.daemon_warnings(self.store, goal, host or self.host))
 
     def warnings(self, run: Run) -> list[str]:
-        """Why what has just been asked of this run may not happen at once."""
+        """Why what has just been asked of this run may not happen at once, or what goes with it."""
         if run.status is Status.QUEUED:
             return self.daemon_warnings(self.progress(run.id).goal, run.host)
-        return [f"The run will be {run.requested} as soon as its process answers."] if run.requested else []
+        said = [f"Run {run.id} will be {run.requested} as soon as its process answers."] if run.requested else []
+        is_dropped = run.parent_id and Status.CANCELLED in (run.status, run.requested)
+        return said + (dropped_with(run, self.get(run.parent_id or "")) if is_dropped else [])
 
     def _fresh(self) -> Store:
         """With the status of each run brought up to date."""
@@ -236,11 +256,30 @@ class Queries:
             settle_orphans(self.store)
         return self.store
 
-    def _row(self, run: str) -> Run:
-        return runs.find_run(self._fresh(), run)
+    def _row(self, run: str, task: str | None = None, *, to_change: bool = False) -> Run:
+        self._fresh()
+        found = self._find(run, to_change=to_change)
+        if task is None:
+            return found
+        if not (named := task_called(with_tasks(self.store, found), task)).run_id:
+            raise ConflictError(
+                f"Task {named.id} has not been worked ({status_in_words(named.status)}), so it has no run."
+            )
+        return runs.find_run(self.store, named.run_id)
+
+    def _find(self, run: str, *, to_change: bool = False) -> Run:
+        if run == "last" and self.folder and (last := runs.last_run_in(self.store, self.folder)):
+            return [last, *family.ancestors(self.store, last)][-1]
+        found = runs.find_run(self.store, run)
+        if run == "last" and self.folder and to_change:
+            raise SupervisorError(
+                f"This folder has no run, and the last one is for {found.project}. Nothing was changed. "
+                f"If you mean that run, give its id: {found.id}"
+            )
+        return found
 
     def _id(self, run: str) -> str:
-        return runs.find_run(self.store, run).id
+        return self._find(run).id
 
     def _view(self, run: Run, shown: Sequence[Message] | None) -> StoredView | None:
         """With the fates of those `shown`, which spares reading all that lies between them and the stored view."""

@@ -167,6 +167,7 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
         "plan": None,
         "parallel": 1,
         "race": (),
+        "agent": old.agent if run.kind == "race" else old.goal.agent,  # the winner
         "tests": "editable" if "tests" in old.goal.unwritten else old.goal.tests or "editable",
     }
     first = first_state(old.goal.model_copy(update=keys), None, current_path(), store.host, detached=detach)

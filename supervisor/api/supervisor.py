@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from supervisor.api.start import Warn
     from supervisor.engine.open_run import Worker
     from supervisor.planner.trial import Trial
+    from supervisor.plans.dropping import Dropped
     from supervisor.reports.links import Button
     from supervisor.reports.log import Listener
 
@@ -32,7 +33,8 @@ POLL_SECONDS = 0.05
 class Supervisor(Queries):
     """The runs that are kept in one `home`. Threads may share it.
 
-    A `run` is an id, a unique prefix of one, or `last`. Every refusal is a `SupervisorError`.
+    A `run` is an id, a unique prefix of one, or `last`; with `task`, it is the run of that plan's task with that id.
+    Every refusal is a `SupervisorError`.
     """
 
     # Starting and answering
@@ -121,38 +123,55 @@ class Supervisor(Queries):
         detach: bool = False,
         on_event: Listener | None = None,
         stop: StopSignal | None = None,
+        task: str | None = None,
+        done: bool = False,
     ) -> Run:
         """Go on with a run, and so answer its escalation, as `start` would work it.
 
         `caps` has new totals, such as `{"cost_budget": 20}`; None lifts one. With `escalation_id`, the answer is
         refused unless that escalation is the open one. Answering a task goes on with its plan, and returns the plan.
         `check` and `setup` are new commands, for a run that has no goal file.
+        With `done`, its workspace is judged as you have left it, and no agent works on it.
         """
         from supervisor.api import answers
         from supervisor.goal.units import read_caps
 
         answer = answers.Answer(
-            message, read_caps(caps or {}), agent, reload, accept_changes, escalation_id, check=check, setup=setup
+            message,
+            read_caps(caps or {}),
+            agent,
+            reload,
+            accept_changes,
+            escalation_id,
+            check=check,
+            setup=setup,
+            done=done,
         )
         worker = self._worker(on_event, stop)
-        worked = answers.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
+        worked = answers.answer_and_work(self.store, self._target(run, task), answer, worker, detach=detach)
         return self._notified(worked, on_event)
 
     def accept(
-        self, run: str, *, escalation_id: str | None = None, detach: bool = False, on_event: Listener | None = None
+        self,
+        run: str,
+        *,
+        escalation_id: str | None = None,
+        detach: bool = False,
+        on_event: Listener | None = None,
+        task: str | None = None,
     ) -> Run:
         """End an escalated run as succeeded and unverified, with its work as it is: here, or in the daemon."""
         from supervisor.api import answers
 
         answer, worker = answers.Answer(escalation_id=escalation_id, accept=True), self._worker(on_event, None)
-        worked = answers.answer_and_work(self.store, self._row(run), answer, worker, detach=detach)
+        worked = answers.answer_and_work(self.store, self._target(run, task), answer, worker, detach=detach)
         return self._notified(worked, on_event)
 
-    def answer(self, run: str, answer: Answer) -> Answered:
+    def answer(self, run: str, answer: Answer, *, task: str | None = None) -> Answered:
         """For the servers: as `resume` or `accept`, of a run that has stopped, with the work left to the daemon."""
         from supervisor.api import answers
 
-        return answers.hand_to_daemon(self.store, self._row(run), answer, self._worker(None, None))
+        return answers.hand_to_daemon(self.store, self._target(run, task), answer, self._worker(None, None))
 
     def press(self, button: Button, run: str, escalation_id: str, message: str = "") -> str:
         """For the servers: answer by a notification's button. Returns what to tell the person."""
@@ -168,33 +187,49 @@ class Supervisor(Queries):
         detach: bool = False,
         on_event: Listener | None = None,
         stop: StopSignal | None = None,
+        task: str | None = None,
     ) -> Run:
-        """Start a new run on a succeeded run's work, with its branch and pull request, as `start` would work it."""
-        from supervisor.api import start
+        """Start a new run on a succeeded run's work, with its branch and pull request, as `start` would work it.
+
+        To revise a `task` of a plan that has not ended, the plan goes on with one more task.
+        """
+        from supervisor.api import start, tasks
 
         worker = self._worker(on_event, stop)
-        return self._notified(start.revise(self.store, self.get(run), message, worker, detach=detach), on_event)
+        if task is not None:
+            return self._notified(
+                tasks.revise(self.store, self._target(run), task, message, worker, detach=detach), on_event
+            )
+        return self._notified(start.revise(self.store, self._target(run), message, worker, detach=detach), on_event)
+
+    def drop(self, run: str, task: str, *, on_event: Listener | None = None) -> Dropped:
+        """Take a task out of a plan and off its branch, with those that come after it; or refuse and change nothing."""
+        from supervisor.api import tasks
+
+        return tasks.drop(self.store, self._target(run), task, self._worker(on_event, None))
 
     def tell(self, run: str, message: str) -> Run:
         """Give guidance, which the agent gets at its next step or iteration."""
         from supervisor.api import control
 
-        return control.tell(self.store, self.get(run), message)
+        return control.tell(self.store, self._target(run), message)
 
     def pause(self, run: str, *, timeout: float = 20) -> Run:
         """Stop the agent, and keep the run for `resume`. If it has not stopped in time, `requested` is set."""
         from supervisor.api import control
 
-        return self._until(control.pause(self.store, self._row(run)), lambda run: not run.requested, timeout)
+        return self._until(control.pause(self.store, self._target(run)), lambda run: not run.requested, timeout)
 
-    def cancel(self, run: str, *, timeout: float = 20, escalation_id: str | None = None) -> Run:
+    def cancel(
+        self, run: str, *, timeout: float = 20, escalation_id: str | None = None, task: str | None = None
+    ) -> Run:
         """End a run for good, and leave its workspace as it is.
 
         It waits as `pause` does, and takes an `escalation_id` as `resume` does.
         """
         from supervisor.api import control
 
-        asked = control.cancel(self.store, self._row(run), escalation_id)
+        asked = control.cancel(self.store, self._target(run, task), escalation_id)
         return self._until(asked, lambda run: not run.requested, timeout)
 
     def wait(self, run: str, timeout: float | None = None) -> Run:
@@ -214,6 +249,7 @@ class Supervisor(Queries):
         *,
         stat: bool = False,
         paths: Sequence[str] = (),
+        task: str | None = None,
         per_file: int | None = None,
     ) -> Diff:
         """What one iteration changed, or the whole run so far; in all files, or in `paths` within the workspace.
@@ -222,7 +258,15 @@ class Supervisor(Queries):
         """
         from supervisor.api import changes
 
-        return changes.diff(self.store, self.get(run), iteration, stat=stat, paths=paths, per_file=per_file)
+        return changes.diff(self.store, self._row(run, task), iteration, stat=stat, paths=paths, per_file=per_file)
+
+    def patch(
+        self, run: str, iteration: int | None = None, *, paths: Sequence[str] = (), task: str | None = None
+    ) -> bytes:
+        """The same changes byte for byte, binary files included, as `git apply` takes them. Secrets are masked."""
+        from supervisor.api import changes
+
+        return changes.patch(self.store, self._row(run, task), iteration, paths)
 
     def tampering_diff(self, run: str, *, per_file: int) -> Diff:
         """The changes that stopped a run for tampering, as `diff` gives them by file."""
@@ -248,14 +292,20 @@ class Supervisor(Queries):
 
         target = None if iteration is None else str(iteration)
         return changes.restore(
-            self.store, self.get(run), target, checkpoint, everything=everything, dry_run=dry_run, on_saved=on_saved
+            self.store,
+            self._row(run, to_change=not dry_run),
+            target,
+            checkpoint,
+            everything=everything,
+            dry_run=dry_run,
+            on_saved=on_saved,
         )
 
-    def merge(self, run: str) -> Merged:
-        """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""
+    def merge(self, run: str, *, dry_run: bool = False) -> Merged:
+        """Merge what the run's page shows into the branch that its project is on, or refuse and change nothing."""
         from supervisor.api import merge
 
-        return merge.merge(self.store, self.get(run))
+        return merge.merge(self.store, self._row(run, to_change=not dry_run), dry_run=dry_run)
 
     # Schedules and upkeep
 
@@ -285,6 +335,9 @@ class Supervisor(Queries):
         from supervisor.api import upkeep
 
         upkeep.backup(self.store, Path(file).resolve())
+
+    def _target(self, run: str, task: str | None = None) -> Run:
+        return self._row(run, task, to_change=True)
 
     def _worker(self, on_event: Listener | None, stop: StopSignal | None) -> Worker:
         from supervisor.engine.open_run import Worker

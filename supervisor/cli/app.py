@@ -65,9 +65,9 @@ _add(app, "For other programs", serve.mcp, ledger.ledger, init.schema)
 
 runs = _group("List runs, newest first; or inspect or steer one. RUN is an id, a unique prefix or `last`.")
 runs.callback(invoke_without_command=True)(inspect.list_runs)
-_add(runs, "Look", inspect.show, inspect.diff, inspect.logs, inspect.ledger, inspect.messages)
+_add(runs, "Look", inspect.show, inspect.diff, inspect.logs, inspect.path, inspect.ledger, inspect.messages)
 _add(runs, "Steer", start.resume, control.tell, control.pause, control.cancel)
-_add(runs, "Take the work, or undo it", control.merge, start.revise, start.accept, control.restore)
+_add(runs, "Take the work, or undo it", control.merge, start.revise, start.accept, control.drop, control.restore)
 _add(runs, "Keep house", upkeep.prune)
 app.add_typer(runs, name="runs", rich_help_panel="In the morning")
 

@@ -1,21 +1,20 @@
-"""The commands that act on a run and call no agent: `runs tell`, `pause`, `cancel`, `restore` and `merge`."""
+"""The commands that act on a run and call no agent: `runs tell`, `pause`, `cancel`, `restore`, `drop` and `merge`."""
 
 import sys
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from supervisor.cli.options import Json, RunName, open_supervisor
-from supervisor.cli.output import print_json, say, warn
-from supervisor.errors import SupervisorError
+from supervisor.cli.options import Json, LogFormat, RunName, TaskId, open_supervisor
+from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.model.run import STOPPED, Run
-from supervisor.model.text import count, one_line
+from supervisor.model.text import count, listed, one_line
 from supervisor.reports.totals import where_work_is
 
 if TYPE_CHECKING:
+    from supervisor.api import Supervisor
     from supervisor.api.changes import Restored
 
 LISTED_FILES = 20
@@ -34,25 +33,23 @@ def tell(name: RunName, text: Annotated[str, typer.Argument(help="The guidance."
 def pause(name: RunName, as_json: Json = False) -> None:
     """Stop a run's agent now, and keep the run for `runs resume`."""
     with open_supervisor() as supervisor:
-        _report_stop(supervisor.pause(name), as_json)
+        _report_stop(supervisor, supervisor.pause(name), as_json)
 
 
-def cancel(name: RunName, as_json: Json = False) -> None:
+def cancel(name: RunName, task: TaskId = None, as_json: Json = False) -> None:
     """End a run for good. Its workspace is left as it is, or its work is put on its branch."""
     with open_supervisor() as supervisor:
-        run = supervisor.get(name)
-        _confirm_if_elsewhere(name, run, lambda: f"This would end run {run.id}, in {run.project}, for good.")
-        _report_stop(supervisor.cancel(run.id), as_json)
+        _report_stop(supervisor, supervisor.cancel(name, task=task), as_json)
 
 
-def _report_stop(run: Run, as_json: bool) -> None:
+def _report_stop(supervisor: "Supervisor", run: Run, as_json: bool) -> None:
     if as_json:
         print_json(run.to_dict())
-    elif run.requested:
-        say(f"Run {run.id} will be {run.requested} as soon as its process answers.")
-    else:
+    elif not run.requested:
         where = f" {where_work_is(run)}" if run.branch and run.status == "cancelled" else ""
         say(f"Run {run.id} is {run.status}.{where}")
+    for warning in supervisor.warnings(run):
+        warn(warning) if as_json else say(warning)
 
 
 def restore(
@@ -70,10 +67,10 @@ def restore(
         raise typer.BadParameter("give --iteration or --checkpoint, not both")
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
-        go_back = partial(supervisor.restore, run.id, iteration, checkpoint=checkpoint, everything=everything)
-        if not dry_run:
-            _confirm_if_elsewhere(name, run, lambda: _in_words(run, go_back(dry_run=True), dry_run=True))
-        restored = go_back(dry_run=dry_run, on_saved=partial(_show_undo, run, warn if as_json else say))
+        show_undo = partial(_show_undo, run, warn if as_json else say)
+        restored = supervisor.restore(
+            name, iteration, checkpoint=checkpoint, everything=everything, dry_run=dry_run, on_saved=show_undo
+        )
     print_json(vars(restored)) if as_json else say(_in_words(run, restored, dry_run=dry_run))
     if restored.left and not dry_run:
         raise SystemExit(1)
@@ -102,25 +99,38 @@ def _in_words(run: Run, restored: "Restored", *, dry_run: bool) -> str:
     return "\n".join(lines)
 
 
-def merge(name: RunName, as_json: Json = False) -> None:
-    """Merge a run's branch into the one that your checkout is on, or refuse and change nothing."""
+def drop(
+    name: RunName, task: Annotated[str, typer.Argument(help="Its id in the plan.")], as_json: Json = False
+) -> None:
+    """Take a task out of a plan and off its branch, with those that come after it. Their work is kept."""
     with open_supervisor() as supervisor:
-        run = supervisor.get(name)
-        _confirm_if_elsewhere(name, run, lambda: f"This would merge the work of run {run.id} into {run.project}.")
-        merged = supervisor.merge(run.id)
+        dropped = supervisor.drop(name, task, on_event=log_printer(LogFormat.TEXT, sys.stderr))
+        plan = supervisor.get(name)
+    if as_json:
+        print_json(vars(dropped))
+        return
+    how = "got reverts, and is" if dropped.reverted else "is"
+    lines = [
+        f"Dropped {listed(dropped.tasks)}.",
+        f"{dropped.branch} {how} now at {dropped.commit[:12]}, which has been checked." if dropped.commit else "",
+        f"The work is kept on {listed(dropped.kept_on)}." if dropped.kept_on else "",
+        *dropped.warnings,
+        f"To go on with the plan: supervisor runs resume {plan.id}" if plan.status == "paused" else "",
+    ]
+    say("\n".join(filter(None, lines)))
+
+
+def merge(name: RunName, as_json: Json = False) -> None:
+    """Merge a run's work into the branch that your checkout is on, or refuse and change nothing."""
+    with open_supervisor() as supervisor:
+        merged = supervisor.merge(name)
     if as_json:
         print_json(vars(merged))
     elif merged.changed:
-        say(f"Merged {merged.branch} into {merged.into}, which is now at {merged.commit[:12]}.")
+        say(
+            "\n".join(
+                [f"Merged {merged.branch} into {merged.into}, which is now at {merged.commit[:12]}.", *merged.remarks]
+            )
+        )
     else:
         say(f"{merged.into} has the work of {merged.branch} already.")
-
-
-def _confirm_if_elsewhere(name: str, run: Run, what_happens: Callable[[], str]) -> None:
-    """On a terminal, ask before `last` changes another project than the one it was typed in."""
-    if name != "last" or not sys.stdin.isatty():
-        return
-    if not any(Path.cwd().is_relative_to(Path(folder).resolve()) for folder in (run.workspace, run.project)):
-        warn(what_happens())
-        if not typer.confirm("The last run is another project's. Go on?", err=True):
-            raise SupervisorError("Nothing was changed.")

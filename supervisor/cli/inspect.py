@@ -1,11 +1,11 @@
-"""The commands that only look: `runs`, its `show`, `ledger`, `messages`, `logs` and `diff`, `inbox` and `spend`."""
+"""The commands that only look: `runs` and those under it, `inbox` and `spend`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from supervisor.cli.options import Json, LogFormat, Logs, RunName, open_supervisor
+from supervisor.cli.options import Json, LogFormat, Logs, RunName, TaskId, open_supervisor
 from supervisor.cli.output import ago, log_printer, print_json, print_json_list, print_table, say, spend_cells, warn
 from supervisor.errors import SupervisorError
 from supervisor.model.clock import local
@@ -62,10 +62,10 @@ def _row(run: Run) -> list[str]:
     return [run.id, status_line(run), str(iterations), *spent, ago(run.created_at), goal]
 
 
-def show(name: RunName, as_json: Json = False) -> None:
+def show(name: RunName, task: TaskId = None, as_json: Json = False) -> None:
     """How a run stands."""
     with open_supervisor() as supervisor:
-        run = supervisor.get(name)
+        run = supervisor.get(name, task=task)
         escalation = supervisor.escalation(run.id)
         if as_json:
             print_json(with_escalation(run, escalation))
@@ -151,13 +151,14 @@ def messages(
 
 def logs(
     name: RunName,
+    task: TaskId = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run comes to rest.")] = False,
     as_json: Json = False,
     log_format: Logs = LogFormat.TEXT,
 ) -> None:
     """A run's log, with its agent's output."""
     with open_supervisor() as supervisor:
-        events = supervisor.logs(name, follow=follow)
+        events = supervisor.logs(name, follow=follow, task=task)
         if as_json:
             print_json_list(events)
         else:
@@ -171,21 +172,30 @@ def diff(
     paths: Annotated[
         list[str] | None, typer.Argument(metavar="[-- PATHS]", help="Only these files or folders of the workspace.")
     ] = None,
+    task: TaskId = None,
     iteration: Iteration = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files, and how much each changed.")] = False,
     as_json: Json = False,
 ) -> None:
     """What a run has changed in its workspace."""
     with open_supervisor() as supervisor:
-        found = supervisor.diff(name, iteration, stat=stat, paths=paths or ())
+        is_patch = not (as_json or stat or sys.stdout.isatty())
+        if is_patch and (patch := supervisor.patch(name, iteration, paths=paths or (), task=task)):
+            sys.stdout.buffer.write(patch)
+            return
+        found = supervisor.diff(name, iteration, stat=stat, paths=paths or (), task=task)
     if as_json:
         print_json(found.to_dict())
     elif not found.files:
         warn("None of those files were changed." if paths else "No files were changed.")
-    elif sys.stdout.isatty():
-        say(found.diff.rstrip("\n"))
     else:
-        sys.stdout.write(found.diff)  # as it is, so that it applies as a patch
+        say(found.diff.rstrip("\n"))
+
+
+def path(name: RunName, task: TaskId = None) -> None:
+    """Print the folder that a run works in, so that you can take it over: cd "$(supervisor runs path RUN)"."""
+    with open_supervisor() as supervisor:
+        print(supervisor.path(name, task=task))
 
 
 def inbox(

@@ -1,8 +1,9 @@
 """Arguments and options that several commands take."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -34,6 +35,7 @@ def _run_ids(incomplete: str) -> list[str]:
 RunName = Annotated[
     str, typer.Argument(metavar="RUN", help="An id, a unique prefix or `last`.", autocompletion=_run_ids)
 ]
+TaskId = Annotated[str | None, typer.Option(metavar="ID", help="This task of the plan, by its id there.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Hand the run to the daemon.")]
 Logs = Annotated[
@@ -41,10 +43,14 @@ Logs = Annotated[
 ]
 
 
-def open_supervisor() -> "Supervisor":
+def open_supervisor(*, here: bool = True) -> "Supervisor":
+    """The folder of a server says nothing of where its users are."""
     from supervisor.api import Supervisor
 
-    return Supervisor()
+    supervisor = Supervisor()
+    with suppress(FileNotFoundError):  # the shell may be in a worktree that has gone
+        supervisor.folder = Path.cwd() if here else None
+    return supervisor
 
 
 @contextmanager

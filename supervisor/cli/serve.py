@@ -78,7 +78,7 @@ def daemon(
     budget = DailyBudget(tokens, cost) if tokens or cost else None
     with naming("--pool"):
         pool = pool and check_pool_name(pool)
-    supervisor = open_supervisor()  # never closed: a thread that outlasts the drain may still be using it
+    supervisor = open_supervisor(here=False)  # never closed: a thread that outlasts the drain may still be using it
     listener = log_printer(log_format, sys.stderr)
     served = Daemon(supervisor, max_runs=max_runs, daily_budget=budget, listener=listener, pool=pool)
     _on_stop_signals(served.stop)
@@ -178,7 +178,7 @@ def install(
 
 def web(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST, allow_host: AllowHost = None) -> None:
     """Serve the inbox and the runs as web pages, and print the link that signs you in."""
-    supervisor = open_supervisor()  # never closed: a request that outlasts the stop may still be using it
+    supervisor = open_supervisor(here=False)  # never closed: a request that outlasts the stop may still be using it
     server = _listen(supervisor, host, port, allow_host)
     _on_stop_signals(server.stop)
     with server.serving() as thread:
@@ -212,5 +212,6 @@ def mcp() -> None:
     require_extra("mcp", "mcp", "`supervisor mcp`")
     from supervisor.mcp.server import serve
 
-    with open_supervisor() as supervisor:
+    # A desktop client starts its servers in the home folder or above, which is no project.
+    with open_supervisor(here=not Path.home().resolve().is_relative_to(Path.cwd())) as supervisor:
         serve(supervisor)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from supervisor.cli.init import GOAL_FILE
-from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, naming, open_supervisor
+from supervisor.cli.options import Detach, Json, LogFormat, Logs, RunName, TaskId, naming, open_supervisor
 from supervisor.cli.output import print_json, print_table, say, warn
 from supervisor.model.text import one_line
 
@@ -89,6 +89,7 @@ def _total(what: str) -> typer.models.OptionInfo:
 
 def resume(
     name: RunName,
+    task: TaskId = None,
     message: Annotated[str, typer.Option("--message", "-m", help="Guidance for the agent's next briefing.")] = "",
     max_iterations: Annotated[str | None, _total("iterations")] = None,
     token_budget: Annotated[str | None, _total("tokens, such as 2M")] = None,
@@ -100,6 +101,9 @@ def resume(
     reload: Annotated[bool, typer.Option("--reload", help="Read the goal file again.")] = False,
     accept_changes: Annotated[
         bool, typer.Option("--accept-changes", help="Accept the protected files and the tests as they are now.")
+    ] = False,
+    done: Annotated[
+        bool, typer.Option("--done", help="You have finished it by hand: judge that, and land it.")
     ] = False,
     detach: Detach = False,
     as_json: Json = False,
@@ -127,24 +131,27 @@ def resume(
             setup=setup,
             reload=reload,
             accept_changes=accept_changes,
+            task=task,
+            done=done,
             detach=detach,
         )
         Terminal(supervisor, as_json, log_format).work(resuming)
 
 
-def accept(name: RunName, as_json: Json = False, log_format: Logs = LogFormat.TEXT) -> None:
+def accept(name: RunName, task: TaskId = None, as_json: Json = False, log_format: Logs = LogFormat.TEXT) -> None:
     """End an escalated run as succeeded and unverified, with its work as it is."""
     from supervisor.cli.foreground import Terminal
 
     with open_supervisor() as supervisor:
         Terminal(supervisor, as_json, log_format).work(
-            lambda on_event, stop: supervisor.accept(name, on_event=on_event)
+            lambda on_event, stop: supervisor.accept(name, task=task, on_event=on_event)
         )
 
 
 def revise(
     name: RunName,
     message: Annotated[str, typer.Option("--message", "-m", help="What is to change.")],
+    task: TaskId = None,
     detach: Detach = False,
     as_json: Json = False,
     log_format: Logs = LogFormat.TEXT,
@@ -153,4 +160,6 @@ def revise(
     from supervisor.cli.foreground import Terminal
 
     with open_supervisor() as supervisor:
-        Terminal(supervisor, as_json, log_format).work(partial(supervisor.revise, name, message, detach=detach))
+        Terminal(supervisor, as_json, log_format).work(
+            partial(supervisor.revise, name, message, task=task, detach=detach)
+        )

@@ -52,6 +52,8 @@ class Resumed:
     accept_changes: bool = False
     accept: bool = False
     """Take the work as it is, with no more checks."""
+    done: str = ""
+    """What a person says of work that they have finished by hand."""
     plan: Plan | None = None
     """As it has been read again."""
     for_parent: bool = False
@@ -73,6 +75,8 @@ def resumed(state: RunState, conditions: Conditions, answer: Resumed) -> Transit
         state = with_run(state, agent=answer.agent.label, waiting_until=None, waiting_for=None)
     if answer.answered:
         state = _answered(state, conditions, *answer.answered)
+    if answer.done:
+        state = _finished_by_hand(state, answer.done)
     state = _with_plan_reopened(state, answer) if state.plan and state.has_tasks else state
     pid = None if state.run.pool else answer.pid
     detached = pid is None and not answer.for_parent
@@ -84,12 +88,21 @@ def resumed(state: RunState, conditions: Conditions, answer: Resumed) -> Transit
 def _answered(state: RunState, conditions: Conditions, trigger: Trigger, reason: str) -> RunState:
     """It clears the streaks, never the totals."""
     state = with_loop(with_iteration(state, waits=0, waited=0), tamperings=0, refusals=0, answered_at=conditions.now)
+    state = with_loop(state, by_hand=False)
     # A person who has answered may have said which side of a conflict to keep.
     state = with_loop(state, conflicts=dict.fromkeys(state.loop.conflicts, ""))
     if state.branch and not state.has_tasks:  # what failed on the old code may have been the environment
         state = replace(state, checks={})
     state = replace(state, tally=state.tally.clear_streaks())
     return replace(state, handover=summary(state.progress, trigger, reason))
+
+
+def _finished_by_hand(state: RunState, summary: str) -> RunState:
+    """It is judged as it stands, whatever its agent was about to do or have undone."""
+    if isinstance(state.stage, Reverting | Judging):
+        state = with_stage(state, Checking())
+    state = with_loop(expecting_edits(state), by_hand=True, signed_off=True, summary="")
+    return with_run(state, result=summary)
 
 
 def _with_changes_accepted(state: RunState) -> RunState:

@@ -19,6 +19,7 @@ from supervisor.engine.state import (
     RunState,
     Working,
     with_iteration,
+    with_loop,
     with_run,
     with_stage,
     with_trees,
@@ -108,6 +109,9 @@ def next_step(state: RunState, conditions: Conditions) -> Transition:
         return Transition(state, next=Step.PHASE)
     if status := stop_wanted(state, conditions):
         return stop(state, conditions, status)
+    if isinstance(state.phase, Briefing | Working) and state.loop.by_hand:
+        reason = f"What you have finished by hand cannot land as it is, and no agent has worked on it.\n{state.failure}"
+        return escalate(with_loop(state, by_hand=False, signed_off=False), Trigger.NOT_DONE, reason.strip())
     if isinstance(state.phase, Briefing | Working):
         return before_spending(state, conditions)
     return Transition(state, next=Step.PHASE)

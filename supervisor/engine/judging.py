@@ -76,7 +76,10 @@ def _went_back(opened: OpenRun) -> bool:
 
 
 def _has_worked(state: RunState, tree: str | None) -> bool:
-    return bool(state.run.iterations or state.iteration.before or state.reply) or tree != state.trees.first
+    return (
+        bool(state.run.iterations or state.iteration.before or state.reply or state.loop.by_hand)
+        or tree != state.trees.first
+    )
 
 
 def examine(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> Findings:
@@ -295,9 +298,8 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
         if leftovers := worktree.last.leftovers:
             notes = (*notes, f"Left out of the commit: {listed(leftovers)}.")
     # If a merge leaves no change, another task has made the same one.
-    must_change = (
-        state.assignment and state.goal.until == "agent" and not (state.loop.signed_off or state.loop.accepted)
-    )
+    was_met = state.loop.accepted or (state.loop.signed_off and not state.loop.by_hand)
+    must_change = state.assignment and state.goal.until == "agent" and not was_met
     if must_change and tree == state.trees.first and not objection:
         objection = objections.NOTHING_CHANGED
     return replace(found, verdict=replace(found.verdict, objection=objection, notes=notes), large_files=tuple(large))

@@ -214,7 +214,8 @@ def unreviewed(state: RunState, conditions: Conditions, reply: Reply) -> Transit
 
 def _tampered(state: RunState, verdict: Verdict) -> Transition:
     tamperings, undo = state.loop.tamperings + 1, verdict.undo
-    if state.goal.on_tampering == "escalate" or tamperings >= MOST_TAMPERINGS or not (undo and undo.paths):
+    is_for_a_person = state.goal.on_tampering == "escalate" or state.loop.by_hand
+    if is_for_a_person or tamperings >= MOST_TAMPERINGS or not (undo and undo.paths):
         return escalate(state, Trigger.TAMPERING, verdict.tampering)
     found = verdict.tampering.partition("\n")[0]
     news = News(remarks=(f"{found} That does not count. Make the tests pass as they are.",))

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from datetime import datetime
 
@@ -41,7 +41,7 @@ class Runner:
                 decided = steps.perform(_catch_up, opened) if opened.state.run.pid else None
                 while opened.state.run.pid:
                     if opened.state.run.status is Status.WAITING:
-                        _sleep_until(opened, opened.state.run.waiting_until)
+                        self._sleep_until(opened, opened.state.run.waiting_until)
                     step = (decided and decided.next) or opened.apply(driver.next_step).next
                     decided = steps.perform(self.step_for(opened.state, step), opened) if step else None
                 return opened.state.run
@@ -51,9 +51,23 @@ class Runner:
     def step_for(self, state: RunState, step: Step) -> steps.StepFunction:
         return steps.wrap_up if step is Step.WRAP_UP else steps.STEPS[type(state.phase)]
 
+    def is_wanted(self, opened: OpenRun) -> bool:
+        """Whether a person has asked something of the run that should not wait with it."""
+        return False
+
+    def _sleep_until(self, opened: OpenRun, until: datetime | None) -> None:
+        while until and not opened.stop_wanted() and (left := (until - opened.clock.now()).total_seconds()) > 0:
+            opened.clock.sleep(min(left, POLL_SECONDS))
+            if self.is_wanted(opened):
+                return
+
+    def opened_at_rest(self, run: Run, lock: Lock) -> AbstractContextManager[OpenRun]:
+        """As its owner, with its status as it is."""
+        return self._opened(transitions.change(self.store, run, run), lock)
+
     def close_if_met(self, run: Run, lock: Lock) -> bool:
         """Check an escalated run's workspace, and end the run if it passes."""
-        with self._opened(transitions.change(self.store, run, run), lock) as opened:
+        with self.opened_at_rest(run, lock) as opened:
             _catch_up(opened)
             opened.apply(driver.noted, answers.expecting_edits(opened.state))
             opened.apply(loop.revisited, examine(opened))
@@ -97,8 +111,3 @@ def escalate_damaged(store: Store, error: DamagedStateError) -> Run:
     )
     told = Audience(store).of_escalation(run, escalation)
     return transitions.change(store, error.run, run, escalation=escalation, notifications=told)
-
-
-def _sleep_until(opened: OpenRun, until: datetime | None) -> None:
-    while until and not opened.stop_wanted() and (left := (until - opened.clock.now()).total_seconds()) > 0:
-        opened.clock.sleep(min(left, POLL_SECONDS))

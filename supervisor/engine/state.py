@@ -148,6 +148,8 @@ class Loop:
     """What the agent said when the goal was first met."""
     accepted: bool = False
     """A person has taken the work as it is."""
+    by_hand: bool = False
+    """A person has said that they have finished it, so whatever it lacks goes back to them and not to an agent."""
     tamperings: int = 0
     refusals: int = 0
     """By the reviewer or a hook, since a person last answered."""

@@ -17,7 +17,7 @@ TRAILER = "Supervisor-Run"
 _REFUSED_BY_A_HOOK = 1
 """The exit code of `git commit`. Where git itself fails, that is 128."""
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
-_CHANGELOG = re.compile(r"(?i)(^|/)(change_?log|changes|news|history|release[-_]?notes)(\.(md|rst|txt|adoc))?$")
+CHANGELOG = re.compile(r"(?i)(^|/)(change_?log|changes|news|history|release[-_]?notes)(\.(md|rst|txt|adoc))?$")
 
 
 class Tip(NamedTuple):
@@ -94,7 +94,7 @@ def merge(checkout: Checkout, carried: str) -> list[str]:
     unmerged = [] if finished.ok else git.names("diff", "--name-only", "--diff-filter=U")
     if not (finished.ok or unmerged):
         raise git.error("cherry-pick", finished)
-    return [path for path in unmerged if not (_CHANGELOG.search(path) and _keep_both(checkout, path))]
+    return [path for path in unmerged if not (CHANGELOG.search(path) and _keep_both(checkout, path))]
 
 
 def _keep_both(checkout: Checkout, path: str) -> bool:

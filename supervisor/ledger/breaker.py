@@ -23,6 +23,7 @@ class Trigger(StrEnum):
     CONTEXT_OVERFLOW = "context-overflow"
     ENVIRONMENT = "environment"
     TASKS_PARKED = "tasks-parked"
+    NOT_DONE = "not-done"
 
 
 STALLS = frozenset({Trigger.STAGNATION, Trigger.OSCILLATION, Trigger.NO_PROGRESS, Trigger.IDLE})

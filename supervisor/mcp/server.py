@@ -39,7 +39,7 @@ def serve(supervisor: Supervisor) -> None:
     )
     tools = Tools(supervisor)
     looking = (tools.list_runs, tools.get_run, tools.inbox, tools.get_diff)
-    for tool in (tools.start_run, tools.start_plan, *looking, tools.answer, tools.cancel_run):
+    for tool in (tools.start_run, tools.start_plan, *looking, tools.answer, tools.cancel_run, tools.drop_task):
         hints = ToolAnnotations(read_only_hint=tool in looking)
         server.add_tool(_with_refusals(tool), description=getdoc(tool), annotations=hints)
     server.run()

@@ -34,6 +34,7 @@ _LISTED_FIELDS = (
 
 Json = dict[str, Any]
 RunName = Annotated[str, Field(description="A run's id, a unique prefix of it, or `last`.")]
+TaskId = Annotated[str, Field(description="Of a plan: the id of the task that is meant.")]
 Limit = Annotated[int, Field(ge=1, le=100)]
 Offset = Annotated[int, Field(ge=0, le=10**12)]
 
@@ -63,7 +64,7 @@ class Tools:
         given = {"goal": goal, "agent": agent, "check": check, "workspace": str(folder)}
         source, overrides = goal_given(file, keys, **{key: text or None for key, text in given.items()}, branch=branch)
         named = workspace or goal_file or "workspace" in (keys or {})
-        if not named and Path.home().resolve().is_relative_to(Path.cwd()):  # as a desktop client starts its servers
+        if not named and not self.supervisor.folder:
             raise SupervisorError(f"Give a `workspace`. This server was started in {Path.cwd()}, which is no project.")
         findings: list[Finding] = []
         run = self.supervisor.start(source, detach=True, overrides=overrides, on_warning=findings.append)
@@ -95,9 +96,9 @@ class Tools:
         runs = self.supervisor.runs(status or (), search=search, limit=limit + 1, offset=offset)
         return {"runs": [_in_brief(run) for run in runs[:limit]], "more": len(runs) > limit}
 
-    def get_run(self, run: RunName) -> Json:
+    def get_run(self, run: RunName, task: TaskId = "") -> Json:
         """How a run stands, with its open escalation and a plan's tasks. `evidence` says what proves the work."""
-        return self._in_full(self.supervisor.get(run))
+        return self._in_full(self.supervisor.get(run, task=task or None))
 
     def inbox(self, limit: Limit = 5, offset: Offset = 0) -> Json:
         """The escalations that wait for the user, oldest first, and the `unattended` runs that nobody is working."""
@@ -113,9 +114,10 @@ class Tools:
         iteration: Annotated[int | None, Field(ge=1, le=10**12)] = None,
         stat: Annotated[bool, Field(description="Only the files, and how much each changed.")] = False,
         offset: Annotated[Offset, Field(description="The `next_offset` of the part before.")] = 0,
+        task: TaskId = "",
     ) -> Json:
         """What a run has changed, in all or in one iteration. A long diff comes in parts."""
-        found, end = self.supervisor.diff(run, iteration, stat=stat), offset + DIFF_PAGE
+        found, end = self.supervisor.diff(run, iteration, stat=stat, task=task or None), offset + DIFF_PAGE
         return {
             "files": found.files[:_LISTED_FILES],
             "total_files": len(found.files),
@@ -136,28 +138,36 @@ class Tools:
             Literal["undo", "accept"] | None, Field(description="What to do with changes to tests or protected files.")
         ] = None,
         accept: Annotated[bool, Field(description="Do not go on: end it as succeeded and unverified.")] = False,
+        done: Annotated[bool, Field(description="It was finished by hand in its `workspace`: judge that.")] = False,
+        task: TaskId = "",
     ) -> Json:
         """Give the user's decision to a run that has escalated or is paused. The daemon goes on with it.
 
         Raise a cap or accept anything only if the user has said so.
         """
         require_outside_runs(self.supervisor.store)
-        if accept and (message or caps or tampering):
-            raise SupervisorError("`accept` ends the run as it is. Leave out `message`, `caps` and `tampering`.")
+        if accept and (message or caps or tampering or done):
+            raise SupervisorError("`accept` ends the run as it is. Leave out all that would go on with it.")
         answer = Answer(
             message,
             read_caps(caps or {}),
             accept_changes=tampering == "accept",
             escalation_id=escalation_id or None,
             accept=accept,
+            done=done,
             restore="tampering" if tampering == "undo" else None,
         )
-        return self._handed_over(self.supervisor.get(self.supervisor.answer(run, answer).run.id))
+        return self._handed_over(self.supervisor.get(self.supervisor.answer(run, answer, task=task or None).run.id))
 
-    def cancel_run(self, run: RunName) -> Json:
+    def cancel_run(self, run: RunName, task: TaskId = "") -> Json:
         """End a run for good. Its work stays in its folder, or on its branch."""
         require_outside_runs(self.supervisor.store)
-        return self._in_full(self.supervisor.cancel(run))
+        return self._handed_over(self.supervisor.cancel(run, task=task or None))
+
+    def drop_task(self, run: RunName, task: TaskId) -> Json:
+        """Take a task out of a plan and off its branch, with those that come after it. Their work is kept."""
+        require_outside_runs(self.supervisor.store)
+        return vars(self.supervisor.drop(run, task))
 
     def _in_full(self, run: Run) -> Json:
         shortened = {"goal": clip(run.goal, 4000), "result": run.result and clip(run.result, 4000)}

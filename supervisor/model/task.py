@@ -10,6 +10,7 @@ from typing import Any
 
 from supervisor.model.evidence import ChangedFiles, Evidence
 from supervisor.model.spend import Spend
+from supervisor.model.text import without_sign_off
 
 
 class TaskStatus(StrEnum):
@@ -95,6 +96,7 @@ class Task:
         return self.child.evidence if self.child and self.status is TaskStatus.LANDED else None
 
     def to_dict(self) -> dict[str, Any]:
+        landed = self.child if self.status is TaskStatus.LANDED else None
         return {
             "id": self.id,
             "title": self.title,
@@ -103,6 +105,10 @@ class Task:
             "status": self.status.value,
             "commit": self.commit,
             "evidence": self.evidence,
+            "change": landed.change if landed else None,
+            "files": landed.files if landed else {},
+            "summary": without_sign_off(landed.result or "") if landed else None,
+            "notes": list(landed.notes) if landed else [],
         }
 
 
@@ -126,7 +132,7 @@ class Plan:
     remarks: tuple[str, ...] = ()
     """For a person: what its file seems to ask for that will not be worked, and why."""
     undone: tuple[str, ...] = ()
-    """The keys of the tasks that landed, and whose work has been taken off the branch since."""
+    """The keys of the tasks that a person has dropped, or whose work has been taken off the branch."""
     winner: str | None = None
     """The key of the entrant that has won a race."""
     scores_to_beat: dict[str, float] = field(default_factory=dict)
@@ -168,14 +174,19 @@ def with_consequences(tasks: Iterable[Task]) -> tuple[Task, ...]:
     return tuple(shown)
 
 
-def behind(tasks: Sequence[Task], task_id: str) -> list[Task]:
-    """The tasks that wait on this one, directly or not."""
+def dependents(tasks: Sequence[Task], task_id: str) -> list[Task]:
+    """The tasks that come after this one, directly or not."""
     ahead, found = {task_id}, []
     for task in tasks:
-        if task.status is TaskStatus.WAITING and not ahead.isdisjoint(task.after):
+        if task.status is not TaskStatus.DONE and not ahead.isdisjoint(task.after):
             ahead.add(task.id)
             found.append(task)
     return found
+
+
+def behind(tasks: Sequence[Task], task_id: str) -> list[Task]:
+    """Those of them that wait on it."""
+    return [task for task in dependents(tasks, task_id) if task.status is TaskStatus.WAITING]
 
 
 def status_in_words(status: TaskStatus) -> str:
@@ -189,9 +200,13 @@ def tally_of(tasks: Iterable[Task]) -> str:
     return ", ".join(f"{counts[status]:,} {status_in_words(status)}" for status in order if counts[status])
 
 
-def mending_task(tasks: Sequence[Task]) -> Task:
+def unused_id(tasks: Sequence[Task], wanted: str) -> str:
     ids = {task.id for task in tasks}
-    name = next(name for n in count(1) if (name := "final-check" + (f"-{n}" if n > 1 else "")) not in ids)
+    return next(name for n in count(1) if (name := wanted + (f"-{n}" if n > 1 else "")) not in ids)
+
+
+def mending_task(tasks: Sequence[Task]) -> Task:
+    name = unused_id(tasks, "final-check")
     title = "Make the plan's check pass"
     text = f"{title}\n\nNo other task of the plan is left, and the check fails on the result."
     return Task(id=name, key=f"{name}-{len(tasks)}", title=title, text=text, mends=True)

@@ -61,3 +61,7 @@ def dollars(amount: float) -> str:
     if 0 < amount < 0.001:
         return f"${amount:.{1 - math.floor(math.log10(amount))}f}".rstrip("0")
     return f"${amount:,.4f}" if 0 < amount < 0.1 and round(amount, 2) != amount else f"${amount:,.2f}"
+
+
+def without_sign_off(reply: str) -> str:
+    return re.sub(r"(?m)^(Subject: .*|\W*DONE\W*)$", "", reply).strip()

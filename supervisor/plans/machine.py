@@ -29,7 +29,7 @@ from supervisor.engine.state import (
 )
 from supervisor.judge.results import CheckHistory
 from supervisor.ledger.breaker import Trigger, check_caps
-from supervisor.model.evidence import weakest
+from supervisor.model.evidence import ChangedFiles, weakest
 from supervisor.model.run import Status, WaitingFor
 from supervisor.model.task import FINISHED, SETTLED, Task, TaskStatus, mending_task, tally_of, with_consequences
 
@@ -172,16 +172,18 @@ def advanced(state: RunState, _: Conditions, tip: str | None) -> Transition:
     return Transition(with_phase(with_branch(state, head=tip) if tip else state, Tending()))
 
 
-def followed(state: RunState, _: Conditions, tip: str, undone: Sequence[str]) -> Transition:
+def followed(state: RunState, _: Conditions, tasks: Sequence[Task], tip: str, undone: Sequence[str]) -> Transition:
     """Somebody else has moved the branch. A task whose work is no longer on it is dropped."""
+    return Transition(with_branch(_without(state, tasks, undone), head=tip))
 
+
+def _without(state: RunState, tasks: Sequence[Task], undone: Sequence[str]) -> RunState:
     def as_on_the_branch(task: Task) -> Task:
         if task.key in undone:
             return replace(task, status=TaskStatus.DROPPED)
         return replace(task, status=TaskStatus.LANDED) if state.plan and task.key in state.plan.undone else task
 
-    tasks = tuple(map(as_on_the_branch, state.tasks))
-    return Transition(with_branch(with_plan(replace(state, tasks=tasks), undone=tuple(undone)), head=tip))
+    return with_plan(replace(state, tasks=tuple(map(as_on_the_branch, tasks))), undone=tuple(dict.fromkeys(undone)))
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,7 @@ class SoFar:
     tip: str
     tree: str
     change: str
+    files: tuple[str, ...] = ()
     pull_request: str | None = None
     undelivered: str = ""
     """Why it could not be delivered."""
@@ -200,9 +203,31 @@ def with_what_has_landed(state: RunState, so_far: SoFar) -> RunState:
     assert state.branch
     landed = [task.evidence for task in state.tasks if task.evidence]
     state = with_run(state, evidence=weakest(landed), pull_request=so_far.pull_request or state.run.pull_request)
-    state = with_trees(state, latest=so_far.tree, left=so_far.tree)
+    state = with_trees(replace(state, files_changed=so_far.files), latest=so_far.tree, left=so_far.tree)
+    files = files_of(state)
+    state = with_run(state, files=files, tests_changed=sorted([*files["new_tests"], *files["edited_tests"]]))
     has_commit = state.branch is not None and so_far.tip != state.branch.base
     return with_run(state, commit=so_far.tip if has_commit else None, change=so_far.change if has_commit else None)
+
+
+def dropped(
+    state: RunState, _: Conditions, tasks: Sequence[Task], keys: Sequence[str], so_far: SoFar | None
+) -> Transition:
+    """A person has taken these tasks out. If the branch has moved for that, they are all that it lacks."""
+    assert state.plan
+    if not so_far:
+        state = _without(state, tasks, [*state.plan.undone, *keys])
+    else:
+        state = with_branch(with_what_has_landed(_without(state, tasks, keys), so_far), head=so_far.tip)
+    return Transition(with_run(state, verified=state.run.verified and _is_verified(state)))
+
+
+def files_of(state: RunState) -> ChangedFiles:
+    parts = [task.child.files for task in state.tasks if task.child and task.status is TaskStatus.LANDED]
+    new = {path for part in parts for path in part.get("new_tests", ())}
+    edited = {path for part in parts for path in part.get("edited_tests", ())} - new
+    source = {path for part in parts for path in part.get("source", ())}
+    return ChangedFiles(source=sorted(source)[:1000], new_tests=sorted(new)[:1000], edited_tests=sorted(edited)[:1000])
 
 
 def is_over(state: RunState) -> bool:
@@ -219,13 +244,13 @@ def rested(state: RunState, conditions: Conditions, so_far: SoFar | None) -> Tra
         return driver.trip(state, replace(capped, reason=f"{capped.reason}\n{undelivered}".strip()))
     if not state.goal.plan:
         return escalate(state, Trigger.TASKS_PARKED, "No agent of the race has met the goal.")
-    why = (
-        "Three tasks in a row were parked, so no more were started"
-        if next_tasks(state.tasks, 1)
-        else "No task can go on"
-    )
-    reason = f"{why}: {tally_of(with_consequences(state.tasks))}.\n{undelivered}".strip()
-    return escalate(state, Trigger.TASKS_PARKED, reason)
+    return escalate(state, Trigger.TASKS_PARKED, f"{why_parked(state)}\n{undelivered}".strip())
+
+
+def why_parked(state: RunState) -> str:
+    is_held = next_tasks(state.tasks, 1)
+    why = "Three tasks in a row were parked, so no more were started" if is_held else "No task can go on"
+    return f"{why}: {tally_of(with_consequences(state.tasks))}."
 
 
 def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Transition:

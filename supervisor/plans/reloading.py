@@ -29,7 +29,9 @@ def carried_over(standing: Sequence[Task], new: Plan) -> Plan:
         old = was.get(task.id)
         landed = old and old.status is TaskStatus.LANDED
         # A person's tick ends a task that had begun.
-        keeps_its_run = old and old.child and (landed or task.status is TaskStatus.TODO)
+        keeps_its_run = (
+            old and (old.child or old.status is TaskStatus.DROPPED) and (landed or task.status is TaskStatus.TODO)
+        )
         tasks.append(replace(task, key=old.key) if old and keeps_its_run else task)
         if old and landed and task.status is TaskStatus.TODO and (old.text, old.own) != (task.text, task.own):
             remarks.append(

@@ -17,7 +17,7 @@ from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Run, Status
-from supervisor.plans import steps
+from supervisor.plans import dropping, steps
 from supervisor.process.lock import Lock
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
@@ -41,11 +41,18 @@ class PlanRunner(Runner):
         if state.has_tasks:
             ours = {
                 Checking: steps.open_plan,
-                Tending: partial(steps.tend, self),
+                Tending: self._tend,
                 Advancing: steps.advance,
                 JudgingTip: steps.judge_tip,
             }
         return (step is Step.PHASE and ours.get(type(state.phase))) or super().step_for(state, step)
+
+    def _tend(self, opened: OpenRun) -> None:
+        dropping.serve(opened)
+        steps.tend(self, opened)
+
+    def is_wanted(self, opened: OpenRun) -> bool:
+        return bool(dropping.request_to(opened))
 
     def work(self, run_id: str, lock: Lock | None = None) -> Run:
         try:

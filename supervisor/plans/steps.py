@@ -4,9 +4,8 @@ A plan is a serial merge queue, and its branch's only writer. The branch moves o
 was checked on.
 """
 
-import re
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -19,7 +18,8 @@ from supervisor.engine.loop import Findings
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Advancing, Met, RunState, with_run
 from supervisor.errors import ConflictError, SetupError
-from supervisor.git.committing import TRAILER, Tip, commit_tree, require_movable, size_of_change
+from supervisor.git.committing import Tip, commit_tree, require_movable, size_of_change
+from supervisor.git.reverting import standing_commits
 from supervisor.git.trees import Trees
 from supervisor.judge.commands import StoppedError
 from supervisor.judge.judging import Case, run_checks
@@ -27,7 +27,6 @@ from supervisor.judge.results import CheckHistory
 from supervisor.judge.review import NoVerdictYetError
 from supervisor.judge.verdict import Verdict
 from supervisor.ledger.breaker import check_caps
-from supervisor.model.evidence import ChangedFiles
 from supervisor.model.run import ENDED, Status, WaitingFor
 from supervisor.model.task import Task, TaskStatus
 from supervisor.model.text import listed
@@ -36,10 +35,11 @@ from supervisor.plans.children import assignment_of, child_goal, child_state
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import parse_plan, tick, ticked
 from supervisor.plans.machine import Land, Pick, Rest, SoFar, Start
-from supervisor.store import family
+from supervisor.store import family, transitions
 from supervisor.store.records import read_guidance
 from supervisor.store.runs import find_run
 from supervisor.store.tasks import refreshed
+from supervisor.store.tasks import standing as standing_tasks
 
 LONGEST_STEP = 10
 """Seconds for which a step watches its children before it returns with no news."""
@@ -54,6 +54,9 @@ class Crew(Protocol):
 
     def wait(self) -> None:
         """Until a child may have come to rest, and for a moment at most."""
+
+    def is_wanted(self, opened: OpenRun) -> bool:
+        """Whether a person has asked something of the plan."""
 
 
 def with_tick(opened: OpenRun, task: RunState, tree: str) -> str:
@@ -81,7 +84,7 @@ def open_plan(opened: OpenRun) -> None:
         return
     if opened.replica and not any(task.commit for task in state.tasks):
         opened.replica.move(state.branch.name, None, state.branch.base)  # unless it is there already
-    tip = _with_plan_filed(opened, _tip(opened))
+    tip = _with_plan_filed(opened, tip_of(opened))
     # Each task is held to all the checks, so what even a `final` one shows before it must be known.
     each = [check.model_copy(update={"final": False, "no_worse": True}) for check in opened.goal.checks if check.run]
     goal = opened.goal.model_copy(update={"check": tuple(each)})
@@ -132,7 +135,7 @@ def _with_plan_filed(opened: OpenRun, tip: Tip) -> Tip:
     return (
         Tip(made, tree)
         if opened.branches.move(state.branch.name, tip.commit, made)
-        else _with_plan_filed(opened, _tip(opened))
+        else _with_plan_filed(opened, tip_of(opened))
     )
 
 
@@ -145,7 +148,7 @@ def tend(crew: Crew, opened: OpenRun) -> None:
         _stop_children(crew, opened, Status.CANCELLED)
     deadline = time.monotonic() + LONGEST_STEP
     while not opened.stop_wanted():
-        tasks, before = _refreshed(opened), opened.state.tasks
+        tasks, before = tasks_now(opened), opened.state.tasks
         state = replace(opened.state, tasks=tasks)
         move = machine.next_move(state, opened.clock.now(), may_spend=_may_spend(opened, state))
         if (
@@ -153,6 +156,7 @@ def tend(crew: Crew, opened: OpenRun) -> None:
             or not isinstance(move, machine.Watch)
             or move.until
             or time.monotonic() > deadline
+            or crew.is_wanted(opened)
         ):
             opened.apply(machine.tended, tasks, move if isinstance(move, machine.Watch) else None)
             return _make(crew, opened, move)
@@ -164,7 +168,7 @@ def _make(crew: Crew, opened: OpenRun, move: Start | Land | Pick | Rest | machin
     state = opened.state
     assert state.branch
     has_branch = state.goal.plan and not isinstance(move, machine.Watch)
-    tip = _tip(opened) if has_branch else Tip(state.branch.base, state.trees.base or "")
+    tip = tip_of(opened) if has_branch else Tip(state.branch.base, state.trees.base or "")
     match move:
         case _ if has_branch and tip.commit != state.branch.head:
             _follow_the_branch(opened, tip)
@@ -205,7 +209,7 @@ def _launch(crew: Crew, opened: OpenRun, tip: Tip, due: Sequence[Task]) -> None:
             child = child_state(store.home, state, task, tip, _guidance(opened), taken)
             taken.add(child.run.workspace)
             crew.start(child)
-    opened.apply(machine.tended, _refreshed(opened))
+    opened.apply(machine.tended, tasks_now(opened))
     opened.show()
 
 
@@ -214,7 +218,8 @@ def _land(opened: OpenRun, tip: Tip, task: Task) -> None:
     child, git = storage.load(store, find_run(store, task.run_id or "")), opened.worktree.outside
     if child.run.waiting_for != WaitingFor.LANDING or not isinstance(child.stage, Met):
         return None  # a person has just had it
-    if any(other.id in task.after and other.status is TaskStatus.DROPPED for other in opened.state.tasks):
+    is_dropped = opened.state.plan and task.key in opened.state.plan.undone
+    if is_dropped or any(other.id in task.after and other.status is TaskStatus.DROPPED for other in opened.state.tasks):
         stopping.stop(store, child.run, Status.CANCELLED)
         return None
     require_movable(branch.name, tip, branch)
@@ -251,7 +256,7 @@ def advance(opened: OpenRun) -> None:
     moved = opened.branches.move(
         branch.name, phase.old, phase.new, dropping=own_branch if own_branch != branch.name else None
     )
-    if moved or git.is_ancestor(phase.new, _tip(opened).commit):  # after a crash, it may be there already
+    if moved or git.is_ancestor(phase.new, tip_of(opened).commit):  # after a crash, it may be there already
         _mark_landed(opened, phase.task_run or "", phase.new, size_of_change(git, phase.old, phase.new))
         opened.apply(machine.advanced, phase.new)
     else:
@@ -273,36 +278,54 @@ def _mark_landed(opened: OpenRun, run_id: str, commit: str | None, change: str |
 
 
 def _follow_the_branch(opened: OpenRun, tip: Tip) -> None:
-    state, git = opened.state, opened.worktree.outside
-    assert state.plan
-    log = git.names("log", "--no-show-signature", "--format=%H %B", f"{opened.worktree.branch.base}..{tip.commit}")
-    reverted: set[str] = set()
-    standing = []
-    for entry in log:  # newest first, so a revert that was itself reverted counts for nothing
-        if entry.partition(" ")[0] not in reverted:
-            reverted.update(re.findall(r"This reverts commit ([0-9a-f]+)", entry))
-            standing.append(entry)
-    there = {*(entry.partition(" ")[0] for entry in standing), *re.findall(rf"{TRAILER}: (\w+)", "\n".join(standing))}
-    landed = (task for task in state.tasks if task.status is TaskStatus.LANDED or task.key in state.plan.undone)
-    undone = [
-        task
-        for task in landed
-        if task.child and task.child.commit and there.isdisjoint([task.child.commit, task.child.id])
-    ]
-    for task in (task for task in undone if task.status is TaskStatus.LANDED):
+    undone = undone_at(opened, tip)
+    for task in (task for task in opened.state.tasks if task.key in undone and task.status is TaskStatus.LANDED):
         opened.log.info("task_dropped", task=task.id, title=task.title, reason="its commit is no longer on the branch")
-    opened.apply(machine.followed, tip.commit, [task.key for task in undone])
+    opened.apply(machine.followed, tasks_now(opened), tip.commit, undone)
+
+
+def undone_at(opened: OpenRun, tip: Tip) -> list[str]:
+    """The keys of the tasks that are out of the plan at this tip. A run whose commit was made anew learns its id."""
+    state, store, undone = opened.state, opened.store, []
+    assert state.plan
+    standing = standing_commits(opened.worktree.outside, opened.worktree.branch.base, tip.commit)
+    for task in (task for task in state.tasks if task.status is TaskStatus.LANDED or task.key in state.plan.undone):
+        if not (task.child and task.child.commit):
+            undone += [task.key] if task.key in state.plan.undone else []
+        elif not (commit := commit_among(standing, task)):
+            undone.append(task.key)
+        elif commit != task.child.commit:
+            run = find_run(store, task.child.id)
+            transitions.change(store, run, replace(run, commit=commit))
+    opened.state = replace(state, tasks=standing_tasks(store, state.run, state.plan))
+    return undone
+
+
+def commit_among(standing: Mapping[str, str], task: Task) -> str | None:
+    child = task.child
+    return standing.get(child.commit) or standing.get(child.id) if child and child.commit else None
+
+
+def so_far_at(opened: OpenRun, tip: Tip) -> SoFar:
+    worktree, first = opened.worktree, opened.state.trees.first or tip.tree
+    names = opened.mask(tuple(opened.place.checkpoints.changed(first, tip.tree)[:1000]))
+    return SoFar(tip.commit, tip.tree, size_of_change(worktree.outside, worktree.branch.base, tip.commit), names)
+
+
+def save_worktree(opened: OpenRun) -> None:
+    worktree = opened.worktree
+    worktree.save("Left in a plan's worktree", f"{worktree.branch.name}-unfinished-{opened.state.run.id}")
 
 
 def _come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
     """The worktree lets go of the branch, so that a person can check it out, and what has landed is delivered."""
     state, worktree = opened.state, opened.worktree
     if not worktree.refs.ask("symbolic-ref", "--quiet", "HEAD"):
-        worktree.save("Left in a plan's worktree", f"{worktree.branch.name}-unfinished-{state.run.id}")
+        save_worktree(opened)
     if opened.replica:
         worktree.attach(worktree.branch.name, tip.commit)
     worktree.put(tip.tree, tip.commit, staged=True, detached=True)
-    so_far = SoFar(tip.commit, tip.tree, size_of_change(worktree.outside, worktree.branch.base, tip.commit))
+    so_far = so_far_at(opened, tip)
     if machine.is_over(state) or not state.goal.deliver or not any(task.commit for task in state.tasks):
         return so_far
     try:
@@ -317,9 +340,10 @@ def _come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
 def judge_tip(opened: OpenRun) -> None:
     """Each task was held to the tests and the protected files, so the result has only to pass outright."""
     state, goal, trees = opened.state, opened.goal, opened.place.checkpoints
-    first, tree = state.trees.first or "", state.trees.latest or _tip(opened).tree
-    names = opened.mask(tuple(trees.changed(first, tree)[:1000]))
-    found = Findings(Verdict(), tree, tree, history=state.checks, all_files=names, by_kind=_files_of(state))
+    first, tree = state.trees.first or "", state.trees.latest or tip_of(opened).tree
+    found = Findings(
+        Verdict(), tree, tree, history=state.checks, all_files=state.files_changed, by_kind=state.run.files
+    )
     if not state.loop.accepted:
         # Each task has had to show that it makes nothing worse, so only a failure at the tip itself is new.
         history = {
@@ -341,14 +365,6 @@ def judge_tip(opened: OpenRun) -> None:
     opened.apply(machine.tip_judged, found)
 
 
-def _files_of(state: RunState) -> ChangedFiles:
-    parts = [task.child.files for task in state.tasks if task.child and task.status is TaskStatus.LANDED]
-    new = {path for part in parts for path in part.get("new_tests", ())}
-    edited = {path for part in parts for path in part.get("edited_tests", ())} - new
-    source = {path for part in parts for path in part.get("source", ())}
-    return ChangedFiles(source=sorted(source)[:1000], new_tests=sorted(new)[:1000], edited_tests=sorted(edited)[:1000])
-
-
 def _end_race(crew: Crew, opened: OpenRun, winner: Task) -> None:
     _stop_children(crew, opened, Status.CANCELLED)
     won, worktree = storage.load(opened.store, find_run(opened.store, winner.run_id or "")), opened.worktree
@@ -356,7 +372,7 @@ def _end_race(crew: Crew, opened: OpenRun, winner: Task) -> None:
     base = worktree.branch.base
     carried = commit_tree(worktree.outside, won.run.commit or base, base, "The winner's work")
     opened.log.info("race_won", agent=won.run.agent, child_id=won.run.id)
-    opened.apply(machine.picked, _refreshed(opened), winner.key, won, carried)
+    opened.apply(machine.picked, tasks_now(opened), winner.key, won, carried)
 
 
 def stop_tasks(crew: Crew, opened: OpenRun) -> Transition:
@@ -364,7 +380,7 @@ def stop_tasks(crew: Crew, opened: OpenRun) -> Transition:
     status = opened.stop_wanted() or opened.held_by_parent() or Status.INTERRUPTED
     if status is not Status.INTERRUPTED:
         _stop_children(crew, opened, status)
-    return opened.apply(machine.tasks_stopped, _refreshed(opened), status)
+    return opened.apply(machine.tasks_stopped, tasks_now(opened), status)
 
 
 def _stop_children(crew: Crew, opened: OpenRun, status: Status) -> None:
@@ -378,14 +394,14 @@ def _stop_children(crew: Crew, opened: OpenRun, status: Status) -> None:
     stopping.stop_children(opened.store, opened.state.run, status)
 
 
-def _tip(opened: OpenRun) -> Tip:
+def tip_of(opened: OpenRun) -> Tip:
     name = opened.worktree.branch.name
     if not (tip := opened.branches.tip(name)):
         raise SetupError(f"The plan's branch {name} is gone. Make it again, at the commit that it had.")
     return tip
 
 
-def _refreshed(opened: OpenRun) -> tuple[Task, ...]:
+def tasks_now(opened: OpenRun) -> tuple[Task, ...]:
     return opened.read(lambda store: refreshed(store, opened.state.run, opened.state.tasks))
 
 

@@ -7,10 +7,10 @@ from supervisor.git.committing import TRAILER
 from supervisor.ledger.markdown import fenced
 from supervisor.model.evidence import VERIFIED
 from supervisor.model.run import Run
-from supervisor.model.text import clip, one_line
+from supervisor.model.text import clip, one_line, without_sign_off
 from supervisor.reports import page
 from supervisor.reports.evidence import evidence_facts
-from supervisor.reports.plan_page import task_sections, without_sign_off
+from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_facts
 from supervisor.reports.totals import spend_line

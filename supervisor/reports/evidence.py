@@ -2,7 +2,7 @@
 
 from supervisor.model.evidence import Evidence, Grade
 from supervisor.model.run import PLANNER, Run, Status
-from supervisor.model.task import TaskStatus
+from supervisor.model.task import FINISHED, TaskStatus, status_in_words
 from supervisor.model.text import count, listed
 
 MEANINGS = {
@@ -33,6 +33,20 @@ def run_evidence(run: Run) -> dict[str, str]:
         grades = [task.evidence["grade"] for task in run.tasks if task.evidence]
         facts = {"Evidence": ", ".join(f"{grades.count(grade):,} {grade}" for grade in Grade if grade in grades)}
     return facts | ({"Note": " ".join(run.notes)} if run.notes else {})
+
+
+def before_merging(run: Run) -> list[str]:
+    """What of its work is not verified, and what of a plan is missing from it."""
+    if run.kind != "plan":
+        return [] if run.verified else [f"{claim(run)}."]
+    groups: dict[str, list[str]] = {}
+    for task in run.tasks:
+        if task.status not in FINISHED:
+            groups.setdefault(f"Not in it ({status_in_words(task.status)})", []).append(task.id)
+        elif task.commit and task.child and not task.child.verified:
+            grade = f" ({task.evidence['grade']})" if task.evidence else ""
+            groups.setdefault(f"Not verified{grade}", []).append(task.id)
+    return [f"{heading}: {listed(ids)}." for heading, ids in groups.items()]
 
 
 def had_nothing_to_do(run: Run) -> bool:

@@ -11,12 +11,12 @@ from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_trie
 from supervisor.ledger.markdown import defused, fenced, inline
 from supervisor.ledger.tally import Tally
 from supervisor.model.run import PLANNER, SUSPECT_CRASHES, Run, Status
-from supervisor.model.task import TaskStatus
+from supervisor.model.task import SETTLED, TaskStatus
 from supervisor.model.text import clip, duration, listed
 from supervisor.output.excerpts import excerpt
 from supervisor.output.results import Stage
 from supervisor.process.sandbox.denials import Denial
-from supervisor.reports.plan_page import task_sections
+from supervisor.reports.plan_page import by_hand, task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
@@ -56,6 +56,8 @@ def command_to_go_on(run: Run, trigger: Trigger) -> str:
     commands = (task.child.command for task in run.tasks if task.child and task.status is TaskStatus.PARKED)
     if trigger is Trigger.TASKS_PARKED and (first := next(filter(None, commands), None)):
         return first
+    if trigger is Trigger.NOT_DONE:
+        return f"supervisor runs resume {run.id} --done"
     restore = f"supervisor runs restore {run.id} && " if trigger is Trigger.TAMPERING else ""
     return restore + resume_command(run, trigger)
 
@@ -79,6 +81,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
 def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: Sequence[Denial] = ()) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
+    go_on += [] if run.kind == PLANNER else _ways_with_the_work(run, trigger)
     workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
     folder = inline(f"{run.project}, on the branch {run.branch}" if run.has_children else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
@@ -146,11 +149,29 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             f"Answering a task continues the plan. To go on without an answer: `{resume_command(run)}`. "
             "After you have added or reworded tasks, add `--reload`."
         )
-    if run.iterations or (run.kind == "plan" and run.commit):
+    return ways
+
+
+def _ways_with_the_work(run: Run, trigger: Trigger) -> list[str]:
+    ways = []
+    if trigger is Trigger.NOT_DONE:
+        ways.append(f"Mend it first. Or hand it back to its agent: `{resume_command(run)}`")
+    elif run.iterations and not (run.kind or run.pool) and trigger is not Trigger.ENVIRONMENT:
+        ways.append(by_hand(run.id))
+    if has_work_to_accept(run, trigger):
         ways.append(
             f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
         )
+    if run.kind == "plan" and run.commit:
+        ways.append(f"To see one task's work, add `--task ID`. To take one out: `supervisor runs drop {run.id} ID`")
     return ways
+
+
+def has_work_to_accept(run: Run, trigger: str | None) -> bool:
+    """Not where only the delivery has failed, which accepting would not mend."""
+    if trigger == Trigger.ENVIRONMENT and run.commit and all(task.status in SETTLED for task in run.tasks):
+        return False
+    return bool(run.commit if run.kind == "plan" else run.iterations)
 
 
 def _works_unmeasured(tally: Tally) -> bool:

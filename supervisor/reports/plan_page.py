@@ -1,15 +1,14 @@
 """A plan's night on one page: what is parked and the command for each, what waits on it, and what has landed."""
 
-import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
 from supervisor.ledger.markdown import inline
 from supervisor.model.evidence import Grade
-from supervisor.model.run import Run
+from supervisor.model.run import Run, Status
 from supervisor.model.spend import Spend
 from supervisor.model.task import Child, Task, TaskStatus, behind
-from supervisor.model.text import count, dollars, listed
+from supervisor.model.text import count, dollars, listed, without_sign_off
 from supervisor.reports.evidence import evidence_facts
 
 LISTED = 40
@@ -17,8 +16,8 @@ LISTED = 40
 
 
 def task_sections(run: Run) -> dict[str, str]:
-    """By their headings, with what needs a person first. Empty for a run with no tasks."""
-    if not (tasks := run.tasks):
+    """By their headings, with what needs a person first. Empty for a run with no tasks, and a race that is won."""
+    if not (tasks := run.tasks) or (run.kind == "race" and run.status is Status.SUCCEEDED):
         return {}
 
     def items(status: TaskStatus, item: Callable[[Task], str] = _named, between: str = "\n") -> str:
@@ -65,13 +64,15 @@ def landed_facts(child: Child) -> dict[str, str]:
         **evidence_facts(child.evidence, 5),
         **{label: listed(cast(list[str], child.files.get(kind, [])), 8) for label, kind in files.items()},
         "Note": " ".join(child.notes),
-        "The agent said": without_sign_off(child.result or ""),
+        "Summary": without_sign_off(child.result or ""),
     }
     return {label: text for label, text in facts.items() if text}
 
 
-def without_sign_off(reply: str) -> str:
-    return re.sub(r"(?m)^(Subject: .*|\W*DONE\W*)$", "", reply).strip()
+def by_hand(run_id: str) -> str:
+    return (
+        f'To finish it by hand: `cd "$(supervisor runs path {run_id})"`, then `supervisor runs resume {run_id} --done`'
+    )
 
 
 def _parked(task: Task, waiting: Sequence[Task]) -> str:
@@ -84,5 +85,6 @@ def _parked(task: Task, waiting: Sequence[Task]) -> str:
         f"{child.trigger or child.status}: {inline(child.reason, 500)}",
         f"    {child.command or f'supervisor runs resume {child.id}'}",
         f"Its own page: `supervisor runs show {child.id}`. To drop it{with_them}: `supervisor runs cancel {child.id}`",
+        by_hand(child.id),
     ]
     return "\n\n  ".join(paragraphs)

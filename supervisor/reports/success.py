@@ -23,6 +23,8 @@ def success_text(progress: Progress) -> str:
     if run.result:
         lines += ["The agent said:", *(f"    {line}" for line in clip(run.result.strip(), 1200).splitlines())]
     lines.append(f"To see the work: supervisor runs diff {run.id}")
+    if run.kind == "plan" and run.commit:
+        lines.append(f"For one task, add --task ID. To take one out: supervisor runs drop {run.id} ID")
     if run.commit and not run.pull_request:
         lines.append(f"To merge it: supervisor runs merge {run.id}")
     return "\n".join(lines)

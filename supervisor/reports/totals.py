@@ -1,8 +1,8 @@
 """A run's totals and status in a line each. Light to import, as every listing uses it."""
 
 from supervisor.model.run import PLANNER, Run
-from supervisor.model.task import tally_of
-from supervisor.model.text import dollars, duration, one_line
+from supervisor.model.task import dependents, tally_of
+from supervisor.model.text import dollars, duration, listed, one_line
 from supervisor.reports.evidence import had_nothing_to_do
 
 
@@ -49,6 +49,14 @@ def where_work_is(cancelled: Run) -> str:
     if cancelled.pool or cancelled.kind == PLANNER:
         return f"To see its work: supervisor runs diff {cancelled.id}"
     return f"Its work is on the branch {cancelled.branch}." if cancelled.branch else "Its files are left as they are."
+
+
+def dropped_with(cancelled: Run, plan: Run) -> list[str]:
+    """What a person is to know of a task that they have cancelled."""
+    after = [
+        other.id for task in plan.tasks if task.run_id == cancelled.id for other in dependents(plan.tasks, task.id)
+    ]
+    return [f"The tasks that come after it are dropped with it: {listed(after)}."] if after else []
 
 
 def branch_facts(run: Run) -> dict[str, str]:

@@ -48,6 +48,13 @@ def escalations_by_trigger(store: Store) -> dict[str, int]:
         return dict(db.execute(select(escalations.c.trigger, func.count()).group_by(escalations.c.trigger)).all())
 
 
+def reword(store: Store, escalation: Escalation) -> None:
+    """It stays the same question, so an answer that is on its way still counts."""
+    words = {"reason": escalation.reason, "summary": escalation.summary, "command": escalation.command}
+    with store.writing() as db:
+        db.execute(escalations.update().where(escalations.c.id == escalation.id, _OPEN).values(**words))
+
+
 def close_escalation(db: Connection, run_id: str) -> None:
     db.execute(escalations.update().where(escalations.c.run_id == run_id, _OPEN).values(closed_at=now()))
 

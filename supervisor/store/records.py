@@ -51,6 +51,12 @@ def write_state(db: Connection, run_id: str, values: Mapping[str, Any]) -> None:
             db.execute(state.insert(), {"run_id": run_id, "key": key, "value": value})
 
 
+def save_state(store: Store, run_id: str, key: str, value: Any) -> None:
+    """For a row that is no part of the run's own state, and so is not its owner's alone. None removes it."""
+    with store.writing() as db:
+        write_state(db, run_id, {key: value})
+
+
 def recall(store: Store, run_id: str, key: str) -> tuple[Any, datetime] | None:
     """A remembered result, and when it was stored."""
     query = select(results.c.body, results.c.created_at).where(results.c.run_id == run_id, results.c.key == key)

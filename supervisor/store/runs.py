@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Collection
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, select
@@ -50,6 +50,21 @@ def find_run(store: Store, name: str) -> Run:
     if len(found) > 1:
         raise NotFoundError(f"'{name}' could be {' or '.join(run.id for run in found)}. Give more of the id.")
     return found[0]
+
+
+def last_run_in(store: Store, folder: Path) -> Run | None:
+    """Of the project that `folder` is in; or else of one inside it, unless it holds the whole home folder."""
+    upward = [folder, *folder.parents]
+    top = next((each for each in upward if (each / ".git").exists()), None)
+    around = [str(each) for each in upward if not top or each.is_relative_to(top)]
+    inside, goal_file = f"{folder}/", runs.c.goal_file
+    has_goal_here = goal_file.startswith(inside, autoescape=True) & ~func.substr(goal_file, len(inside) + 1).contains(
+        "/"
+    )
+    nearby = (IS_TOP & (runs.c.project.in_(around) | has_goal_here)) | runs.c.workspace.in_(around)
+    below = runs.c.project.startswith(inside, autoescape=True)
+    mine, is_narrow = _started_here(store), not Path.home().resolve().is_relative_to(folder)
+    return _newest(store, mine, nearby) or (_newest(store, mine, IS_TOP, below) if is_narrow else None)
 
 
 def unfinished_run(store: Store, goal_file: str) -> Run | None:
@@ -117,6 +132,13 @@ def _newest(store: Store, *conditions: ColumnElement[bool]) -> Run | None:
 def latest_run(store: Store, statuses: Collection[Status], **columns: str) -> Run | None:
     wanted = [runs.c[name] == value for name, value in columns.items()]
     return _newest(store, runs.c.status.in_(statuses), *wanted)
+
+
+def revision_of(store: Store, run: Run) -> Run | None:
+    """The newest run that has gone on with this one's branch, and is at work there or has added to it."""
+    counts = runs.c.status.in_(UNFINISHED) | runs.c.commit.is_not(None)
+    on_it = (runs.c.project == run.project, runs.c.branch == run.branch, runs.c.created_at > run.created_at)
+    return _newest(store, IS_TOP, counts, *on_it)
 
 
 def latest_request(store: Store, goal_file: str | None) -> Run | None:

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from supervisor.errors import NotFoundError, SupervisorError
 from supervisor.model.run import ENDED, Escalation, Run, Status, WaitingFor
 from supervisor.model.spend import Spend
 from supervisor.model.task import Child, Plan, Task, TaskStatus, with_consequences
+from supervisor.model.text import listed, one_line
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation
 from supervisor.store.family import children, unfinished_children
@@ -21,6 +23,16 @@ def with_tasks(store: Store, run: Run) -> Run:
         tuple(map(_task_from, stored.get("tasks", ()))), undone=stored.get("undone", ()), winner=stored.get("winner")
     )
     return run.with_tasks(with_consequences(standing(store, run, plan)))
+
+
+def task_called(run: Run, name: str) -> Task:
+    """The task of a plan that a person means by its id."""
+    if not run.tasks:
+        raise SupervisorError(f"Run {run.id} is no plan, so it has no tasks.")
+    if found := next((task for task in run.tasks if task.id == name), None):
+        return found
+    ids = listed([task.id for task in run.tasks], 30)
+    raise NotFoundError(f"Run {run.id} has no task '{one_line(name, 60)}'. Its tasks are {ids}.")
 
 
 def standing(store: Store, run: Run, plan: Plan) -> tuple[Task, ...]:

@@ -9,9 +9,9 @@ from supervisor.api import Supervisor
 from supervisor.errors import DamagedStateError, NotFoundError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Escalation, Run
-from supervisor.model.task import SETTLED, Task, TaskStatus, behind
+from supervisor.model.task import Task, TaskStatus, behind
 from supervisor.process.environment import masker_for
-from supervisor.reports.page import raised_caps
+from supervisor.reports.page import has_work_to_accept, raised_caps
 from supervisor.web.diffs import Changes, tampering_of
 
 
@@ -63,12 +63,9 @@ class Question:
 
     @property
     def has_work_to_accept(self) -> bool:
-        """Not where only the delivery has failed. Beside the choice to accept tampering, it would be taken for that."""
-        run = self.run
-        is_done = run.commit and all(task.status in SETTLED for task in run.tasks)
-        if not self.escalation or run.trigger == Trigger.TAMPERING or (is_done and run.trigger == Trigger.ENVIRONMENT):
-            return False
-        return bool(run.commit if run.kind == "plan" else run.iterations)
+        """Beside the choice to accept tampering, it would be taken for that."""
+        trigger = self.run.trigger
+        return bool(self.escalation) and trigger != Trigger.TAMPERING and has_work_to_accept(self.run, trigger)
 
 
 @lru_cache(maxsize=128)

@@ -13,11 +13,11 @@ from supervisor.model.clock import local, now
 from supervisor.model.evidence import VERIFIED
 from supervisor.model.run import CAPS
 from supervisor.model.task import behind, status_in_words, tally_of
-from supervisor.model.text import clip, count, dollars, duration, one_line, plain
+from supervisor.model.text import clip, count, dollars, duration, one_line, plain, without_sign_off
 from supervisor.output.excerpts import cut_trace
 from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
-from supervisor.reports.plan_page import by_need_for_eyes, landed_facts, without_sign_off
+from supervisor.reports.plan_page import by_need_for_eyes, landed_facts
 from supervisor.reports.success import race_facts, saw_tests
 from supervisor.web.charts import sparkline
 from supervisor.web.forms import label_of

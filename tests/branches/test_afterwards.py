@@ -10,7 +10,7 @@ from supervisor.api.doctor import machine_findings
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import load_goal
 from supervisor.goal.setups import detect_setup
-from tests.branches.repository import CHECK, FIXES
+from tests.branches.repository import CHECK, FIXES, Repository
 from tests.harness import work
 
 
@@ -36,6 +36,52 @@ def test_a_merge_is_whole_or_changes_nothing(repo):
     assert f"Merged {run.branch} into main" in repo.run("runs", "merge", run.id).stdout
     assert (repo.workspace / "answer.txt").read_text() == "42\n"
     assert repo.json("runs", "merge", run.id)["changed"] is False
+
+
+def test_a_merge_takes_only_what_the_runs_page_shows(repo):
+    repo.on_branch(f"{FIXES}; grep -q Again && touch more; echo DONE")
+    first = work(repo)
+    with Supervisor() as supervisor:
+        second = supervisor.revise(first.id, "Again")
+        with pytest.raises(SupervisorError, match=f"Run {second.id} has revised"):
+            supervisor.merge(first.id)
+        unchecked = repo.git("commit-tree", "-p", second.commit, "-m", "Unchecked", "main^{tree}")
+        repo.git("branch", "-f", first.branch, unchecked)
+        with pytest.raises(SupervisorError, match="has changed since"):
+            supervisor.merge(second.id)
+    assert repo.git("rev-list", "--count", "main") == "1"
+
+
+def test_a_merge_that_was_killed_is_finished_by_the_next(repo):
+    repo.on_branch()
+    run = work(repo)
+    repo.commit({"mine.txt": "mine"})
+    repo.hook("pre-merge-commit", "kill -9 $PPID")
+    repo.run("runs", "merge", run.id, exits=1)
+    repo.hook("pre-merge-commit", "true")
+    repo.run("runs", "merge", run.id)
+    assert (repo.subjects(run.branch), repo.git("status", "--short")) == ([], "")
+
+
+def test_last_is_this_projects_and_never_changes_anothers(repo):
+    other = Repository(repo.root, "other")
+    repo.on_branch()
+    other.on_branch("echo 'BLOCKED: so?'")
+    ours = work(repo)
+    for command in ("merge", "cancel", "restore"):
+        assert f"give its id: {ours.id}" in other.run("runs", command, "last", exits=1).stderr
+    assert other.look("runs", "show", "last")["id"] == ours.id
+    work(other)
+    assert repo.look("runs", "show", "last")["id"] == ours.id
+
+
+def test_a_diff_into_a_file_is_the_whole_patch(repo):
+    repo.on_branch(f"{FIXES}; seq 400000 > big.txt; printf '\\0\\377' > blob; printf 'caf\\351\\r\\n' > old.txt")
+    run = work(repo)
+    with (repo.root / "patch").open("wb") as file:
+        repo.run("runs", "diff", run.id, stdout=file)
+    repo.git("apply", "--index", "--whitespace=nowarn", repo.root / "patch")
+    assert repo.git("write-tree") == repo.git("rev-parse", f"{run.commit}^{{tree}}")
 
 
 def test_a_cancelled_revision_leaves_the_branch_at_its_success(repo):

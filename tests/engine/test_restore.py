@@ -121,19 +121,6 @@ def test_notes_in_the_state_file_come_back(project, supervisor, loss):
     assert file.read_bytes() == b"caf\xe9\nmy notes\n\n" + after
 
 
-@pytest.mark.parametrize(("answer", "exits", "files"), [(b"\n", 1, {"new": ""}), (b"y\n", 0, {})])
-def test_last_asks_on_a_terminal_in_another_project(project, answer, exits, files):
-    worked(project, "touch new")
-    keyboard, terminal = pty.openpty()
-    with os.fdopen(keyboard, "wb", 0) as keys, os.fdopen(terminal) as stdin:
-        keys.write(answer)
-        done = Project(project.root, "other").run(
-            "runs", "restore", "last", "--iteration", "0", stdin=stdin, exits=exits
-        )
-    assert f"Would put 1 file in {project.workspace}" in done.stderr
-    assert texts(project) == files
-
-
 @pytest.mark.parametrize("command", ["merge", "cancel"])
 def test_so_do_other_commands_that_cannot_be_taken_back(project, command):
     worked(project, "true")

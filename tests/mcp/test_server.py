@@ -49,7 +49,7 @@ def test_an_assistant_hands_off_goals_and_answers_them(project):
     project.write("agent.sh", f"#!/bin/sh\n{ASKS}")
     with assistant(project) as call:
         assert {tool.name: tool.annotations.read_only_hint for tool in call.tools} == {
-            **dict.fromkeys(["start_run", "start_plan", "answer", "cancel_run"], False),
+            **dict.fromkeys(["start_run", "start_plan", "answer", "cancel_run", "drop_task"], False),
             **dict.fromkeys(["list_runs", "get_run", "inbox", "get_diff"], True),
         }
         start = partial(call, "start_run", goal="Paint it", agent="./agent.sh", workspace="workspace")

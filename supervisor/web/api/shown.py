@@ -5,7 +5,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, create_model
 
 from supervisor.model import run
-from supervisor.model.evidence import Evidence
+from supervisor.model.evidence import ChangedFiles, Evidence
 from supervisor.model.task import TaskStatus
 
 
@@ -17,6 +17,10 @@ class Task(BaseModel):
     status: TaskStatus
     commit: str | None
     evidence: Evidence | None
+    change: str | None
+    files: ChangedFiles
+    summary: str | None
+    notes: list[str]
 
 
 class Diff(BaseModel):

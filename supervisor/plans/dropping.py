@@ -1,0 +1,177 @@
+"""Taking a task out of a plan, with those that come after it. Whoever has the plan does that, as its branch's writer.
+
+The new tip is made and checked before anything changes. Then the branch moves, and the plan follows it as it would
+follow anyone. So a crash leaves the old tip or the new one, and the same drop again does whatever is left.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from supervisor.engine import branch_steps, stopping
+from supervisor.engine.judging import benches
+from supervisor.engine.open_run import OpenRun
+from supervisor.engine.state import Advancing
+from supervisor.errors import ConflictError, SetupError, StorageError, SupervisorError
+from supervisor.git import reverting
+from supervisor.git.branches import BranchError, slug
+from supervisor.git.committing import Tip, require_movable
+from supervisor.goal.checks import EXISTING, Check, read_checks
+from supervisor.judge.judging import Ask, Case, run_checks
+from supervisor.judge.results import CheckResult
+from supervisor.model.run import ENDED, Status
+from supervisor.model.task import SETTLED, Task, dependents
+from supervisor.model.text import listed
+from supervisor.output.excerpts import excerpt
+from supervisor.plans import machine, steps
+from supervisor.store.records import load_state, save_state
+from supervisor.store.runs import find_run
+
+REQUEST = "drop"
+"""The row of a plan's state through which a command asks whoever is working it, and gets the answer."""
+
+
+@dataclass(frozen=True)
+class Dropped:
+    tasks: list[str]
+    """The one that was named, and then those that come after it."""
+    branch: str
+    commit: str | None
+    """Where the branch now stands, if any of them had landed."""
+    reverted: bool
+    """Whether the branch got reverts, since others may have its commits."""
+    kept_on: list[str]
+    """The branches that have their work."""
+    warnings: list[str]
+
+
+def request_to(opened: OpenRun) -> dict[str, Any] | None:
+    asked = opened.state.goal.plan and opened.read(lambda store: load_state(store, opened.state.run.id, REQUEST))
+    return asked if asked and "answer" not in asked else None
+
+
+def serve(opened: OpenRun) -> None:
+    """A refusal is for whoever asked, and does not stop the plan."""
+    if not (asked := request_to(opened)):
+        return
+    answer: object
+    try:
+        answer = asdict(drop(opened, asked["key"]))
+    except SupervisorError as error:
+        if isinstance(error, StorageError | ConflictError) or opened.stop_wanted():
+            raise
+        answer = str(error)
+    opened.read(lambda store: save_state(store, opened.state.run.id, REQUEST, asked | {"answer": answer}))
+
+
+def drop(opened: OpenRun, key: str) -> Dropped:
+    if isinstance(opened.state.phase, Advancing):  # a crash left a task half landed
+        steps.advance(opened)
+    tasks = steps.tasks_now(opened)
+    task = next(task for task in tasks if task.key == key)
+    going = [task, *dependents(tasks, task.id)]
+    dropped = Dropped([each.id for each in going], opened.worktree.branch.name, None, False, [], [])
+    opened.state = replace(opened.state, tasks=tasks)
+    if any(each.commit for each in going):
+        try:
+            dropped = _off_the_branch(opened, going, dropped)
+        except BranchError as error:
+            raise BranchError(f"Task {task.id} cannot be dropped, so nothing was changed. {error}") from None
+        if not opened.state.failure:  # nothing is left to mend
+            going += [each for each in tasks if each.mends and each.status not in SETTLED and each is not task]
+    else:
+        opened.apply(machine.dropped, steps.tasks_now(opened), [each.key for each in going], None)
+    for each in going:
+        if each.child and each.child.status not in ENDED:
+            run = stopping.stop(opened.store, find_run(opened.store, each.child.id), Status.CANCELLED)
+            dropped.kept_on.extend([run.branch] if run.branch and not opened.replica else [])
+        opened.log.info("task_dropped", task=each.id, title=each.title)
+    return _delivered(opened, dropped) if any(each.child and each.child.commit for each in going) else dropped
+
+
+def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) -> Dropped:
+    state, worktree, git = opened.state, opened.worktree, opened.worktree.outside
+    branch, tip = worktree.branch, steps.tip_of(opened)
+    require_movable(branch.name, tip, branch)
+    standing = reverting.standing_commits(git, branch.base, tip.commit)
+    there = {task.key: commit for task in state.tasks if (commit := steps.commit_among(standing, task))}
+    leaving = {there[task.key] for task in going if task.key in there}
+    commits = [commit for commit in dict.fromkeys(standing.values()) if commit in leaving]
+    staying = [task for task in state.tasks if task.key in there and task not in going]
+    if shared := [task.id for task in staying if there[task.key] in leaving]:
+        raise BranchError(f"Its commit has the work of {listed(shared)} too.")
+    new, reverted = tip, bool(commits) and _must_keep_history(opened, commits[-1], tip)
+    if commits:
+        make, lists = (
+            reverting.with_reverts if reverted else reverting.rewritten,
+            [(state.plan and state.plan.file) or ""],
+        )
+        with benches(opened, opened.goal, tip.commit, [tip.tree]).holding(tip.tree, set_up=False) as bench:
+            made = make(bench, tip.commit, commits, lists, signed=opened.commit_settings.signed)
+        new = Tip(made, git.tree_of(made))
+    dropped.warnings.extend(_checked(opened, tip, new, staying))
+    is_at_rest = worktree.exists and not worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")
+    if is_at_rest:
+        steps.save_worktree(opened)
+    if commits:
+        dropped.kept_on.append(kept := f"{branch.name}-dropped-{slug(going[0].id)}-{tip.commit[:6]}")
+        opened.branches.move(kept, None, tip.commit)
+        if not opened.branches.move(branch.name, tip.commit, new.commit):
+            raise BranchError(f"{branch.name} has moved meanwhile. Try again.")
+    if is_at_rest:
+        worktree.put(new.tree, new.commit, staged=True, detached=True)
+    keys = [*steps.undone_at(opened, new), *(task.key for task in going)]
+    opened.state = opened.state if dropped.warnings else replace(opened.state, failure="")
+    opened.apply(machine.dropped, steps.tasks_now(opened), keys, steps.so_far_at(opened, new))
+    return replace(dropped, commit=new.commit, reverted=reverted)
+
+
+def _must_keep_history(opened: OpenRun, oldest: str, tip: Tip) -> bool:
+    """If it has been pushed or merged, or has merges of its own."""
+    git, name = opened.worktree.outside, opened.worktree.branch.name
+    holders = git("for-each-ref", "--format=%(refname)", "--contains", oldest, "refs/heads", "refs/remotes").split()
+    is_shared = any(not f"{ref}-".startswith(f"refs/heads/{name}-") for ref in holders)
+    return bool(is_shared or _is_pushed(opened) or git("rev-list", "--merges", f"{oldest}^..{tip.commit}"))
+
+
+def _is_pushed(opened: OpenRun) -> bool:
+    """A remote that is out of reach may have it."""
+    branch = opened.worktree.branch
+    return bool(branch.remote) and opened.worktree.outside.ask("ls-remote", branch.remote or "", branch.name) != ""
+
+
+def _checked(opened: OpenRun, old: Tip, new: Tip, staying: Sequence[Task]) -> list[str]:
+    """By the plan's checks, and those of the tasks that stay. Returns what to say of the failures that may stay."""
+    own = {check.run: check for task in staying for check in read_checks(task.own.get("check"))}
+    proofs = {test for task in staying if task.evidence for test in task.evidence["proving_tests"]}
+    base, said = opened.state.trees.base or old.tree, []
+
+    def held_to(tree: str, check: Check, **leniency: object) -> CheckResult:
+        goal = opened.goal.model_copy(update={"check": (check.model_copy(update={"final": False, **leniency}),)})
+        case = Case(goal, opened.place.checkpoints, opened.log, new.tree, tree, tree, tree, in_iteration=True)
+        return run_checks(case, benches(opened, goal, new.commit, [tree]))[0][0]
+
+    bench = benches(opened, opened.goal, new.commit, [old.tree])
+    for check in (own | {check.run: check for check in opened.goal.checks}).values():
+        if not check.run or bench.run(check, new.tree, Ask.WORK).passed:
+            continue
+        # A task may have mended tests that failed when the plan began. Those fail again, and no others may.
+        if not (result := held_to(old.tree, check, no_worse=True) if old != new else CheckResult("")).passed:
+            result = held_to(base, check, tolerate=(*check.tolerate, EXISTING))
+            if not (result.passed and proofs.isdisjoint(result.evidence.failed_names)):
+                raise BranchError(f"Without it, `{check.run}` fails:\n\n{excerpt(result.output, 2000)}")
+        said += [f"`{check.run}` fails on the branch, with no failure that is new."] if result.excused else []
+    return opened.mask(said)
+
+
+def _delivered(opened: OpenRun, dropped: Dropped) -> Dropped:
+    """What has been pushed must not go on showing the work."""
+    state = opened.state
+    if state.goal.deliver in ("push", "pull-request") and state.run.commit and _is_pushed(opened):
+        try:
+            branch_steps.deliver_as(opened, state, draft=state.run.status is not Status.SUCCEEDED)
+        except SetupError as error:
+            dropped.warnings.append(opened.mask(f"It is not delivered yet. Drop it again to retry. {error}"))
+    elif dropped.reverted:
+        dropped.warnings.append("Wherever you have pushed or merged this branch, do that again.")
+    return dropped
