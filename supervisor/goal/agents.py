@@ -189,7 +189,7 @@ class BuiltinSpec(_Agent):
     }
 
     model: Text = Field("default", description="provider:name, or `default` for $SUPERVISOR_MODEL.")
-    timeout: Limit[Duration] = Field(None, description=_TIMEOUT)
+    timeout: Limit[Duration] = Field(3600.0, description=_TIMEOUT)
     system_prompt: Text | None = Field(None, description="Instructions that the model gets with every request.")
     description: Text | None = Field(None, description="What this agent is for, told to those that delegate to it.")
     base_url: WebAddress | None = Field(None, description="The address of the model's server.")

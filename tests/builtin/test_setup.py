@@ -48,11 +48,12 @@ def test_a_cost_budget_needs_published_or_given_prices(project):
 @pytest.mark.parametrize(
     ("keys", "subjects"),
     [
-        ({"agent": LOCAL}, ["spend", "context window"]),
+        ({"agent": LOCAL}, ["context window"]),
+        ({"agent": LOCAL | {"timeout": None}}, ["spend", "context window"]),
         ({"agent": LOCAL | {"context_window": "8k"}, "breaker": {"token_budget": "1M"}}, []),
         ({"agent": LOCAL | {"model": "openai:gpt-4o", "timeout": "1h"}}, []),
         ({"agent": {"command": "true"}}, []),
-        ({"agent": {"command": "true"}, "fallback": [LOCAL]}, ["spend", "context window"]),
+        ({"agent": {"command": "true"}, "fallback": [LOCAL | {"timeout": None}]}, ["spend", "context window"]),
     ],
 )
 def test_an_unbounded_spend_and_a_guessed_window_are_warned_of(project, keys, subjects):
@@ -61,7 +62,7 @@ def test_an_unbounded_spend_and_a_guessed_window_are_warned_of(project, keys, su
 
 
 def test_start_and_doctor_name_the_keys_to_set(project):
-    project.goal(agent=LOCAL)
+    project.goal(agent=LOCAL | {"timeout": None})
     for command in (["start", "--dry-run"], ["doctor", "goal.yaml"]):
         done = project.run(*command)
         assert "`context_window`" in done.stdout + done.stderr
