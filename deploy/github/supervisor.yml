@@ -42,7 +42,7 @@ jobs:
 
       - name: Work on the goal
         timeout-minutes: 300  # under the job's limit, so that the next steps still run
-        env:
+        env: &secrets
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           GH_TOKEN: ${{ github.token }}
           GOAL: ${{ inputs.goal }}
@@ -54,12 +54,16 @@ jobs:
       # GitHub may refuse the push, as it does of any change to .github/workflows with the job's token.
       - name: Bundle unfinished work
         if: failure() || cancelled()
+        env: *secrets  # supervisor keeps out of a branch only the secrets that it knows
         run: |
+          touch "$RUNNER_TEMP/branches"
           for run in $(supervisor runs --json | jq -r '.[] | select(.status != "succeeded") | .id'); do
             supervisor runs cancel "$run" | tee -a "$GITHUB_STEP_SUMMARY"
+            supervisor runs branches "$run" | sed 's|^|refs/heads/|' >>"$RUNNER_TEMP/branches"
           done
-          if [ -n "$(git rev-list -1 --branches --not --remotes)" ]; then
-            git bundle create "$RUNNER_TEMP/work.bundle" --branches --not --remotes
+          mapfile -t branches <"$RUNNER_TEMP/branches"
+          if [ -n "$(git rev-list -1 "${branches[@]}" --not --remotes)" ]; then
+            git bundle create "$RUNNER_TEMP/work.bundle" "${branches[@]}" --not --remotes
           fi
 
       - uses: actions/upload-artifact@v6
@@ -74,6 +78,4 @@ jobs:
         if: failure() || cancelled()
         env:
           GH_TOKEN: ${{ github.token }}
-        run: |
-          supervisor runs --json | jq -r '.[].branch // empty | "refs/heads/\(.)", "refs/heads/\(.)-unfinished-*"' |
-            xargs -r -d '\n' git for-each-ref --format='%(refname)' | xargs -r -d '\n' git push origin
+        run: xargs -r -d '\n' git push origin <"$RUNNER_TEMP/branches"

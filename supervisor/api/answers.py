@@ -14,6 +14,7 @@ from supervisor.engine import answers, outside, storage
 from supervisor.engine.driver import Conditions
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
+from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState
 from supervisor.errors import CapReachedError, ConflictError, SupervisorError, TamperedError, WorkspaceChangedError
 from supervisor.goal.model import Goal
@@ -24,7 +25,7 @@ from supervisor.model.run import BUDGETS, PLANNER, STOPPED, Run, Status
 from supervisor.model.task import Plan, Task
 from supervisor.plans.reloading import carried_over
 from supervisor.plans.starting import read_plan
-from supervisor.process.environment import environment, masker_for
+from supervisor.process.environment import environment
 from supervisor.reports.links import Button, page_link
 from supervisor.reports.page import raised_caps
 from supervisor.reports.totals import reached_caps, status_line, where_work_is

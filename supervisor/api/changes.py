@@ -13,6 +13,7 @@ from supervisor.engine import answers, outside, storage
 from supervisor.engine.catching_up import caught_up
 from supervisor.engine.driver import Conditions, Transition
 from supervisor.engine.places import Place, place_of
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import RunState, Working, with_trees
 from supervisor.errors import SupervisorError
 from supervisor.git.checkpoints import OwnWork
@@ -23,7 +24,6 @@ from supervisor.model.clock import now
 from supervisor.model.home import run_folder
 from supervisor.model.run import ENDED, Run, StoredAttempt
 from supervisor.model.text import count, listed
-from supervisor.process.environment import masker_for
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
 from supervisor.reports.log import LogFile, make_logger
@@ -91,7 +91,7 @@ def _compared(
             file for file in trees.changed(before, after) if any(_names(path, file, run.workspace) for path in paths)
         ]
         after = trees.overlay(before, after, files)
-    return trees, before, after, masker_for(state.goal)
+    return trees, before, after, masker_of(state)
 
 
 def _readable(store: Store, state: RunState, *ids: str | None) -> tuple[Trees, str | None, str | None]:
@@ -117,7 +117,7 @@ def tampering(store: Store, run: Run, per_file: int) -> Diff:
     trees, before, after = _readable(store, state, target.checkpoint, state.trees.latest)
     if not (before and after):
         return Diff([], "")
-    files, mask = list(filter(target.only, trees.changed(before, after))), masker_for(state.goal)
+    files, mask = list(filter(target.only, trees.changed(before, after))), masker_of(state)
     return Diff(mask(files), "", _by_file(trees, before, trees.overlay(before, after, files), per_file, mask))
 
 

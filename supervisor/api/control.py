@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from supervisor.engine import answers, driver, outside, stopping, storage
+from supervisor.engine.secrets import masker_for
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
@@ -12,7 +13,6 @@ from supervisor.model.run import ENDED, HOLDING, Escalation, Run, Status
 from supervisor.model.task import TaskStatus
 from supervisor.model.text import plain
 from supervisor.plans.machine import why_parked
-from supervisor.process.environment import masker_for
 from supervisor.process.keeper import owners
 from supervisor.reports import page, state_file
 from supervisor.store import family, transitions

@@ -6,13 +6,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from supervisor.engine.secrets import masker_for
 from supervisor.errors import SupervisorError
 from supervisor.goal.load import Overrides, goal_from, load_goal, overridden
 from supervisor.goal.model import Goal
 from supervisor.goal.section import Source
 from supervisor.model.text import plain
 from supervisor.plans.definition import acceptance_mistakes
-from supervisor.process.environment import masker_for
 
 GoalSource = Goal | Mapping[str, Any] | str | PathLike[str]
 """A goal, the keys of a goal file, or the path of one. Without a file, paths start at its workspace."""

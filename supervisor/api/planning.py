@@ -14,6 +14,7 @@ from supervisor.api.goals import located, read_goal
 from supervisor.api.start import Warn, checked, continue_run, on_branch, queue_and_work, require_at_rest, submit
 from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
+from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import Planning, RunState
 from supervisor.errors import PlanFileError, SupervisorError
 from supervisor.goal.agents import AgentSpec, BuiltinSpec
@@ -30,7 +31,7 @@ from supervisor.planner.steps import draft_of
 from supervisor.planner.trial import Trial, try_alone
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import find_plan
-from supervisor.process.environment import current_path, masker_for
+from supervisor.process.environment import current_path
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.store.database import Store

@@ -10,6 +10,7 @@ from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.api.preflight import Finding, require_workable, start_findings
 from supervisor.engine import answers, outside, storage
 from supervisor.engine.open_run import Worker
+from supervisor.engine.secrets import masker_for, masker_of
 from supervisor.engine.state import RunState, with_branch, with_run
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
@@ -25,12 +26,13 @@ from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.load import Overrides, included_file
 from supervisor.goal.model import Goal
+from supervisor.goal.setups import in_repository
 from supervisor.model.home import worktrees_folder
 from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.planner.steps import PlannerRunner
 from supervisor.plans.definition import has_changed, plan_of
 from supervisor.plans.starting import with_plan
-from supervisor.process.environment import current_path, environment, masker_for
+from supervisor.process.environment import current_path, environment
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.store import transitions
@@ -207,5 +209,6 @@ def _with_uncommitted_work(first: RunState) -> RunState:
     """A run in the user's own checkout notes what is theirs, to tell its agent."""
     if first.branch:
         return first
-    found = uncommitted_work(first.goal, first.run.goal_file, environment(first.path))
-    return replace(first, uncommitted=masker_for(first.goal)(found))
+    folder, env = first.goal.workspace, environment(first.path)
+    first = replace(first, first_commit=Git.at(folder, env).commit_of("HEAD") if in_repository(folder) else None)
+    return replace(first, uncommitted=masker_of(first)(uncommitted_work(first.goal, first.run.goal_file, env)))

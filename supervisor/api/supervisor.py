@@ -301,6 +301,12 @@ class Supervisor(Queries):
             on_saved=on_saved,
         )
 
+    def branches(self, run: str) -> dict[str, str]:
+        """The run's local branches and its tasks', each with where it holds a secret, or with an empty text."""
+        from supervisor.api import upkeep
+
+        return upkeep.branches_of(self.store, self.get(run))
+
     def merge(self, run: str, *, dry_run: bool = False) -> Merged:
         """Merge what the run's page shows into the branch that its project is on, or refuse and change nothing."""
         from supervisor.api import merge

@@ -9,11 +9,16 @@ from pathlib import Path
 from supervisor.api import pools
 from supervisor.engine import storage
 from supervisor.engine.branch_steps import put_away
+from supervisor.engine.secrets import masker_of
 from supervisor.errors import DamagedStateError, SupervisorError
+from supervisor.git.command import Git
+from supervisor.git.leaks import Gate
 from supervisor.model.home import run_folder, worktrees_folder
 from supervisor.model.run import ENDED, Run
+from supervisor.process.environment import environment
 from supervisor.store import transitions
 from supervisor.store.database import Store
+from supervisor.store.family import descendants
 from supervisor.store.runs import get_run
 
 
@@ -31,6 +36,21 @@ def prune(store: Store, before: datetime) -> list[str]:
     if removed:
         store.compact()
     return removed
+
+
+def branches_of(store: Store, run: Run) -> dict[str, str]:
+    """The local branches of a run and its tasks, each with the places of the secrets in it, if there are any."""
+    state = storage.load(store, run)
+    if not state.branch:
+        return {}
+    git, ref = Git.at(state.branch.repository, environment(state.path)), f"refs/heads/{state.branch.name}"
+    names = git("for-each-ref", "--format=%(refname:lstrip=2)", ref, f"{ref}-*").splitlines()
+    its, gate = [each.id[:6] for each in (run, *descendants(store, run.id))], Gate(git, masker_of(state))
+    return {
+        name: gate.places(gate.in_commits(state.branch.base, f"refs/heads/{name}"))
+        for name in names
+        if name == state.branch.name or any(part in name for part in its)
+    }
 
 
 def worktrees(store: Store) -> Iterator[tuple[Path, Run | None]]:

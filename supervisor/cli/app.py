@@ -68,7 +68,7 @@ runs.callback(invoke_without_command=True)(inspect.list_runs)
 _add(runs, "Look", inspect.show, inspect.diff, inspect.logs, inspect.path, inspect.ledger, inspect.messages)
 _add(runs, "Steer", start.resume, control.tell, control.pause, control.cancel)
 _add(runs, "Take the work, or undo it", control.merge, start.revise, start.accept, control.drop, control.restore)
-_add(runs, "Keep house", upkeep.prune)
+_add(runs, "Keep house", control.branches, upkeep.prune)
 app.add_typer(runs, name="runs", rich_help_panel="In the morning")
 
 

@@ -134,3 +134,10 @@ def merge(name: RunName, as_json: Json = False) -> None:
         )
     else:
         say(f"{merged.into} has the work of {merged.branch} already.")
+
+
+def branches(name: RunName) -> None:
+    """Print the run's branches that are safe to push. One that holds a secret is named on stderr instead."""
+    with open_supervisor() as supervisor:
+        for branch, secrets in supervisor.branches(name).items():
+            warn(f"Do not push {branch}. There is a secret at {secrets}.") if secrets else say(branch)

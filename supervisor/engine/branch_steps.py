@@ -39,7 +39,7 @@ from supervisor.judge import leniency
 from supervisor.judge.benches import needs_setup
 from supervisor.judge.commands import run_setup
 from supervisor.judge.judging import Case, run_checks
-from supervisor.judge.objections import digest_of
+from supervisor.judge.objections import digest_of, secrets
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Verdict
 from supervisor.model.run import ENDED, Run
@@ -113,6 +113,7 @@ def set_up(opened: OpenRun, *, only_if_missing: bool = False) -> None:
     """In the agent's worktree. What the agent has changed there since, it installs for itself."""
     state, worktree, goal = opened.state, opened.worktree, opened.goal
     tree = state.trees.left or state.trees.latest or opened.checkpoint()
+    worktree.learn_secrets()
     built_on = worktree.furnishings.tree if only_if_missing else None
     if not needs_setup(worktree, goal, opened.place.checkpoints, built_on or tree):
         return
@@ -125,6 +126,7 @@ def set_up(opened: OpenRun, *, only_if_missing: bool = False) -> None:
         if tree == state.trees.first or not goal.check or opened.stop_wanted():
             raise
         opened.log.warning("setup_failed", reason=str(error))  # the bench meets it too, and tells the agent
+    worktree.learn_secrets()
     if goal.setup and (left := opened.checkpoint()) != tree:  # it has changed files that git tracks
         start = left if tree == state.trees.start else state.trees.start
         opened.state = with_trees(opened.state, start=start, latest=left, left=left)
@@ -177,7 +179,7 @@ def commit(opened: OpenRun) -> None:
     if parent != branch.base and committing.made_by(git, parent) == state.run.id:  # our own, made just before a crash
         parent = git("rev-parse", f"{parent}^")
     unsigned = state.goal.sandbox and parent != branch.base and Settings.of(git, branch).signed
-    if unsigned or worktree.adds_what_is_no_work(parent):  # the history that is pushed must hold no `.env`
+    if unsigned or worktree.must_be_folded(parent):
         parent = branch.base
     made = commit_onto(opened, state, Tip(branch.base, state.trees.base or ""), parent)
     if isinstance(made, Returned):
@@ -215,12 +217,14 @@ def commit_onto(
             opened.log.info("commit_refused", reason=hooked.refusal)
             return Returned(opened.mask(hooked.refusal))
         if hooked.tree == tree:
-            message = hooked.message
+            message = opened.mask(hooked.message)
             break
         if rewrites == MOST_REWRITES:
             raise SetupError(
                 "A hook of the repository changes the files at every commit, so what has passed cannot be committed."
             )
+        if objection := secrets(opened.worktree.gate, tree, hooked.tree):
+            return Returned(f"A hook of the repository changed the files. {objection}")
         opened.log.info("checking_again", reason="a hook changed the files")
         if (verdict := _checked_again(opened, work, tip, tree := hooked.tree)).passed is False:
             return Returned(
@@ -261,7 +265,9 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str 
     """With the user's logins, and so outside any sandbox. Returns the pull request's address."""
     worktree = opened.worktree
     run, how, git = state.progress.run, state.goal.deliver, worktree.outside
-    address = run.pull_request
+    address, gate = run.pull_request, worktree.gate
+    leaks = gate.in_commits(worktree.branch.base, run.commit) if run.commit else []
+    gate.require_none(leaks, f"So {run.branch} was not delivered. If that is no secret, push it yourself, and resume.")
     is_pushed = opened.replica and run.commit and _push_fenced(opened.replica, worktree, run.commit)
     if isinstance(how, DeliverCommand):
         if run.commit and not state.has_tasks:
@@ -275,7 +281,7 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str 
     elif how and run.commit and not is_pushed:
         delivery.push(git, worktree.branch, run.commit)
     if how == "pull-request":
-        request = Request(title(run), opened.mask(pull_request_text(state.progress)), draft)
+        request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress)), draft)
         address = delivery.open_pull_request(git, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return address
@@ -365,13 +371,15 @@ def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
 
 
 def _save(state: RunState, worktree: Worktree, name: str) -> bool:
+    message = f"Unfinished: {title(state.run)}\n\nNot verified.\n\n{TRAILER}: {state.run.id}\n"
     if isinstance(state.stage, Rebasing) and state.stage.carried:
-        worktree.outside("update-ref", f"refs/heads/{name}", state.stage.carried)
+        git, carried = worktree.outside, state.stage.carried
+        tree = worktree.gate.masked(worktree.branch.base, git.tree_of(carried))
+        git("update-ref", f"refs/heads/{name}", commit_tree(git, tree, f"{carried}^", message))
         return True
     # Tasks land on a plan's branch while its worktree holds it, so the files there are only out of date.
     if not worktree.exists or (state.goal.plan and worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")):
         return False
-    message = f"Unfinished: {title(state.run)}\n\nNot verified.\n\n{TRAILER}: {state.run.id}\n"
     return worktree.save(message, name, [state.trees.latest] if state.run.commit else [])
 
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from supervisor.agents.factory import access_of
+from supervisor.engine.secrets import masker_for, masker_of
 from supervisor.engine.state import RunState
 from supervisor.errors import SetupError
 from supervisor.git.checkouts import checkout_environment
@@ -17,9 +18,10 @@ from supervisor.goal.model import Goal
 from supervisor.goal.values import expand_all
 from supervisor.model.home import run_folder
 from supervisor.process.confinement import Access, Sandbox
-from supervisor.process.environment import environment, masker_for
+from supervisor.process.environment import environment
 from supervisor.process.executor import Executor
 from supervisor.process.lock import Lock
+from supervisor.process.masking import Masker
 from supervisor.process.sandbox.bubblewrap import Bubblewrap
 from supervisor.process.sandbox.denials import Denial
 from supervisor.process.sandbox.wrapper import Refusal, Wrapper
@@ -54,10 +56,11 @@ def executor_of(
     *,
     top: Path | None = None,
     records: Path | None = None,
+    mask: Masker | None = None,
 ) -> Executor:
     """For the setup, the checks and the repository's hooks. `home` is the state folder."""
     goal, workspace, branch = state.goal_in_force, Path(state.run.workspace), state.branch
-    plain = Executor(workspace, environment_of(state), masker_for(state.goal), lock)
+    plain = Executor(workspace, environment_of(state), mask or masker_of(state), lock)
     top = top or (Path(branch.worktree) if branch else workspace)
     records = records or run_folder(home, (branch and branch.place) or state.run.id)
     sandbox = _sandbox(goal, top, records / "sandbox", home, plain.env, on_denial)

@@ -200,7 +200,8 @@ def benches(opened: OpenRun, goal: Goal, head: str, untouched: Sequence[str | No
         there = in_shared_checkout(state, f"bench{number}", family_id)
         if opened.executor.lock:  # whatever ends the run's commands ends these too
             lock.on_revoke = opened.executor.lock.on_revoke
-        return worktree_of(home, there, executor_of(home, there, lock, opened.note_denial), opened.stop_wanted)
+        executor = executor_of(home, there, lock, opened.note_denial, mask=opened.mask)
+        return worktree_of(home, there, executor, opened.stop_wanted)
 
     return Benches(
         goal,
@@ -291,6 +292,7 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
     large, notes = [], found.verdict.notes
     if worktree and worktree.last:
         objection = objection or objections.nested_repositories(worktree.nested_work(worktree.last))
+        objection = objection or objections.secrets(worktree.gate, state.trees.base or start, found.tree or tree)
         if not (objection or state.loop.accepted):
             new = objections.large_new_files(folder, trees, start, tree)
             large = [path for path in new if path not in state.loop.large_files]
@@ -319,6 +321,8 @@ def _with_what_is_left_out(opened: OpenRun, found: Findings) -> Findings:
         return found
     paths = opened.mask(worktree.left_out())
     remark = objections.about_left_out(paths) if paths or opened.goal.setup else ""
+    if worktree.branch.url and found.left:  # a pool's bench gets a mask in place of each secret
+        remark = objections.secrets(worktree.gate, worktree.branch.base, found.left) or remark
     return replace(found, left_out=tuple(paths[:NAMED_FILES]), remark=remark)
 
 

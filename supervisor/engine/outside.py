@@ -7,11 +7,11 @@ from dataclasses import replace
 from supervisor.engine import storage
 from supervisor.engine.driver import Conditions, Decide, Facts, Transition
 from supervisor.engine.outcome import outcome_of
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import RunState, with_run
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.run import Run
-from supervisor.process.environment import masker_for
 from supervisor.reports import state_file
 from supervisor.store import transitions
 from supervisor.store.database import Store
@@ -34,7 +34,7 @@ def apply(
 def commit(
     store: Store, state: RunState, transition: Transition, guidance: str = "", rows: Mapping[str, str] | None = None
 ) -> RunState:
-    mask = masker_for(transition.state.goal)
+    mask = masker_of(transition.state)
     outcome = outcome_of(transition, store, mask, now())
     changed = with_run(transition.state, agent=mask(transition.state.run.agent))
     run = transitions.change(

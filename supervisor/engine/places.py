@@ -84,7 +84,9 @@ def copy_of(home: Path, state: RunState, place: Place, tree: str, executor: Exec
         workspace = os.path.normpath(copy / os.path.relpath(place.workspace.path, top))
         Path(workspace).mkdir(parents=True, exist_ok=True)
         there = replace(state, branch=None, run=replace(state.run, workspace=workspace))
-        confined = executor_of(home, there, executor.lock, records=records / "copy-records", top=copy)
+        confined = executor_of(
+            home, there, executor.lock, records=records / "copy-records", top=copy, mask=executor.mask
+        )
         env = checkout_environment(executor.env, str(top), str(copy), workspace) if not state.branch else executor.env
         access = confined.access | Access(read=(top,) if not state.branch else ())
         yield replace(confined, env={**env, "GIT_CEILING_DIRECTORIES": str(copy.parent)}, access=access)

@@ -269,6 +269,8 @@ class RunState:
     branch: Branch | None = None
     uncommitted: str = ""
     """With no branch, the files in which the user had uncommitted work at the start."""
+    first_commit: str | None = None
+    """With no branch, the commit that the user's checkout was on at the start."""
     overrides: dict[str, str | bool] = field(default_factory=dict)
     """Keys that were given beside the goal file, and that still override it when it is read again."""
     checks: Mapping[str, CheckHistory] = field(default_factory=dict)

@@ -36,6 +36,7 @@ from supervisor.judge.in_place import put_back
 from supervisor.ledger.briefing import build_briefing
 from supervisor.model.text import listed, one_line
 from supervisor.process.masking import Masker
+from supervisor.process.secrets import env_files, secrets_of
 from supervisor.reports import state_file
 from supervisor.store.records import fetch_messages, read_guidance
 
@@ -77,6 +78,7 @@ def _prepare(opened: OpenRun) -> None:
 
 def brief_and_work(opened: OpenRun, briefing: Callable[[RunState, Masker, Sequence[str], str], str]) -> None:
     opened.agent()  # one that cannot work here is found before its iteration begins
+    opened.mask.learn(secrets_of(env_files(opened.state.goal.workspace, depth=0)))  # a person may have added a key
     if opened.state.branch:
         branch_steps.set_up(opened, only_if_missing=True)
     state = opened.state

@@ -3,10 +3,10 @@
 from supervisor.engine import driver, loop, outside, storage
 from supervisor.engine.branch_steps import put_away_at_rest
 from supervisor.engine.places import place_of
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.steps import unrecorded_work
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.model.run import ENDED, Run, Status
-from supervisor.process.environment import masker_for
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import mark_orphans
@@ -49,5 +49,5 @@ def stop_at_rest(store: Store, run: Run, status: Status, *, by_parent: bool = Fa
     if status is not Status.CANCELLED:
         return outside.apply(store, state, driver.paused, by_parent=by_parent).run
     is_here = run.host == store.host
-    work = unrecorded_work(place_of(store.home, state), masker_for(state.goal), state) if is_here else ([], None)
+    work = unrecorded_work(place_of(store.home, state), masker_of(state), state) if is_here else ([], None)
     return put_away_at_rest(store, outside.apply(store, state, loop.wrapped_up, work[0], work[1] or state.trees.latest))

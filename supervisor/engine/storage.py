@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import IterationState, Loop, News, Phase, Planning, RunState, Standard, TreeIds
 from supervisor.errors import DamagedStateError
 from supervisor.goal.agents import AgentSpec
@@ -19,7 +20,6 @@ from supervisor.model.branch import Branch
 from supervisor.model.run import Run
 from supervisor.model.task import Assignment, Plan
 from supervisor.model.text import one_line, plain
-from supervisor.process.environment import masker_for
 from supervisor.store.database import Store
 from supervisor.store.records import load_states
 from supervisor.store.tasks import standing
@@ -34,6 +34,7 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "handover": TypeAdapter(str),
     "seen_results": TypeAdapter(tuple[int, ...]),
     "uncommitted": TypeAdapter(str),
+    "first_commit": TypeAdapter(str | None),
     "overrides": TypeAdapter(dict[str, str | bool]),
     "branch": TypeAdapter(Branch | None),
     "checks": TypeAdapter(dict[str, CheckHistory]),

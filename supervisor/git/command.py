@@ -30,8 +30,9 @@ _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_L
 # These take a moment and leave no process behind, so they need no keeper, which would cost ten times as much.
 _QUICK = frozenset({
     "add", "branch", "cat-file", "check-ignore", "check-ref-format", "commit-tree", "config", "diff-index",
-    "diff-tree", "for-each-ref", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree", "remote",
-    "reset", "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "version", "write-tree",
+    "diff-tree", "for-each-ref", "grep", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree",
+    "remote", "reset", "rev-list", "rev-parse", "symbolic-ref", "update-index", "update-ref", "var", "version",
+    "write-tree",
 })  # fmt: skip
 _HALF_MADE_WORKTREE = re.compile(r"failed to read .*/worktrees/.*/commondir")
 """Git says this if it lists the worktrees just as another run is making one."""

@@ -13,14 +13,22 @@ from supervisor.errors import SetupError
 from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.git.command import Git, unquoted
 from supervisor.git.durable import write_durably
+from supervisor.git.leaks import Gate
 from supervisor.git.listing import LEFT_BY_TOOLS, NEVER_LISTED
 from supervisor.model.branch import Branch
+from supervisor.process.secrets import is_env_file, secrets_of
 
+LARGE_FILE = 10_000_000
+_LARGE_OBJECTS = ("rev-list", "--objects", "--quiet", f"--filter=blob:limit={LARGE_FILE}", "--filter-print-omitted")
 _IN_TOOL_FOLDER = re.compile(rf"(?:[^/]+/)*?(?:{'|'.join(map(re.escape, LEFT_BY_TOOLS))})(?=/|$)")
 _LEFTOVER = re.compile(
-    r"(^|/)([^/]+\.(orig|rej|bak|log|pyc|sw[a-p])|[^/]+~|nohup\.out|\.env(\.(?!example|sample|template|dist)[^/]+)?)$"
+    r"""(^|/)( [^/]+\.(orig|rej|bak|log|log\.\d+|tmp|pid|pyc|sw[a-p]) | [^/]+~ | \#[^/]+\# | nohup\.out | core\.\d+
+             | \.env(\.(?!example|sample|template|dist)[^/]+)? )$""",
+    re.VERBOSE,
 )
-_TEST_DATA = re.compile(r"(^|/)(__)?(tests?|specs?|fixtures|test_?data|goldens?|expected)(__)?/.*\.(log|orig|rej|bak)$")
+_TEST_DATA = re.compile(
+    r"(^|/)(__)?(tests?|specs?|fixtures|test_?data|goldens?|expected)(__)?/.*\.(log|log\.\d+|tmp|pid|orig|rej|bak)$"
+)
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,17 @@ class Worktree(Checkout):
         Path(f"{self.index}.lock").unlink(missing_ok=True)
         return self.git.with_env(GIT_INDEX_FILE=str(self.index))
 
+    @property
+    def gate(self) -> Gate:
+        self.learn_secrets()
+        return Gate(self.outside, self.executor.mask)
+
+    def learn_secrets(self) -> None:
+        """Of the env files that `copy` and the setup have put here."""
+        furnished = self.furnishings
+        files = (self.path / path for path in (*furnished.copied, *furnished.built))
+        self.executor.mask.learn(secrets_of(file for file in files if is_env_file(file.name)))
+
     def make(self, commit: str) -> None:
         super().make(commit)
         (self.records / "byproducts.json").unlink(missing_ok=True)
@@ -69,7 +88,10 @@ class Worktree(Checkout):
         if paths := {*changed, *set(work).difference(committed)} - {*unwanted, *self.ours, *nested}:
             git.names("update-index", "--add", "--remove", "--replace", "--stdin", stdin=paths)
         leftovers = [path for path in (*committed, *new) if _is_leftover(path) and path not in self._furnished()]
-        self.last = Snapshot(git("write-tree"), head, own_commit, tuple(leftovers), tuple(nested))
+        tree = git("write-tree")
+        if self.branch.url:  # a pool pushes every snapshot
+            tree, own_commit = self.gate.masked(base, tree), None if self.must_be_folded(own_commit) else own_commit
+        self.last = Snapshot(tree, head, own_commit, tuple(leftovers), tuple(nested))
         return self.last
 
     def _commits(self) -> tuple[str, str | None]:
@@ -194,34 +216,38 @@ class Worktree(Checkout):
 
         return base if fork == base else min(base, fork, key=distance)
 
-    def adds_what_is_no_work(self, commit: str) -> bool:
-        """Whether the agent's own commits have added any, as `git add -A` does."""
-        if commit == self.branch.base:
+    def must_be_folded(self, commit: str | None) -> bool:
+        """Whether the commits up to it hold what no history may: what is no work, a large file or a secret."""
+        if not commit or commit == self.branch.base:
             return False
-        since = f"{self.branch.base}..{commit}"
-        added = [
-            path.strip("\n") for path in self.outside.names("log", "--format=", "--name-only", "--diff-filter=A", since)
-        ]
-        return any(path in self._furnished() or _is_leftover(path) for path in added)
+        git, since, furnished = self.outside, f"{self.branch.base}..{commit}", self._furnished()
+        added = (path.strip("\n") for path in git.names("log", "--format=", "--name-only", "--diff-filter=ACR", since))
+        return bool(
+            any(path in furnished or _is_leftover(path) for path in added)
+            or git(*_LARGE_OBJECTS, since)
+            or self.gate.in_commits(self.branch.base, commit)
+        )
 
     def save(self, message: str, name: str, known: Collection[str | None] = ()) -> bool:
-        """Commit the files on the branch `name`, with no hook to refuse them, unless they are `known` to be safe."""
+        """Commit the files on the branch `name`, with no hook to refuse them, unless they are `known` to be safe.
+
+        A person may push that branch, and no agent is left to take a secret out. So it gets a mask in its place.
+        """
         if not self.exists:
             return False
-        snapshot, git = self.snapshot(), self.outside
+        snapshot, git, base = self.snapshot(), self.outside, self.branch.base
         if nested := self.nested_work(snapshot):
             raise SetupError(f"{self.path / nested[0]} is a repository of its own, with work that is nowhere else.")
         if snapshot.tree in known:
             return False
-        parents = [git.tip(name) or git.tip(self.branch.name) or self.branch.base]
+        parents = [git.tip(name) or git.tip(self.branch.name) or base]
         if not git.is_ancestor(snapshot.head, parents[0]):
             parents.append(snapshot.head)
-        elif any(snapshot.tree == git.tree_of(commit) for commit in (parents[0], snapshot.head)):
+        tree, kept = self.gate.masked(base, snapshot.tree), [p for p in parents if not self.must_be_folded(p)]
+        if kept == parents and len(kept) == 1 and any(tree == git.tree_of(commit) for commit in (*kept, snapshot.head)):
             return False
-        commit = git(
-            "commit-tree", "--no-gpg-sign", *(f"-p{parent}" for parent in parents), snapshot.tree, stdin=message
-        )
-        git("update-ref", f"refs/heads/{name}", commit)
+        on = (f"-p{parent}" for parent in kept or [base])
+        git("update-ref", f"refs/heads/{name}", git("commit-tree", "--no-gpg-sign", *on, tree, stdin=message))
         return True
 
 

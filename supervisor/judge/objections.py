@@ -6,11 +6,12 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from supervisor.git.leaks import Gate
 from supervisor.git.trees import Trees
+from supervisor.git.worktree import LARGE_FILE
 from supervisor.judge.roles import Role, role_of
 from supervisor.model.text import listed
 
-LARGE_FILE = 10_000_000
 NOTHING_CHANGED = "The task has changed nothing, so it is not done. If there is nothing to do, say so after BLOCKED:"
 _MARKERS = (re.compile(rb"^<{7} ", re.MULTILINE), re.compile(rb"^>{7} ", re.MULTILINE))
 
@@ -36,6 +37,16 @@ def conflicts(folder: Path, trees: Trees, old: str, new: str, known: Mapping[str
             "that serves both. If there can be none, say so after BLOCKED:"
         )
     return ""
+
+
+def secrets(gate: Gate, old: str, new: str) -> str:
+    if not (leaks := gate.with_masks().in_tree(old, new)):
+        return ""
+    return (
+        f"The work cannot be committed, because it holds a secret, or the mask for one, at {gate.places(leaks)}. "
+        "Take it out, and have the code read it from the environment. A key for a test must have `dummy` in it, or "
+        "be made when the test runs."
+    )
 
 
 def nested_repositories(paths: Collection[str]) -> str:

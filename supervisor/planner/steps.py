@@ -9,6 +9,7 @@ from supervisor.engine.driver import Step
 from supervisor.engine.iteration import answer_open_calls
 from supervisor.engine.judging import benches
 from supervisor.engine.open_run import OpenRun
+from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import Briefing, Checking, Judging, Met, RunState
 from supervisor.engine.steps import StepFunction, brief_and_work
 from supervisor.errors import SetupError
@@ -23,7 +24,6 @@ from supervisor.planner.trial import summary_of, try_tasks
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import read_bytes
 from supervisor.plans.runner import PlanRunner
-from supervisor.process.environment import masker_for
 
 
 class PlannerRunner(PlanRunner):

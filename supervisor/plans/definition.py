@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from supervisor.engine.secrets import masker_for
 from supervisor.errors import SupervisorError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.mistakes import GoalError, Mistake
@@ -18,7 +19,6 @@ from supervisor.model.text import count, listed, one_line, plain
 from supervisor.plans.acceptance import AcceptanceTests
 from supervisor.plans.files import parse_plan, read_bytes
 from supervisor.plans.written import Entry, LeftOut, Written
-from supervisor.process.environment import masker_for
 from supervisor.process.masking import Masker
 
 

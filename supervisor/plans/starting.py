@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import RunState
 from supervisor.git.command import Git
+from supervisor.git.leaks import Gate
 from supervisor.goal.model import Goal
 from supervisor.model.task import Plan
 from supervisor.plans.definition import plan_of
@@ -29,4 +31,6 @@ def read_plan(state: RunState, goal: Goal) -> Plan | None:
     git, path = Git.at(state.branch.repository, environment(state.path)), str(file.relative_to(state.branch.repository))
     if git.attempt("check-ignore", "--quiet", "--", path).exit_code != _NOT_IGNORED:
         return plan
+    gate = Gate(git, masker_of(state))
+    gate.require_none(gate.in_file(path, file.read_bytes()), "The plan is committed on its branch, so take that out.")
     return replace(plan, file=path, blob=git("hash-object", "-w", "--", path))

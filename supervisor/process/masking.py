@@ -1,86 +1,74 @@
-"""Finds the secrets in an environment, and hides them in text."""
+"""Hides secrets in text."""
 
 import json
-import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar, cast
-from urllib.parse import quote, quote_plus, unquote
+from urllib.parse import quote, quote_plus
 
 from supervisor.model.text import plain
+from supervisor.process.secrets import SHORTEST, keys_in, secrets_in
 
 MASK = "[secret:masked]"
 
 _Value = TypeVar("_Value")
-
-# Anything shorter turns up in ordinary text, where a mask would spoil the agent's work.
-_SHORTEST = 8
-
-_SECRET_NAME = re.compile(
-    r"""(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(API|ACCESS|ACCOUNT|PRIVATE|SECRET)KEY)S?\d*(_|$)
-      | (^|_)(KEYS?|PASS|PW|PAT|CREDS|AUTH|AUTHORIZATION|BEARER|JWT|COOKIES?|DSN|SALT|WEBHOOK)\d*(_|$)
-      | ._PWD$ | ^SUPERVISOR_NOTIFY""",
-    re.VERBOSE,
-)
-_SETTING_NAME = re.compile(
-    r"""_(FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|EMAIL|TYPE|MODE|METHOD|PROVIDER|BACKEND|HELPER|STORE|HOST|DOMAIN)$
-      | (TOKEN|AUTH)_(URL|URI|ENDPOINT)$ | ^GIT_CONFIG_KEY_ | PUBLIC_KEY""",
-    re.VERBOSE,
-)
-_SECRET_SHAPE = re.compile(
-    r"""(?<![\w/.-])(
-        (sk-|[sr]k_(live|test)_|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|AIza|gsk_|xai-|pypi-Ag)[\w-]{16,}
-      | (hf|npm)_[A-Za-z0-9]{30,} | A[KS]IA[A-Z0-9]{16} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*
-      | https://(hooks\.slack\.com|discord(app)?\.com/api/webhooks)/\S+
-    ) | -----BEGIN[A-Z ]*PRIVATE\ KEY(?s:.*)""",
-    re.VERBOSE,
-)
-_URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@")
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|":\s*")((?<=")[^"]+|[^\s"'&;,]+)""")
-_HARMLESS = re.compile(
-    r"""[-+]?[\d.,_]{1,15} | -----(BEGIN|END)[A-Z ]*----- | [\w./-]+\.(json|pem|key|p12|txt|ya?ml)
-      | disabled | required | optional | undefined | password | postgres | changeme | localhost | development
-      | production | placeholder | not[-_ ]?(needed|required|set|used) | lm-studio | anything""",
-    re.VERBOSE | re.IGNORECASE,
-)
+_LONGEST_KEY = 10_000
+_KEY_SO_FAR = re.compile(r"PRIVATE KEY[A-Z ]*-----[A-Za-z0-9+/=\s]*-{0,5}(EN?)?\Z")
 
 
+@dataclass(repr=False)
 class Masker:
     """Call it on a text, or on a JSON value, to get a copy with `MASK` in place of each secret."""
 
-    def __init__(self, forms: Iterable[str] = ()) -> None:
-        self._forms = tuple({form for form in forms if form not in MASK})
+    forms: frozenset[str] = frozenset()
+    by_shape: bool = False
+    public: Callable[[Collection[str]], Collection[str]] = lambda _: ()
+    """Which of these the project holds already, so that they are no secrets."""
 
     @classmethod
     def for_environment(cls, env: Mapping[str, str], also: Iterable[str] = ()) -> Self:
-        """Hides the secrets in `env`, and the values in `also`, whatever they look like."""
-        return cls().including(env, also)
+        """Hides the secrets in `env`, the values in `also` whatever they look like, and well-known shapes of keys."""
+        mask = cls(by_shape=True).including(env)
+        mask.learn(secret for value in also for secret in secrets_in("SECRET", value))
+        return mask
 
-    def including(self, env: Mapping[str, str], also: Iterable[str] = ()) -> Self:
-        secrets = {secret for name, value in env.items() for secret in _secrets_in(name, value)}
-        secrets.update(secret for value in also for secret in _secrets_in("SECRET", value))
-        return type(self)([*self._forms, *(form for secret in secrets for form in _forms_of(secret))])
+    def including(self, env: Mapping[str, str]) -> Self:
+        mask = replace(self)
+        mask.learn(secret for name, value in env.items() for secret in secrets_in(name, value))
+        return mask
+
+    def learn(self, secrets: Iterable[str]) -> None:
+        self.forms |= {form for secret in set(secrets) for form in _forms_of(secret) if form not in MASK}
 
     def __call__(self, value: _Value) -> _Value:
-        return cast(_Value, self._mask(value)) if self._forms else value
+        return cast(_Value, self._mask(value)) if self.forms or self.by_shape else value
 
     def settle(self, text: str) -> tuple[str, str]:
         """Split a stream's text so far into a masked part, and a raw end that may yet turn out to be a secret."""
-        cut = min((_unfinished(form, text) for form in self._forms), default=len(text))
-        spans = self._spans(text)
+        cut = self._unfinished(text)
+        if self.by_shape:
+            recent = max(0, len(text) - _LONGEST_KEY)
+            key = _KEY_SO_FAR.search(text, recent)
+            cut = min(cut, max(recent, text.rfind("\n", 0, key.start() if key else None) + 1))
+        spans = self.spans(text)
         cut = next((start for start, end in spans if start < cut < end), cut)
         return _covered(text[:cut], [span for span in spans if span[1] <= cut]), text[cut:]
 
     def finish(self, rest: str) -> str:
         """Mask what `settle` still held when the stream ended: the writer may have been killed in mid-secret."""
-        return MASK if len(rest) >= _SHORTEST else self(rest)
+        cut = self._unfinished(rest)
+        return self(rest[:cut]) + MASK if len(rest) - cut >= SHORTEST else self(rest)
+
+    def _unfinished(self, text: str) -> int:
+        return min((_unfinished(form, text) for form in self.forms), default=len(text))
 
     def _mask(self, value: Any) -> Any:
         if isinstance(value, str):
             # Colour codes can split a secret, as grep's do, and whatever shows the text strips them.
-            if "\x1b" in value and self._spans(stripped := plain(value)):
+            if "\x1b" in value and self.spans(stripped := plain(value)):
                 value = stripped
-            return _covered(value, self._spans(value))
+            return _covered(value, self.spans(value))
         if isinstance(value, dict):
             return {self._mask(key): self._mask(item) for key, item in value.items()}
         if isinstance(value, list):
@@ -89,16 +77,17 @@ class Masker:
             return tuple(self._mask(item) for item in value)
         return value
 
-    def _spans(self, text: str) -> list[tuple[int, int]]:
+    def spans(self, text: str) -> list[tuple[int, int]]:
         """Where the secrets are. Those that overlap are joined, as replacing one would leave part of the other."""
-        found = []
-        for form in self._forms:
+        found = list(keys_in(text)) if self.by_shape else []
+        for form in self.forms:
             start = text.find(form)
             while start >= 0:
                 found.append((start, start + len(form)))
                 start = text.find(form, start + len(form))
         spans: list[tuple[int, int]] = []
-        for start, end in sorted(found):
+        public = self.public({text[start:end] for start, end in found}) if found else ()
+        for start, end in sorted(span for span in found if text[span[0] : span[1]] not in public):
             if spans and start < spans[-1][1]:
                 spans[-1] = (spans[-1][0], max(end, spans[-1][1]))
             else:
@@ -120,42 +109,6 @@ def _unfinished(form: str, text: str) -> int:
     while start >= 0 and not form.startswith(text[start:]):
         start = text.find(form[0], start + 1)
     return start if start >= 0 else len(text)
-
-
-def _secrets_in(name: str, value: str) -> Iterator[str]:
-    candidates = [match[0] for match in _SECRET_SHAPE.finditer(value)]
-    candidates += [item for key, item in _ASSIGNMENT.findall(value) if _is_secret_name(key)]
-    if _is_secret_name(name):
-        candidates.append(value)
-    for login in _URL_LOGIN.finditer(value):
-        user, password = login["user"], login["password"]
-        if password and _is_harmless(password):
-            yield f"{user}:{password}@"  # too common a word to hide anywhere but here
-        elif password:
-            candidates += [password, unquote(password)]
-        elif len(user) >= 2 * _SHORTEST:
-            candidates.append(user)  # a token in place of a login
-    for candidate in candidates:
-        yield from (piece for piece in _pieces(candidate.strip()) if not _is_harmless(piece))
-
-
-def _pieces(secret: str) -> list[str]:
-    """The secret, and the parts that get printed alone: a key's lines, a list's items, the token after `Bearer`."""
-    lines = [line.strip() for line in re.split(r"\n|\\n", secret)]
-    words = [word for word in re.split(r"[\s,]+", secret) if len(word) >= 2 * _SHORTEST]
-    return [secret, *lines, *words]
-
-
-def _is_secret_name(name: str) -> bool:
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
-    return bool(_SECRET_NAME.search(name)) and not _SETTING_NAME.search(name)
-
-
-def _is_harmless(value: str) -> bool:
-    if re.match(r"(~|\.\.?)?/", value):
-        # One base64 key in 64 starts with a slash too.
-        return not re.fullmatch(r"[A-Za-z0-9+/=]{24,}", value) or os.access(value, os.F_OK)
-    return len(value) < _SHORTEST or bool(_HARMLESS.fullmatch(value))
 
 
 def _forms_of(secret: str) -> set[str]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from supervisor.api import Supervisor
+from supervisor.engine.secrets import masker_for
 from supervisor.errors import DamagedStateError, NotFoundError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Escalation, Run
 from supervisor.model.task import Task, TaskStatus, behind
-from supervisor.process.environment import masker_for
 from supervisor.reports.page import has_work_to_accept, raised_caps
 from supervisor.web.diffs import Changes, tampering_of
 

@@ -6,6 +6,7 @@ from tests.support import Project
 
 FIXES = "echo 42 > answer.txt; echo 'Wrote the answer.'"
 CHECK = "grep -q 42 answer.txt"
+KEY = "ghp_" + "Zq7Jw2Xv9Kp4Ym8R" * 2
 PAUSE = "if ! test -e $ROOT/paused; then echo now > $ROOT/paused; sleep 600; fi"
 
 
@@ -13,6 +14,15 @@ def git(folder, *arguments):
     done = subprocess.run(["git", *map(str, arguments)], cwd=folder, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def everything_in(folder, *refs):
+    """Every object that these refs reach."""
+    ids = git(folder, "rev-list", "--objects", "--no-object-names", *(refs or ["--all"]))
+    found = subprocess.run(
+        ["git", "cat-file", "--batch"], cwd=folder, input=ids.encode(), capture_output=True, check=True
+    )
+    return found.stdout.decode(errors="replace")
 
 
 class Repository(Project):

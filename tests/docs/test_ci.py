@@ -43,7 +43,7 @@ def run_job(repo, agent, goal="", **keys):
     contexts = {
         "vars.SUPERVISOR_SOURCE": "https://forge.example/supervisor@1234",
         "github.token": "token-of-the-job",
-        "secrets.ANTHROPIC_API_KEY": "dummy-key",
+        "secrets.ANTHROPIC_API_KEY": "key-of-the-job",
         "inputs.goal": goal,
     }
     summary, codes = repo.root / "summary.md", {}
@@ -79,6 +79,23 @@ def test_an_escalation_fails_the_job_and_keeps_the_work(repo, branch):
     assert (run["goal"], run["escalation"]["trigger"]) == (GOAL["goal"], "blocked")
     assert git(repo.remote, "show", f"{run['branch']}:answer.txt") == "41"
     assert all(part in summary for part in ("Which answer?", "cannot be resumed", f"on the branch {run['branch']}"))
+
+
+def test_unfinished_work_is_pushed_and_bundled_without_the_jobs_key(repo):
+    agent = "echo 41 $KEY > answer.txt; git commit -qam Mine; echo 'BLOCKED: Which answer?'"
+    keys = {"sandbox": {"env": ["ANTHROPIC_API_KEY"]}, "branch": "nightly"}
+    run_job(repo, agent.replace("KEY", "ANTHROPIC_API_KEY"), **keys)
+    assert git(repo.remote, "log", "--format=%s", "main..nightly") == f"Unfinished: {GOAL['goal']}"
+    assert git(repo.remote, "show", "nightly:answer.txt") == "41 [secret:masked]"
+    bundled = repo.git("bundle", "list-heads", repo.root / "work.bundle")
+    assert bundled == f"{git(repo.remote, 'rev-parse', 'nightly')} refs/heads/nightly"
+
+
+def test_a_branch_that_still_holds_a_secret_stays_on_the_runner(repo):
+    agent = "echo $ANTHROPIC_API_KEY > answer.txt; git commit -qam Mine; git init -q inner; echo 'BLOCKED: Which?'"
+    codes, _, _ = run_job(repo, agent, sandbox={"env": ["ANTHROPIC_API_KEY"]}, branch="nightly")
+    assert (codes["Bundle unfinished work"], codes["Push unfinished work"]) == (0, 0)
+    assert (repo.branches(repo.remote), (repo.root / "work.bundle").exists()) == (["main"], False)
 
 
 def test_work_that_github_refuses_is_in_a_bundle_among_the_artifacts(repo):

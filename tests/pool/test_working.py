@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.branches.repository import FIXES, git
+from tests.branches.repository import FIXES, KEY, everything_in, git
 from tests.model_server import Fail, ModelServer
 from tests.pool.laptop import HOSTS, PATIENCE, histories_of, note, stall
 from tests.support import wait_for
@@ -42,6 +42,17 @@ def test_a_run_is_followed_from_the_laptop_and_seen_when_its_host_is_gone(laptop
     assert [event["eventType"] for event in history["events"]].count("EVENT_TYPE_ACTIVITY_TASK_SCHEDULED") == 1
     assert laptop.supervisor.prune(timedelta(0)) == [run.id]
     assert git(laptop.remote, "for-each-ref", "--format=%(refname:short)").split() == ["main", run.branch]
+
+
+def test_no_checkpoint_with_a_secret_reaches_the_remote(laptop):
+    laptop.join("a")
+    leak = f"echo mine {KEY[:9]}''{KEY[9:]} > notes.txt; git add -A; git commit -qm Mine"
+    agent = f"if grep -q 'for one, at notes.txt:1'; then sed -i 's/ .*//' notes.txt; {FIXES}; else {leak}; fi"
+
+    run = laptop.until(laptop.submit(agent), "succeeded")
+
+    assert (run.iterations, laptop.pushed_file(run, "notes.txt")) == (2, "mine")
+    assert KEY not in everything_in(laptop.remote)
 
 
 def test_a_plan_spreads_over_the_hosts_within_their_slots(laptop):

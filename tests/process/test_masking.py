@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from supervisor.process.masking import MASK, Masker
 from supervisor.process.output import Output
+from supervisor.process.secrets import env_files, secrets_of
 
 SECRET = "Zq7Jw2Xv9Kp4Ym8R"
 KEY = "-----BEGIN PRIVATE KEY-----\nQQQQWWWWZZZZ1111\nXXXXJJJJ2222QQQQ\nZQ==\n-----END PRIVATE KEY-----"
@@ -53,6 +54,11 @@ def test_a_secret_is_known_by_its_name_or_its_shape(name, value, hidden):
         ("KEYBOARD_LAYOUT", "us-international"),
         ("OLDPWD", "/work/task-sk-0123456789abcdefghij"),
         ("REMOTE", "ssh://git@example.com/a.git"),
+        ("DATABASE_URL", "postgresql://postgres:postgres@localhost/app"),
+        ("CACHE_KEY_PREFIX", "invoicing_cache"),
+        ("JWT_ISSUER", "https://login.example.com"),
+        ("API_KEY", "your-api-key-here"),
+        ("API_KEY", "${OTHER_KEY}"),
     ],
 )
 def test_harmless_values_are_left(name, value):
@@ -102,3 +108,90 @@ def test_a_cut_leaves_no_part_of_a_secret(limit):
 def test_a_secret_that_breaks_off_or_is_written_with_nuls_is_masked():
     assert streamed(SECRET[:-3].encode(), [])[0] == MASK
     assert streamed(SECRET.encode("utf-16-le"), [5])[0] == MASK
+
+
+LINE = "Zq7Jw2Xv9Kp4Ym8R+/" * 3
+PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{LINE}\n{LINE[::-1]}\n{SECRET}==\n-----END RSA PRIVATE KEY-----"
+
+
+@pytest.mark.parametrize(
+    "key", [f"sk-ant-api03-{SECRET}", f"github_pat_{SECRET}_{SECRET}", f"AKIA{SECRET.upper()}", f"hf_{SECRET * 2}"]
+)
+@pytest.mark.parametrize("around", ["{}", 'key = "{}"', '{{"text": "a\\n{}"}}', "https://host/{}?a"])
+def test_a_key_that_no_variable_holds_is_known_by_its_shape(key, around):
+    assert Masker.for_environment({})(around.format(key)) == around.format(MASK)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"task-{SECRET}",
+        "sk-fading-circle-container",
+        "AKIAIOSFODNN7" + "EXAMPLE",
+        "ASIA_PACIFIC_REGION_1",
+        f"sk-dummy-{SECRET}",
+        "npm_package_dependencies_base64_js",
+        'if text.startswith("-----BEGIN PRIVATE KEY-----"):\n    return load(text)',
+    ],
+)
+def test_what_only_looks_like_a_key_is_left(text):
+    assert Masker.for_environment({})(text) == text
+
+
+@given(st.lists(st.integers(0, 400), max_size=40))
+def test_a_shape_is_masked_however_the_stream_is_split(cuts):
+    text, _ = streamed(f"a ghp_{SECRET[::-1]}\n{PEM.replace(SECRET, SECRET[::-1])}\nend".encode(), cuts)
+    assert text.splitlines() == [f"a {MASK}", PEM.splitlines()[0], MASK, MASK, MASK, PEM.splitlines()[-1], "end"]
+
+
+def test_a_line_that_only_names_a_private_key_is_passed_on_at_once():
+    lines, line = [], json.dumps({"text": "-----BEGIN PRIVATE KEY-----"})
+    Output(Masker.for_environment({}), 100, lines.append, 100).feed(f"{line}\n".encode())
+    assert lines == [line]
+
+
+def secrets_in_file(tmp_path, data):
+    (tmp_path / ".env").write_bytes(data)
+    return set(secrets_of([tmp_path / ".env"]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        *((form.format(SECRET), SECRET) for form in ("TOKEN={}", "export TOKEN='{}'", 'token = "{}"  # mine')),
+        *((form.format(SECRET), SECRET) for form in ("# TOKEN={}", "TOKEN={}\nTOKEN=", 'TOKEN="{}', "  token: {}")),
+        (f'SIGNING="{PEM}"', LINE),
+        (f"SIGNING={json.dumps(PEM)}", LINE[::-1]),
+        (f"DATABASE_URL=postgresql://app:{SECRET}@db/app", SECRET),
+        (f"//registry.example.com/:_authToken={SECRET}", SECRET),
+        (f"MAILER={SECRET * 2}", SECRET * 2),
+        (SECRET * 2, SECRET * 2),
+        ("DB_PASSWORD=hunter2", "DB_PASSWORD=hunter2"),
+    ],
+)
+def test_an_env_file_is_read_as_people_write_it(tmp_path, text, secret, ending, encoding):
+    assert secret in secrets_in_file(tmp_path, f"{text}\nDEBUG=true\n".replace("\n", ending).encode(encoding))
+
+
+def test_an_env_file_of_settings_has_no_secret(tmp_path):
+    text = """
+        # Get your key: https://example.com/keys
+        DEBUG=true
+        MODEL=claude-3-5-sonnet-20241022
+        BYPASS_CACHE=always
+        DB_PASSWORD=secret
+        DATABASE_URL=postgresql://app:${DB_PASSWORD}@localhost/app
+        SECRET_KEY = os.environ["SECRET_KEY"]
+        STRIPE_PUBLISHABLE_KEY=pk_live_Zq7Jw2Xv9Kp4Ym8RZq7Jw2Xv9Kp4Ym8R
+    """
+    assert secrets_in_file(tmp_path, text.encode()) == set()
+
+
+def test_a_projects_env_files_are_found_in_its_folders_too(tmp_path):
+    found = {".env", ".env.local", ".envrc", "prod.env", "apps/web/.env"}
+    for name in {*found, ".env.example", "node_modules/a/.env", "environment.yml"}:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    assert set(env_files(tmp_path)) == {tmp_path / name for name in found}

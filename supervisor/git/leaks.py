@@ -1,0 +1,137 @@
+"""The gate before a commit or a push: the lines that it would add, and that hold a secret."""
+
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from supervisor.errors import SetupError
+from supervisor.git.command import Git, GitError, printable, unquoted
+from supervisor.git.trees import Content, Trees
+from supervisor.model.text import listed
+from supervisor.process.masking import MASK, Masker
+
+# No setting of the user's, and no attribute of the agent's, may change what the patch shows.
+_PATCH = ("-p", "-U0", "--inter-hunk-context=0", "--text", "--no-renames", "--no-prefix", "--no-textconv")
+_LOG = ("log", "--cc", "--root", "--no-ext-diff", "--no-color", "--no-relative", "--no-show-signature", "--no-notes")
+_HUNK = re.compile(r"(@@+) [-\d, ]+\+(\d+)")
+_LINES_AT_ONCE = 10_000
+_MOST_NAMED = 100
+
+
+class Leak(NamedTuple):
+    path: str
+    """From the repository's top. Empty for a commit's message."""
+    line: int
+    """0 for the file's name."""
+    commit: str = ""
+
+
+@dataclass(frozen=True)
+class HeldBy:
+    """Which texts a commit's files hold. Git is asked only once something looks like a secret, and once for each."""
+
+    git: Git
+    commit: str | None
+    _known: dict[str, bool] = field(default_factory=dict, repr=False)
+
+    def __call__(self, texts: Collection[str]) -> set[str]:
+        if self.commit and (new := [text for text in texts if text not in self._known]):
+            lines, found = {line for text in new for line in text.splitlines() if line.strip()}, ""
+            with suppress(GitError):
+                asked = ("grep", "--text", "--no-color", "-hF", "-f-", self.commit, "--", ":/")
+                found = self.git.attempt(*asked, stdin="\n".join(lines)).output
+            self._known.update({text: all(line in found for line in text.splitlines()) for text in new})
+        return {text for text in texts if self._known.get(text)}
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Each question costs one command. `git` is in the user's repository."""
+
+    git: Git
+    mask: Masker
+
+    def in_tree(self, old: str, new: str) -> list[Leak]:
+        return [] if old == new else self._read("diff-tree", "-r", *_PATCH, old, new)
+
+    def with_masks(self) -> "Gate":
+        """It also stops a mask that stands where a secret stood, since that is no working code."""
+        return Gate(self.git, replace(self.mask, forms=self.mask.forms | {MASK}))
+
+    def in_commits(self, base: str, tip: str) -> list[Leak]:
+        """With their messages. What a remote has already cannot be kept from it."""
+        form = "--format=commit %h%n%w(0,1,1)%B"
+        return [] if base == tip else self._read(*_LOG, *_PATCH, form, tip, "--not", base, "--remotes", "--")
+
+    def in_file(self, path: str, data: bytes) -> list[Leak]:
+        return self._in_text(Leak(path, 1), _text(data))
+
+    def masked(self, old: str, new: str) -> str:
+        """The tree `new`, with a mask in place of each secret that it adds. For work that must be kept as it stands."""
+        if not (paths := {leak.path for leak in self.in_tree(old, new)}):
+            return new
+        trees = Trees(self.git)
+        files, data = trees.files(new, paths), trees.read_many(new, paths)
+        entries = {self.mask(path): Content(files[path].mode, self._masked(data[path] or b"")) for path in files}
+        return trees.with_entries(new, dict.fromkeys(files) | entries)
+
+    def places(self, leaks: Sequence[Leak]) -> str:
+        """In words, and never with the value."""
+        places = []
+        for path, line, commit in leaks:
+            place = "the message" if not path else f"{path}:{line}" if line else f"the name of {path}"
+            places.append(self.mask(printable(place)) + (commit and f" in commit {commit}"))
+        return listed(places)
+
+    def require_none(self, leaks: Sequence[Leak], remedy: str) -> None:
+        if leaks:
+            raise SetupError(f"There is a secret at {self.places(leaks)}. {remedy}")
+
+    def _masked(self, data: bytes) -> bytes:
+        masked = self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        return MASK.encode() if self.mask.spans(_text(masked)) else masked  # in another encoding
+
+    def _read(self, *command: str) -> list[Leak]:
+        with tempfile.TemporaryFile() as patch:
+            self.git.raw(*command, into=patch)
+            patch.seek(0)
+            return [leak for first, text in _additions(map(_text, patch)) for leak in self._in_text(first, text)]
+
+    def _in_text(self, first: Leak, text: str) -> list[Leak]:
+        below = {text.count("\n", 0, start) for start, _ in self.mask.spans(text)[:_MOST_NAMED]}
+        return [first._replace(line=first.line + lines) for lines in sorted(below)]
+
+
+def _text(data: bytes) -> str:
+    """As a child's output is read, so that UTF-16 hides nothing."""
+    return data.replace(b"\0", b"").decode(errors="replace")
+
+
+def _additions(patch: Iterable[str]) -> Iterator[tuple[Leak, str]]:
+    """Each file's name, each commit's message and each run of added lines, with where it begins."""
+    where, lines = Leak("", 1), list[str]()
+    added: str | None = None
+    for line in patch:
+        if added and line.startswith(added):
+            lines.append(line[len(added) :])
+            if len(lines) < _LINES_AT_ONCE:
+                continue
+        if lines:
+            yield where, "".join(lines)
+            where, lines = where._replace(line=where.line + len(lines)), []
+        if line.startswith("commit "):
+            where, added = Leak("", 1, line.split()[1]), " "
+        elif line.startswith("diff --"):
+            kind, _, names = line.removeprefix("diff --").removesuffix("\n").partition(" ")
+            path = unquoted(names[: len(names) // 2] if kind == "git" else names)
+            where, added = Leak(path, 0, where.commit), None
+            yield where, path
+        elif hunk := _HUNK.match(line):  # a merge has a column for each parent
+            where, added = where._replace(line=int(hunk[2])), "+" * (len(hunk[1]) - 1)
+        elif added and line[: len(added)] != added and not line[: len(added)].strip(" +"):  # one parent's line
+            where = where._replace(line=where.line + 1)
+    if lines:
+        yield where, "".join(lines)
