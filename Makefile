@@ -10,10 +10,13 @@ PEER_strands := strands-agents==1.70.0
 # Tests start the command hundreds of times, and each start would compile it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test lint demo test-agents test-model test-forges test-pool bench screenshots
+.PHONY: test test-quick lint demo test-agents test-model test-forges test-pool bench screenshots
 
 test: lint
 	$(BIN)/pytest -q -n 3 --dist worksteal
+
+test-quick: .venv/ready
+	$(BIN)/pytest -q -n 2 --quick
 
 lint: .venv/ready
 	$(BIN)/ruff check .

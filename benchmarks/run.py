@@ -8,7 +8,7 @@ import sys
 from commands import iteration, start_up
 from crowd import many_runs
 from large_trees import first_checkpoint, large_trees
-from plans import plan_length, plan_rate
+from plans import night, plan_length, plan_rate
 from pools import pool_host, pool_iteration, pool_rate
 from sandbox import sandbox
 from steps import at_length, beside_peers
@@ -27,6 +27,7 @@ BENCHMARKS = {
         worktree,
         plan_rate,
         plan_length,
+        night,
         sandbox,
         pool_rate,
         pool_iteration,

@@ -1,5 +1,7 @@
 import gc
+import inspect
 import os
+import re
 import shutil
 import signal
 import sys
@@ -7,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import is_hypothesis_test, settings
 
 from supervisor.store.database import Store
 from tests.folder import Folder
@@ -32,6 +34,22 @@ def pytest_configure():
         memory = os.statvfs("/dev/shm")
         if memory.f_bavail * memory.f_frsize > 4e9 and not memory.f_flag & os.ST_NOEXEC:
             os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/dev/shm")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tables, and other tests with no fixture")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        items[:] = filter(_is_quick, items)
+
+
+def _is_quick(item):
+    """It takes rows of a table and no fixture, and is no property test."""
+    columns = re.findall(r"\w+", " ".join(str(table.args[0]) for table in item.iter_markers("parametrize")))
+    fixtures = set(inspect.signature(item.function).parameters) - {*columns, "monkeypatch"}
+    return not (fixtures or is_hypothesis_test(item.function) or item.get_closest_marker("slow"))
 
 
 def pytest_collection_finish():

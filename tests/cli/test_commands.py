@@ -31,6 +31,7 @@ def escalated(project):
     return work(project)
 
 
+@pytest.mark.slow
 def test_the_demo_succeeds_and_leaves_the_checkout_as_it_was(tmp_path):
     before = sorted((ROOT / "examples").rglob("*"))
     env = os.environ | {"PATH": path_for_examples(tmp_path)}
