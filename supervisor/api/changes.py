@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import NamedTuple
 
 from supervisor.api.pools import Recorder, borrowed, fetch_trees
 from supervisor.engine import answers, outside, storage
@@ -14,15 +15,16 @@ from supervisor.engine.catching_up import caught_up
 from supervisor.engine.driver import Conditions, Transition
 from supervisor.engine.places import Place, place_of
 from supervisor.engine.secrets import masker_of
-from supervisor.engine.state import RunState, Working, with_trees
+from supervisor.engine.state import Met, RunState, Working, with_trees
 from supervisor.errors import SupervisorError
 from supervisor.git.checkpoints import OwnWork
-from supervisor.git.trees import FileChange, Trees, explained
+from supervisor.git.restoring import Authors
+from supervisor.git.trees import FileChange, Trees, explained, in_order
 from supervisor.git.worktree_checkpoints import WorktreeCheckpoints
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.home import run_folder
-from supervisor.model.run import ENDED, Run, StoredAttempt
+from supervisor.model.run import ENDED, STOPPED, Run, Status, StoredAttempt
 from supervisor.model.text import count, listed
 from supervisor.process.masking import Masker
 from supervisor.reports import state_file
@@ -40,9 +42,18 @@ class Diff:
     diff: str
     changes: list[FileChange] = field(default_factory=list)
     """Only when `per_file` was asked for, in place of `diff`."""
+    yours: list[str] = field(default_factory=list)
+    """Those of `files` that a person changed while the run rested."""
+    only_yours: list[str] = field(default_factory=list)
+    """Those of them that its agent has not changed."""
 
     def to_dict(self) -> dict[str, object]:
         return {"files": self.files, "diff": self.diff}
+
+
+class _Yours(NamedTuple):
+    edited: set[str]
+    alone: set[str]
 
 
 def diff(
@@ -55,13 +66,13 @@ def diff(
     per_file: int | None = None,
 ) -> Diff:
     """What one iteration changed, or the whole run so far."""
-    trees, before, after, mask = _compared(store, run, iteration, paths)
+    trees, before, after, mask, yours = _compared(store, run, iteration, paths, with_yours=per_file is not None)
     if not (before and after):
         return Diff([], "")
-    files = mask(trees.changed(before, after))
-    if per_file is None:
-        return Diff(files, mask(trees.diff(before, after, stat=stat)))
-    return Diff(files, "", _by_file(trees, before, after, per_file, mask))
+    files = trees.changed(before, after)
+    text = "" if per_file is not None else mask(trees.diff(before, after, stat=stat))
+    by_file = [] if per_file is None else _by_file(trees, before, after, per_file, mask)
+    return Diff(mask(files), text, by_file, *(mask(sorted(some.intersection(files))) for some in yours))
 
 
 def patch(store: Store, run: Run, iteration: int | None, paths: Sequence[str]) -> bytes:
@@ -74,24 +85,44 @@ def patch(store: Store, run: Run, iteration: int | None, paths: Sequence[str]) -
 
 
 def _compared(
-    store: Store, run: Run, iteration: int | None, paths: Sequence[str]
-) -> tuple[Trees, str | None, str | None, Masker]:
+    store: Store, run: Run, iteration: int | None, paths: Sequence[str], *, with_yours: bool = False
+) -> tuple[Trees, str | None, str | None, Masker, _Yours]:
+    """In place, a file that only a person has changed is no part of the work, and is left out unless `with_yours`."""
     require_host(store, run, "see its changes")
-    state = storage.load(store, run)
+    state, yours = storage.load(store, run), _Yours(set(), set())
     before, after = (state.trees.first if state.branch else state.trees.start), state.trees.latest
     if iteration is not None:
         attempt = _attempt(store, run, iteration)
         before, after = attempt.checkpoint_before, attempt.checkpoint
     elif run.host == store.host and _agent_unseen(state):
-        live = place_of(store.home, state).checkpoints
-        after = live.peek() if isinstance(live, WorktreeCheckpoints) else live.take()
+        after = _present(store, state)
     trees, before, after = _readable(store, state, before, after)
+    if iteration is None and run.host == store.host and before and after:
+        present, edits = _edits(store, state) or (after, set())
+        earlier = Authors.load(place_of(store.home, state).checkpoints.authors_file).others_since("", 0)
+        edited = edits.union(in_order(earlier))
+        start = _readable(store, state, state.trees.start, after)[1] if edited else None
+        yours = _Yours(edited, edited.difference(trees.changed(start or before, after)))
+        after = trees.overlay(after, present, edits if state.branch or with_yours else edits - yours.alone)
     if paths and before and after:
-        files = [
-            file for file in trees.changed(before, after) if any(_names(path, file, run.workspace) for path in paths)
-        ]
-        after = trees.overlay(before, after, files)
-    return trees, before, after, masker_of(state)
+        after = trees.overlay(before, after, _named(trees, before, after, paths, run.workspace))
+    return trees, before, after, masker_of(state), yours
+
+
+def _present(store: Store, state: RunState) -> str:
+    live = place_of(store.home, state).checkpoints
+    return live.peek() if isinstance(live, WorktreeCheckpoints) else live.take()
+
+
+def _edits(store: Store, state: RunState) -> tuple[str, set[str]] | None:
+    """The folder of a resting run as it is now, and the files in it that the run will take in when it goes on."""
+    run, branch = state.run, state.branch
+    has_folder = Path(run.workspace).is_dir() and (not branch or (branch.made and not state.has_tasks))
+    is_resting = not run.pid and run.status in (*STOPPED, Status.QUEUED) and not isinstance(state.stage, Met)
+    if not (state.trees.left and has_folder and is_resting):
+        return None
+    trees, left, present = _readable(store, state, state.trees.left, _present(store, state))
+    return (present, set(trees.changed(left, present))) if left and present else None
 
 
 def _readable(store: Store, state: RunState, *ids: str | None) -> tuple[Trees, str | None, str | None]:
@@ -125,10 +156,14 @@ def _by_file(trees: Trees, before: str, after: str, per_file: int, mask: Masker)
     return [FileChange(**mask(vars(change))) for change in trees.file_changes(before, after, per_file)]
 
 
-def _names(path: str, file: str, workspace: str) -> bool:
-    """As git reads a path: the file itself, a folder that holds it, or a glob whose `*` also matches a slash."""
-    path = os.path.relpath(Path(workspace, path), workspace)
-    return path == "." or f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path)
+def _named(trees: Trees, before: str, after: str, paths: Sequence[str], workspace: str) -> set[str]:
+    """A path is a file or a folder, or failing that a glob whose `*` also matches a slash. A rename has two names."""
+    changed, found = trees.changed(before, after), set[str]()
+    for path in (os.path.relpath(Path(workspace, path), workspace) for path in paths):
+        within = [file for file in changed if path == "." or f"{file}/".startswith(f"{path}/")]
+        is_glob = not (within or trees.files(after, [path]))
+        found.update([file for file in changed if fnmatchcase(file, path)] if is_glob else within)
+    return found.union(*(names for names in trees.renames(before, after) if not found.isdisjoint(names)))
 
 
 @dataclass(frozen=True)

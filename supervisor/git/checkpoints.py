@@ -106,7 +106,7 @@ class Checkpoints(Trees):
         self._store = Store(self._directory, self._lister.root)
         self._protect = list(protect)
         self._globs = Globs(protect, str(workspace))
-        self._authors = self._directory / "authors.json"
+        self.authors_file = self._directory / "authors.json"
         self._latest = ""
 
     def take(self) -> str:
@@ -160,7 +160,7 @@ class Checkpoints(Trees):
         With `own`, it undoes only the run's changes: a file goes back no further than another's last version of it.
         """
         with explained("restore the checkpoint", self._directory):
-            target, now, authors = self.files(checkpoint), self._now(), Authors.load(self._authors)
+            target, now, authors = self.files(checkpoint), self._now(), Authors.load(self.authors_file)
             theirs = authors.others_since(checkpoint, own.since) if own else {}
             then = self._scope(checkpoint) or self._scope("first") or Scope.of(now, {}, self._protect)
             undo: Undo = self._read(f"undo/{checkpoint}")
@@ -208,9 +208,9 @@ class Checkpoints(Trees):
 
     @contextmanager
     def _updating_authors(self) -> Iterator[Authors]:
-        authors = Authors.load(self._authors)
+        authors = Authors.load(self.authors_file)
         yield authors
-        authors.store(self._authors)
+        authors.store(self.authors_file)
 
     def _now(self) -> Listing:
         listing = self._lister.now()

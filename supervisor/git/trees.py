@@ -178,6 +178,12 @@ class Trees:
                 changes.append(FileChange(self._relative(path), old_path, added, removed, text, cut))
         return changes
 
+    def renames(self, before: str, after: str) -> list[tuple[str, str]]:
+        """Each old name with its new one."""
+        listed = self._diff(before, after, "--name-status", "--diff-filter=R", "-z").decode(errors="backslashreplace")
+        names = [self._relative(field) for field in listed.split("\0")[:-1]]
+        return list(zip(names[1::3], names[2::3], strict=True))
+
     def _writing(self) -> AbstractContextManager[Git]:
         """The git with which new objects are written."""
         return nullcontext(self._git)

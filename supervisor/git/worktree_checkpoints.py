@@ -79,7 +79,7 @@ class WorktreeCheckpoints(Trees):
         present = self.take()
         target, left = (self.rooted(tree, present) for tree in (checkpoint, own.left if own else present))
         self.recover()
-        authors, before = Authors.load(self._authors), self.files(present)
+        authors, before = Authors.load(self.authors_file), self.files(present)
         theirs = authors.others_since(checkpoint, own.since) if own else {}
         write, remove, kept = decide(
             self.files(target), before, self.files(left), theirs, restored=authors.restored, only=only
@@ -88,19 +88,19 @@ class WorktreeCheckpoints(Trees):
         def carry_out() -> None:
             written = {**write, **dict.fromkeys(remove)}
             authors.add_restore(present, {path: before.get(path) for path in written}, written)
-            authors.store(self._authors)
+            authors.store(self.authors_file)
             self.worktree.put_files(self.with_entries(present, written))
 
         yield Plan(present, in_order(write), in_order(remove), [], in_order(kept)), carry_out
 
     def note_rest(self, iterations: int, left: str, now: str) -> None:
         """Record that what differs between these trees was changed by others."""
-        authors = Authors.load(self._authors)
+        authors = Authors.load(self.authors_file)
         authors.add_rest(iterations, {path: new for path, (_, new) in self.entries(left, now).items()})
-        authors.store(self._authors)
+        authors.store(self.authors_file)
 
     @property
-    def _authors(self) -> Path:
+    def authors_file(self) -> Path:
         return self._store / "authors.json"
 
     def _store_git(self) -> Git:

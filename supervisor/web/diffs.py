@@ -1,10 +1,10 @@
 """A run's changes, by file and marked by line."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import dropwhile, groupby
-from urllib.parse import urlencode
 
 from supervisor.api import Supervisor
 from supervisor.api.changes import Diff
@@ -23,15 +23,12 @@ class FileDiff:
     change: FileChange
     stretches: list[tuple[str, str]]
     """Neighbouring lines of one kind, with that kind."""
+    mark: str
+    """Whether a person had a hand in it."""
 
     @property
     def names(self) -> list[str]:
         return [name for name in (self.change.renamed_from, self.change.path) if name]
-
-    @property
-    def query(self) -> str:
-        """Which asks for this file alone."""
-        return urlencode({"file": self.names}, doseq=True)
 
 
 @dataclass(frozen=True)
@@ -56,9 +53,22 @@ def tampering_of(supervisor: Supervisor, run_id: str, commits: int) -> Changes:
 
 def _changes(read: Callable[[], Diff], *, chosen: bool = False) -> Changes:
     try:
-        return Changes([FileDiff(change, _stretches(change.patch)) for change in read().changes], chosen)
+        diff = read()
     except SupervisorError as error:
         return Changes(problem=str(error))
+    marks = _marks(diff)
+    files = [FileDiff(change, _stretches(change.patch), marks.get(change.path, "")) for change in diff.changes]
+    return Changes(sorted(files, key=lambda file: file.change.path in diff.only_yours), chosen)
+
+
+def marks_of(supervisor: Supervisor, run: Run) -> dict[str, str]:
+    with suppress(SupervisorError):
+        return _marks(supervisor.diff(run.id, stat=True))
+    return {}
+
+
+def _marks(diff: Diff) -> dict[str, str]:
+    return dict.fromkeys(diff.yours, "also edited by you") | dict.fromkeys(diff.only_yours, "yours")
 
 
 def _stretches(patch: str) -> list[tuple[str, str]]:

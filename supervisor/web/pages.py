@@ -14,7 +14,7 @@ from supervisor.model.run import ENDED, HOLDING, STOPPED, Run, Status
 from supervisor.model.text import count, one_line
 from supervisor.reports.progress import Progress
 from supervisor.web.charts import chart_of
-from supervisor.web.diffs import changes_of
+from supervisor.web.diffs import changes_of, marks_of
 from supervisor.web.forms import files_of, number_of, run_of, search_of, supervisor_of
 from supervisor.web.outcomes import outcome_of
 from supervisor.web.plan import plan_view
@@ -104,6 +104,7 @@ def overview(request: Request) -> Response:
         progress=progress,
         denied=denials_of(supervisor, run) if progress and progress.goal.sandbox else {},
         last_check=last_check,
+        marks=marks_of(supervisor, run) if run.status is Status.SUCCEEDED else {},
         chart=chart_of(supervisor, run, escalations, last_check),
         attempts=supervisor.attempts(run.id, newest - ATTEMPTS_A_PAGE + 1, newest)[::-1],
         plan=plan_view(run.tasks, number_of(request, "page")) if run.tasks else None,

@@ -1,5 +1,8 @@
 """Judging a run's work and taking it."""
 
+from pathlib import Path
+
+import pytest
 from playwright.sync_api import expect
 
 from tests.branches.repository import CHECK, FIXES
@@ -27,6 +30,40 @@ def test_every_file_of_a_large_change_is_listed_and_a_cut_one_loads_by_itself(pa
     third.get_by_role("link", name="Show it by itself").click()
     expect(page.locator(".file summary code")).to_have_text(["c.csv"])
     assert page.locator(".added").text_content().count("\n") + 1 == 29000
+
+
+def test_one_files_changes_are_as_git_shows_them(page, site, repo):
+    repo.commit({"old.py": "".join(f"line {number}\n" for number in range(50))})
+    agent = "mv old.py new.py; echo more >> new.py; mkdir dir; echo page > 'dir/[id].tsx'; echo other > dir/i.tsx"
+    repo.on_branch(f"{agent}; {FIXES}")
+    run = work(repo)
+    for name, shown in [("new.py", "old.py → new.py"), ("dir/[id].tsx", "dir/[id].tsx")]:
+        visit(page, site, f"/runs/{run.id}")
+        page.get_by_role("link", name=name).click()
+        for _ in at_each_width(page):
+            expect(page.locator(".file summary code")).to_have_text([shown])
+    assert "dir/[id].tsx" not in site.get(f"/runs/{run.id}/changes?file=dir/[a-z].tsx").text.partition("Show all")[2]
+
+
+@pytest.mark.parametrize("branch", [False, True])
+def test_a_persons_edits_are_shown_at_once_and_stay_marked_as_theirs(page, site, supervisor, repo, branch):
+    agent = f"if test -e both; then {FIXES}; else echo agents | tee both > own; echo 'BLOCKED: Which?'; fi"
+    run = blocked(repo, agent={"command": agent}, check=f"touch litter; {CHECK}", branch=branch)
+    for name in ("both", "mine"):
+        Path(run.workspace, name).write_text("by hand\n")
+    visit(page, site, f"/runs/{run.id}/changes")
+    for _ in at_each_width(page):
+        expect(page.locator(".file summary")).to_contain_text(["both also edited by you", "own +1", "mine yours"])
+        expect(page.locator(".added")).to_have_text(["+by hand", "+agents", "+by hand"])
+    assert supervisor.diff(run.id).files == (["both", "mine", "own"] if branch else ["both", "own"])
+    assert work(repo, message="That one").status == "succeeded"
+    for path in ("", "/changes"):
+        later = site.get(f"/runs/{run.id}{path}").text
+        assert ("both also edited by you" in later, "mine yours" in later, "own yours" in later) == (
+            True,
+            branch,
+            False,
+        )
 
 
 def test_a_card_has_what_is_needed_to_decide(page, site, project, repo):
