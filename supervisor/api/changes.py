@@ -76,7 +76,7 @@ def diff(
 
 
 def patch(store: Store, run: Run, iteration: int | None, paths: Sequence[str]) -> bytes:
-    trees, before, after, mask = _compared(store, run, iteration, paths)
+    trees, before, after, mask, _ = _compared(store, run, iteration, paths)
     with tempfile.TemporaryFile() as file:
         if before and after:
             trees.write_patch(before, after, file)

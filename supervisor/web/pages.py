@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from supervisor.api import Supervisor
-from supervisor.errors import DamagedStateError
+from supervisor.api.merge import Merged
+from supervisor.errors import DamagedStateError, SupervisorError
 from supervisor.model.run import ENDED, HOLDING, STOPPED, Run, Status
 from supervisor.model.text import count, one_line
 from supervisor.reports.progress import Progress
@@ -104,6 +105,7 @@ def overview(request: Request) -> Response:
         progress=progress,
         denied=denials_of(supervisor, run) if progress and progress.goal.sandbox else {},
         last_check=last_check,
+        merge=_merge_offered(supervisor, run),
         marks=marks_of(supervisor, run) if run.status is Status.SUCCEEDED else {},
         chart=chart_of(supervisor, run, escalations, last_check),
         attempts=supervisor.attempts(run.id, newest - ATTEMPTS_A_PAGE + 1, newest)[::-1],
@@ -192,6 +194,14 @@ def _progress(supervisor: Supervisor, run: Run) -> Progress | None:
     with suppress(DamagedStateError):
         return supervisor.progress(run.id)
     return None
+
+
+def _merge_offered(supervisor: Supervisor, run: Run) -> Merged | str:
+    """What a merge would do, or why it would be refused."""
+    try:
+        return supervisor.merge(run.id, dry_run=True) if run.commit and not run.parent_id else ""
+    except SupervisorError as error:
+        return str(error).replace(", so nothing was merged", "")
 
 
 def _at_work(supervisor: Supervisor, run: Run) -> list[str]:

@@ -39,6 +39,10 @@ def test_a_race_names_its_winner_the_scores_and_the_reason(page, site, superviso
         expect(page.locator("#success dd")).to_contain_text(said)
         expect(page.locator("#timeline .status")).to_contain_text(["lost", "won"])
         expect(page.locator("[data-label=Score]")).to_have_text(["700", "250"])
+    page.get_by_label("Ask for a change").fill("Once more")
+    button(page, "Revise").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Once more")
+    assert supervisor.get("last").agent == "bold"
 
 
 def test_a_plans_page_puts_what_needs_eyes_first_and_says_what_a_cancel_drops(page, site, supervisor, repo):
@@ -67,6 +71,9 @@ def test_a_plans_page_puts_what_needs_eyes_first_and_says_what_a_cancel_drops(pa
     visit(page, site, f"/runs/{plan.id}")
     for _ in at_each_width(page):
         expect(page.locator("#success h2")).to_have_text("Ended with 2 of 4 tasks landed, not verified")
+    button(page, "Merge").click()
+    expect(page.locator("#standing")).to_contain_text("merged into main")
+    assert all(words in confirmed[1] for words in ("into main", "Not verified (unproved): b.", "Not in it"))
 
 
 def test_a_card_offers_no_answer_that_would_only_stop_it_again(site, supervisor, repo):

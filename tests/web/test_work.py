@@ -108,6 +108,9 @@ def test_a_success_shows_its_work_and_is_merged_and_revised(page, site, supervis
     button(page, "Merge").click()
     expect(page.locator("#outcome")).to_contain_text(f"Merged {run.branch} into main")
     assert repo.git("rev-parse", "HEAD") == run.commit
+    for _ in at_each_width(page):
+        expect(page.locator("#standing")).to_contain_text("merged into main")
+        expect(button(page, "Merge")).to_have_count(0)
 
     page.get_by_label("Ask for a change").fill("Spell it out")
     button(page, "Revise").click()
