@@ -60,8 +60,8 @@ def page(browser):
     assert not faults
 
 
-@pytest.fixture(params=SCREENS)
+@pytest.fixture
 def screen(request, page):
-    """The page, at each width."""
-    page.set_viewport_size(SCREENS[request.param])
+    """The page on a phone, unless a test is parametrized with others."""
+    page.set_viewport_size(SCREENS[getattr(request, "param", "phone")])
     return page

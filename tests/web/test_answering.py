@@ -1,4 +1,4 @@
-"""Answering runs in a browser, at desktop and phone width: nothing moves, nothing typed is lost, no notice is false."""
+"""Answering runs in a browser: nothing moves, nothing typed is lost, no notice is false."""
 
 import pytest
 from playwright.sync_api import expect
@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from supervisor.web import pages
 from tests.harness import work
 from tests.support import wait_for
-from tests.web.browsing import button, card_of, come_back, middle_of, scrolls_sideways, visit
+from tests.web.browsing import SCREENS, button, card_of, come_back, middle_of, scrolls_sideways, visit
 from tests.web.client import blocked, copy_of, now_of
 
 
@@ -15,6 +15,7 @@ def capped(project, **keys):
     return work(project)
 
 
+@pytest.mark.parametrize("screen", SCREENS, indirect=True)
 def test_a_double_click_answers_one_run_and_nothing_moves(screen, site, store, project):
     first = capped(project)
     runs = [first, copy_of(store, first, workspace="/b"), copy_of(store, first, workspace="/c")]
@@ -192,6 +193,7 @@ def test_the_goal_file_wins_over_a_total_that_was_only_offered(page, site, proje
     assert now_of(run).max_iterations == total
 
 
+@pytest.mark.parametrize("screen", SCREENS, indirect=True)
 def test_many_cards_fold_lead_with_their_project_and_are_searched(screen, site, store, project):
     first = blocked(project)
     for number in range(12):

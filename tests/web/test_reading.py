@@ -76,3 +76,13 @@ def test_the_sign_in_page_is_styled_and_takes_the_whole_link(screen, site):
     screen.get_by_label("Token").fill(f"Sign in at {site.sign_in_url} ")
     button(screen, "Sign in").click()
     expect(screen.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
+
+
+def test_an_anchor_and_the_back_button_find_their_place(screen, site):
+    visit(screen, site)
+    screen.goto(f"{site.url}/start#from-file")
+    expect(screen.locator("#from-file")).to_be_in_viewport()
+    screen.evaluate("scrollTo(0, 200)")
+    screen.goto(f"{site.url}/runs")
+    screen.go_back()
+    wait_for(lambda: screen.evaluate("scrollY") == 200, "the old place")
