@@ -94,6 +94,8 @@ def _compared(
     if iteration is not None:
         attempt = _attempt(store, run, iteration)
         before, after = attempt.checkpoint_before, attempt.checkpoint
+    elif run.host == store.host and state.goal.plan and run.status is not Status.SUCCEEDED and state.branch:
+        after = state.branch.head or after  # what has landed since it last rested
     elif run.host == store.host and _agent_unseen(state):
         after = _present(store, state)
     trees, before, after = _readable(store, state, before, after)

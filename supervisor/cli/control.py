@@ -10,7 +10,7 @@ import typer
 from supervisor.cli.options import Json, LogFormat, RunName, TaskId, open_supervisor
 from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.model.run import STOPPED, Run
-from supervisor.model.text import count, listed, one_line
+from supervisor.model.text import count, one_line
 from supervisor.reports.totals import where_work_is
 
 if TYPE_CHECKING:
@@ -106,18 +106,8 @@ def drop(
     with open_supervisor() as supervisor:
         dropped = supervisor.drop(name, task, on_event=log_printer(LogFormat.TEXT, sys.stderr))
         plan = supervisor.get(name)
-    if as_json:
-        print_json(vars(dropped))
-        return
-    how = "got reverts, and is" if dropped.reverted else "is"
-    lines = [
-        f"Dropped {listed(dropped.tasks)}.",
-        f"{dropped.branch} {how} now at {dropped.commit[:12]}, which has been checked." if dropped.commit else "",
-        f"The work is kept on {listed(dropped.kept_on)}." if dropped.kept_on else "",
-        *dropped.warnings,
-        f"To go on with the plan: supervisor runs resume {plan.id}" if plan.status == "paused" else "",
-    ]
-    say("\n".join(filter(None, lines)))
+    go_on = [f"To go on with the plan: supervisor runs resume {plan.id}"] if plan.status == "paused" else []
+    print_json(vars(dropped)) if as_json else say("\n".join([*dropped.in_words(), *go_on]))
 
 
 def merge(name: RunName, as_json: Json = False) -> None:

@@ -44,6 +44,12 @@ class Dropped:
     """The branches that have their work."""
     warnings: list[str]
 
+    def in_words(self) -> list[str]:
+        how = "got reverts, and is" if self.reverted else "is"
+        moved = [f"{self.branch} {how} now at {self.commit[:12]}, which has been checked."] if self.commit else []
+        kept = [f"The work is kept on {listed(self.kept_on)}."] if self.kept_on else []
+        return [f"Dropped {listed(self.tasks)}.", *moved, *kept, *self.warnings]
+
 
 def request_to(opened: OpenRun) -> dict[str, Any] | None:
     asked = opened.state.goal.plan and opened.read(lambda store: load_state(store, opened.state.run.id, REQUEST))

@@ -156,7 +156,7 @@ def _ways_with_the_work(run: Run, trigger: Trigger) -> list[str]:
     ways = []
     if trigger is Trigger.NOT_DONE:
         ways.append(f"Mend it first. Or hand it back to its agent: `{resume_command(run)}`")
-    elif run.iterations and not (run.kind or run.pool) and trigger is not Trigger.ENVIRONMENT:
+    elif can_be_finished_by_hand(run, trigger):
         ways.append(by_hand(run.id))
     if has_work_to_accept(run, trigger):
         ways.append(
@@ -165,6 +165,11 @@ def _ways_with_the_work(run: Run, trigger: Trigger) -> list[str]:
     if run.kind == "plan" and run.commit:
         ways.append(f"To see one task's work, add `--task ID`. To take one out: `supervisor runs drop {run.id} ID`")
     return ways
+
+
+def can_be_finished_by_hand(run: Run, trigger: str | None) -> bool:
+    has_begun = run.iterations or trigger == Trigger.NOT_DONE
+    return bool(has_begun) and not (run.kind or run.pool) and trigger != Trigger.ENVIRONMENT
 
 
 def has_work_to_accept(run: Run, trigger: str | None) -> bool:

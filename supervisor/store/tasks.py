@@ -112,5 +112,6 @@ def _task_from(stored: Mapping[str, Any]) -> Task:
 
 
 def _in_short(escalation: Escalation) -> str:
-    """Under a finding of tampering stands the check's output, which is for the task's own page."""
-    return escalation.reason.partition("\n")[0] if escalation.trigger == "tampering" else escalation.reason
+    """Under these stands the check's output, which is for the task's own page."""
+    has_output = escalation.trigger in ("tampering", "not-done")
+    return escalation.reason.partition("\n")[0] if has_output else escalation.reason

@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Callable
+from functools import partial
 from urllib.parse import urlencode
 
 from starlette.concurrency import run_in_threadpool
@@ -23,6 +24,7 @@ from supervisor.web.forms import (
     in_form_words,
     is_ticked,
     label_of,
+    note,
     refusal,
     require_known,
     run_of,
@@ -50,6 +52,8 @@ def _perform(request: Request, action: Callable[[Supervisor, Run, Form], Outcome
         raise
     except SupervisorError as error:
         return refusal(error, str if is_ticked(form, "reload") else in_form_words)
+    if said := outcome.pop("said", ""):
+        note(request, run.id, [said])
     back = "/" if form.get("back") == "inbox" else f"/runs/{outcome['run']}"
     return RedirectResponse(f"{back}?{urlencode(outcome)}", 303)
 
@@ -62,11 +66,13 @@ def _require_as_seen(supervisor: Supervisor, run: Run, form: Form) -> None:
         raise ConflictError(f"{cause}, so nothing was changed.")
 
 
-def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+def _resume(supervisor: Supervisor, run: Run, form: Form, *, done: bool = False) -> Outcome:
     workspace = form.get("workspace") or "keep"
+    if done and workspace != "accept":  # nothing that the person has made is undone
+        workspace = "keep"
     if workspace not in ("keep", "accept", "restore", "best"):
         raise SupervisorError("`workspace` takes keep, accept, restore or best.")
-    caps, reload = _caps(run, form), is_ticked(form, "reload")
+    caps, reload = {} if done else _caps(run, form), is_ticked(form, "reload")
     # A total that the page filled in, and the person left alone, gives way to a goal file that raises the cap.
     untouched = {cap for cap, total in raised_caps(run).items() if form.get(cap) == total and form.get("offered")}
     answer = Answer(
@@ -78,6 +84,7 @@ def _resume(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
         escalation_id=form.get("escalation") or None,
         restore="tampering" if workspace == "restore" else "best" if workspace == "best" else None,
         spare_caps=caps,
+        done=done,
         check=form.get("check", "").strip() or None,
         setup=form.get("setup", "").strip() or None,
     )
@@ -128,10 +135,15 @@ def _merge(supervisor: Supervisor, run: Run, _: Form) -> Outcome:
 
 
 def _revise(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
-    return {"did": "revise", "run": supervisor.revise(run.id, form.get("message", ""), detach=True).id}
+    worked = supervisor.revise(run.id, form.get("message", ""), task=form.get("task"), detach=True)
+    return {"did": "resume" if worked.id == run.id else "revise", "run": worked.id}
 
 
-_ACTIONS = {
+def _drop(supervisor: Supervisor, run: Run, form: Form) -> Outcome:
+    return {"did": "drop", "said": " ".join(supervisor.drop(run.id, form.get("task", "")).in_words())}
+
+
+_ACTIONS: dict[str, Callable[[Supervisor, Run, Form], Outcome]] = {
     "resume": _resume,
     "accept": _accept,
     "cancel": _cancel,
@@ -139,8 +151,10 @@ _ACTIONS = {
     "tell": _tell,
     "merge": _merge,
     "revise": _revise,
+    "done": partial(_resume, done=True),
+    "drop": _drop,
 }
-_FIELDS = ("message", *CAPS, "agent", "check", "setup", "reload", "workspace", "escalation", "offered", "back")
+_FIELDS = ("message", *CAPS, "agent", "check", "setup", "reload", "workspace", "task", "escalation", "offered", "back")
 
 
 async def press(request: Request) -> Response:

@@ -43,7 +43,7 @@ def make_app(supervisor: Supervisor, access: Access) -> ASGIApp:
     handlers = {HTTPException: _problem, StorageError: _problem, Exception: _problem}
     app = Starlette(routes=ROUTES, exception_handlers=handlers, max_body_size=MAX_REQUEST_BYTES)
     app.state.supervisor = supervisor
-    app.state.warnings = {}  # of the runs that the form started last, for the page that follows it
+    app.state.warnings = {}  # of the latest forms, by their runs
     api = make_api(supervisor, MAX_REQUEST_BYTES)
 
     def chosen(request: Request) -> ASGIApp:

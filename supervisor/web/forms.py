@@ -14,6 +14,7 @@ from supervisor.model.text import one_line, plain
 
 LARGEST_NUMBER = 10**9
 LONGEST_SEARCH = 200
+_NOTES_KEPT = 20
 Form = Mapping[str, str]
 
 _FORM_WORDS = {
@@ -36,6 +37,12 @@ async def form_of(request: Request) -> Form:
         raise HTTPException(415, "Send the fields as a form, as `curl --data-urlencode` does.")
     async with request.form(max_files=0, max_fields=50) as fields:
         return {name: plain(str(value)) for name, value in fields.items()}
+
+
+def note(request: Request, run_id: str, notes: list[str]) -> None:
+    """For the page that follows a form."""
+    state = request.app.state
+    state.warnings = dict(list(state.warnings.items())[-_NOTES_KEPT:]) | {run_id: notes}
 
 
 def supervisor_of(request: Request) -> Supervisor:

@@ -23,7 +23,7 @@ class Outcome:
     into: str
     """The branch that a merge went into."""
     warnings: Sequence[str]
-    """What `supervisor start` would have printed."""
+    """What its command would have printed."""
 
     @property
     def query(self) -> str:
@@ -51,10 +51,12 @@ def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
             return run.status in LIVE or bool(outcome.saved)
         case "start":
             return run.status in LIVE and bool(outcome.warnings)
+        case "drop":
+            return bool(outcome.warnings)
         case "accept" | "revise":
             return run.status in LIVE
         case "merge" | "merge-nothing":
-            return bool(run.commit and re.fullmatch(r"\S{1,200}", outcome.into))
+            return bool(run.branch and re.fullmatch(r"\S{1,200}", outcome.into))
         case "tell":
             return run.status not in ENDED and bool(run.has_children or untold(supervisor, run))
         case "pause" | "cancel":

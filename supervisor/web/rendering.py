@@ -12,7 +12,7 @@ from starlette.responses import HTMLResponse
 from supervisor.model.clock import local, now
 from supervisor.model.evidence import VERIFIED
 from supervisor.model.run import CAPS
-from supervisor.model.task import behind, status_in_words, tally_of
+from supervisor.model.task import behind, dependents, status_in_words, tally_of
 from supervisor.model.text import clip, count, dollars, duration, one_line, plain, without_sign_off
 from supervisor.output.excerpts import cut_trace
 from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
@@ -58,6 +58,7 @@ templates.globals |= {"CAPS": CAPS, "VERIFIED": VERIFIED, "NODE_WIDTH": NODE_WID
 templates.filters |= {
     "age": _age,
     "behind": behind,
+    "dependents": dependents,
     "by_need": by_need_for_eyes,
     "claim": claim,
     "clip": clip,

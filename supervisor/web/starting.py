@@ -16,11 +16,10 @@ from supervisor.goal.agents import PRESETS
 from supervisor.goal.load import Overrides
 from supervisor.model.run import Run
 from supervisor.model.text import one_line
-from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, refusal, require_known, supervisor_of
+from supervisor.web.forms import Form, form_of, in_form_words, is_ticked, note, refusal, require_known, supervisor_of
 from supervisor.web.pages import RUNS_A_PAGE, render_page
 
 FIELDS = ("file", "goal", "folder", "check", "setup", "agent", "cost_budget", "branch")
-_WARNINGS_KEPT = 20
 
 
 async def start(request: Request) -> Response:
@@ -62,8 +61,7 @@ def _submit(request: Request, form: Form) -> Response:
         notes.append("The folder is in no git repository, so the agent works in the folder itself.")
     if "setup" in keys and "setup" not in given:
         notes.append(f"A branch lacks what git ignores, so it is set up with `{keys['setup']}`.")
-    state = request.app.state
-    state.warnings = dict(list(state.warnings.items())[-_WARNINGS_KEPT:]) | {run.id: notes}
+    note(request, run.id, notes)
     return RedirectResponse(f"/runs/{run.id}?did=start&run={run.id}", 303)
 
 

@@ -114,6 +114,7 @@ def test_a_plan_at_work_drops_a_task_itself_and_lands_the_rest_without_it(repo):
     plan_goal(repo, [*tasks("a"), *tasks("b", agent=slow), *tasks("c", after="a")])
     process = repo.spawn("start")
     repo.wait_for_lines("begun")
+    assert repo.look("runs", "diff", "last")["files"] == ["a.txt"]
     assert "Dropped a, c." in repo.run("runs", "drop", "last", "a").stdout
     (repo.root / "go").touch()
     assert process.wait(90) == 0

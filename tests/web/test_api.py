@@ -154,3 +154,13 @@ def test_each_refusal_is_typed_and_starts_nothing(project, api, site):
         for request in requests:
             assert api.refusal(*request) == expected, request
     assert api.get("/api/runs") == []
+
+
+def test_a_plans_task_is_named_by_its_id(repo, site, supervisor):  # noqa: F811
+    api, plan = Api(site), supervisor.start(plan_goal(repo, tasks("a", "b", "hard")))
+    assert api.get("/api/runs/last?task=hard")["trigger"] == "blocked"
+    assert api.get("/api/runs/last/diff?task=b")["files"] == ["b.txt"]
+    assert api.refusal("POST", "/api/runs/last/drop", {"task": "z"}) == (404, "not-found")
+    assert api.post("/api/runs/last/drop", task="a")["tasks"] == ["a"]
+    assert [task["change"] for task in api.get("/api/runs/last")["tasks"]] == [None, "1 file, +1 -0", None]
+    assert api.post("/api/runs/last/resume", task="hard", done=True)["id"] == plan.id

@@ -1,5 +1,7 @@
 """A plan's graph, and its row in a list."""
 
+from pathlib import Path
+
 from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
@@ -63,3 +65,30 @@ def test_a_plan_is_one_row_and_its_page_leads_to_the_parked_task(page, site, sup
     button(page, "Resume").click()
     expect(page.locator("#status")).to_have_text("queued")
     assert supervisor.get(plan.id).status == "queued"
+
+
+def test_the_morning_on_a_phone(page, site, supervisor, repo):
+    listed = [*tasks("a", "b", "hard"), *tasks("c", after="a"), *tasks("later", after="hard")]
+    plan, asked = supervisor.start(plan_goal(repo, listed)), []
+    page.on("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+    visit(page, site, f"/runs/{plan.id}")
+    for _ in at_each_width(page):
+        expect(page.locator("#landed details").first).to_contain_text(
+            "Source a.txt Summary Wrote a.txt", use_inner_text=True
+        )
+
+    button(page.locator("#landed details").first, "Drop").click()
+    expect(page.locator("#outcome")).to_contain_text("Dropped a, c.", timeout=60_000)
+    expect(page.locator("#landed details")).to_have_count(1)
+    button(page.locator("#timeline"), "Drop").click()
+    expect(page.locator("#outcome")).to_contain_text("Dropped later.")
+    button(page, "Merge what has landed").click()
+    expect(page.locator("#standing")).to_contain_text("merged into main")
+    assert "These go with it: Write c." in asked[0]
+    assert all(said in asked[2] for said in ("into main", "(parked): hard", "(unproved): b"))
+
+    page.locator(".node", has_text="Write hard").click()
+    Path(supervisor.path(plan.id, task="hard"), "hard.txt").write_text("mine")
+    button(page, "I finished it").click()
+    expect(page.locator("#status")).to_have_text("queued")
+    assert (supervisor.resume(plan.id).status, repo.lines("launches").count("hard")) == ("succeeded", 1)

@@ -32,7 +32,12 @@ class SpendQuery(_Asked):
     """Such as 7d, 12h or 2026-03-01."""
 
 
-class DiffQuery(_Asked):
+class OfTask(_Asked):
+    task: str | None = None
+    """Of a plan: the id of the task that is meant."""
+
+
+class DiffQuery(OfTask):
     iteration: int | None = Field(None, ge=1, le=LARGEST_NUMBER)
     stat: bool = False
     """Only how much each file changed."""
@@ -59,7 +64,7 @@ class Nothing(_Asked):
     pass
 
 
-class Seen(_Asked):
+class Seen(OfTask):
     escalation_id: str | None = None
     """The escalation that was read. If that is no longer open, nothing is done."""
 
@@ -79,7 +84,17 @@ class Answer(Seen):
     """First undo the tampering that stopped the run."""
     accept_changes: bool = False
     """Accept the changes to tests and protected files."""
+    done: bool = False
+    """It was finished by hand, so judge it as it is, with no agent working on it."""
 
 
 class Words(_Asked):
     message: str
+
+
+class Revision(Words, OfTask):
+    pass
+
+
+class Drop(_Asked):
+    task: str

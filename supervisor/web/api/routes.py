@@ -21,6 +21,7 @@ from supervisor.goal.units import read_caps
 from supervisor.model.run import Escalation, Run, with_escalation
 from supervisor.model.spend import SpendRow
 from supervisor.model.text import plain
+from supervisor.plans.dropping import Dropped
 from supervisor.web.api import asked, shown
 from supervisor.web.api.problems import PREFIX, Problem, problem_of
 from supervisor.web.forms import supervisor_of
@@ -40,16 +41,16 @@ def list_runs(supervisor: Ours, request: Request, page: Annotated[asked.RunListi
 
 
 @router.get("/runs/{run}", response_model=shown.RunInFull)
-def get_run(supervisor: Ours, run: str) -> Response:
+def get_run(supervisor: Ours, run: str, task: str | None = None) -> Response:
     """`run` is an id, a unique prefix or `last`, here and everywhere."""
-    found = supervisor.get(run)
+    found = supervisor.get(run, task=task)
     return JSONResponse(with_escalation(found, supervisor.escalation(found.id)))
 
 
 @router.get("/runs/{run}/diff", response_model=shown.Diff)
 def get_diff(supervisor: Ours, run: str, query: Annotated[asked.DiffQuery, Query()]) -> Response:
     """What the run has changed, in all or in one iteration."""
-    found = supervisor.diff(run, query.iteration, stat=query.stat)
+    found = supervisor.diff(run, query.iteration, stat=query.stat, task=query.task)
     return JSONResponse(found.to_dict())
 
 
@@ -80,15 +81,15 @@ def start(supervisor: Ours, body: asked.Start) -> Response:
 def resume(supervisor: Ours, run: str, body: asked.Answer | None = None) -> Response:
     """Go on with a stopped run, and so answer its escalation. Answering a task gives back its plan."""
     body = body or asked.Answer()
-    as_given = body.model_dump(exclude={"caps", "restore"})
+    as_given = body.model_dump(exclude={"caps", "restore", "task"})
     answer = Answer(**as_given, caps=read_caps(body.caps), restore="tampering" if body.restore else None)
-    return _outcome(supervisor, supervisor.answer(run, answer).run)
+    return _outcome(supervisor, supervisor.answer(run, answer, task=body.task).run)
 
 
 @router.post("/runs/{run}/accept", response_model=shown.RunWithWarnings)
 def accept(supervisor: Ours, run: str, body: asked.Seen | None = None) -> Response:
     """Have an escalated run end as succeeded and unverified, with its work as it is."""
-    return _outcome(supervisor, supervisor.accept(run, escalation_id=body.escalation_id if body else None, detach=True))
+    return _outcome(supervisor, supervisor.accept(run, **(body or asked.Seen()).model_dump(), detach=True))
 
 
 @router.post("/runs/{run}/tell", response_model=shown.RunWithWarnings)
@@ -106,18 +107,24 @@ def pause(supervisor: Ours, run: str, _: asked.Nothing | None = None) -> Respons
 @router.post("/runs/{run}/cancel", response_model=shown.RunWithWarnings)
 def cancel(supervisor: Ours, run: str, body: asked.Seen | None = None) -> Response:
     """End a run for good. Its work stays in its folder, or on its branch."""
-    return _outcome(supervisor, supervisor.cancel(run, escalation_id=body.escalation_id if body else None))
+    return _outcome(supervisor, supervisor.cancel(run, **(body or asked.Seen()).model_dump()))
 
 
 @router.post("/runs/{run}/revise", response_model=shown.RunWithWarnings)
-def revise(supervisor: Ours, run: str, body: asked.Words) -> Response:
+def revise(supervisor: Ours, run: str, body: asked.Revision) -> Response:
     """Start a new run on a succeeded run's work, with its branch and pull request."""
-    return _outcome(supervisor, supervisor.revise(run, body.message, detach=True))
+    return _outcome(supervisor, supervisor.revise(run, body.message, task=body.task, detach=True))
+
+
+@router.post("/runs/{run}/drop")
+def drop(supervisor: Ours, run: str, body: asked.Drop) -> Dropped:
+    """Take a task out of a plan and off its branch, with those that come after it; or refuse and change nothing."""
+    return supervisor.drop(run, body.task)
 
 
 @router.post("/runs/{run}/merge")
 def merge(supervisor: Ours, run: str, _: asked.Nothing | None = None) -> Merged:
-    """Merge the run's branch into the one that its project's checkout is on, or refuse and change nothing."""
+    """Merge the run's work into the branch that its project's checkout is on, or refuse and change nothing."""
     return supervisor.merge(run)
 
 
