@@ -26,6 +26,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "key", name="pk_results"),
         sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name="fk_results_run_id", ondelete="CASCADE"),
     )
+    _add_issues()
     db = op.get_bind()
     for run in db.execute(sa.select(_RUNS)).all():
         its = (_STATE.c.run_id == run.id) & _STATE.c.key.in_(_KEYS)
@@ -35,6 +36,30 @@ def upgrade() -> None:
             continue  # its state is damaged, and it says so when it is opened. The others must still open
         db.execute(_STATE.delete().where(its))
         db.execute(_STATE.insert(), [{"run_id": run.id, "key": key, "value": rows[key]} for key in rows])
+
+
+def _add_issues() -> None:
+    for name in ("issue", "following", "follow_key", "follow_stamp"):
+        op.add_column("runs", sa.Column(name, sa.Text()))
+    op.add_column("runs", sa.Column("looked_at", sa.DateTime()))
+    op.add_column("schedules", sa.Column("label", sa.Text()))
+    op.create_table(
+        "issues",
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("labelled_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("key", name="pk_issues"),
+    )
+    op.drop_index("one_unfinished_run_per_goal", "runs")
+    op.drop_index("one_pooled_run_per_goal", "runs")
+    of_its_file = "status NOT IN ('succeeded', 'cancelled') AND issue IS NULL"
+    for name, columns, where in (
+        ("one_unfinished_run_per_goal", ["host", "goal_file"], f"{of_its_file} AND pool IS NULL"),
+        ("one_pooled_run_per_goal", ["origin", "goal_file"], f"{of_its_file} AND pool IS NOT NULL"),
+        ("one_run_per_issue_or_request", ["follow_key"], "follow_key IS NOT NULL"),
+    ):
+        op.create_index(
+            name, "runs", columns, unique=True, sqlite_where=sa.text(where), postgresql_where=sa.text(where)
+        )
 
 
 def _converted(db: sa.Connection, run: Any, rows: dict[str, Any]) -> dict[str, Any]:

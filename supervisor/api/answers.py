@@ -263,6 +263,8 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
         raise SupervisorError(f"Run {run.id} was started with no goal file, so there is none to read again.")
     require_host(store, replace(run, host=run.submitter, pool=None), "reload its goal")
     new = read_goal(run.goal_file, state.overrides)
+    if run.issue:
+        new = new.for_issue(state.goal.goal)
     if new.workspace != state.goal.workspace:
         raise WorkspaceChangedError(f"A run stays in its workspace. {new.workspace} takes a new run.", run)
     if new.pool != run.pool or (run.pool and new.protect != state.goal.protect):

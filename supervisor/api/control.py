@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from supervisor.engine import answers, driver, outside, stopping, storage
 from supervisor.engine.secrets import masker_for
+from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
 from supervisor.goal.model import Goal
 from supervisor.ledger.breaker import Trigger
@@ -18,6 +19,7 @@ from supervisor.reports import page, state_file
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
 from supervisor.store.escalations import open_escalation, reword
+from supervisor.store.following import note_worked, unfollow
 from supervisor.store.runs import find_run, runs_here
 
 GUIDANCE_LIMIT = 20_000
@@ -48,6 +50,9 @@ def pause(store: Store, run: Run) -> Run:
 
 
 def cancel(store: Store, run: Run, escalation_id: str | None = None) -> Run:
+    if run.status is Status.SUCCEEDED and run.follow_key and not escalation_id:
+        stop_following(store, storage.load(store, run), "not followed")
+        return find_run(store, run.id)
     if escalation_id:  # one try, so that it loses to an answer that comes in between
         require_open(run, open_escalation(store, run.id), escalation_id)
         run = stopping.stop_at_rest(store, run, Status.CANCELLED)
@@ -55,6 +60,12 @@ def cancel(store: Store, run: Run, escalation_id: str | None = None) -> Run:
     if run.parent_id and run.status is Status.CANCELLED:
         refresh_plan(store, find_run(store, run.parent_id))
     return run
+
+
+def stop_following(store: Store, state: RunState, why: str) -> None:
+    if state.run.follow_key and state.order and state.order.labelled_at:
+        note_worked(store, state.run.follow_key, state.order.labelled_at)
+    unfollow(store, state.run, why)
 
 
 def _stop(store: Store, run: Run, status: Status) -> Run:

@@ -12,7 +12,7 @@ from supervisor.engine.driver import Transition
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
 from supervisor.engine.replicating import placed_here, publish, remote_of, replica_of
-from supervisor.engine.state import RunState, with_branch
+from supervisor.engine.state import Rebasing, RunState, with_branch
 from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.git.branches import BranchError
 from supervisor.git.command import Git
@@ -66,7 +66,8 @@ def hand_over(store: Store, first: RunState) -> RunState:
     is_taken = not branch.inherited and remote.look_up(f"refs/heads/{branch.name}")
     if is_taken or latest_run(store, UNFINISHED, pool=pool, project=first.run.project, branch=branch.name):
         raise BranchError(f"The remote or another run has the branch `{branch.name}`. Give `branch` another name.")
-    give(remote, first.run.id, branch.base, first.plan.blob if first.plan else None)
+    merging = [first.stage.onto, first.stage.carried or ""] if isinstance(first.stage, Rebasing) else []
+    give(remote, first.run.id, [branch.base, *merging], first.plan.blob if first.plan else None)
     return with_branch(first, url=shared_address(remote.git, remote.name))
 
 
@@ -85,7 +86,7 @@ def as_here(store: Store, state: RunState) -> RunState:
 def hand_over_plan(submitted: RunState, plan: Plan | None) -> None:
     """The plan's file, as it has been read again."""
     if submitted.run.pool and submitted.branch and plan and plan.blob:
-        give(_own_remote(submitted), submitted.run.id, submitted.branch.base, plan.blob)
+        give(_own_remote(submitted), submitted.run.id, [submitted.branch.base], plan.blob)
 
 
 def _own_remote(state: RunState) -> Remote:

@@ -7,7 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
+from supervisor.api.doctor import sandbox_fault
 from supervisor.api.goals import located, read_goal
+from supervisor.api.issues import take_issues
+from supervisor.api.polling import INTERVAL, Poller
 from supervisor.api.preflight import require_workable
 from supervisor.api.start import on_branch_from, submit
 from supervisor.engine.executors import executor_of, passing_executor
@@ -47,12 +50,17 @@ def add(store: Store, goal_file: str | os.PathLike[str], now: datetime) -> Store
     goal, path = read_goal(goal_file), current_path()
     schedule = _schedule_of(goal, located(goal_file))
     require_workable(goal, environment(path))
+    if (
+        goal.issues and goal.sandbox and not goal.pool and (fault := sandbox_fault(goal))
+    ):  # or each issue would escalate
+        raise SetupError(fault)
     new = StoredSchedule(
         host=store.host,
         goal_file=str(located(goal_file)),
         schedule=schedule.model_dump(mode="json"),
         path=path,
-        next_at=schedule.next_after(now),
+        next_at=now if goal.issues and not goal.schedule else schedule.next_after(now),
+        label=goal.issues.label if goal.issues else None,
     )
     return save_schedule(store, new)
 
@@ -67,9 +75,9 @@ def remove(store: Store, name: str) -> StoredSchedule:
     return found[0]
 
 
-def tick(store: Store, due: StoredSchedule, worker: Worker) -> str | None:
+def tick(poller: Poller, due: StoredSchedule) -> str | None:
     """Act on a schedule that is due. Returns what came of it, or None if it is still due."""
-    now = worker.clock.now()
+    store, worker, now = poller.store, poller.worker, poller.worker.clock.now()
     # The tick is used up before it acts, so no restart can act on it twice. Counting from now collapses missed ones.
     next_at = Schedule.model_validate(due.schedule).next_after(now)
     if not (taken := update_schedule(store, due, next_at=next_at)):
@@ -84,7 +92,7 @@ def tick(store: Store, due: StoredSchedule, worker: Worker) -> str | None:
         goal = read_goal(Path(due.goal_file))
         schedule = _schedule_of(goal, Path(due.goal_file))
         changes = {"schedule": schedule.model_dump(mode="json"), "next_at": schedule.next_after(now)}
-        result = _act(store, due, goal, worker)
+        result = take_issues(poller, goal, due) if goal.issues else _act(store, due, goal, worker)
     except (BusyError, StoppedError):
         update_schedule(store, taken, next_at=due.next_at)
         return None
@@ -102,6 +110,8 @@ def tick(store: Store, due: StoredSchedule, worker: Worker) -> str | None:
 
 
 def _schedule_of(goal: Goal, goal_file: Path) -> Schedule:
+    if goal.issues and not goal.schedule:
+        return Schedule(every=INTERVAL.total_seconds())
     if not goal.schedule:
         raise SupervisorError(f'{goal_file} has no `schedule`. Add one, such as: schedule: "0 3 * * 1-5"')
     return goal.schedule

@@ -1,4 +1,4 @@
-"""The policy of starting: a new run, going on with the one that a goal file has, or revising one that has succeeded."""
+"""The policy of starting: a new run, or going on with the one that a goal file has."""
 
 import os
 from collections.abc import Callable
@@ -11,17 +11,16 @@ from supervisor.api.preflight import Finding, require_workable, start_findings
 from supervisor.engine import answers, outside, storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for, masker_of
-from supervisor.engine.state import RunState, with_branch, with_run
+from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
 from supervisor.errors import (
-    ConflictError,
     GoalChangedError,
     StorageError,
     StorageLostError,
     SupervisorError,
 )
-from supervisor.git.branches import choose_branch, fetch_branch, require_not_checked_out, uncommitted_work
+from supervisor.git.branches import choose_branch, uncommitted_work
 from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.load import Overrides, included_file
@@ -41,7 +40,6 @@ from supervisor.store.database import Store
 from supervisor.store.liveness import busy, holding
 from supervisor.store.runs import unfinished_run
 
-_EARLIER = "This revises work that is here already, and is to be kept. Its goal was:"
 Warn = Callable[[Finding], object]
 
 
@@ -58,24 +56,27 @@ def checked(goal: Goal, goal_file: Path | None, warn: Warn | None, *, detach: bo
     return goal
 
 
-def start(
-    store: Store,
-    source: GoalSource,
-    overrides: Overrides | None,
-    worker: Worker,
-    warn: Warn | None,
-    *,
-    detach: bool,
-    new: bool,
-) -> Run:
-    goal, goal_file = checked_goal(source, overrides, warn, detach=detach), file_of(source)
-    first = first_state(goal, goal_file, current_path(), store.host, detached=detach)
-    first = replace(first, overrides=masker_for(goal)(dict(overrides or {})))
+def first_of(
+    store: Store, source: GoalSource, overrides: Overrides | None, warn: Warn | None, *, detach: bool
+) -> RunState:
+    """The state that a new run of this goal would have, before it is given a place to work."""
+    goal = checked_goal(source, overrides, warn, detach=detach)
     pools.require_pool(store, goal)
+    first = first_state(goal, file_of(source), current_path(), store.host, detached=detach)
+    return replace(first, overrides=masker_for(goal)(dict(overrides or {})))
+
+
+def start(store: Store, first: RunState, worker: Worker, *, detach: bool, new: bool) -> Run:
+    goal = first.goal
+    if goal.issues:
+        raise SupervisorError(
+            "This goal stands for the labelled issues. Hand it to the daemon with `supervisor schedules add`, "
+            "or work one now with `supervisor start --issue N`."
+        )
     log = make_logger(Masker(), worker.listener)
     if new:
         plan_of(goal)  # a plan that cannot be read must not cost the run that it would replace
-    if last := goal_file and unfinished_run(store, str(goal_file)):
+    if last := first.run.goal_file and unfinished_run(store, first.run.goal_file):
         require_at_rest(store, last)
         if not new:
             return continue_run(store, last, goal, worker, detach=detach)
@@ -149,44 +150,6 @@ def path_with_ours(store: Store, state: RunState) -> str:
     """A program that was missing may have been installed in a folder that the run's PATH lacks."""
     ours = current_path().split(os.pathsep) if state.run.host == store.host else []
     return os.pathsep.join(dict.fromkeys([*state.path.split(os.pathsep), *ours]))
-
-
-def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool) -> Run:
-    if run.status is not Status.SUCCEEDED:
-        raise ConflictError(f"Run {run.id} is {run.status}. Only a run that has succeeded can be revised.")
-    if run.parent_id:
-        raise ConflictError(f"Run {run.id} is part of run {run.parent_id}, which has its work. Revise that one.")
-    old = storage.load(store, run)
-    if old.planning:
-        raise ConflictError(f"Run {run.id} wrote a plan, which is yours now. Edit {old.planning.file}.")
-    if not (wanted := control.guidance_from(message, old.goal)):
-        raise SupervisorError("Say what is to change.")
-    # The check passes already, so only the agent can say when this is done.
-    keys = {
-        "goal": f"{wanted}\n\n{_EARLIER}\n\n{old.goal.goal}",
-        "until": "agent",
-        "schedule": None,
-        "plan": None,
-        "parallel": 1,
-        "race": (),
-        "agent": old.agent if run.kind == "race" else old.goal.agent,  # the winner
-        "tests": "editable" if "tests" in old.goal.unwritten else old.goal.tests or "editable",
-    }
-    first = first_state(old.goal.model_copy(update=keys), None, current_path(), store.host, detached=detach)
-    require_workable(first.goal, environment(first.path))
-    first = _on_its_branch(store, first, old) if run.commit else on_branch(store, first)
-    return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
-
-
-def _on_its_branch(store: Store, first: RunState, old: RunState) -> RunState:
-    """With whatever a reviewer has pushed to it since."""
-    assert old.branch
-    git, name = Git.at(first.goal.workspace, environment(first.path)), old.branch.name
-    require_not_checked_out(git, name)
-    fetch_branch(git, old.branch)
-    first = on_branch_from(store, first, name, git.tip(name) or old.run.commit or "", inherited=True)
-    first = with_branch(first, remote=old.branch.remote, target=old.branch.target)
-    return with_run(first, pull_request=old.run.pull_request)
 
 
 def on_branch(store: Store, first: RunState, *, inherited: bool = False) -> RunState:

@@ -49,18 +49,24 @@ class Supervisor(Queries):
         on_event: Listener | None = None,
         stop: StopSignal | None = None,
         on_warning: Warn | None = None,
+        issue: int | None = None,
     ) -> Run:
         """Work a goal here until its run comes to rest, or with `detach` queue it for the daemon.
 
         A goal file that has an unfinished run goes on with it, unless `new` cancels that. `on_event` gets each line of
         the log. `stop` is polled, and ends the work by returning `paused` or `interrupted`. `overrides` has keys
         that replace the goal's own, as the command's options do. `on_warning` gets what `doctor` would say of it.
+        With `issue`, that issue of the project's forge says what is to be achieved.
         """
         from supervisor.api import start
 
-        worker = self._worker(on_event, stop)
-        run = start.start(self._fresh(), goal, overrides, worker, on_warning, detach=detach, new=new)
-        return self._notified(run, on_event)
+        worker, overrides = self._worker(on_event, stop), {**(overrides or {}), **({"issues": True} if issue else {})}
+        first = start.first_of(self._fresh(), goal, overrides, on_warning, detach=detach)
+        if not issue:
+            return self._notified(start.start(self.store, first, worker, detach=detach, new=new), on_event)
+        from supervisor.api.issues import start_issue
+
+        return self._notified(start_issue(self.store, first, issue, worker, detach=detach, new=new), on_event)
 
     def plan(
         self,
@@ -182,7 +188,7 @@ class Supervisor(Queries):
     def revise(
         self,
         run: str,
-        message: str,
+        message: str = "",
         *,
         detach: bool = False,
         on_event: Listener | None = None,
@@ -191,22 +197,29 @@ class Supervisor(Queries):
     ) -> Run:
         """Start a new run on a succeeded run's work, with its branch and pull request, as `start` would work it.
 
+        Its agent gets the `message`, and the request's news: failed CI, reviews and conflicts.
         To revise a `task` of a plan that has not ended, the plan goes on with one more task.
         """
-        from supervisor.api import start, tasks
+        from supervisor.api import revisions, tasks
 
         worker = self._worker(on_event, stop)
         if task is not None:
             return self._notified(
                 tasks.revise(self.store, self._target(run), task, message, worker, detach=detach), on_event
             )
-        return self._notified(start.revise(self.store, self._target(run), message, worker, detach=detach), on_event)
+        return self._notified(revisions.revise(self.store, self._target(run), message, worker, detach=detach), on_event)
 
     def drop(self, run: str, task: str, *, on_event: Listener | None = None) -> Dropped:
         """Take a task out of a plan and off its branch, with those that come after it; or refuse and change nothing."""
         from supervisor.api import tasks
 
         return tasks.drop(self.store, self._target(run), task, self._worker(on_event, None))
+
+    def follow(self, run: str, *, on_event: Listener | None = None, stop: StopSignal | None = None) -> Run:
+        """Keep a run's pull request mergeable until it is merged or closed, or needs a person. Returns its last run."""
+        from supervisor.api.following import follow_here
+
+        return with_tasks(self.store, follow_here(self.store, self._target(run), self._worker(on_event, stop)))
 
     def tell(self, run: str, message: str) -> Run:
         """Give guidance, which the agent gets at its next step or iteration."""
@@ -223,7 +236,7 @@ class Supervisor(Queries):
     def cancel(
         self, run: str, *, timeout: float = 20, escalation_id: str | None = None, task: str | None = None
     ) -> Run:
-        """End a run for good, and leave its workspace as it is.
+        """End a run for good, and leave its workspace as it is. Of a success, stop following its request.
 
         It waits as `pause` does, and takes an `escalation_id` as `resume` does.
         """

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from supervisor.api import control, start
+from supervisor.api import control, revisions
 from supervisor.api.answers import Answer, answer_and_work
 from supervisor.engine import branch_steps, storage
 from supervisor.engine.open_run import POLL_SECONDS, Worker
@@ -84,7 +84,7 @@ def revise(store: Store, plan: Run, name: str, message: str, worker: Worker, *, 
         raise SupervisorError("Say what is to change.")
     text = f"{wanted}\n\nThis is about the task {task.id}, whose work is here already. It was:\n\n{task.text}"
     if plan.status is Status.SUCCEEDED:
-        return start.revise(store, plan, text[: control.GUIDANCE_LIMIT], worker, detach=detach)
+        return revisions.revise(store, plan, text[: control.GUIDANCE_LIMIT], worker, detach=detach)
     name, title = unused_id(state.tasks, f"{task.id}-revised"), one_line(wanted)
     more = Task(id=name, key=new_id(), title=title, text=text, after=(task.id,))
     return answer_and_work(store, plan, Answer(new_task=more), worker, detach=detach)

@@ -45,6 +45,8 @@ def cancel(name: RunName, task: TaskId = None, as_json: Json = False) -> None:
 def _report_stop(supervisor: "Supervisor", run: Run, as_json: bool) -> None:
     if as_json:
         print_json(run.to_dict())
+    elif run.status == "succeeded":
+        say(f"Run {run.id} has succeeded, and is followed no more.")
     elif not run.requested:
         where = f" {where_work_is(run)}" if run.branch and run.status == "cancelled" else ""
         say(f"Run {run.id} is {run.status}.{where}")

@@ -110,7 +110,9 @@ def list_schedules(context: typer.Context, as_json: Json = False) -> None:
         say("No schedules. Give a goal a `schedule:`, then: supervisor schedules add goal.yaml")
 
 
-def add(goal_file: Annotated[Path, typer.Argument(help="A goal with a `schedule`.")], as_json: Json = False) -> None:
+def add(
+    goal_file: Annotated[Path, typer.Argument(help="A goal with a `schedule` or `issues`.")], as_json: Json = False
+) -> None:
     """Have the daemon start a goal on its schedule. Adding it again updates it."""
     from supervisor.api.goals import read_goal
 
@@ -122,7 +124,7 @@ def add(goal_file: Annotated[Path, typer.Argument(help="A goal with a `schedule`
     if as_json:
         print_json(_described(added))
     else:
-        say(f"Schedule {added.id} ({goal.schedule}) is next due at {local(added.next_at)}.")
+        say(f"Schedule {added.id} ({_described(added)['schedule']}) is next due at {local(added.next_at)}.")
 
 
 def remove(

@@ -1,4 +1,4 @@
-"""The commands that set a run to work: `start`, and `runs resume`, `accept` and `revise`."""
+"""The commands that set a run to work: `start`, and `runs resume`, `accept`, `revise` and `follow`."""
 
 from functools import partial
 from pathlib import Path
@@ -26,6 +26,9 @@ def start(
     branch: Annotated[bool, typer.Option("--branch", help="Work on a branch of its own, and end as commits.")] = False,
     workspace: Annotated[Path | None, typer.Option(help="The folder to work in.")] = None,
     plan: Annotated[Path | None, typer.Option(help="A file of tasks to work.")] = None,
+    issue: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Resolve this issue of the forge, with a pull request.")
+    ] = None,
     detach: Detach = False,
     new: Annotated[bool, typer.Option("--new", help="Cancel this goal's unfinished run, and start afresh.")] = False,
     dry_run: Annotated[
@@ -42,7 +45,9 @@ def start(
     from supervisor.api.start import checked_goal, first_briefing
     from supervisor.cli.foreground import Terminal
 
-    with_no_file = text is not None and (agent is not None or not GOAL_FILE.exists())
+    if issue and text is not None:
+        raise typer.BadParameter("give --goal or --issue, not both")
+    with_no_file = (text is not None and agent is not None) or ((text is not None or issue) and not GOAL_FILE.exists())
     file, folder = goal_file or (None if with_no_file else GOAL_FILE), str(workspace.absolute()) if workspace else None
     source, overrides = goal_given(
         file,
@@ -55,11 +60,14 @@ def start(
     )
     if not dry_run:
         with open_supervisor() as supervisor:
-            starting = partial(
-                supervisor.start, source, detach=detach, new=new, overrides=overrides, on_warning=warn_of
-            )
-            Terminal(supervisor, as_json, log_format).work(starting)
-    elif (goal := checked_goal(source, overrides, warn_of, detach=detach)).plan:
+            starting = partial(supervisor.start, source, detach=detach, new=new, issue=issue, overrides=overrides)
+            Terminal(supervisor, as_json, log_format).work(partial(starting, on_warning=warn_of))
+    goal = checked_goal(source, {**overrides, **({"issues": True} if issue else {})}, warn_of, detach=detach)
+    if issue:
+        from supervisor.api.issues import goal_of_issue
+
+        goal = goal_of_issue(goal, issue)
+    if goal.plan:
         _show_plan(goal, as_json)
     else:
         print_json({"briefing": first_briefing(goal)}) if as_json else say(first_briefing(goal))
@@ -150,7 +158,7 @@ def accept(name: RunName, task: TaskId = None, as_json: Json = False, log_format
 
 def revise(
     name: RunName,
-    message: Annotated[str, typer.Option("--message", "-m", help="What is to change.")],
+    message: Annotated[str, typer.Option("--message", "-m", help="What is to change, beside its request's news.")] = "",
     task: TaskId = None,
     detach: Detach = False,
     as_json: Json = False,
@@ -163,3 +171,11 @@ def revise(
         Terminal(supervisor, as_json, log_format).work(
             partial(supervisor.revise, name, message, task=task, detach=detach)
         )
+
+
+def follow(name: RunName, as_json: Json = False, log_format: Logs = LogFormat.TEXT) -> None:
+    """Keep a run's pull request mergeable, until it is merged or closed, or needs you. Exits as `start` does."""
+    from supervisor.cli.foreground import Terminal
+
+    with open_supervisor() as supervisor:
+        Terminal(supervisor, as_json, log_format).work(partial(supervisor.follow, name))

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
-from supervisor.api import Supervisor
+from supervisor.api import Supervisor, following, polling
 from supervisor.api.schedules import tick
 from supervisor.daemon import systemd
 from supervisor.engine.budget import DailyBudget, is_ready
@@ -25,6 +25,7 @@ from supervisor.reports.log import Listener, make_logger
 from supervisor.reports.log_reading import TRANSCRIPT, Event
 from supervisor.reports.notifier import Notifier
 from supervisor.store.daemons import HEARTBEAT, anything_to_do, beat, daemon_lock_path
+from supervisor.store.following import followed_runs
 from supervisor.store.liveness import holding
 from supervisor.store.runs import daemon_runs
 from supervisor.store.schedules import StoredSchedule, list_schedules
@@ -62,11 +63,13 @@ class Daemon:
             queued=lambda: self._wake.set(),
         )
         self._runner = PlannerRunner(self.store, self.worker)
+        self._poller = polling.Poller(self.store, self.worker)
+        self._next_look = 0.0
         self._stopping = False
         self._wake = threading.Event()
         self._tasks: dict[str, threading.Thread] = {}
         self._parents: set[str] = set()
-        """Plans and races take no slot, or their children might never get one."""
+        """Plans and races take no slot, or their children might never get one. Nor does a look at a forge."""
         self._not_before: dict[str, float] = {}
         self._held_back: set[str] = set()
         self._next_beat = 0.0
@@ -117,6 +120,7 @@ class Daemon:
         self._tasks = {key: task for key, task in self._tasks.items() if task.is_alive()}
         try:
             self._beat()
+            self._follow()
             if anything_to_do(self.store, self.worker.clock.now()):
                 self._take_runs()
                 self._fire_schedules()
@@ -134,6 +138,14 @@ class Daemon:
         if time.monotonic() >= self._next_beat:
             beat(self.store, os.environ)
             self._next_beat = time.monotonic() + HEARTBEAT.total_seconds()
+
+    def _follow(self) -> None:
+        if time.monotonic() >= self._next_look:
+            self._next_look = time.monotonic() + polling.INTERVAL.total_seconds()
+            for project in {run.project for run in followed_runs(self.store)}:
+                self._parents.add(project)
+                if self._has_slot_for(project):
+                    self._spawn(project, partial(following.look, self._poller, project))
 
     def _take_runs(self) -> None:
         runs = daemon_runs(self.store, self._tasks)
@@ -179,12 +191,15 @@ class Daemon:
 
     def _fire_schedules(self) -> None:
         for due in list_schedules(self.store, due_by=self.worker.clock.now()):
+            if due.label:
+                self._parents.add(due.id)
             if self._has_slot_for(due.id):
                 self._spawn(due.id, partial(self._tick, due))
 
     def _tick(self, due: StoredSchedule) -> None:
-        if result := tick(self.store, due, self.worker):
-            self.log.info("tick", goal_file=due.goal_file, result=result)
+        if result := tick(self._poller, due):
+            if not (due.label and result == due.last_result):  # a standing goal's come every minute
+                self.log.info("tick", goal_file=due.goal_file, result=result)
         else:
             self._back_off(due.id)
 
@@ -197,7 +212,7 @@ class Daemon:
     def _back_off(self, key: str) -> None:
         self._not_before[key] = time.monotonic() + RETRY_SECONDS
 
-    def _spawn(self, key: str, action: Callable[[], None]) -> None:
+    def _spawn(self, key: str, action: Callable[[], object]) -> None:
         def contained() -> None:
             try:
                 action()

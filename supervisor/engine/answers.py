@@ -20,6 +20,7 @@ from supervisor.engine.state import (
     with_branch,
     with_iteration,
     with_loop,
+    with_order,
     with_phase,
     with_plan,
     with_remark,
@@ -93,6 +94,8 @@ def _answered(state: RunState, conditions: Conditions, trigger: Trigger, reason:
     state = with_loop(state, conflicts=dict.fromkeys(state.loop.conflicts, ""))
     if state.branch and not state.has_tasks:  # what failed on the old code may have been the environment
         state = replace(state, checks={})
+    if state.order:  # the answer may be that a request needs no change
+        state = with_order(state, held=None, rounds=0, must_change=not state.order.is_round and state.order.must_change)
     state = replace(state, tally=state.tally.clear_streaks())
     return replace(state, handover=summary(state.progress, trigger, reason))
 

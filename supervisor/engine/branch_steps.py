@@ -1,6 +1,5 @@
-"""The steps of a run on a branch: its worktree, merging, committing, delivering, and putting the worktree away."""
+"""The steps of a run on a branch: its worktree, merging, committing, and putting the worktree away."""
 
-import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from supervisor.engine import driver, landing, loop, outside
-from supervisor.engine.executors import environment_of, executor_of
+from supervisor.engine.executors import executor_of
 from supervisor.engine.judging import Tick, benches, plan_file_of
 from supervisor.engine.landing import Returned
 from supervisor.engine.open_run import OpenRun
@@ -26,15 +25,11 @@ from supervisor.engine.state import (
     with_trees,
 )
 from supervisor.errors import SetupError, SupervisorError
-from supervisor.forge import delivery
-from supervisor.forge.model import Request
 from supervisor.git import committing
 from supervisor.git.branches import require_free
 from supervisor.git.checkouts import remove_folder
 from supervisor.git.committing import TRAILER, LocalBranches, Settings, Tip, commit_tree, size_of_change
-from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
-from supervisor.goal.branch import DeliverCommand
 from supervisor.judge import leniency
 from supervisor.judge.benches import needs_setup
 from supervisor.judge.commands import run_setup
@@ -45,7 +40,7 @@ from supervisor.judge.verdict import Verdict
 from supervisor.model.run import ENDED, Run
 from supervisor.model.text import listed
 from supervisor.process.executor import Executor
-from supervisor.reports.delivery import commit_message, pull_request_text, title
+from supervisor.reports.delivery import commit_message, title
 from supervisor.store.database import Store
 
 MOST_REWRITES = 3
@@ -179,7 +174,7 @@ def commit(opened: OpenRun) -> None:
     if parent != branch.base and committing.made_by(git, parent) == state.run.id:  # our own, made just before a crash
         parent = git("rev-parse", f"{parent}^")
     unsigned = state.goal.sandbox and parent != branch.base and Settings.of(git, branch).signed
-    if unsigned or worktree.must_be_folded(parent):
+    if unsigned or branch.merges or worktree.must_be_folded(parent):  # a merge's base only stands in for its parents
         parent = branch.base
     made = commit_onto(opened, state, Tip(branch.base, state.trees.base or ""), parent)
     if isinstance(made, Returned):
@@ -230,7 +225,8 @@ def commit_onto(
             return Returned(
                 f"A hook of the repository changed the files, and then the check failed.\n\n{verdict.failure}"
             )
-    return Commit(commit_tree(git, tree, parent, f"{message.strip()}\n", signed=settings.signed), flaky)
+    parents = work.branch.merges or parent
+    return Commit(commit_tree(git, tree, parents, f"{message.strip()}\n", signed=settings.signed), flaky)
 
 
 def _checked_again(opened: OpenRun, work: RunState, tip: Tip, tree: str) -> Verdict:
@@ -255,47 +251,6 @@ def advance(opened: OpenRun) -> None:
     size = size_of_change(git, branch.base, phase.new)
     opened.log.info("committed", branch=branch.name, commit=phase.new[:12], change=size)
     opened.apply(landing.advanced, phase.new, size)
-
-
-def deliver(opened: OpenRun) -> None:
-    opened.apply(landing.delivered, deliver_as(opened, opened.state))
-
-
-def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str | None:
-    """With the user's logins, and so outside any sandbox. Returns the pull request's address."""
-    worktree = opened.worktree
-    run, how, git = state.progress.run, state.goal.deliver, worktree.outside
-    address, gate = run.pull_request, worktree.gate
-    leaks = gate.in_commits(worktree.branch.base, run.commit) if run.commit else []
-    gate.require_none(leaks, f"So {run.branch} was not delivered. If that is no secret, push it yourself, and resume.")
-    is_pushed = opened.replica and run.commit and _push_fenced(opened.replica, worktree, run.commit)
-    if isinstance(how, DeliverCommand):
-        if run.commit and not state.has_tasks:
-            worktree.snapshot()
-            worktree.put(run.commit, run.commit, staged=True)
-        set_up(opened, only_if_missing=True)
-        # The worktree's own environment puts its programs first, and those are the agent's.
-        env = git.executor.env if state.goal.sandbox else environment_of(state)
-        executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
-        delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
-    elif how and run.commit and not is_pushed:
-        delivery.push(git, worktree.branch, run.commit)
-    if how == "pull-request":
-        request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress)), draft)
-        address = delivery.open_pull_request(git, worktree.branch, request)
-    opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
-    return address
-
-
-def _push_fenced(replica: Replica, worktree: Worktree, commit: str) -> bool:
-    """A host that has lost the run gets no further than this. False if the remote's branch has others' commits."""
-    there = replica.tip(worktree.branch.name)
-    if there is None or worktree.outside.is_ancestor(there.commit, commit):
-        return replica.move(worktree.branch.name, there and there.commit, commit) or _push_fenced(
-            replica, worktree, commit
-        )
-    replica.fence()
-    return False
 
 
 # Putting the worktree away
@@ -359,6 +314,8 @@ def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
         git("update-ref", f"refs/heads/{name}", git.tip(name) or tip)
         git("update-ref", f"refs/heads/{branch.name}", branch.base)
         saved = True
+    if branch.merges and branch.revises and not run.commit:
+        git("update-ref", f"refs/heads/{branch.name}", branch.revises)
     if own := [path for path in state.loop.left_out if not path.endswith("/") and (worktree.path / path).exists()]:
         raise SetupError(f"It has files that no commit holds, and that the work may need: {listed(own)}.")
     worktree.remove()

@@ -145,6 +145,8 @@ def claimed(state: RunState, _: Conditions) -> Transition:
     if state.run.detached and state.run.crashes >= MOST_CRASHES:
         reason = f"The daemon crashed {state.run.crashes} times in a row while it worked this run. Its log may say why."
         return escalate(state, Trigger.ENVIRONMENT, reason)
+    if held := state.order and state.order.held:
+        return escalate(state, Trigger(held[0]), held[1])
     return Transition(state)
 
 
@@ -164,16 +166,18 @@ def failed(state: RunState, _: Conditions, reason: str, left: str | None) -> Tra
     return escalate(with_trees(state, left=left, latest=latest), Trigger.ENVIRONMENT, reason)
 
 
-def wait_for_provider(state: RunState, conditions: Conditions, reply: Reply) -> Transition:
+def wait_for_provider(
+    state: RunState, conditions: Conditions, reply: Reply, which: WaitingFor = WaitingFor.PROVIDER
+) -> Transition:
     waits, waited, now = state.iteration.waits, state.iteration.waited, conditions.now
     if waited >= LONGEST_OUTAGE and not state.run.parent_id:  # a plan waits, since its next task would fare no better
-        reason = f"The provider has been unavailable for an hour or more, through {waits:,} tries.\n{reply.reason}"
+        reason = f"The {which} has been unavailable for an hour or more, through {waits:,} tries.\n{reply.reason}"
         return escalate(state, Trigger.ENVIRONMENT, reason)
     backoff = timedelta(seconds=min(LONGEST_BACKOFF, FIRST_BACKOFF * 2 ** min(waits, 20)))
     until = reply.retry_at if reply.retry_at and reply.retry_at > now else now + backoff
     total = waited + min(LONG_WAIT, (until - now).total_seconds())
     state = with_iteration(state, waits=waits + 1, waited=total)
-    return wait(state, until, WaitingFor.PROVIDER, reply.reason, notify=waited < LONG_WAIT <= total)
+    return wait(state, until, which, reply.reason, notify=waited < LONG_WAIT <= total)
 
 
 def wait(state: RunState, until: datetime, cause: WaitingFor, reason: str, *, notify: bool = False) -> Transition:

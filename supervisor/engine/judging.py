@@ -301,7 +301,8 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
             notes = (*notes, f"Left out of the commit: {listed(leftovers)}.")
     # If a merge leaves no change, another task has made the same one.
     was_met = state.loop.accepted or (state.loop.signed_off and not state.loop.by_hand)
-    must_change = state.assignment and state.goal.until == "agent" and not was_met
+    is_asked = (state.assignment and state.goal.until == "agent") or (state.order and state.order.must_change)
+    must_change = is_asked and not was_met
     if must_change and tree == state.trees.first and not objection:
         objection = objections.NOTHING_CHANGED
     return replace(found, verdict=replace(found.verdict, objection=objection, notes=notes), large_files=tuple(large))
@@ -372,7 +373,9 @@ def reviewed(opened: OpenRun, found: Findings, *, can_be_verified: bool = True) 
         log_result(opened.log, check, results[-1], named)
     verdict = replace(verdict, results=(*verdict.results, *results))
     is_idle = state.branch and state.trees.latest == state.trees.first and state.until == "check"
-    if is_open and not (checks or is_idle) and (reviewer := goal.reviewer_of_work(is_task=bool(state.assignment))):
+    is_ordered = state.order and (state.order.issue or state.order.is_round)
+    reviewer = goal.reviewer_of_work(is_task=bool(state.assignment or is_ordered))
+    if is_open and not (checks or is_idle) and reviewer:
         opened.log.info("review_started", reviewer=reviewer.label)
         results = [_review(opened, found, Check(name="review", review="-"), reviewer, shown, criteria=False)]
         opened.log.info("review_ended", verdict="approved" if results[0].passed else "refused")

@@ -15,13 +15,14 @@ from supervisor.engine.state import (
     Delivering,
     Rebasing,
     RunState,
+    with_branch,
     with_loop,
     with_phase,
     with_run,
     with_stage,
 )
 from supervisor.ledger.breaker import Trigger
-from supervisor.model.run import ENDED, Status, WaitingFor
+from supervisor.model.run import ENDED, NOT_LOOKED_AT, Status, WaitingFor
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,15 @@ def landed(state: RunState, _: Conditions, branch: str, commit: str | None, chan
 
 
 def delivered(state: RunState, _: Conditions, pull_request: str | None) -> Transition:
+    if pull_request and state.goal.follow:
+        state = with_run(state, follow_key=state.run.follow_key or state.run.id, following=NOT_LOOKED_AT)
     return Transition(with_phase(with_run(state, pull_request=pull_request), Closing()))
+
+
+def overtaken(state: RunState, conditions: Conditions, merges: tuple[str, str], merging: Rebasing) -> Transition:
+    """A person has pushed to the branch while it was being revised. Their commits are merged in, and it is judged."""
+    state = returned(with_branch(state, merges=merges), conditions, Returned(onto=merging.onto)).state
+    return Transition(with_phase(state, merging))
 
 
 def closed(state: RunState, _: Conditions, *, empty: bool) -> Transition:

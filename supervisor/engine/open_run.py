@@ -240,7 +240,8 @@ class OpenRun:
     def goal_for_agents(self) -> Goal:
         """With the cost budget that a person has set, under which an agent whose price is unknown must not work."""
         top = [self.state.run, *self._ancestors()][-1]
-        breaker = self.goal.breaker.model_copy(update={"cost_budget": top.cost_budget})
+        is_rest_of_default = self.state.order and self.state.order.is_round and "cost_budget" in self.goal.unwritten
+        breaker = self.goal.breaker.model_copy(update={"cost_budget": None if is_rest_of_default else top.cost_budget})
         return self.goal.model_copy(update={"breaker": breaker}).with_written_budget()
 
     def _commit_transition(self, transition: Transition) -> Escalation | None:

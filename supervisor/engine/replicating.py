@@ -42,7 +42,8 @@ def publish(replica: Replica, state: RunState) -> None:
         stage.tree if isinstance(stage, Met) else None,
     ]
     commits = [state.branch.base, state.branch.head, state.run.commit]
-    commits += [stage.carried] if isinstance(stage, Rebasing) else [stage.new] if isinstance(stage, Advancing) else []
+    commits += [stage.onto, stage.carried] if isinstance(stage, Rebasing) else []
+    commits += [stage.new] if isinstance(stage, Advancing) else []
     replica.publish(set(filter(None, trees)), set(filter(None, commits)))
 
 

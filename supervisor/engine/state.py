@@ -16,6 +16,7 @@ from supervisor.ledger.progress import Level
 from supervisor.ledger.tally import Tally
 from supervisor.model.branch import Branch
 from supervisor.model.evidence import ChangedFiles, Evidence
+from supervisor.model.order import Order
 from supervisor.model.run import CAPS, Run, Status
 from supervisor.model.spend import NOTHING, Spend
 from supervisor.model.task import Assignment, Plan, Task, with_consequences
@@ -113,9 +114,16 @@ class Closing:
     name: Literal["closing"] = "closing"
 
 
+@dataclass(frozen=True)
+class Connecting:
+    """The only phase of a run that stands in the inbox for a forge which cannot be asked."""
+
+    name: Literal["connecting"] = "connecting"
+
+
 Prepared = (
     Checking | Briefing | Working | Judging | Reverting | Rebasing | Met
-    | Tending | JudgingTip | Advancing | Delivering | Closing
+    | Tending | JudgingTip | Advancing | Delivering | Closing | Connecting
 )  # fmt: skip
 
 
@@ -282,6 +290,7 @@ class RunState:
     """The plan's, with their runs as last seen. They are read, and never stored."""
     assignment: Assignment | None = None
     planning: Planning | None = None
+    order: Order | None = None
 
     @property
     def stage(self) -> Prepared:
@@ -393,6 +402,10 @@ def with_plan(state: RunState, **changes: Any) -> RunState:
     return replace(state, plan=replace(state.plan, **changes)) if state.plan else state
 
 
+def with_order(state: RunState, **changes: Any) -> RunState:
+    return replace(state, order=replace(state.order, **changes)) if state.order else state
+
+
 def with_phase(state: RunState, phase: Phase) -> RunState:
     return replace(state, phase=phase)
 
@@ -429,6 +442,11 @@ class _RunChanges(TypedDict, total=False):
     commit: str | None
     change: str | None
     pull_request: str | None
+    issue: str | None
+    following: str | None
+    follow_key: str | None
+    follow_stamp: str | None
+    goal: str
 
 
 def with_run(state: RunState, **changes: Unpack[_RunChanges]) -> RunState:

@@ -6,7 +6,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 
-from supervisor.engine import branch_steps, driver, loop
+from supervisor.engine import branch_steps, delivery, driver, loop
 from supervisor.engine.catching_up import finish_swap
 from supervisor.engine.iteration import LiveIteration
 from supervisor.engine.judging import NAMED_FILES, judge_work
@@ -18,6 +18,7 @@ from supervisor.engine.state import (
     Briefing,
     Checking,
     Closing,
+    Connecting,
     Delivering,
     Judging,
     Met,
@@ -222,6 +223,7 @@ STEPS: dict[type, StepFunction] = {
     Rebasing: branch_steps.rebase,
     Met: branch_steps.commit,
     Advancing: branch_steps.advance,
-    Delivering: branch_steps.deliver,
+    Delivering: delivery.deliver,
+    Connecting: delivery.reach_forge,
     Closing: branch_steps.close,
 }

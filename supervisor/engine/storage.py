@@ -17,6 +17,7 @@ from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Swap
 from supervisor.ledger.tally import Tally
 from supervisor.model.branch import Branch
+from supervisor.model.order import Order
 from supervisor.model.run import Run
 from supervisor.model.task import Assignment, Plan
 from supervisor.model.text import one_line, plain
@@ -41,6 +42,7 @@ _LARGE: dict[str, TypeAdapter[Any]] = {
     "plan": TypeAdapter(Plan | None),
     "assignment": TypeAdapter(Assignment | None),
     "planning": TypeAdapter(Planning | None),
+    "order": TypeAdapter(Order | None),
     "news": TypeAdapter(News),
     "files_changed": TypeAdapter(tuple[str, ...]),
 }

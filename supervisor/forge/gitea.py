@@ -150,4 +150,4 @@ def _comment(row: Row) -> Comment:
 
 def _job(row: Row, log_path: str | None) -> Job:
     outcome = _OUTCOMES.get(row["status"], "skipped")
-    return Job(_EVENT.sub("", row["context"]), outcome, row["target_url"], row["description"], log_path)
+    return Job(_EVENT.sub("", row["context"]), outcome, row["description"], log_path)

@@ -13,8 +13,8 @@ _SAID = f"id body createdAt publishedAt author {_WHO} editor {_WHO}"
 _STAMP = """state updatedAt headRefOid mergeable comments(first: 1) { totalCount } reviews(first: 1) { totalCount }
     commits(last: 1) { nodes { commit { statusCheckRollup { contexts(first: 1) {
         checkRunCountsByState { state count } statusContextCountsByState { state count } } } } } }"""
-_JOB = """... on StatusContext { name: context state url: targetUrl title: description }
-    ... on CheckRun { databaseId name conclusion url: detailsUrl title summary
+_JOB = """... on StatusContext { name: context state title: description }
+    ... on CheckRun { databaseId name conclusion title summary
         checkSuite { workflowRun { event workflow { name } } } }"""
 _AT_ONCE = 50
 _VERDICTS: dict[str, Verdict] = {"APPROVED": "approved", "CHANGES_REQUESTED": "changes requested"}
@@ -71,7 +71,7 @@ class GitHub(Forge):
             outcome = _OUTCOMES.get(row.get("state") or row["conclusion"], "skipped")
             summary = "\n".join(filter(None, [row["title"], row.get("summary")]))
             log_path = f"{self.path}/actions/jobs/{row['databaseId']}/logs" if run else None
-            latest[name, run and run["event"]] = Job(name, outcome, row["url"] or "", summary, log_path)
+            latest[name, run and run["event"]] = Job(name, outcome, summary, log_path)
         return list(latest.values())
 
     def _login(self) -> str:

@@ -10,7 +10,18 @@ from typing import ClassVar
 from urllib.parse import quote
 
 from supervisor.forge.client import Client, Row, run
-from supervisor.forge.model import Act, Comment, HiddenError, Issue, Job, Opened, Repository, Request, Thread
+from supervisor.forge.model import (
+    Act,
+    Comment,
+    HiddenError,
+    Issue,
+    Job,
+    Opened,
+    OutageError,
+    Repository,
+    Request,
+    Thread,
+)
 from supervisor.forge.text import key_of, marked_comment
 from supervisor.git.command import Git
 from supervisor.output.excerpts import excerpt
@@ -45,6 +56,8 @@ class Forge(ABC):
         """None unless the host is one of this program's, which would send a token from the environment to any."""
         if host not in (f"{cls.host_word}.com", *re.split("[:/]", git.executor.env.get(cls.host_variable, ""))):
             status = run(git, cls.program, "auth", "status", "--hostname", host)
+            if status.ending != "exited":  # `glab` sleeps through a rate limit
+                raise OutageError(f"`{cls.program}` had no answer from {host} in time. Try again later.")
             if host not in f"{status.output}\n{status.errors}".splitlines():  # a heading, even if the login has expired
                 return None
         return Client(git, cls.program, host)
@@ -64,11 +77,16 @@ class Forge(ABC):
 
     def gives_orders(self, login: str) -> bool:
         """Those who can write to the repository, and the listed bots. If the forge will not say, the answer is no."""
-        if {login.lower(), login.lower().removesuffix("[bot]")} & {name.lower() for name in self.trust if name}:
+        if self._is_listed(login):
             return True
         with suppress(HiddenError):
             return bool(login) and self._is_writer(login)
         return False
+
+    def _is_listed(self, login: str) -> bool:
+        return bool(
+            {login.lower(), login.lower().removesuffix("[bot]")} & {name.lower() for name in self.trust if name}
+        )
 
     def find(self, branch: str) -> Opened | None:
         """The open request of our branch. Anyone can open one from it, or from another branch of that name."""
@@ -92,7 +110,7 @@ class Forge(ABC):
             return replace(comment, key=key)
         # An editor with no name was the author or had write access, since no forge lets others edit.
         if gives_orders(comment.author) and (not comment.editor or gives_orders(comment.editor)):
-            return replace(comment, trusted=True)
+            return replace(comment, trusted=True, by_a_bot=self._is_listed(comment.author))
         return replace(comment, text="")
 
     def post(self, thread: Thread, number: int, key: str, text: str) -> None:

@@ -34,6 +34,10 @@ class RateLimitError(ForgeError):
         self.retry_at = retry_at
 
 
+PASSING = (OutageError, RateLimitError)
+"""These end with no help from a person."""
+
+
 @dataclass(frozen=True)
 class Repository:
     id: int
@@ -111,6 +115,8 @@ class Comment:
     """What we posted it with, if it is ours."""
     trusted: bool = False
     """Whether it is an order. Ours never are."""
+    by_a_bot: bool = False
+    """It is trusted only because `trust` lists its author."""
 
 
 @dataclass(frozen=True)
@@ -119,7 +125,6 @@ class Job:
     """The same on a request and on its base."""
     outcome: Outcome
     """A job that was cancelled, or is allowed to fail, is `skipped`."""
-    url: str
     summary: str
     log_path: str | None = None
     """Where the API has its log. It has none of an outside service."""

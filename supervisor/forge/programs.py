@@ -85,3 +85,15 @@ def _upstream(git: Git, program: str, fork: Address) -> str:
 def find_request(git: Git, remote: str, branch: str) -> tuple[Forge, Opened | None]:
     forge = connect(git, remote)
     return forge, forge.find(branch)
+
+
+def base_remote(forge: Forge, pushed_to: str) -> str:
+    """The one from which a request's target is fetched. For a fork that is another than we push to."""
+    git, ending = forge.client.git, f"/{forge.base.name.lower()}"
+    addresses = ((remote, address_of(git, remote)) for remote in (pushed_to, *git("remote").splitlines()))
+    return next((remote for remote, at in addresses if at and f"/{at.path.lower()}".endswith(ending)), pushed_to)
+
+
+def number_in(address: str) -> int:
+    """Of a request, on any of the forges."""
+    return int(address.rpartition("/")[2])

@@ -102,11 +102,14 @@ def uncommitted_work(goal: Goal, goal_file: Path | str | None, env: Mapping[str,
     return ", ".join(paths[:NAMED_FILES]) + (f" and {len(paths) - NAMED_FILES:,} more" if paths[NAMED_FILES:] else "")
 
 
-def fetch_branch(git: Git, branch: Branch) -> None:
-    """Bring the local branch up to the remote's, if the remote can be reached and is simply ahead."""
+def fetch_branch(git: Git, branch: Branch, pushed: str | None = None) -> None:
+    """Bring the local branch up to the remote's, if that can be reached and is simply ahead.
+
+    If it is still as we `pushed` it, a person's rebase of the remote's is taken too.
+    """
     if branch.remote:
-        ref = f"refs/heads/{branch.name}"
-        git.ask("fetch", "--quiet", "--no-write-fetch-head", branch.remote, f"{ref}:{ref}")
+        ref, force = f"refs/heads/{branch.name}", "+" if pushed and git.tip(branch.name) == pushed else ""
+        git.ask("fetch", "--quiet", "--no-write-fetch-head", branch.remote, f"{force}{ref}:{ref}")
 
 
 def newest(git: Git, start: str) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
@@ -77,9 +78,10 @@ def through_hooks(bench: Checkout, settings: Settings, name: str, parent: str, m
     return Hooked(tree, said, "" if finished.ok else refusal)
 
 
-def commit_tree(git: Git, tree: str, parent: str, message: str, *, signed: bool = False) -> str:
+def commit_tree(git: Git, tree: str, parent: str | Sequence[str], message: str, *, signed: bool = False) -> str:
     """It looks at no file, so `git` may be outside any sandbox, where the user's signing key is."""
-    return git("commit-tree", "-S" if signed else "--no-gpg-sign", "-p", parent, f"{tree}^{{tree}}", stdin=message)
+    parents = (f"-p{each}" for each in ([parent] if isinstance(parent, str) else parent))
+    return git("commit-tree", "-S" if signed else "--no-gpg-sign", *parents, f"{tree}^{{tree}}", stdin=message)
 
 
 def made_by(git: Git, commit: str) -> str:

@@ -8,13 +8,13 @@ whatever else an owner pushes goes together with this ref.
 """
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from supervisor.errors import ConflictError
 from supervisor.git.command import Git
-from supervisor.git.committing import Tip
+from supervisor.git.committing import Tip, commit_tree
 from supervisor.git.durable import write_durably
 from supervisor.git.remote import Remote, clone_lock
 from supervisor.git.trees import Trees
@@ -28,11 +28,11 @@ def refs_of(run_id: str) -> str:
     return f"refs/supervisor/{run_id}"
 
 
-def give(remote: Remote, run_id: str, base: str, blob: str | None) -> None:
-    """Push what only the submitter's repository may have: the run's first commit, and its plan's file."""
+def give(remote: Remote, run_id: str, commits: Sequence[str], blob: str | None) -> None:
+    """Push what only the submitter's repository may have: the commits that a run starts from, and its plan's file."""
     git, ref = remote.git, f"{refs_of(run_id)}/given"
     tree = git("mktree", stdin=f"100644 blob {blob}\tplan\n" if blob else "")
-    commit = git("commit-tree", "--no-gpg-sign", "-p", base, tree, stdin=f"What run {run_id} starts from")
+    commit = commit_tree(git, tree, commits, f"What run {run_id} starts from")
     if remote.push({ref: (remote.look_up(ref), commit)}):
         raise ConflictError(f"Another command has just changed run {run_id}. Look again.")
 

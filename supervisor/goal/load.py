@@ -13,7 +13,7 @@ from supervisor.goal.mistakes import REPORTED_ELSEWHERE, GoalError, Mistake, mis
 from supervisor.goal.model import Goal
 from supervisor.goal.section import Source, squashed, value_of
 from supervisor.goal.template import agent_yaml
-from supervisor.goal.values import NOTHING, filled, is_word
+from supervisor.goal.values import NOTHING, filled, is_on, is_word
 from supervisor.model.text import count, one_line
 
 __all__ = [
@@ -157,7 +157,11 @@ def overridden(keys: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     own_branch, agents = value_of(data, "branch"), value_of(data, "agents")
     if new.get("branch") is True and own_branch and not is_word(own_branch, NOTHING):
         del new["branch"]  # the file says more
+    if new.get("issues") is True and is_on(value_of(data, "issues")):
+        del new["issues"]
     if isinstance(agent := new.get("agent"), str) and not (isinstance(agents, dict) and agent in agents):
         new["agent"] = value_of(parse(f"agent:{agent_yaml(agent.strip())}", "agent").value, "agent")
     replaced = {squashed(key) for key in new} | ({"goalfile"} if "goal" in new else set())
+    if "issues" in new:  # the file was written for other work, and says only how its project is built and checked
+        replaced |= {"goal", "goalfile", "plan", "parallel", "until", "deliver"}
     return {key: value for key, value in data.items() if squashed(key) not in replaced} | new

@@ -29,6 +29,7 @@ from supervisor.goal.agents import (
 from supervisor.goal.branch import BranchSpec, Delivery, check_pool_name, pool_conflicts, with_pool_defaults
 from supervisor.goal.checks import Check, Checks, named, no_command
 from supervisor.goal.document import Document, parse
+from supervisor.goal.issues import STANDING_GOAL, IssuesSpec, forge_conflicts, with_forge_defaults
 from supervisor.goal.mistakes import Mistake, mistakes_in, refusal
 from supervisor.goal.plan import RACE, PlanSpec, two_or_more
 from supervisor.goal.sandbox import SandboxSpec
@@ -47,6 +48,7 @@ from supervisor.goal.values import (
     OrEmpty,
     OrOff,
     Positive,
+    Switch,
     Text,
     Tokens,
     also,
@@ -162,7 +164,7 @@ def _first_entrant(data: dict[str, Any]) -> object:
 
 
 def _needing_a_branch(data: dict[str, Any]) -> Iterator[str]:
-    return (key for key in ("deliver", "plan", "race") if data.get(key) and is_on(data[key]))
+    return (key for key in ("issues", "follow", "deliver", "plan", "race") if data.get(key) and is_on(data[key]))
 
 
 _Agent = Annotated[AgentSpec, BeforeValidator(_agent), also({"type": "string", "examples": list(PRESETS)})]
@@ -218,6 +220,9 @@ class Goal(Section):
     parallel: Positive[Count] = Field(1, description="How many of a plan's tasks are worked at once.")
     branch: OrOff[BranchSpec] = Field(None, description="Work in a worktree, and end as commits: `true`, or a name.")
     deliver: OrOff[Delivery] = Field(None, description="What becomes of the branch after a success.")
+    issues: OrOff[IssuesSpec] = Field(None, description="In place of `goal`: each open issue with this label is one.")
+    follow: Switch = Field(False, description="Keep the pull request mergeable: its CI, its reviews and its conflicts.")
+    trust: Names[Text] = Field((), description="Bots whose comments are orders, as those of people who can push are.")
     pool: OrOff[Annotated[Text, AfterValidator(check_pool_name)]] = Field(
         None, description="The pool whose hosts work the run. It needs `branch` or `plan`."
     )
@@ -248,6 +253,12 @@ class Goal(Section):
         if "cost_budget" not in self.unwritten or self.breaker.cost_budget != DEFAULT_COST_BUDGET:
             return self
         return self.model_copy(update={"breaker": self.breaker.model_copy(update={"cost_budget": None})})
+
+    def for_issue(self, text: str) -> "Goal":
+        """As for a plan's task, the checks must show no failure that they did not show before it."""
+        lenient = {"no_worse": True, "final": False}
+        checks = tuple(check.model_copy(update=lenient) if check.run else check for check in self.checks)
+        return self.model_copy(update={"goal": text, "check": checks or None, "schedule": None, "state_file": None})
 
     def reviewer_of_work(self, *, is_task: bool = False) -> AgentSpec | None:
         """A command may be any script, which cannot be taken to know how to review."""
@@ -306,6 +317,7 @@ class Goal(Section):
         written |= set(map(squashed, data["breaker"])) if isinstance(data.get("breaker"), dict) else set()
         written |= set(map(squashed, getattr(data.get("breaker"), "model_fields_set", ())))
         data = {"unwritten": [key for key in _DECIDED_LATER if squashed(key) not in written]} | data
+        data = with_forge_defaults(data) if source else data
         if is_word(data.get("state_file"), YES):
             del data["state_file"]
         if data.get("agent") is None and (entrant := _first_entrant(data)):
@@ -324,7 +336,7 @@ class Goal(Section):
 
     @classmethod
     def conflicts(cls, data: dict[str, Any]) -> Iterator[Mistake]:
-        if "goal" not in data and not is_on(data.get("plan")):
+        if "goal" not in data and not (is_on(data.get("plan")) or is_on(data.get("issues"))):
             yield Mistake(("goal",), "this key is missing. Say what the agent is to achieve, or give a `goal_file`")
         agents = list(data["agents"]) if isinstance(data.get("agents"), dict) else []
         if (entrant := _first_entrant(data)) and data.get("agent") not in (None, entrant):
@@ -334,6 +346,7 @@ class Goal(Section):
             yield Mistake(("agent",), f"no agent is named. Give {choices}")
         for key in _needing_a_branch(data) if is_word(data.get("branch"), NOTHING) else ():
             yield Mistake((key,), "this needs a branch. Remove it, or write `branch: true`")
+        yield from forge_conflicts(data)
         yield from pool_conflicts(data, has_branch=any(_needing_a_branch(data)))
         if not is_on(data.get("plan")) and str(data.get("parallel", 1)) != "1":
             yield Mistake(("parallel",), "this goes with a `plan`. For several attempts at one goal, write `race`")
@@ -348,6 +361,15 @@ class Goal(Section):
         if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises where it may not look)
             raise ValueError(f"there is no folder {folder}. A path is relative to the goal file")
         return folder.resolve()
+
+    @field_validator("issues")
+    @classmethod
+    def _in_place_of_a_goal(cls, issues: IssuesSpec | None, info: ValidationInfo) -> IssuesSpec | None:
+        if issues and source_of(info) and info.data.get("goal", STANDING_GOAL) != STANDING_GOAL:
+            raise ValueError("this takes the place of `goal`. Remove one of them")
+        if issues and source_of(info) and (branch := info.data.get("branch")) and branch.name:
+            raise ValueError("each issue has a branch of its own, so `branch` cannot name one. Remove the name")
+        return issues
 
     @field_validator("state_file")
     @classmethod

@@ -32,7 +32,7 @@ class _AsTyped(GenerateJsonSchema):
             properties["goal_file"] = {"type": "string", "description": "A file that holds the goal."}
             del properties["until"]["default"], properties["tests"]["default"], mapping["required"]
             mapping["allOf"] = [
-                _any_key("goal", "goal_file", *_spellings("goal_file"), "plan"),
+                _any_key("goal", "goal_file", *_spellings("goal_file"), "plan", "issues"),
                 _any_key("agent", "agents", "race"),
             ]
         if section is ManagerSpec:

@@ -23,7 +23,11 @@ class Branch:
     """The branch that a pull request asks to be merged into."""
     inherited: bool = False
     """The branch holds an earlier run's success, which this run revises."""
+    revises: str | None = None
+    """The branch's latest commit when this run began to do so."""
     made: bool = False
     """Whether the worktree holds this run's work."""
     head: str | None = None
     """The agent's own newest commit, if it has made any."""
+    merges: tuple[str, str] | None = None
+    """Our commit and theirs, if the work is their merge. It has them as parents, in place of the base."""

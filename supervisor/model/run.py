@@ -26,6 +26,7 @@ class Status(StrEnum):
 class WaitingFor(StrEnum):
     PROVIDER = "provider"
     DAILY_BUDGET = "daily-budget"
+    FORGE = "forge"
     PLAN = "plan"
     """Of a task that was paused with its plan, and goes on with it."""
     LANDING = "landing"
@@ -55,12 +56,15 @@ PLANNER = "planner"
 SUSPECT_CRASHES = 2
 """Runs that were at work in this many crashes of the daemon take turns, so that only the cause gathers more."""
 
+AT_WORK, NOT_LOOKED_AT = "waits for its run", "waits for a daemon, or `runs follow`, to look at it"
+"""Two things that `Run.following` can say."""
+
 RUN_JSON = (
     "id", "goal", "goal_file", "workspace", "host", "agent", "status", "trigger", "detached",
     "waiting_until", "waiting_for", "result", "verified", "evidence", "notes", "files", "checks", "tests_changed",
     "iterations", "tokens_used", "cost_usd", "estimated", "seconds_used", *CAPS,
     "created_at", "updated_at", "parent_id", "pool",
-    "project", "branch", "commit", "change", "pull_request",
+    "project", "branch", "commit", "change", "pull_request", "issue", "following", "looked_at",
 )  # fmt: skip
 ESCALATION_JSON = ("id", "run_id", "iteration", "trigger", "reason", "summary", "command", "created_at", "closed_at")
 
@@ -89,6 +93,16 @@ class Run:
     change: str | None = None
     """The size of what was committed, in words."""
     pull_request: str | None = None
+    issue: str | None = None
+    """The address of the one that it is to resolve."""
+    following: str | None = None
+    """In words, what its issue or its pull request waits for, or why that is followed no more."""
+    looked_at: datetime | None = None
+    """When the forge last answered about it."""
+    follow_key: str | None = None
+    """Set while it is followed. No two runs have the same, and a revision takes it over."""
+    follow_stamp: str | None = None
+    """While the forge's stamps give this one, there is no news."""
     host: str
     """Where its files are. For a pool's run that no host has taken yet, `pool:NAME`."""
     pool: str | None = None

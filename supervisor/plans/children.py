@@ -73,7 +73,8 @@ def assignment_of(parent: RunState, task: Task, guidance: Sequence[str]) -> Assi
 
 def child_goal(parent: RunState, task: Task) -> Goal:
     """The parent keeps the budgets, the state file and the delivery."""
-    keys = parent.goal.model_dump(mode="json", exclude={"plan", "race", "parallel", "deliver", "schedule", "pool"})
+    kept = {"plan", "race", "parallel", "deliver", "follow", "schedule", "pool"}
+    keys = parent.goal.model_dump(mode="json", exclude=kept)
     keys |= {"agent": parent.agent, "state_file": None, "breaker": keys["breaker"] | dict.fromkeys(BUDGETS)}
     unwritten = set(parent.goal.unwritten)
     if parent.goal.plan:

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from supervisor.engine import branch_steps, stopping
+from supervisor.engine import stopping
+from supervisor.engine.delivery import deliver_as
 from supervisor.engine.judging import benches
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Advancing
@@ -175,7 +176,7 @@ def _delivered(opened: OpenRun, dropped: Dropped) -> Dropped:
     state = opened.state
     if state.goal.deliver in ("push", "pull-request") and state.run.commit and _is_pushed(opened):
         try:
-            branch_steps.deliver_as(opened, state, draft=state.run.status is not Status.SUCCEEDED)
+            deliver_as(opened, state, draft=state.run.status is not Status.SUCCEEDED)
         except SetupError as error:
             dropped.warnings.append(opened.mask(f"It is not delivered yet. Drop it again to retry. {error}"))
     elif dropped.reverted:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Protocol
 
 from supervisor.engine import answers, branch_steps, landing, loop, outside, stopping, storage
+from supervisor.engine.delivery import deliver_as
 from supervisor.engine.driver import Conditions, Transition
 from supervisor.engine.judging import benches, examine, plan_file_of, reviewed, with_every_check
 from supervisor.engine.landing import Returned
@@ -329,7 +330,7 @@ def _come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
     if machine.is_over(state) or not state.goal.deliver or not any(task.commit for task in state.tasks):
         return so_far
     try:
-        address = branch_steps.deliver_as(opened, machine.with_what_has_landed(state, so_far), draft=True)
+        address = deliver_as(opened, machine.with_what_has_landed(state, so_far), draft=True)
     except SetupError as error:  # the page about the tasks is still due
         if opened.stop_wanted():
             raise

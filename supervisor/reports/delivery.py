@@ -4,8 +4,9 @@ import re
 import textwrap
 
 from supervisor.git.committing import TRAILER
-from supervisor.ledger.markdown import fenced
+from supervisor.ledger.markdown import defused, fenced
 from supervisor.model.evidence import VERIFIED
+from supervisor.model.order import Order
 from supervisor.model.run import Run
 from supervisor.model.text import clip, one_line, without_sign_off
 from supervisor.reports import page
@@ -38,7 +39,7 @@ def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
     facts = evidence_facts(run.evidence, NAMED_TESTS) | ({"Note": " ".join(run.notes)} if run.notes else {})
     shown = "\n".join(_wrapped(_inert(f"{label}: {text}")) for label, text in facts.items())
     grade = [f"{EVIDENCE_TRAILER}: {run.evidence['grade']}"] if run.evidence else []
-    subject = _inert(one_line(given[-1])) if given else title(run)
+    subject = _inert(one_line(given[-1])) if given else _inert(title(run)) if run.issue else title(run)
     parts = [subject, _wrapped(_inert(_summary(run))), shown, _verification(progress)]
     return "\n\n".join([*filter(None, parts), "\n".join([*grade, f"{TRAILER}: {run.id}"])])
 
@@ -50,13 +51,16 @@ def _wrapped(text: str) -> str:
     )
 
 
-def pull_request_text(progress: Progress) -> str:
+def pull_request_text(progress: Progress, order: Order | None = None) -> str:
     """All that an agent or a check could have written is in code blocks, where it mentions and closes nothing."""
     run = progress.run
     facts = [f"{label}: {text}" for label, text in success_facts(progress).items()]
+    goal = page.goal_text(progress)
+    if order and (order.is_round or not run.pull_request):  # the issue, the review and the logs are there already
+        goal = defused(title(run)) if order.is_round else f"Closes #{order.issue}"
     return page.sections(
         {
-            "Goal": page.goal_text(progress),
+            "Goal": goal,
             **{heading: body and fenced(body) for heading, body in task_sections(run).items()},
             "The agent's summary": _summary(run) and fenced(_summary(run)),
             "Checks": fenced("\n".join([_verification(progress), *facts])),

@@ -36,6 +36,7 @@ _WORDING = {
     "task_tried": "tried: {title}: {outcome}",
     "goal_written": "wrote {file}, with the sandbox {sandbox}",
     "not_worked": "{reason}",
+    "following": "{reason}",
     "agent_changed": "{trigger}: {agent} takes over",
 }
 _LONG_EVENT = 3200

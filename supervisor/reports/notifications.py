@@ -45,7 +45,7 @@ class Audience:
         if run.waiting_for == WaitingFor.DAILY_BUDGET:
             summary = f"{reason} The daemon's runs wait until {until}."
             return self._of_run(run, "daily-budget", "The daily budget is spent", summary)
-        summary = f"Run {run.id} waits for its provider, and will try again at {until}.\n\n{reason}"
+        summary = f"Run {run.id} waits for its {run.waiting_for}, and will try again at {until}.\n\n{reason}"
         return self._of_run(run, "waiting", f"Waiting: {one_line(run.goal, 80)}", summary)
 
     def _of_run(self, run: Run, event: str, title: str, summary: str, **details: object) -> list[Notification]:

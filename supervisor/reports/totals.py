@@ -1,5 +1,6 @@
 """A run's totals and status in a line each. Light to import, as every listing uses it."""
 
+from supervisor.model.clock import local
 from supervisor.model.run import PLANNER, Run
 from supervisor.model.task import dependents, tally_of
 from supervisor.model.text import dollars, duration, listed, one_line
@@ -64,6 +65,9 @@ def branch_facts(run: Run) -> dict[str, str]:
     facts = {
         "Branch": run.branch,
         "Commit": run.commit and f"{run.commit[:12]} ({run.change})",
+        "Issue": run.issue,
         "Pull request": run.pull_request,
+        "Following": run.following,
+        "Looked at": run.looked_at and local(run.looked_at),
     }
     return {label: one_line(value, 500) for label, value in facts.items() if value}

@@ -39,7 +39,7 @@ def get_runs(store: Store, ids: Collection[str]) -> list[Run]:
 def find_run(store: Store, name: str) -> Run:
     """The run that a person means by an id, a unique prefix or `last`."""
     if name == "last":
-        if not (last := _newest(store, _started_here(store), IS_TOP)):
+        if not (last := _newest(store, started_here(store), IS_TOP)):
             raise NotFoundError("There are no runs yet.")
         return last
     if name.isalnum() and (exact := get_run(store, name)):  # the search for a prefix reads every row
@@ -63,15 +63,17 @@ def last_run_in(store: Store, folder: Path) -> Run | None:
     )
     nearby = (IS_TOP & (runs.c.project.in_(around) | has_goal_here)) | runs.c.workspace.in_(around)
     below = runs.c.project.startswith(inside, autoescape=True)
-    mine, is_narrow = _started_here(store), not Path.home().resolve().is_relative_to(folder)
+    mine, is_narrow = started_here(store), not Path.home().resolve().is_relative_to(folder)
     return _newest(store, mine, nearby) or (_newest(store, mine, IS_TOP, below) if is_narrow else None)
 
 
 def unfinished_run(store: Store, goal_file: str) -> Run | None:
-    return _newest(store, _started_here(store), runs.c.status.in_(UNFINISHED), runs.c.goal_file == goal_file)
+    """A standing goal has many at once, which are their issues' and not its own."""
+    its_own = (runs.c.goal_file == goal_file, runs.c.issue.is_(None))
+    return _newest(store, started_here(store), runs.c.status.in_(UNFINISHED), *its_own)
 
 
-def _started_here(store: Store) -> ColumnElement[bool]:
+def started_here(store: Store) -> ColumnElement[bool]:
     return func.coalesce(runs.c.origin, runs.c.host) == store.host
 
 

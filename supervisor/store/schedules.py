@@ -26,11 +26,13 @@ class StoredSchedule:
     """Of the goal file, before an agent last worked within its reach."""
     held_by: str | None = None
     """The run under whose agent the goal file changed. Nothing is started until a person adds it again."""
+    label: str | None = None
+    """Of a standing goal's issues."""
 
 
 def save_schedule(store: Store, new: StoredSchedule) -> StoredSchedule:
     """A goal file has one schedule, so adding it again changes that."""
-    changes = {"schedule": new.schedule, "path": new.path, "next_at": new.next_at, "digest": None, "held_by": None}
+    changes = {name: getattr(new, name) for name in ("schedule", "path", "next_at", "digest", "held_by", "label")}
     upsert = store.backend.insert(schedules).values(vars(new))
     with store.writing() as db:
         saved = db.execute(

@@ -26,7 +26,7 @@ from sqlalchemy import (
 )
 
 REVISION = "0003"
-_UNFINISHED = "status NOT IN ('succeeded', 'cancelled')"
+_OF_ITS_FILE = "status NOT IN ('succeeded', 'cancelled') AND issue IS NULL"
 
 
 class Moment(TypeDecorator[datetime]):
@@ -87,6 +87,11 @@ runs = Table(
     Column("commit", Text),
     Column("change", Text),
     Column("pull_request", Text),
+    Column("issue", Text),
+    Column("following", Text),
+    Column("looked_at", Moment),
+    Column("follow_key", Text),
+    Column("follow_stamp", Text),
     Column("host", Text, nullable=False),
     Column("pool", Text),
     Column("origin", Text),
@@ -133,8 +138,17 @@ runs = Table(
     Index(None, "parent_id", "status"),
     _partial_index("one_run_per_task", "parent_id", "task_key", where="parent_id IS NOT NULL"),
     _partial_index("one_holder_per_workspace", "host", "workspace", where="status IN ('running', 'waiting')"),
-    _partial_index("one_unfinished_run_per_goal", "host", "goal_file", where=f"{_UNFINISHED} AND pool IS NULL"),
-    _partial_index("one_pooled_run_per_goal", "origin", "goal_file", where=f"{_UNFINISHED} AND pool IS NOT NULL"),
+    _partial_index("one_unfinished_run_per_goal", "host", "goal_file", where=f"{_OF_ITS_FILE} AND pool IS NULL"),
+    _partial_index("one_pooled_run_per_goal", "origin", "goal_file", where=f"{_OF_ITS_FILE} AND pool IS NOT NULL"),
+    _partial_index("one_run_per_issue_or_request", "follow_key", where="follow_key IS NOT NULL"),
+)
+
+# The labelling for which each issue has had its run. Pruning leaves these rows.
+issues = Table(
+    "issues",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("labelled_at", Moment, nullable=False),
 )
 
 # A run's larger values, apart from its row so that a step does not write them again.
@@ -229,6 +243,7 @@ schedules = Table(
     Column("last_result", Text),
     Column("digest", Text),
     Column("held_by", Text),
+    Column("label", Text),
     UniqueConstraint("host", "goal_file"),
 )
 

@@ -18,6 +18,7 @@ from supervisor.store import tables
 from supervisor.store.database import Store
 from supervisor.store.escalations import close_escalation
 from supervisor.store.family import descendants
+from supervisor.store.following import take_key
 from supervisor.store.notifications import Notification
 from supervisor.store.records import add_outcome, write_state
 from supervisor.store.runs import IS_TOP, run_from, select_runs
@@ -26,6 +27,8 @@ from supervisor.store.tables import runs
 
 def create(store: Store, run: Run, state: Mapping[str, Any]) -> Run:
     with store.writing() as db:
+        if run.follow_key and run.pull_request:
+            take_key(db, run)
         db.execute(runs.insert(), vars(run))
         write_state(db, run.id, state)
     return run
@@ -76,7 +79,8 @@ def delete_ended(store: Store, before: datetime, may_go: Callable[[list[Run]], b
     `may_go` is asked about each run's family, which has the run itself last.
     """
     is_ours = (runs.c.host == store.host) | (runs.c.origin == store.host)
-    tops = select_runs(store, is_ours, runs.c.status.in_(ENDED), runs.c.updated_at < before, IS_TOP)
+    is_over = runs.c.status.in_(ENDED) & runs.c.follow_key.is_(None)
+    tops = select_runs(store, is_ours, is_over, runs.c.updated_at < before, IS_TOP)
     families = ([*descendants(store, top.id), top] for top in tops)
     ids = [run.id for family in families if may_go(family) for run in family]
     for run_id in ids:

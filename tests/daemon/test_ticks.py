@@ -2,6 +2,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from supervisor.api.polling import Poller
 from supervisor.api.schedules import add, tick
 from supervisor.engine.open_run import Worker
 from supervisor.store.escalations import inbox
@@ -32,7 +33,7 @@ def clock(project, store):
 def next_tick(store, clock):
     [due] = list_schedules(store)
     clock.moment = max(clock.moment, due.next_at)
-    return tick(store, due, Worker(clock=clock))
+    return tick(Poller(store, Worker(clock=clock)), due)
 
 
 def test_a_green_check_makes_no_run_and_tells_no_one(project, store, clock):
@@ -46,7 +47,7 @@ def test_a_green_check_makes_no_run_and_tells_no_one(project, store, clock):
 def test_missed_ticks_collapse_into_one_that_acts_once(store, clock):
     clock.moment += timedelta(days=14)
     [due] = list_schedules(store, due_by=clock.now())
-    first, again = (tick(store, due, Worker(clock=clock)) for _ in range(2))
+    first, again = (tick(Poller(store, Worker(clock=clock)), due) for _ in range(2))
     [run] = list_runs(store)
     assert (first, again) == (f"started run {run.id}", None)
     assert list_schedules(store, due_by=clock.now()) == []

@@ -33,7 +33,7 @@ def test_every_heading_has_a_recipe():
     assert len(RECIPES) == PAGE.count("\n## ")
 
 
-@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("name", [name for name in RECIPES if name != "Hand"])  # tests/forge works that one
 def test_it_ends_verified(project, monkeypatch, name):
     keys = YAML(typ="safe").load(re.sub(r"\bcodex\b", json.dumps({"command": REVIEWER}), RECIPES[name]))
     if keys.get("sandbox") and not NO_SHORTCUTS and sandbox_fault():

@@ -1,4 +1,5 @@
 from tests.branches.conftest import repo
 from tests.forge.sites import gitea_server, site
+from tests.forge.team import team
 
-__all__ = ["gitea_server", "repo", "site"]
+__all__ = ["gitea_server", "repo", "site", "team"]

@@ -145,6 +145,7 @@ class MockForge:
     def comment(self, thread, number, by, text, **more):
         note = Note(next(self.ids), by, self.now(), text, **more)
         self.topic(thread, number).notes.append(note)
+        self.topic(thread, number).updated = self.now()
         return note.id
 
     def edit_comment(self, note_id, by, text):

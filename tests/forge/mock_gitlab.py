@@ -242,6 +242,9 @@ class MockGitLab(MockForge):
         outcomes = {job.name: job.outcome for job in self.jobs if job.commit == row["sha"]}.values()
         status = next((outcome for outcome in ("running", "failed", "passed") if outcome in outcomes), None)
         pipeline = {"id": row["sha"], "sha": row["sha"], "project": {"fullPath": request.repository}}
+        # It ends anew with each later job. The job's id stands for that time.
+        ended = status != "running" and max((job.id for job in self.jobs if job.commit == row["sha"]), default=None)
+        pipeline["finishedAt"] = str(ended) if ended else None
         return self._topic_node(request) | {
             "iid": str(request.number),
             "state": row["state"],

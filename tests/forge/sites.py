@@ -9,6 +9,7 @@ import pytest
 
 from tests.forge.mock import ME, serving
 from tests.forge.real_gitea import RealGitea, running
+from tests.forge.stand_in import write_relay
 from tests.support import needs, wait_for
 
 
@@ -54,14 +55,26 @@ def on_gitlab(repo, _):
         yield site
 
 
+@contextmanager
+def with_a_stand_in(repo, _):
+    """For `make test`, which has no `gh`."""
+    from tests.forge.mock_github import MockGitHub
+
+    site = MockGitHub(repo.root)
+    with serving(site) as server:
+        write_relay(repo.root, server.server_port, site.token)
+        yield site
+
+
 SITES = {"gitea": on_gitea, "github": on_github, "gitlab": on_gitlab}
 
 
 @pytest.fixture(params=SITES)
 def site(request, repo):
     """Its repository is `origin`, and has `main`."""
-    with SITES[request.param](repo, request) as site:
-        repo.program(site.program, f'exec {real(site.program)} "$@"')
+    with SITES.get(request.param, with_a_stand_in)(repo, request) as site:
+        if request.param in SITES:
+            repo.program(site.program, f'exec {real(site.program)} "$@"')
         repo.git("remote", "add", "origin", site.url())
         repo.git("push", "-qu", "origin", "main")
         wait_for(lambda: not site.is_empty(), "the forge to see the push")

@@ -29,7 +29,9 @@ def request(head):
 
 
 if path == "graphql":
-    answer = {{"data": {{"viewer": {{"login": "tester"}}}}}}
+    answer = {{"data": {{"viewer": {{"login": "tester"}}, "repository": None}}}}
+elif method == "GET" and path.endswith("/pulls/1"):
+    answer = request("")
 elif "/branches/" in path:
     answer = {{"commit": {{"sha": "0" * 40}}}}
 elif "/pulls" not in path:
@@ -48,6 +50,31 @@ else:
     answer = request(given.get("head", ""))
 print("HTTP/2.0 200 OK\\n\\n" + json.dumps(answer))
 """
+
+
+RELAY = """#!{python} -IS
+import _socket, sys
+
+arguments = sys.argv[1:]
+if arguments[0] != "api":
+    print("gh version 2.45.0" if arguments[0] == "--version" else arguments[-1])
+    sys.exit()
+body = open(arguments[arguments.index("--input") + 1], "rb").read() if "--input" in arguments else b""
+head = [f"{{arguments[arguments.index('--method') + 1]}} /{{arguments[-1]}} HTTP/1.0", "Authorization: token {token}"]
+head += ["Content-Type: application/json", f"Content-Length: {{len(body)}}", "", ""]
+connection = _socket.socket()
+connection.connect(("127.0.0.1", {port}))
+connection.sendall("\\r\\n".join(head).encode() + body)
+sys.stdout.buffer.writelines(iter(lambda: connection.recv(65536), b""))
+"""
+
+
+def write_relay(root, port, token):
+    """As ROOT/bin/gh, which passes each call on to a mock."""
+    path = root / "bin/gh"
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(RELAY.format(python=sys.executable, port=port, token=token))
+    path.chmod(0o755)
 
 
 def write_gh(root, before="true", after="true"):

@@ -6,6 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from supervisor import Supervisor
+from supervisor.api.polling import Poller
 from supervisor.api.schedules import tick
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
@@ -96,7 +97,7 @@ def test_a_schedule_starts_from_the_newest_commit_and_waits_for_its_request(repo
         supervisor.add_schedule(repo.workspace / "goal.yaml")
 
         def ticked():
-            return tick(supervisor.store, supervisor.schedules()[0], Worker())
+            return tick(Poller(supervisor.store, Worker()), supervisor.schedules()[0])
 
         run = Runner(supervisor.store, Worker()).work(ticked().removeprefix("started run "))
         assert repo.subjects(run.commit) == ["Make the check pass", "Newer"]

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 
 from supervisor.cli.init import schema
 from supervisor.goal import agents, branch, checks, document, managers, model, plan, schedule
+from supervisor.goal.issues import IssuesSpec
 from supervisor.goal.load import GoalError, parse_goal
 from supervisor.goal.sandbox import SandboxSpec
 from supervisor.goal.section import Section, Source
@@ -27,6 +28,7 @@ HEADINGS = {
     model.Briefing: ["`briefing`"],
     branch.BranchSpec: ["`branch`"],
     branch.DeliverCommand: ["`deliver`"],
+    IssuesSpec: ["`issues`"],
     SandboxSpec: ["`sandbox`"],
     plan.PlanSpec: ["`plan`"],
     plan.TaskSpec: ["A task"],

@@ -1,0 +1,113 @@
+"""The steps that hand a branch on: pushing it, opening its pull request, and answering there."""
+
+import json
+
+from supervisor.agents.protocol import Ending, Reply
+from supervisor.engine import driver, landing
+from supervisor.engine.branch_steps import set_up
+from supervisor.engine.executors import environment_of
+from supervisor.engine.open_run import OpenRun
+from supervisor.engine.state import Rebasing, RunState
+from supervisor.forge import delivery
+from supervisor.forge.model import PASSING, RateLimitError, Request
+from supervisor.forge.programs import connect, number_in
+from supervisor.git.branches import destination
+from supervisor.git.command import Git
+from supervisor.git.merges import fetch_tip, prepare_merge
+from supervisor.git.replica import Replica
+from supervisor.git.worktree import Worktree
+from supervisor.goal.branch import DeliverCommand
+from supervisor.model.run import Run, Status, WaitingFor
+from supervisor.process.environment import environment
+from supervisor.process.executor import Executor
+from supervisor.reports import comments
+from supervisor.reports.delivery import pull_request_text, title
+
+
+def deliver(opened: OpenRun) -> driver.Transition | None:
+    try:
+        return _deliver(opened)
+    except PASSING as error:
+        retry_at = error.retry_at if isinstance(error, RateLimitError) else None
+        opened.apply(
+            driver.wait_for_provider, Reply(Ending.BUSY, reason=str(error), retry_at=retry_at), WaitingFor.FORGE
+        )
+        return None
+
+
+def _deliver(opened: OpenRun) -> driver.Transition | None:
+    state, git, branch = opened.state, opened.worktree.outside, opened.worktree.branch
+    run, forge = state.run, connect(git, branch.remote or "origin") if state.order and state.order.is_round else None
+    number = number_in(run.pull_request) if forge and run.pull_request else 0
+    if forge and forge.request(number).state != "open":  # a round must not open a second request
+        return opened.apply(driver.stop, Status.CANCELLED)
+    if run.commit and (theirs := _pushed_meanwhile(git, state, run.commit)):
+        _require_no_secret(opened.worktree, run)  # after the merge, our commit would count as the base's
+        opened.log.info("checking_again", reason="someone has pushed to the branch")
+        opened.apply(landing.overtaken, (run.commit, theirs), Rebasing(*prepare_merge(git, run.commit, theirs)))
+        return None
+    address = deliver_as(opened, state)
+    if forge:
+        text = comments.answer(run, title(run), changed=run.commit != branch.revises)
+        forge.post("request", number, f"answer-{run.id}", opened.mask(text))
+    opened.apply(landing.delivered, address)
+    return None
+
+
+def _pushed_meanwhile(git: Git, state: RunState, commit: str) -> str | None:
+    """Others' newest commit on a branch that is being revised. A merge would undo a rewrite, so that is refused."""
+    branch = state.branch
+    if not (branch and branch.revises and state.goal.deliver in ("push", "pull-request")):
+        return None
+    theirs = fetch_tip(git, branch.remote or "origin", branch.name)
+    if not theirs or git.is_ancestor(theirs, commit) or git.is_ancestor(commit, theirs):
+        return None
+    return theirs if git.is_ancestor(branch.revises, theirs) else None
+
+
+def reach_forge(opened: OpenRun) -> None:
+    git = Git.at(opened.state.run.project, environment(opened.state.path), opened.stop_wanted)
+    connect(git, destination(git, "HEAD")[0] or "origin")
+    opened.apply(driver.stop_alone, Status.SUCCEEDED)
+
+
+def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str | None:
+    """With the user's logins, and so outside any sandbox. Returns the pull request's address."""
+    worktree = opened.worktree
+    run, how, git = state.progress.run, state.goal.deliver, worktree.outside
+    address = run.pull_request
+    _require_no_secret(worktree, run)
+    is_pushed = opened.replica and run.commit and _push_fenced(opened.replica, worktree, run.commit)
+    if isinstance(how, DeliverCommand):
+        if run.commit and not state.has_tasks:
+            worktree.snapshot()
+            worktree.put(run.commit, run.commit, staged=True)
+        set_up(opened, only_if_missing=True)
+        # The worktree's own environment puts its programs first, and those are the agent's.
+        env = git.executor.env if state.goal.sandbox else environment_of(state)
+        executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
+        delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
+    elif how and run.commit and not is_pushed:
+        delivery.push(git, worktree.branch, run.commit)
+    if how == "pull-request":
+        request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress, state.order)), draft)
+        address = delivery.open_pull_request(git, worktree.branch, request)
+    opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
+    return address
+
+
+def _require_no_secret(worktree: Worktree, run: Run) -> None:
+    leaks = worktree.gate.in_commits(worktree.branch.base, run.commit) if run.commit else []
+    remedy = f"So {run.branch} was not delivered. If that is no secret, push it yourself, and resume."
+    worktree.gate.require_none(leaks, remedy)
+
+
+def _push_fenced(replica: Replica, worktree: Worktree, commit: str) -> bool:
+    """A host that has lost the run gets no further than this. False if the remote's branch has others' commits."""
+    there = replica.tip(worktree.branch.name)
+    if there is None or worktree.outside.is_ancestor(there.commit, commit):
+        return replica.move(worktree.branch.name, there and there.commit, commit) or _push_fenced(
+            replica, worktree, commit
+        )
+    replica.fence()
+    return False
