@@ -19,21 +19,26 @@ from tests.web.client import site_of
 PLAN = """\
 - [ ] Add the exports table
   id: schema
+  check: test -s schema.py
 - [ ] Write invoices as CSV
   id: csv
+  check: test -s csv.py
 - [ ] Round totals in each currency
   id: rounding
 - [ ] Serve GET /exports
   id: api
+  check: test -s api.py
   after: schema
 - [ ] Build an export in the background
   id: worker
+  check: test -s worker.py
   after: schema, csv
 - [ ] Add the tax summary
   id: tax
   after: rounding
 - [ ] Add the download button
   id: button
+  check: test -s button.py
   after: api, worker
 - [ ] Describe exports in the manual
   id: docs
@@ -45,7 +50,7 @@ task=$SUPERVISOR_TASK_ID
 case $task in worker) size=9 ;; csv | button) size=6 ;; rounding) size=7 ;; docs) size=2 ;; *) size=4 ;; esac
 sleep $size
 if [ $task = rounding ]; then echo 'BLOCKED: Should half a cent round up, or to even?'
-else seq $((size * 17)) > $task.py; echo DONE; fi
+else seq $((size * 17)) > $task.py; echo "Wrote $task.py, and left the rest as it was."; echo DONE; fi
 spend $size
 """
 REPAIRS = """
@@ -86,7 +91,7 @@ def main(root):
             project, plan = make_runs(supervisor)
         try:
             site = site_of(project.spawn("daemon", "--web", "--port", 0))
-            for name, path, last in [("plan", f"/runs/{plan.id}", "#timeline"), ("web", "/", "#ended")]:
+            for name, path, last in [("plan", f"/runs/{plan.id}", "#graph"), ("web", "/", "#ended")]:
                 visit(page, site, path)
                 page.get_by_text("Daemon running").wait_for()
                 for card in page.locator("#questions article h2").all()[1:]:
