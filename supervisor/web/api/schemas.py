@@ -1,11 +1,14 @@
-"""The queries and the bodies that the API takes."""
+"""What the API takes and, for the OpenAPI document, what it answers: the types of the commands' own JSON."""
 
-from typing import Any
+from typing import Any, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, StrictFloat
+from pydantic import BaseModel, ConfigDict, Field, StrictFloat, create_model
 
+from supervisor.model import run
+from supervisor.model.evidence import ChangedFiles, Evidence
 from supervisor.model.run import CAPS, Status
 from supervisor.model.spend import SpendBy
+from supervisor.model.task import TaskStatus
 from supervisor.web.forms import LARGEST_NUMBER
 
 
@@ -98,3 +101,33 @@ class Revision(Words, OfTask):
 
 class Drop(_Asked):
     task: str
+
+
+class Task(BaseModel):
+    id: str
+    title: str
+    after: list[str]
+    run_id: str | None
+    status: TaskStatus
+    commit: str | None
+    evidence: Evidence | None
+    change: str | None
+    files: ChangedFiles
+    summary: str | None
+    notes: list[str]
+
+
+class Diff(BaseModel):
+    files: list[str]
+    diff: str
+
+
+def _fields(kind: type, names: tuple[str, ...]) -> dict[str, Any]:
+    types = get_type_hints(kind)
+    return {name: types[name] for name in names}
+
+
+Escalation: Any = create_model("Escalation", **_fields(run.Escalation, run.ESCALATION_JSON))
+Run: Any = create_model("Run", **_fields(run.Run, run.RUN_JSON), tasks=(list[Task], []))
+RunInFull: Any = create_model("RunInFull", __base__=Run, escalation=Escalation | None)
+RunWithWarnings: Any = create_model("RunWithWarnings", __base__=RunInFull, warnings=list[str])
