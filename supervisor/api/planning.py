@@ -38,6 +38,10 @@ from supervisor.store.database import Store
 from supervisor.store.runs import runs_here
 
 PLAN_FILE = "PLAN.md"
+_PLANNERS_KEYS = {
+    "workspace", "mcp_servers", "agents", "agent", "check", "setup", "protect", "sandbox", "breaker", "briefing",
+    "notify", "unwritten",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -134,9 +138,8 @@ def draft(store: Store, run: Run) -> str:
 def _alone(goal: Goal) -> Goal:
     """For one run on this machine, whose branch is thrown away."""
     branch = (goal.branch or BranchSpec()).model_copy(update={"name": None})
-    keys = {"goal": masker_for(goal)(goal.goal), "branch": branch, "parallel": 1, "race": (), "fallback": ()}
-    keys |= dict.fromkeys(("plan", "deliver", "pool", "schedule", "state_file"))
-    return Goal.model_validate(goal.model_dump(mode="json") | keys)
+    keys = {"goal": masker_for(goal)(goal.goal), "branch": branch, "state_file": None}
+    return Goal.model_validate(goal.model_dump(mode="json", include=_PLANNERS_KEYS) | keys)
 
 
 def _first_state(store: Store, goal: Goal, *, detach: bool = False) -> RunState:

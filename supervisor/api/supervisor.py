@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from supervisor.api.queries import Queries
 from supervisor.model.run import LIVE, Run, Status
+from supervisor.model.text import plain
 from supervisor.store.schedules import StoredSchedule, list_schedules
 from supervisor.store.tasks import with_tasks
 
@@ -89,7 +90,9 @@ class Supervisor(Queries):
         from supervisor.api import planning
         from supervisor.goal.units import read_caps
 
-        wanted = planning.Wanted(text, Path(goal_file), Path(output) if output else None, overrides or {}, attended)
+        wanted = planning.Wanted(
+            plain(text), Path(goal_file), Path(output) if output else None, overrides or {}, attended
+        )
         worker = self._worker(on_event, stop)
         run = planning.plan(self._fresh(), wanted, read_caps(caps or {}), worker, on_warning, detach=detach)
         return self._notified(run, on_event)

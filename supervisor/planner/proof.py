@@ -19,6 +19,7 @@ _SYNTAX_ERROR = re.compile(
 )
 # JavaScript calls these syntax errors too, and a test of code that is still to be written may well meet them.
 _NOT_OF_THE_TEST = re.compile(r"provide an export|Named export|JSON")
+_EMPTY_SUITE = re.compile(r"must contain at least one test|No test suite found in file")
 _IN_THE_COMMAND = re.compile(r"""sh: (?:\d+|-c): |File "<string>"|\[eval\]""")
 
 
@@ -43,7 +44,7 @@ def finding_of(result: CheckResult, command: str, tests: Mapping[str, str], file
         return Outcome.DOES_NOT_PARSE, f"{unparsed} has a syntax error, so no work can make it pass."
     if not reaches_tests(result.evidence) and (absent := _absent_tests(result, command, [*tests, *files])):
         return Outcome.CANNOT_START, f"{listed(absent)} is neither in the project nor among this task's tests."
-    if _calls_a_runner(result, command) and not _began_a_test(result, tests):
+    if _EMPTY_SUITE.search(result.output) or (_calls_a_runner(result, command) and not _began_a_test(result, tests)):
         return Outcome.CANNOT_START, "It fails without running any test."
     return Outcome.FAILS, ""
 

@@ -56,9 +56,10 @@ def test_a_paragraph_becomes_a_plan_whose_tasks_are_proved_and_merged(repo):
 
 def test_with_no_goal_file_it_writes_one_that_names_the_plan(repo):
     repo.commit({"planner.sh": f"cat > $SUPERVISOR_PLAN <<'END'\n{sound('a')}END\n", "Makefile": "test:\n\ttrue\n"})
-    (repo.root / "wish").write_text("One file,\nplease: #1")
+    (repo.root / "wish").write_text("\ufeffOne file,\r\nplease: #1\0")
     done = repo.run("plan", "--from", "../wish", "--agent", "sh planner.sh", "--output", "docs/night.md")
     assert done.stdout.endswith("then run: supervisor start\n")
+    assert 'goal: "One file,\\nplease: #1"' in written(repo, "goal.yaml")
     assert "check: make test" in written(repo, "goal.yaml")
     assert [each["id"] for each in repo.look("start", "--dry-run")["tasks"]] == ["a"]
 

@@ -8,6 +8,7 @@ from tests.support import NO_SHORTCUTS, needs_program
 MANY = 200 if NO_SHORTCUTS else 10
 PYTEST = f"{sys.executable} -B -m pytest -q --disable-plugin-autoload -p no:cacheprovider"
 UNITTEST = "python3 -B -m unittest"
+EMPTY_SUITE = "Your test suite must contain at least one test."
 NODE = "import test from 'node:test'; import assert from 'node:assert';"
 
 
@@ -71,6 +72,7 @@ def test_in_the_shell(repo):
         "no-script": ("cannot start", "./verify"),
         "no-test": ("cannot start", "sh tests/typo.sh", {"tests/a.sh": "false"}),
         "nothing-runs-it": ("cannot start", None, {"tests/b.sh": "false"}),
+        "empty-suite": ("cannot start", "sh tests/d.sh", {"tests/d.sh": f"echo '{EMPTY_SUITE}'; false"}),
         "command": ("does not parse", "test -e (new"),
         "script": ("does not parse", "sh tests/c.sh", {"tests/c.sh": "if true; then"}),
     }

@@ -131,6 +131,6 @@ def test_the_form_has_a_plan_written_and_its_page_shows_it(page, site, repo, sup
     run = supervisor.resume(supervisor.pause("last").id)
     assert (run.cost_budget, (repo.workspace / "PLAN.md").read_text()) == (2, plan)
     page.reload()
-    expect(page.locator("#success")).to_contain_text(["Planned"])
+    expect(page.get_by_text("succeeded (planned)")).to_be_visible()
     expect(page.locator("#success pre")).to_contain_text("Write <b>a</b>")
     assert "never overwritten" in site.post("/plan", goal="More", folder=repo.workspace).body
