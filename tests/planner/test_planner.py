@@ -9,6 +9,7 @@ import pytest
 from supervisor.planner.briefing import ASKS, questions_in
 from tests.branches.repository import PAUSE
 from tests.mcp.test_server import assistant
+from tests.model_server import ModelServer, Say, shell
 from tests.planner.drafts import hands_in, sound, task
 from tests.sandbox.decoys import require_programs
 
@@ -205,3 +206,13 @@ def test_an_assistant_has_the_daemon_write_one(repo):
         assert "never overwritten" in call.refusal("start_plan", goal="More", workspace=str(repo.workspace))
     assert run["result"] == written(repo) == PLAN
     assert run["notes"][-1].endswith(f"supervisor start {repo.workspace}/goal.yaml")
+
+
+def test_the_built_in_agent_is_still_a_planner_on_its_second_try(repo):
+    (repo.root / "draft").write_text(PLAN)
+    script = [Say("I have no plan yet."), Say(calls=[shell("cp $ROOT/draft $SUPERVISOR_PLAN")]), Say("Wrote it.")]
+    with ModelServer(script) as model:
+        hands_in(repo, agent=model.agent())
+        repo.run("plan", "Two files")
+    assert written(repo) == PLAN
+    assert "You are the planner" in model.requests[-1].turns[0].texts[0]
