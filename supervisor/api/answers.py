@@ -10,7 +10,7 @@ from supervisor.api import changes, control, pools
 from supervisor.api.goals import read_goal
 from supervisor.api.preflight import require_workable
 from supervisor.api.start import path_with_ours, queue_and_work
-from supervisor.engine import answers, outside, storage
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.driver import Conditions
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
@@ -23,8 +23,8 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.run import BUDGETS, PLANNER, STOPPED, Run, Status
 from supervisor.model.task import Plan, Task
+from supervisor.plans.definition import read_plan
 from supervisor.plans.reloading import carried_over
-from supervisor.plans.starting import read_plan
 from supervisor.process.environment import environment
 from supervisor.reports.links import Button, page_link
 from supervisor.reports.page import raised_caps
@@ -208,7 +208,7 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     if (resumed.agent or "cost_budget" in answer.caps) and not run.pool:
         require_workable(then.goal_in_force.with_written_budget(), environment(then.path))
     said = {answer_key(escalation.id): masker_for(goal)(_in_words(answer, guidance))} if escalation else {}
-    return lambda: outside.commit(store, state, transition, guidance, said).run
+    return lambda: at_rest.commit(store, state, transition, guidance, said).run
 
 
 def _in_words(answer: Answer, guidance: str) -> str:

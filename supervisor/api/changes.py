@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.api.pools import Recorder, borrowed, fetch_trees
-from supervisor.engine import answers, outside, storage
-from supervisor.engine.catching_up import caught_up
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.driver import Conditions, Transition
 from supervisor.engine.places import Place, place_of
+from supervisor.engine.recovery import with_others_changes
 from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import Met, RunState, Working, with_trees
 from supervisor.errors import SupervisorError
@@ -229,7 +229,7 @@ def restore(
             if not run.pool:
                 along_with()
             if left:
-                record(lambda state: Transition(caught_up(place, with_trees(state, left=left))), "")
+                record(lambda state: Transition(with_others_changes(place, with_trees(state, left=left))), "")
             with closing(LogFile(run_folder(store.home, run.id))) as file:
                 make_logger(Masker(), file, run_id=run.id).info("restored", to=target.name, saved_checkpoint=plan.saved)
             on_saved(restored)
@@ -250,7 +250,7 @@ def restore(
 def _held(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
     def record(decide: Callable[[RunState], Transition], guidance: str) -> None:
         state = storage.load(store, find_run(store, run.id))  # it may have been answered meanwhile
-        outside.commit(store, state, decide(state), "" if run.status in ENDED else guidance)
+        at_rest.commit(store, state, decide(state), "" if run.status in ENDED else guidance)
 
     with holding(store, run.workspace):
         yield storage.load(store, run := find_run(store, run.id)), record

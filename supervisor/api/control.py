@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from dataclasses import replace
 
-from supervisor.engine import answers, driver, outside, stopping, storage
+from supervisor.engine import answers, at_rest, driver, stopping, storage
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, EndedError, EscalatedError, SupervisorError
@@ -84,9 +84,9 @@ def refresh_plan(store: Store, plan: Run) -> None:
     if trigger is Trigger.TASKS_PARKED and not any(task.status is TaskStatus.PARKED for task in state.tasks):
         with suppress(ConflictError):
             if plan.detached:
-                outside.apply(store, state, answers.resumed, answers.Resumed(None, state.path, (trigger, reason)))
+                at_rest.apply(store, state, answers.resumed, answers.Resumed(None, state.path, (trigger, reason)))
             else:
-                outside.apply(store, state, driver.paused)
+                at_rest.apply(store, state, driver.paused)
         return
     reason = why_parked(state) if trigger is Trigger.TASKS_PARKED else reason
     summary = masker_for(state.goal)(page.escalation_page(state.progress, trigger, reason))

@@ -10,7 +10,7 @@ from supervisor.api.answers import Answer, answer_and_work, hand_to_daemon
 from supervisor.api.polling import ISSUE_STAMP_LAG, Poller
 from supervisor.api.revisions import news_in_words, revision, standing_of
 from supervisor.api.start import submit
-from supervisor.engine import driver, outside, storage
+from supervisor.engine import at_rest, driver, storage
 from supervisor.engine.open_run import POLL_SECONDS, Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState, with_order, with_run
@@ -136,7 +136,7 @@ def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) 
         return f"waits for a reply on the {thread}"
     # In this order, a crash in between neither loses the replies nor lets them start a round later.
     heard = with_order(state, heard=(*order.heard, *(each.id for each in replies)))
-    run = outside.apply(poller.store, state, driver.noted, heard).run
+    run = at_rest.apply(poller.store, state, driver.noted, heard).run
     words = clip(news.quoted(replies), control.GUIDANCE_LIMIT)
     answer = Answer(words, read_caps(raised_caps(run)), escalation_id=escalation.id)
     hand_to_daemon(poller.store, run, answer, poller.worker)
@@ -175,7 +175,7 @@ def take_up(store: Store, run: Run, key: str, issue: int | None = None, labelled
     order = replace(state.order or Order(), issue=issue, labelled_at=labelled_at)
     followed = replace(state, goal=state.goal.model_copy(update={"follow": True}), order=order)
     followed = with_run(followed, follow_key=key, follow_stamp=None, following=NOT_LOOKED_AT)
-    return outside.commit(store, state, driver.Transition(followed)).run
+    return at_rest.commit(store, state, driver.Transition(followed)).run
 
 
 def follow_here(store: Store, run: Run, worker: Worker) -> Run:

@@ -20,11 +20,10 @@ from supervisor.errors import PlanFileError, SupervisorError
 from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.checks import no_command
-from supervisor.goal.detect import detect_agent, detect_check
+from supervisor.goal.detect import detect_agent, detect_check, detect_setup, in_repository
 from supervisor.goal.load import GoalError, Overrides, parse_goal
 from supervisor.goal.model import Goal
 from supervisor.goal.plan import PlanSpec
-from supervisor.goal.setups import detect_setup, in_repository
 from supervisor.goal.template import goal_template
 from supervisor.model.run import PLANNER, UNFINISHED, Run
 from supervisor.planner.steps import draft_of

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from supervisor.api import control
 from supervisor.api.start import submit
-from supervisor.engine import driver, outside, storage
+from supervisor.engine import at_rest, driver, storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.state import Connecting, with_phase
 from supervisor.errors import ConflictError, SetupError
@@ -91,7 +91,7 @@ class Poller:
         run = replace(state.run, follow_key=key, workspace=str(run_folder(self.store.home, state.run.id)))
         with suppress(ConflictError):  # the daemon has taken it, and meets the same
             state = replace(state, run=submit(self.store, replace(state, run=run)))
-            outside.apply(self.store, state, driver.failed, str(error), None)
+            at_rest.apply(self.store, state, driver.failed, str(error), None)
 
     def _withdraw_alarm(self, goal: Goal) -> None:
         if alarm := key_holder(self.store, self._alarm_key(goal)):

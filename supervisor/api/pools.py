@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from supervisor.engine import answers, outside, storage
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.driver import Transition
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
@@ -144,12 +144,12 @@ def borrowed(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
     def record(decide: Callable[[RunState], Transition], guidance: str) -> None:
         nonlocal stored
         if not is_its_host:  # whose worktree is now out of date
-            stored = outside.apply(
+            stored = at_rest.apply(
                 store, stored, answers.placed, run.worked_by, run.workspace, stored.branch, stored.path
             )
         here = decide(replace(placed_here(store, stored), branch=state.branch)).state
         publish(replica, here)
-        stored = outside.commit(
+        stored = at_rest.commit(
             store, stored, Transition(replace(here, run=stored.run, branch=stored.branch, path=stored.path)), guidance
         )
 

@@ -23,9 +23,9 @@ from supervisor.forge.programs import installed_forges
 from supervisor.git.branches import destination, uncommitted_work
 from supervisor.git.command import Git, require_git
 from supervisor.goal.agents import BuiltinSpec
+from supervisor.goal.detect import detect_setup, in_repository
 from supervisor.goal.load import Overrides
 from supervisor.goal.model import Goal
-from supervisor.goal.setups import detect_setup, in_repository
 from supervisor.model.text import listed
 from supervisor.plans.definition import plan_of
 from supervisor.process.environment import current_path, environment, require_variables, variables_of

@@ -8,7 +8,7 @@ from pathlib import Path
 from supervisor.api import control, pools
 from supervisor.api.goals import GoalSource, file_of, read_goal
 from supervisor.api.preflight import Finding, require_workable, start_findings
-from supervisor.engine import answers, outside, storage
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for, masker_of
 from supervisor.engine.state import RunState
@@ -23,14 +23,13 @@ from supervisor.errors import (
 from supervisor.git.branches import choose_branch, uncommitted_work
 from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec
+from supervisor.goal.detect import in_repository
 from supervisor.goal.load import Overrides, included_file
 from supervisor.goal.model import Goal
-from supervisor.goal.setups import in_repository
 from supervisor.model.home import worktrees_folder
 from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.planner.steps import PlannerRunner
-from supervisor.plans.definition import has_changed, plan_of
-from supervisor.plans.starting import with_plan
+from supervisor.plans.definition import has_changed, plan_of, with_plan
 from supervisor.process.environment import current_path, environment
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
@@ -132,7 +131,7 @@ def continue_run(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: 
     # As it is: past a cap, it finishes its check and escalates.
     as_it_is = answers.Resumed(pid=None if detach else os.getpid(), path=path_with_ours(store, state))
     return queue_and_work(
-        store, run, lambda: outside.apply(store, state, answers.resumed, as_it_is).run, worker, detach=detach
+        store, run, lambda: at_rest.apply(store, state, answers.resumed, as_it_is).run, worker, detach=detach
     )
 
 

@@ -150,31 +150,31 @@ def install(
     print_only: Annotated[bool, typer.Option("--print", help="Print the unit and write nothing.")] = False,
 ) -> None:
     """Write the daemon's systemd user unit, and print the commands that enable it."""
-    from supervisor.daemon import service
+    from supervisor.daemon import systemd
     from supervisor.model.home import home
 
     if print_only:
-        print(service.user_unit(home()), end="")
+        print(systemd.user_unit(home()), end="")
         return
     try:
-        replaced = service.write_unit(home())
-        created = service.write_environment()
+        replaced = systemd.write_unit(home())
+        created = systemd.write_environment()
     except OSError as error:
         raise SupervisorError(
             f"Cannot write {error.filename or 'the unit'}: {error.strerror}. --print shows the unit and writes nothing."
         ) from None
 
-    kept = f" The one that was there is now {service.UNIT}.bak." if replaced else ""
-    say(f"Wrote {service.unit_path()}.{kept}")
-    say(f"{'Wrote' if created else 'Kept'} {service.environment_path()}.")
+    kept = f" The one that was there is now {systemd.UNIT}.bak." if replaced else ""
+    say(f"Wrote {systemd.unit_path()}.{kept}")
+    say(f"{'Wrote' if created else 'Kept'} {systemd.environment_path()}.")
     say("The daemon does not see your shell's variables, so put your keys in that file.")
     if os.environ.get("SUPERVISOR_DATABASE_URL"):
         say("Put SUPERVISOR_DATABASE_URL there too, or the daemon will use another database than this shell.")
     say("\nTo start it now and at every boot, and to keep it running after you log out:")
     say("  systemctl --user daemon-reload")
-    say(f"  systemctl --user enable --now {service.UNIT}")
+    say(f"  systemctl --user enable --now {systemd.UNIT}")
     if replaced:
-        say(f"  systemctl --user restart {service.UNIT}")
+        say(f"  systemctl --user restart {systemd.UNIT}")
     say("  loginctl enable-linger")
 
 

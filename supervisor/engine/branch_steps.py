@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from supervisor.engine import driver, landing, loop, outside
+from supervisor.engine import at_rest, driver, landing, loop
 from supervisor.engine.executors import executor_of
 from supervisor.engine.judging import Tick, benches, plan_file_of
 from supervisor.engine.landing import Returned
@@ -109,7 +109,7 @@ def set_up(opened: OpenRun, *, only_if_missing: bool = False) -> None:
     state, worktree, goal = opened.state, opened.worktree, opened.goal
     tree = state.trees.left or state.trees.latest or opened.checkpoint()
     worktree.learn_secrets()
-    built_on = worktree.furnishings.tree if only_if_missing else None
+    built_on = worktree.setup_record.tree if only_if_missing else None
     if not needs_setup(worktree, goal, opened.place.checkpoints, built_on or tree):
         return
     copied = goal.branch.copied if goal.branch else ()
@@ -278,7 +278,7 @@ def put_away_at_rest(store: Store, state: RunState) -> Run:
     """Of a run that has ended."""
     if not (state.branch and state.run.host == store.host):
         return state.run
-    return outside.apply(store, state, landing.closed, empty=put_away(store.home, state)[0]).run
+    return at_rest.apply(store, state, landing.closed, empty=put_away(store.home, state)[0]).run
 
 
 def put_away(home: Path, state: RunState, executor: Executor | None = None) -> tuple[bool, str]:

@@ -15,10 +15,10 @@ from supervisor.engine import storage
 from supervisor.engine.budget import Budget
 from supervisor.engine.driver import Conditions, Decide, Facts, Transition
 from supervisor.engine.executors import executor_of
-from supervisor.engine.outcome import log_transition, outcome_of
 from supervisor.engine.places import place_of
 from supervisor.engine.replicating import publish
 from supervisor.engine.state import Rebasing, RunState, with_branch, with_run
+from supervisor.engine.writes import log_transition, writes_of
 from supervisor.errors import SupervisorError, UnavailableError
 from supervisor.git.checkouts import remove_folder
 from supervisor.git.committing import LocalBranches, Settings
@@ -245,21 +245,21 @@ class OpenRun:
         return self.goal.model_copy(update={"breaker": breaker}).with_written_budget()
 
     def _commit_transition(self, transition: Transition) -> Escalation | None:
-        outcome = outcome_of(transition, self.store, self.mask, self.clock.now(), self._denials)
+        writes = writes_of(transition, self.store, self.mask, self.clock.now(), self._denials)
         columns = transition.state.run.changes_since(self._owner.run)
         if "agent" in columns:
             columns["agent"] = self.mask(columns["agent"])
-        if outcome.once_a_day:
-            notify_once(self.store, self._today, outcome.once_a_day)
+        if writes.once_a_day:
+            notify_once(self.store, self._today, writes.once_a_day)
         self.commit(
             transition.state,
-            message=self._numbered(Message.user(outcome.briefing)) if outcome.briefing else None,
-            attempt=outcome.attempt,
-            escalation=outcome.escalation,
-            notifications=outcome.notifications,
+            message=self._numbered(Message.user(writes.briefing)) if writes.briefing else None,
+            attempt=writes.attempt,
+            escalation=writes.escalation,
+            notifications=writes.notifications,
             **columns,
         )
-        return outcome.escalation
+        return writes.escalation
 
     def note_denial(self, denial: Denial) -> None:
         if denial not in self._denials and len(self._denials) < MOST_DENIALS:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from datetime import datetime
 
 from supervisor.engine import answers, driver, loop, steps, storage
-from supervisor.engine.catching_up import caught_up, finish_swap, note_crashed_runs
 from supervisor.engine.driver import Step
 from supervisor.engine.judging import examine
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
+from supervisor.engine.recovery import finish_swap, note_crashed_runs, with_others_changes
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.ledger.breaker import Trigger
@@ -38,7 +38,7 @@ class Runner:
         """
         try:
             with self._claimed(run_id, lock) as opened:
-                decided = steps.perform(_catch_up, opened) if opened.state.run.pid else None
+                decided = steps.perform(_recover, opened) if opened.state.run.pid else None
                 while opened.state.run.pid:
                     if opened.state.run.status is Status.WAITING:
                         self._sleep_until(opened, opened.state.run.waiting_until)
@@ -68,7 +68,7 @@ class Runner:
     def close_if_met(self, run: Run, lock: Lock) -> bool:
         """Check an escalated run's workspace, and end the run if it passes."""
         with self.opened_at_rest(run, lock) as opened:
-            _catch_up(opened)
+            _recover(opened)
             opened.apply(driver.noted, answers.expecting_edits(opened.state))
             opened.apply(loop.revisited, examine(opened))
             return opened.state.run.status is Status.SUCCEEDED
@@ -94,8 +94,8 @@ class Runner:
             yield opened
 
 
-def _catch_up(opened: OpenRun) -> None:
-    opened.apply(driver.noted, caught_up(opened.place, finish_swap(opened.place, opened.state)))
+def _recover(opened: OpenRun) -> None:
+    opened.apply(driver.noted, with_others_changes(opened.place, finish_swap(opened.place, opened.state)))
 
 
 def escalate_damaged(store: Store, error: DamagedStateError) -> Run:

@@ -80,8 +80,8 @@ class Met:
 
 
 @dataclass(frozen=True)
-class Tending:
-    name: Literal["tending"] = "tending"
+class Dispatching:
+    name: Literal["dispatching"] = "dispatching"
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class Connecting:
 
 Prepared = (
     Checking | Briefing | Working | Judging | Reverting | Rebasing | Met
-    | Tending | JudgingTip | Advancing | Delivering | Closing | Connecting
+    | Dispatching | JudgingTip | Advancing | Delivering | Closing | Connecting
 )  # fmt: skip
 
 

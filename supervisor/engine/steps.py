@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import partial
 
 from supervisor.engine import branch_steps, delivery, driver, loop
-from supervisor.engine.catching_up import finish_swap
 from supervisor.engine.iteration import LiveIteration
 from supervisor.engine.judging import NAMED_FILES, judge_work
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.places import Place
+from supervisor.engine.recovery import finish_swap
 from supervisor.engine.scheduled_goals import hold_changed_schedules, note_goal_files
 from supervisor.engine.state import (
     Advancing,

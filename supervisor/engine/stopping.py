@@ -1,6 +1,6 @@
 """Pausing and cancelling a run, with all its children. One that is being worked is reached through the database."""
 
-from supervisor.engine import driver, loop, outside, storage
+from supervisor.engine import at_rest, driver, loop, storage
 from supervisor.engine.branch_steps import put_away_at_rest
 from supervisor.engine.places import place_of
 from supervisor.engine.secrets import masker_of
@@ -47,7 +47,7 @@ def stop_at_rest(store: Store, run: Run, status: Status, *, by_parent: bool = Fa
     except DamagedStateError:
         return transitions.change(store, run, run.at_rest(status))
     if status is not Status.CANCELLED:
-        return outside.apply(store, state, driver.paused, by_parent=by_parent).run
+        return at_rest.apply(store, state, driver.paused, by_parent=by_parent).run
     is_here = run.host == store.host
     work = unrecorded_work(place_of(store.home, state), masker_of(state), state) if is_here else ([], None)
-    return put_away_at_rest(store, outside.apply(store, state, loop.wrapped_up, work[0], work[1] or state.trees.latest))
+    return put_away_at_rest(store, at_rest.apply(store, state, loop.wrapped_up, work[0], work[1] or state.trees.latest))

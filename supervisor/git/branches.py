@@ -9,8 +9,8 @@ from pathlib import Path
 from supervisor.errors import SetupError, SupervisorError
 from supervisor.git.command import Git, unquoted
 from supervisor.goal.branch import BranchSpec
+from supervisor.goal.detect import in_repository
 from supervisor.goal.model import Goal
-from supervisor.goal.setups import in_repository
 from supervisor.model.branch import Branch
 from supervisor.model.text import one_line
 

@@ -20,7 +20,7 @@ _UNDER_WAY = ("MERGE_HEAD", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "reb
 
 
 @dataclass(frozen=True)
-class Furnishings:
+class SetupRecord:
     """What `copy` and the setup have put in a checkout, beside the files of its tree."""
 
     setup: str | None = None
@@ -130,34 +130,34 @@ class Checkout:
             elif not self.executor.sandbox or git.tree_of("HEAD") == self.outside.tree_of(self.branch.base):
                 self.outside.attempt("-C", str(folder), "submodule", "update", "--init", "--recursive", "--", path)
 
-    # Furnishing
+    # What `copy` brings and the setup builds
 
     @property
-    def furnishings(self) -> Furnishings:
+    def setup_record(self) -> SetupRecord:
         with suppress(FileNotFoundError):
-            return Furnishings(**json.loads((self.records / "setup.json").read_bytes()))
-        return Furnishings()
+            return SetupRecord(**json.loads((self.records / "setup.json").read_bytes()))
+        return SetupRecord()
 
-    def note(self, furnishings: Furnishings) -> None:
-        write_durably(self.records / "setup.json", json.dumps(asdict(furnishings)).encode())
+    def note(self, record: SetupRecord) -> None:
+        write_durably(self.records / "setup.json", json.dumps(asdict(record)).encode())
 
     @property
-    def has_lost_furnishings(self) -> bool:
+    def has_lost_its_setup(self) -> bool:
         """As after `git clean -x`."""
-        furnished = self.furnishings
-        return not all(os.path.lexists(self.path / path) for path in (*furnished.copied, *furnished.built))
+        installed = self.setup_record
+        return not all(os.path.lexists(self.path / path) for path in (*installed.copied, *installed.built))
 
-    def furnish(
+    def install(
         self, git: Git, tree: str, project: Path, globs: Sequence[str], setup: str | None, run: Callable[[], None]
     ) -> None:
         """Bring what `globs` name in the `project` folder of the user's checkout, and `run` the setup."""
         sources = [*_matches(project, globs), *self._hooks()]
-        furnished = Furnishings(copied=_copy_missing(sources, Path(self.branch.repository), self.path))
-        self.note(furnished)
+        installed = SetupRecord(copied=_copy_missing(sources, Path(self.branch.repository), self.path))
+        self.note(installed)
         run()
         made = git.names("ls-files", "--others", "--directory", "--no-empty-directory") if setup else []
         built = [path for path in made if not path.endswith(("__pycache__/", ".pyc"))]
-        self.note(replace(furnished, setup=setup, tree=tree, built=built))
+        self.note(replace(installed, setup=setup, tree=tree, built=built))
 
     def _hooks(self) -> list[Path]:
         """Hooks in an ignored folder of the checkout, as husky's are, would be skipped without a word."""

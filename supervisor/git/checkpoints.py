@@ -17,7 +17,7 @@ from supervisor.git.durable import write_durably
 from supervisor.git.listing import Lister, Listing, RuleBook, Stat
 from supervisor.git.protection import Globs, Protection
 from supervisor.git.repository import with_folders
-from supervisor.git.restoring import Authors, Plan, Restorer, decide
+from supervisor.git.restoring import Authors, RestorePlan, Restorer, decide
 from supervisor.git.store import PLACEHOLDER, Store, create_repository, files_among, share_objects
 from supervisor.git.trees import CheckpointError, Trees, explained, in_order
 
@@ -154,7 +154,7 @@ class Checkpoints(Trees):
     @contextmanager
     def restoring(
         self, checkpoint: str, only: Callable[[str], bool] | None = None, own: OwnWork | None = None
-    ) -> Iterator[tuple[Plan, Callable[[], None]]]:
+    ) -> Iterator[tuple[RestorePlan, Callable[[], None]]]:
         """What a restore would do, and the function that does it. Until that is called, no file changes.
 
         With `own`, it undoes only the run's changes: a file goes back no further than another's last version of it.
@@ -194,7 +194,7 @@ class Checkpoints(Trees):
             with explained(f"finish the restore (what was there is saved as {saved})", self._root):
                 restorer.carry_out(plan, partial(_permissions_for, then, undo, had), set(then.empty_folders))
 
-        yield Plan(saved, *map(in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
+        yield RestorePlan(saved, *map(in_order, (plan.write, plan.remove, plan.left, plan.kept))), carry_out
 
     def note_rest(self, iterations: int, left: str, now: str) -> None:
         """Record that what differs between these checkpoints was changed by others."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from supervisor.errors import SetupError
 from supervisor.git.checkouts import Checkout
 from supervisor.git.command import Git
-from supervisor.goal.setups import detect_setup
+from supervisor.goal.detect import detect_setup
 from supervisor.process.executor import Executor
 
 _OWN_VIRTUALENV = "python3 -m venv .venv && .venv/bin/pip install -e . pytest"

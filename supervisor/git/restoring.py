@@ -110,7 +110,7 @@ def decide(
 
 
 @dataclass(frozen=True)
-class Plan:
+class RestorePlan:
     saved: str
     """The checkpoint of what is there, which undoes the restore."""
     write: list[str]
@@ -140,7 +140,7 @@ class Restorer:
         self._places = {entry.id: path for path, entry in present.items()}
         self._unsaved: set[str] = set()
 
-    def plan(self, saved: str) -> Plan:
+    def plan(self, saved: str) -> RestorePlan:
         """This reads every object that is needed, so damage comes to light before the first change."""
         chosen = {*self._wanted, *self._decision.remove}
         ids = sorted({name for path in chosen for name in self._ids_at(path)})
@@ -150,16 +150,20 @@ class Restorer:
         remove = possible - self._wanted.keys()
         write = {path for path in possible - remove if path in self._present or self._has_room(path, remove)}
         write -= {path for path in write if not write.isdisjoint(with_folders([path]) - {path})}
-        return Plan(saved, sorted(write), sorted(remove), sorted(chosen - write - remove), sorted(self._decision.kept))
+        return RestorePlan(
+            saved, sorted(write), sorted(remove), sorted(chosen - write - remove), sorted(self._decision.kept)
+        )
 
-    def set_aside(self, plan: Plan) -> None:
+    def set_aside(self, plan: RestorePlan) -> None:
         for name in (name for path in plan.changed for name in self._ids_at(path) if not self._is_stored(name)):
             with open_file(str(self._root / self._places[name])) as large, draft_in(self._aside) as draft:
                 shutil.copyfileobj(large, draft)
                 publish(draft, self._aside / name)
             sync(self._aside)
 
-    def carry_out(self, plan: Plan, permissions: Callable[[str, bool], int], empty_folders: Container[str]) -> None:
+    def carry_out(
+        self, plan: RestorePlan, permissions: Callable[[str, bool], int], empty_folders: Container[str]
+    ) -> None:
         """`permissions` gets a path, and whether it is to be executable. The `empty_folders` stay."""
         self._root.mkdir(parents=True, exist_ok=True)
         for path in map(Path, filter(self._is_as_saved, plan.remove)):

@@ -44,7 +44,7 @@ class Content(NamedTuple):
     data: bytes
 
 
-class Change(NamedTuple):
+class EntryChange(NamedTuple):
     old: Entry | None
     new: Entry | None
 
@@ -85,7 +85,7 @@ class Trees:
     def paths(self, tree: str) -> list[str]:
         return in_order(self.files(tree))
 
-    def entries(self, before: str, after: str) -> Mapping[str, Change]:
+    def entries(self, before: str, after: str) -> Mapping[str, EntryChange]:
         """Each file that was added, modified or deleted. Trees never change, so git is asked once."""
         return {} if before == after else self._compared(before, after)
 
@@ -188,13 +188,13 @@ class Trees:
         """The git with which new objects are written."""
         return nullcontext(self._git)
 
-    def _compare(self, before: str, after: str) -> dict[str, Change]:
+    def _compare(self, before: str, after: str) -> dict[str, EntryChange]:
         with self._explained("compare", before, after):
             fields = self._git.names(*_DIFF, "--no-renames", before, after)
         changes = {}
         for about, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old, new, _ = about.removeprefix(":").split()
-            changes[self._relative(path)] = Change(_entry(old_mode, old), _entry(new_mode, new))
+            changes[self._relative(path)] = EntryChange(_entry(old_mode, old), _entry(new_mode, new))
         return changes
 
     def _diff(self, before: str, after: str, *form: str, into: IO[bytes] | None = None) -> bytes:

@@ -64,8 +64,8 @@ class Worktree(Checkout):
 
     def learn_secrets(self) -> None:
         """Of the env files that `copy` and the setup have put here."""
-        furnished = self.furnishings
-        files = (self.path / path for path in (*furnished.copied, *furnished.built))
+        installed = self.setup_record
+        files = (self.path / path for path in (*installed.copied, *installed.built))
         self.executor.mask.learn(secrets_of(file for file in files if is_env_file(file.name)))
 
     def make(self, commit: str) -> None:
@@ -87,7 +87,7 @@ class Worktree(Checkout):
         nested = [path for path in work if path.endswith("/")]
         if paths := {*changed, *set(work).difference(committed)} - {*unwanted, *self.ours, *nested}:
             git.names("update-index", "--add", "--remove", "--replace", "--stdin", stdin=paths)
-        leftovers = [path for path in (*committed, *new) if _is_leftover(path) and path not in self._furnished()]
+        leftovers = [path for path in (*committed, *new) if _is_leftover(path) and path not in self._installed_files()]
         tree = git("write-tree")
         if self.branch.url:  # a pool pushes every snapshot
             tree, own_commit = self.gate.masked(base, tree), None if self.must_be_folded(own_commit) else own_commit
@@ -115,20 +115,20 @@ class Worktree(Checkout):
         in_folder = {path: found[0] for path in new if (found := _IN_TOOL_FOLDER.match(path))}
         folders = set(in_folder.values())
         kept = {None, *(self.git.names("ls-tree", "--name-only", self.branch.base, "--", *folders) if folders else ())}
-        furnished = self._furnished() if new else set()
+        installed = self._installed_files() if new else set()
         return [
             path
             for path in new
-            if in_folder.get(path) in kept and not (path in furnished or path in self.ours or _is_leftover(path))
+            if in_folder.get(path) in kept and not (path in installed or path in self.ours or _is_leftover(path))
         ]
 
-    def _furnished(self) -> set[str]:
+    def _installed_files(self) -> set[str]:
         """What `copy` brought, edited or not, and what the setup made that nobody has edited since."""
         made: dict[str, str] = {}
         with suppress(FileNotFoundError):
             made = json.loads((self.records / "byproducts.json").read_bytes())
         paths = {unquoted(path): signature for path, signature in made.items()}
-        return {*self.furnishings.copied, *(path for path in paths if paths[path] == self._signature(path))}
+        return {*self.setup_record.copied, *(path for path in paths if paths[path] == self._signature(path))}
 
     def _signature(self, path: str) -> str:
         with suppress(OSError):
@@ -142,7 +142,7 @@ class Worktree(Checkout):
         """What is new afterwards is no part of the work, until someone edits it."""
         if setup:
             self.snapshot()
-        self.furnish(self.own, tree, project, globs, setup, run)
+        self.install(self.own, tree, project, globs, setup, run)
         made = {path: self._signature(path) for path in self._differing(self.own)[1]} if setup else {}
         write_durably(self.records / "byproducts.json", json.dumps(made).encode())
 
@@ -165,16 +165,16 @@ class Worktree(Checkout):
         changed, new = self._differing(self.own)
         if set(changed).difference(self.ours) or self._work_among(new):
             return False
-        for path in set(filter(_is_leftover, new)) - self._furnished():
+        for path in set(filter(_is_leftover, new)) - self._installed_files():
             remove_folder(self.path / path)
         return True
 
     def left_out(self) -> list[str]:
         """What is here and in no tree, and that neither `copy` nor the setup has made. A folder ends in a slash."""
-        furnished = self.furnishings
+        installed = self.setup_record
         ignored = self.own.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         found = [*ignored, *(self.last.leftovers if self.last else ())]
-        known = (*furnished.copied, *furnished.built, *self.ours)
+        known = (*installed.copied, *installed.built, *self.ours)
         paths = [path for path in found if NEVER_LISTED.isdisjoint(path.split("/")) and not path.startswith(known)]
         return [file for path in paths for file in self._few_files_in(path)]
 
@@ -220,10 +220,10 @@ class Worktree(Checkout):
         """Whether the commits up to it hold what no history may: what is no work, a large file or a secret."""
         if not commit or commit == self.branch.base:
             return False
-        git, since, furnished = self.outside, f"{self.branch.base}..{commit}", self._furnished()
+        git, since, installed = self.outside, f"{self.branch.base}..{commit}", self._installed_files()
         added = (path.strip("\n") for path in git.names("log", "--format=", "--name-only", "--diff-filter=ACR", since))
         return bool(
-            any(path in furnished or _is_leftover(path) for path in added)
+            any(path in installed or _is_leftover(path) for path in added)
             or git(*_LARGE_OBJECTS, since)
             or self.gate.in_commits(self.branch.base, commit)
         )

@@ -10,7 +10,7 @@ from pathlib import Path
 from supervisor.git.checkpoints import OwnWork
 from supervisor.git.command import Git
 from supervisor.git.durable import sync, write_durably
-from supervisor.git.restoring import Authors, Plan, decide
+from supervisor.git.restoring import Authors, RestorePlan, decide
 from supervisor.git.trees import Entry, Trees, explained, in_order
 from supervisor.git.worktree import Worktree
 
@@ -74,7 +74,7 @@ class WorktreeCheckpoints(Trees):
     @contextmanager
     def restoring(
         self, checkpoint: str, only: Callable[[str], bool] | None = None, own: OwnWork | None = None
-    ) -> Iterator[tuple[Plan, Callable[[], None]]]:
+    ) -> Iterator[tuple[RestorePlan, Callable[[], None]]]:
         """As `Checkpoints.restoring`."""
         present = self.take()
         target, left = (self.rooted(tree, present) for tree in (checkpoint, own.left if own else present))
@@ -91,7 +91,7 @@ class WorktreeCheckpoints(Trees):
             authors.store(self.authors_file)
             self.worktree.put_files(self.with_entries(present, written))
 
-        yield Plan(present, in_order(write), in_order(remove), [], in_order(kept)), carry_out
+        yield RestorePlan(present, in_order(write), in_order(remove), [], in_order(kept)), carry_out
 
     def note_rest(self, iterations: int, left: str, now: str) -> None:
         """Record that what differs between these trees was changed by others."""

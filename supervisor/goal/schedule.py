@@ -39,9 +39,9 @@ class Schedule(Section):
         moment = moment.astimezone(UTC)
         if self.cron is None:
             return moment + timedelta(seconds=self.every or 0)
-        from supervisor.goal.trigger import CronTrigger
+        from supervisor.goal.cron import next_tick
 
-        return CronTrigger(read_cron(self.cron), self.timezone).get_next_fire_time(None, moment)
+        return next_tick(read_cron(self.cron), self.timezone, moment)
 
     def __str__(self) -> str:
         if self.cron is None:

@@ -45,10 +45,10 @@ def key_of(*parts: object) -> str:
 
 def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool:
     """Whether what the setup has built there, if anything, may not fit `tree`."""
-    furnished = checkout.furnishings
-    if not furnished.tree or furnished.setup != goal.setup or checkout.has_lost_furnishings:
+    installed = checkout.setup_record
+    if not installed.tree or installed.setup != goal.setup or checkout.has_lost_its_setup:
         return True
-    changed = trees.changed(furnished.tree, tree) if goal.setup else []
+    changed = trees.changed(installed.tree, tree) if goal.setup else []
     scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
     return any(is_manifest(path) or path in scripts for path in changed)
 
@@ -115,17 +115,17 @@ class Benches:
             if set_up and needs_setup(bench, self.goal, self.trees, like or tree):
                 self._set_up(bench, like or tree)
             bench.write_files(bench.git, tree)
-            furnished = bench.furnishings
-            _remove_others(bench, (*furnished.copied, *furnished.built), _CACHES)
+            installed = bench.setup_record
+            _remove_others(bench, (*installed.copied, *installed.built), _CACHES)
             yield bench
 
     def _set_up(self, bench: Checkout, tree: str) -> None:
         """From nothing, or a dependency that the tree has dropped would still be there."""
         goal, copied = self.goal, self.goal.branch.copied if self.goal.branch else ()
         bench.write_files(bench.git, tree)
-        _remove_others(bench, bench.furnishings.copied)
+        _remove_others(bench, bench.setup_record.copied)
         try:
-            bench.furnish(
+            bench.install(
                 bench.git, tree, self.project, copied, goal.setup, lambda: run_setup(bench.executor, goal, self.stop)
             )
         except SetupError as error:

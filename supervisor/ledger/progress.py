@@ -6,7 +6,7 @@ from supervisor.ledger.model import Attempt
 from supervisor.model.text import one_line
 from supervisor.output.noise import digest
 from supervisor.output.reader import HEADLINE_CHARS, read_check
-from supervisor.output.results import Listing, Reading, Stage
+from supervisor.output.results import Reading, Stage, WordList
 
 MAX_RECORDS = 8
 LONGEST_CYCLE = 8
@@ -89,12 +89,12 @@ class Level:
 class Countdown:
     """A list, followed from one check to the next."""
 
-    last: Listing | None = None
+    last: WordList | None = None
     shrinking: bool = False
     shortest: int | None = None
     """The least length that has counted as progress."""
 
-    def after(self, listing: Listing | None) -> "tuple[Countdown, bool]":
+    def after(self, listing: WordList | None) -> "tuple[Countdown, bool]":
         """Also whether `listing` is progress. It must shrink twice, since one error may be part of another."""
         if listing == self.last:
             return self, False

@@ -23,7 +23,7 @@ from supervisor.output.noise import (
     squeeze,
     unwrap,
 )
-from supervisor.output.results import Listing, Reading, Stage, TestRun
+from supervisor.output.results import Reading, Stage, TestRun, WordList
 from supervisor.output.unknown_tools import guess_counts
 
 MAX_PROJECTS = 1_000
@@ -110,7 +110,7 @@ class OutputReader:
         telling = [line for line, weight in zip(lines, weights, strict=True) if weight > Weight.CHATTER]
         if counts and counts.tool:  # it names its items, so lines that repeat are not among them
             telling = list({denoise(line) for line in telling})
-        listing = Listing.of(telling) if score is None and rating is None else None
+        listing = WordList.of(telling) if score is None and rating is None else None
         reading = Reading(_signature(lines, weights, counts), headline, score=score, rating=rating, listing=listing)
         if not counts:
             return reading

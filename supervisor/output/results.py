@@ -19,7 +19,7 @@ class Stage(IntEnum):
 
 
 @dataclass(frozen=True)
-class Listing:
+class WordList:
     """An output taken as a list, in a size that does not grow with it. Its items may be lines or share one."""
 
     length: int
@@ -28,7 +28,7 @@ class Listing:
     """A Bloom filter of them, in hexadecimal. Numbers are left out, since a list is numbered anew as it shrinks."""
 
     @classmethod
-    def of(cls, lines: list[str]) -> "Listing":
+    def of(cls, lines: list[str]) -> "WordList":
         # Items may look alike, as `"done": false` does. But a log that says one thing many times has said one thing.
         items = [denoise(line) for line in lines if not is_logged(line)]
         text = "\n".join(filter(None, [*items, *{denoise(line) for line in lines if is_logged(line)}]))
@@ -36,7 +36,7 @@ class Listing:
         counted = re.fullmatch(r"\d{1,9}", text)  # by `wc -l` or `grep -c`
         return cls(int(text) if counted else len(re.findall(r"\w+", text)), f"{sum(1 << bit for bit in bits):x}")
 
-    def is_left_of(self, earlier: "Listing") -> bool:
+    def is_left_of(self, earlier: "WordList") -> bool:
         """Whether this is `earlier` with items taken out, and none put in.
 
         Where more than half went at once, the check has more likely died.
@@ -63,7 +63,7 @@ class Reading:
     """Of a goal that has several."""
     errors: int | None = None
     """How many a broken check reported. They are not `failing`: one syntax error may stop every test."""
-    listing: Listing | None = None
+    listing: WordList | None = None
     """For an output with no score. It can show progress where the counts are missing, or stand still."""
 
     @property

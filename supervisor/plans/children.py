@@ -15,12 +15,13 @@ from supervisor.git.branches import slug, worktree_path
 from supervisor.git.committing import Tip
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.goal.model import Goal
+from supervisor.ledger.markdown import inline
 from supervisor.model.branch import Branch
 from supervisor.model.home import worktrees_folder
 from supervisor.model.run import BUDGETS
-from supervisor.model.task import Assignment, Task
-from supervisor.plans.briefing import plan_briefing
-from supervisor.plans.starting import with_plan
+from supervisor.model.task import FINISHED, Assignment, Task, TaskStatus
+from supervisor.model.text import clip
+from supervisor.plans.definition import with_plan
 
 
 def child_state(
@@ -127,3 +128,37 @@ def _as_at_the_start(parent: RunState, check: Check) -> Check:
 def _is_only_accepted(task: Task) -> bool:
     """Its acceptance tests have no check of their own to run them."""
     return "acceptance" in task.own and "check" not in task.own
+
+
+CONTEXT_CHARS = 12_000
+GUIDANCE_CHARS = 8_000
+LANDED_SHOWN = 15
+PARKED_SHOWN = 10
+
+
+def plan_briefing(task: Task, tasks: Sequence[Task], context: str, file: str | None, guidance: Sequence[str]) -> str:
+    rules = "Your goal is one task of a plan. Do that task alone: the others have agents of their own."
+    if file:
+        rules += f" Leave {inline(file)} as it is. The task is ticked there once your work has been checked."
+    # Those that it builds on come last, so that they are the last to be cut.
+    landed = sorted((other for other in tasks if other.status in FINISHED), key=lambda other: other.id in task.after)
+    parked = [other for other in tasks if other.status is TaskStatus.PARKED]
+    parts = [
+        "## The plan",
+        rules,
+        clip(context.strip(), CONTEXT_CHARS),
+        "\n\n".join(["A person has said of the whole plan:", clip("\n\n".join(guidance), GUIDANCE_CHARS)])
+        if guidance
+        else "",
+        _listed("These tasks have landed, and their work is in your workspace:", landed, LANDED_SHOWN),
+        _listed("These were parked for a person, and their work is not:", parked, PARKED_SHOWN),
+    ]
+    return "\n\n".join(filter(None, parts))
+
+
+def _listed(heading: str, tasks: Sequence[Task], most: int) -> str:
+    lines = [f"- ({len(tasks) - most:,} earlier ones are not shown)"] if tasks[most:] else []
+    for task in tasks[-most:]:
+        why = f" ({inline(task.child.reason)})" if task.child and task.child.reason else ""
+        lines.append(f"- {inline(task.id, 60)}: {inline(task.title, 120)}{why}")
+    return "\n".join([heading, *lines]) if tasks else ""

@@ -7,8 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from supervisor.engine.secrets import masker_for
+from supervisor.engine.secrets import masker_for, masker_of
+from supervisor.engine.state import RunState
 from supervisor.errors import SupervisorError
+from supervisor.git.command import Git
+from supervisor.git.leaks import Gate
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.mistakes import GoalError, Mistake
 from supervisor.goal.model import Goal
@@ -19,6 +22,7 @@ from supervisor.model.text import count, listed, one_line, plain
 from supervisor.plans.acceptance import AcceptanceTests
 from supervisor.plans.files import parse_plan, read_bytes
 from supervisor.plans.written import Entry, LeftOut, Written
+from supervisor.process.environment import environment
 from supervisor.process.masking import Masker
 
 
@@ -146,3 +150,28 @@ def has_changed(tasks: Sequence[Task], goal: Goal) -> bool:
     plan, known = plan_of(goal), {(task.text, task.after, str(task.own)) for task in tasks}
     asked = (task for task in (plan.tasks if plan else ()) if task.status is TaskStatus.TODO)
     return any((task.text, task.after, str(task.own)) not in known for task in asked)
+
+
+_NOT_IGNORED = 1
+"""The exit code of `git check-ignore`."""
+
+
+def with_plan(first: RunState) -> RunState:
+    """`first` has its branch. Raises `GoalError` if the plan cannot be read."""
+    if first.plan or not (plan := read_plan(first, first.goal)):
+        return first
+    run = replace(first.run, kind="plan", max_iterations=None) if first.goal.plan else replace(first.run, kind="race")
+    return replace(first, run=run, plan=plan, tasks=plan.tasks)
+
+
+def read_plan(state: RunState, goal: Goal) -> Plan | None:
+    """Its file is stored in the run's repository, so that it need not have been committed."""
+    plan, file = plan_of(goal), goal.plan and goal.plan.file and goal.plan.file.resolve()
+    if not (plan and file and state.branch and file.is_relative_to(state.branch.repository)):
+        return plan
+    git, path = Git.at(state.branch.repository, environment(state.path)), str(file.relative_to(state.branch.repository))
+    if git.attempt("check-ignore", "--quiet", "--", path).exit_code != _NOT_IGNORED:
+        return plan
+    gate = Gate(git, masker_of(state))
+    gate.require_none(gate.in_file(path, file.read_bytes()), "The plan is committed on its branch, so take that out.")
+    return replace(plan, file=path, blob=git("hash-object", "-w", "--", path))

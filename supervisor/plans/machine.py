@@ -1,9 +1,9 @@
 """A plan's machine. Pure: it reads no clock, file or database. Tasks are given in the order of a `Plan`.
 
-    Preparing → Checking → Tending ⇄ Advancing
+    Preparing → Checking → Dispatching ⇄ Advancing
                               └→ JudgingTip → Delivering → Closing
 
-A race is tended too, until it picks a winner. It then goes on as a loop, with the winner's work.
+A race has the same phases until it picks a winner. It then goes on as a loop, with the winner's work.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,11 +15,11 @@ from supervisor.engine.attempts import is_met
 from supervisor.engine.driver import Conditions, Transition, escalate
 from supervisor.engine.loop import Findings
 from supervisor.engine.state import (
+    Dispatching,
     JudgingTip,
     Rebasing,
     RunState,
     Standard,
-    Tending,
     with_branch,
     with_loop,
     with_phase,
@@ -145,7 +145,7 @@ def opened(state: RunState, _: Conditions, history: Mapping[str, CheckHistory], 
     assert state.plan
     checks = {**history, **state.checks} if any(task.commit for task in state.tasks) else history
     state = with_plan(replace(state, checks=checks), in_force=True, filed_blob=state.plan.blob)
-    return Transition(with_phase(with_branch(state, head=state.branch and (state.branch.head or tip)), Tending()))
+    return Transition(with_phase(with_branch(state, head=state.branch and (state.branch.head or tip)), Dispatching()))
 
 
 def race_opened(state: RunState, conditions: Conditions, found: Findings) -> Transition:
@@ -157,10 +157,10 @@ def race_opened(state: RunState, conditions: Conditions, found: Findings) -> Tra
         state = with_plan(state, scores_to_beat=scores)
     elif is_met(state, found.verdict) and "until" not in state.goal.unwritten and not known:
         return loop.judged(with_plan(state, winner="nobody"), conditions, found)
-    return Transition(with_phase(loop.with_findings(state, found), Tending()))
+    return Transition(with_phase(loop.with_findings(state, found), Dispatching()))
 
 
-def tended(state: RunState, _: Conditions, tasks: tuple[Task, ...], watch: Watch | None = None) -> Transition:
+def dispatched(state: RunState, _: Conditions, tasks: tuple[Task, ...], watch: Watch | None = None) -> Transition:
     state = with_run(replace(state, tasks=tasks), waiting_until=None, waiting_for=None, crashes=0)
     if watch and watch.until:
         return driver.wait(state, watch.until, WaitingFor(watch.waiting_for), "Each of its tasks is waiting.")
@@ -169,7 +169,7 @@ def tended(state: RunState, _: Conditions, tasks: tuple[Task, ...], watch: Watch
 
 def advanced(state: RunState, _: Conditions, tip: str | None) -> Transition:
     """With None, the branch was no longer where the task had been checked. The task is still in the queue."""
-    return Transition(with_phase(with_branch(state, head=tip) if tip else state, Tending()))
+    return Transition(with_phase(with_branch(state, head=tip) if tip else state, Dispatching()))
 
 
 def followed(state: RunState, _: Conditions, tasks: Sequence[Task], tip: str, undone: Sequence[str]) -> Transition:
@@ -270,7 +270,7 @@ def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Tran
             return escalate(state, Trigger.NO_PROGRESS, "No task is left, and the plan's check still fails.")
     task = mending_task(state.tasks)
     return Transition(
-        with_phase(with_plan(replace(state, tasks=(*state.tasks, task)), tasks=(*plan.tasks, task)), Tending())
+        with_phase(with_plan(replace(state, tasks=(*state.tasks, task)), tasks=(*plan.tasks, task)), Dispatching())
     )
 
 

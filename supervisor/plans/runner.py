@@ -7,12 +7,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 
-from supervisor.engine import answers, outside, storage
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.driver import Step
 from supervisor.engine.judging import judge_work
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
 from supervisor.engine.runner import Runner
-from supervisor.engine.state import Advancing, Checking, Judging, JudgingTip, RunState, Tending
+from supervisor.engine.state import Advancing, Checking, Dispatching, Judging, JudgingTip, RunState
 from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
@@ -41,15 +41,15 @@ class PlanRunner(Runner):
         if state.has_tasks:
             ours = {
                 Checking: steps.open_plan,
-                Tending: self._tend,
+                Dispatching: self._dispatch,
                 Advancing: steps.advance,
                 JudgingTip: steps.judge_tip,
             }
         return (step is Step.PHASE and ours.get(type(state.phase))) or super().step_for(state, step)
 
-    def _tend(self, opened: OpenRun) -> None:
+    def _dispatch(self, opened: OpenRun) -> None:
         dropping.serve(opened)
-        steps.tend(self, opened)
+        steps.dispatch(self, opened)
 
     def is_wanted(self, opened: OpenRun) -> bool:
         return bool(dropping.request_to(opened))
@@ -61,7 +61,7 @@ class PlanRunner(Runner):
             while run.trigger == Trigger.TASKS_PARKED and _has_queued_child(self.store, run) and (lock or run.detached):
                 state = storage.load(self.store, run)
                 answer = answers.Resumed(None if run.detached else os.getpid(), state.path)
-                run = outside.apply(self.store, state, answers.resumed, answer).run
+                run = at_rest.apply(self.store, state, answers.resumed, answer).run
                 run = run if run.detached else self._work_one(run_id, lock)
             return run
         finally:
@@ -86,7 +86,7 @@ class PlanRunner(Runner):
         answer = answers.Resumed(None if parent.run.detached else os.getpid(), parent.path)
         try:
             run = replace(child.run, detached=parent.run.detached)
-            self._hand_on(run, lambda: outside.apply(self.store, child, answers.resumed, answer))
+            self._hand_on(run, lambda: at_rest.apply(self.store, child, answers.resumed, answer))
         except (BusyError, ConflictError):  # a person or the daemon got there first
             self.wait()
 

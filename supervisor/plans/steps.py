@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from supervisor.engine import answers, branch_steps, landing, loop, outside, stopping, storage
+from supervisor.engine import answers, at_rest, branch_steps, landing, loop, stopping, storage
 from supervisor.engine.delivery import deliver_as
 from supervisor.engine.driver import Conditions, Transition
 from supervisor.engine.judging import benches, examine, plan_file_of, reviewed, with_every_check
@@ -111,11 +111,11 @@ def _reassign(opened: OpenRun, child: RunState, task: Task) -> None:
     """A task that was reworded, or given another agent or check, has had its answer."""
     goal, assignment = child_goal(opened.state, task), assignment_of(opened.state, task, _guidance(opened))
     new_tests = bool(assignment and child.assignment and assignment.acceptance != child.assignment.acceptance)
-    child = outside.apply(opened.store, child, answers.reassigned, assignment)
+    child = at_rest.apply(opened.store, child, answers.reassigned, assignment)
     if goal != child.goal or new_tests:
         plan = plan_of(goal) if goal.race != child.goal.race or (new_tests and child.has_tasks) else None
-        answer = answers.Resumed(None, child.path, outside.answered(opened.store, child.run), for_parent=True)
-        outside.apply(opened.store, child, answers.resumed, replace(answer, reloaded=goal, agent=goal.agent, plan=plan))
+        answer = answers.Resumed(None, child.path, at_rest.answered(opened.store, child.run), for_parent=True)
+        at_rest.apply(opened.store, child, answers.resumed, replace(answer, reloaded=goal, agent=goal.agent, plan=plan))
 
 
 def _with_plan_filed(opened: OpenRun, tip: Tip) -> Tip:
@@ -140,10 +140,10 @@ def _with_plan_filed(opened: OpenRun, tip: Tip) -> Tip:
     )
 
 
-# Tending
+# Dispatching
 
 
-def tend(crew: Crew, opened: OpenRun) -> None:
+def dispatch(crew: Crew, opened: OpenRun) -> None:
     """Make the plan's next move, or else watch until there is one."""
     if opened.state.loop.accepted:
         _stop_children(crew, opened, Status.CANCELLED)
@@ -159,7 +159,7 @@ def tend(crew: Crew, opened: OpenRun) -> None:
             or time.monotonic() > deadline
             or crew.is_wanted(opened)
         ):
-            opened.apply(machine.tended, tasks, move if isinstance(move, machine.Watch) else None)
+            opened.apply(machine.dispatched, tasks, move if isinstance(move, machine.Watch) else None)
             return _make(crew, opened, move)
         crew.wait()
     raise StoppedError
@@ -210,7 +210,7 @@ def _launch(crew: Crew, opened: OpenRun, tip: Tip, due: Sequence[Task]) -> None:
             child = child_state(store.home, state, task, tip, _guidance(opened), taken)
             taken.add(child.run.workspace)
             crew.start(child)
-    opened.apply(machine.tended, tasks_now(opened))
+    opened.apply(machine.dispatched, tasks_now(opened))
     opened.show()
 
 
@@ -230,13 +230,13 @@ def _land(opened: OpenRun, tip: Tip, task: Task) -> None:
     made = branch_steps.commit_onto(opened, child, tip, tip.commit, with_tick)
     try:
         if isinstance(made, Returned):
-            outside.apply(store, child, _returned, made)
+            at_rest.apply(store, child, _returned, made)
         elif made.id == tip.commit:
             _mark_landed(opened, child.run.id, None, None)
         else:
             notes = [f"Flaky, and so neither proof nor fault: {listed(sorted(made.flaky))}."] if made.flaky else []
             if notes or find_run(store, child.run.id).epoch != child.run.epoch:  # this fails if a person has had it
-                outside.apply(
+                at_rest.apply(
                     store, child, lambda state, _: Transition(with_run(state, notes=[*state.run.notes, *notes]))
                 )
             opened.apply(landing.committed, tip.commit, made.id, child.run.id)
@@ -268,7 +268,7 @@ def _mark_landed(opened: OpenRun, run_id: str, commit: str | None, change: str |
     store, name = opened.store, opened.worktree.branch.name
     while (child := storage.load(store, find_run(store, run_id))).run.branch != name or child.run.status not in ENDED:
         try:
-            child = outside.apply(store, child, landing.landed, name, commit, change)
+            child = at_rest.apply(store, child, landing.landed, name, commit, change)
         except ConflictError:
             continue
         if child.branch and not child.branch.place:

@@ -29,12 +29,11 @@ from supervisor.model.host import PoolHost
 from supervisor.model.run import FOR_THE_DAEMON, Run, Status
 from supervisor.model.spend import Spend
 from supervisor.pool import temporal
-from supervisor.pool.lease import Lease
 from supervisor.pool.logs import SharedLog
-from supervisor.pool.shift import Shift
+from supervisor.pool.shift import Lease, Shift
 from supervisor.pool.slots import Slots
 from supervisor.pool.temporal import Temporal
-from supervisor.pool.workflow import ADVANCE, Outcome, RunWorkflow
+from supervisor.pool.workflow import ADVANCE, RunWorkflow, ShiftEnd
 from supervisor.process.masking import Masker
 from supervisor.reports.log import make_logger
 from supervisor.reports.log_reading import Event
@@ -98,7 +97,7 @@ class Member:
     # The activity
 
     @activity.defn(name=ADVANCE)
-    async def advance(self, run_id: str) -> Outcome:
+    async def advance(self, run_id: str) -> ShiftEnd:
         """It raises nothing, since an error's text would be kept by Temporal."""
         lease = Lease()
         await lease.renew()
@@ -112,10 +111,10 @@ class Member:
         try:
             return self._outcome(advancing.result())
         except _NoRoomError:
-            return Outcome()
+            return ShiftEnd()
         except Exception as error:
             self.log.warning("run_let_go", run_id=run_id, reason=str(error))
-            return Outcome(wait=RETRY_SECONDS)
+            return ShiftEnd(wait=RETRY_SECONDS)
         finally:
             keeping.cancel()
 
@@ -157,12 +156,12 @@ class Member:
             daemons.adopt_notifications(self.store, run)
             Notifier(self.store, self.log).flush(run.id)
 
-    def _outcome(self, run: Run | None) -> Outcome:
+    def _outcome(self, run: Run | None) -> ShiftEnd:
         if not run:
-            return Outcome(is_live=False)
+            return ShiftEnd(is_live=False)
         is_leaving = self._worker.signalled() or run.status is Status.INTERRUPTED
         until = run.waiting_until if run.status is Status.WAITING else None
-        return Outcome(
+        return ShiftEnd(
             is_live=run.detached and run.status in FOR_THE_DAEMON,
             host_queue=None if is_leaving else temporal.host_queue(self.pool, run.host),
             wait=min(LONGEST_WAIT, max(0, (until - now()).total_seconds())) if until else 0,

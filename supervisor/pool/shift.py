@@ -1,10 +1,16 @@
 """One host's shift on a run: it takes the run over, and advances it until it waits, rests or is lost."""
 
+import asyncio
+import time
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from structlog.typing import FilteringBoundLogger
+from temporalio import activity
+from temporalio.client import AsyncActivityCancelledError
+from temporalio.service import RPCError, RPCStatusCode
 
-from supervisor.engine import answers, driver, outside, storage
+from supervisor.engine import answers, at_rest, driver, storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.replicating import placed_here, remote_of, replica_of
 from supervisor.engine.runner import escalate_damaged
@@ -88,9 +94,9 @@ class Shift:
         if stored.run.host != self.store.host and stored.branch:
             files = replica.unpack(stored.branch.base)
             if files and not stored.trees.base:
-                stored = outside.apply(self.store, stored, driver.noted, with_trees(stored, latest=files))
+                stored = at_rest.apply(self.store, stored, driver.noted, with_trees(stored, latest=files))
             self.log.info("run_placed", host=self.store.host, was=stored.run.host)
-        outside.apply(
+        at_rest.apply(
             self.store, stored, answers.placed, self.store.host, state.run.workspace, state.branch, state.path
         )
 
@@ -103,10 +109,53 @@ class Shift:
             return stop(self.store, orphaned(self.store, run), Status(run.requested))
         state = storage.load(self.store, run)
         reason = f"On {self.store.host}: {reason}"
-        return outside.apply(self.store, state, driver.failed, reason, state.trees.left).run
+        return at_rest.apply(self.store, state, driver.failed, reason, state.trees.left).run
 
     def _while_ours(self) -> Run:
         run = find_run(self.store, self.run_id)
         if self.worker.signalled():
             raise ConflictError(f"This host has let go of run {run.id}.")
         return run
+
+
+TRUSTED_SHARE = 0.7
+"""Of Temporal's timeout. The rest is for ending the agent, before another host may start one."""
+RENEWALS = 10
+"""In each timeout."""
+
+
+class Lease:
+    """Made in an activity. The SDK's own heartbeat never says whether it arrived, so this sends one that does."""
+
+    def __init__(self) -> None:
+        info = activity.info()
+        assert info.heartbeat_timeout
+        self._timeout = info.heartbeat_timeout.total_seconds()
+        self._handle = activity.client().get_async_activity_handle(task_token=info.task_token)
+        self._until = 0.0
+        self._lost = False
+
+    def is_lost(self) -> bool:
+        """For good, once it is. By the time of day, since the monotonic clock stands still in a suspended machine."""
+        self._lost |= time.time() > self._until
+        return self._lost
+
+    def give_up(self) -> None:
+        self._lost = True
+
+    async def renew(self) -> None:
+        sent = time.time()
+        activity.heartbeat()  # or the SDK would time the activity out by itself
+        try:
+            await self._handle.heartbeat(rpc_timeout=timedelta(seconds=self._timeout / 4))
+        except AsyncActivityCancelledError:
+            self.give_up()
+        except RPCError as error:
+            self._lost |= error.status is RPCStatusCode.NOT_FOUND
+        else:
+            self._until = sent + TRUSTED_SHARE * self._timeout
+
+    async def keep(self) -> None:
+        while not self.is_lost():
+            await asyncio.sleep(self._timeout / RENEWALS)
+            await self.renew()

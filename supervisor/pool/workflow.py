@@ -30,7 +30,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ShiftEnd:
     """Of one shift: a host has advanced the run for as long as it could."""
 
     is_live: bool = True
@@ -63,14 +63,14 @@ class RunWorkflow:
         workflow.continue_as_new(order)
 
 
-async def _shift(order: Order) -> Outcome:
+async def _shift(order: Order) -> ShiftEnd:
     """On the run's own host. If that is silent, before the shift or during it, the next goes to any host."""
     timeout = timedelta(seconds=order.timeout)
     try:
-        outcome: Outcome = await workflow.execute_activity(
+        outcome: ShiftEnd = await workflow.execute_activity(
             ADVANCE,
             order.run_id,
-            result_type=Outcome,
+            result_type=ShiftEnd,
             task_queue=order.host_queue or order.queue,
             schedule_to_start_timeout=timeout if order.host_queue else None,
             start_to_close_timeout=_NO_LIMIT,
@@ -78,5 +78,5 @@ async def _shift(order: Order) -> Outcome:
             retry_policy=RetryPolicy(maximum_attempts=1),
         )
     except ActivityError:
-        return Outcome(wait=1)
+        return ShiftEnd(wait=1)
     return outcome

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from supervisor.goal.setups import detect_setup
+from supervisor.goal.detect import detect_setup
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.briefing import REPLY_CHARS, progress_line, what_was_tried
 from supervisor.ledger.markdown import defused, fenced, inline

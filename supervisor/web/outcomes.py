@@ -15,7 +15,7 @@ _STOPS = {"pause": Status.PAUSED, "cancel": Status.CANCELLED}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Notice:
     run: Run
     did: str
     saved: str
@@ -30,7 +30,7 @@ class Outcome:
         return urlencode({"did": self.did, "run": self.run.id, "saved": self.saved, "into": self.into})
 
 
-def outcome_of(supervisor: Supervisor, query: Mapping[str, str], warnings: Mapping[str, list[str]]) -> Outcome | None:
+def outcome_of(supervisor: Supervisor, query: Mapping[str, str], warnings: Mapping[str, list[str]]) -> Notice | None:
     if "did" not in query:
         return None
     try:
@@ -38,13 +38,13 @@ def outcome_of(supervisor: Supervisor, query: Mapping[str, str], warnings: Mappi
     except NotFoundError:
         return None
     saved = query.get("saved", "")
-    outcome = Outcome(
+    outcome = Notice(
         run, query["did"], saved if saved.isalnum() else "", query.get("into", ""), warnings.get(run.id, ())
     )
     return outcome if _holds(supervisor, outcome) else None
 
 
-def _holds(supervisor: Supervisor, outcome: Outcome) -> bool:
+def _holds(supervisor: Supervisor, outcome: Notice) -> bool:
     run = outcome.run
     match outcome.did:
         case "resume":

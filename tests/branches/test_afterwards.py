@@ -8,8 +8,8 @@ import pytest
 from supervisor import Supervisor
 from supervisor.api.doctor import machine_findings
 from supervisor.errors import SupervisorError
+from supervisor.goal.detect import detect_setup
 from supervisor.goal.load import load_goal
-from supervisor.goal.setups import detect_setup
 from tests.branches.repository import CHECK, FIXES, Repository
 from tests.harness import work
 

@@ -11,8 +11,7 @@ import pytest
 
 from supervisor.api.doctor import unit_fault
 from supervisor.cli.serve import install
-from supervisor.daemon.service import UNIT, environment_path, unit_path
-from supervisor.daemon.systemd import notify, watchdog_interval
+from supervisor.daemon.systemd import UNIT, environment_path, notify, unit_path, watchdog_interval
 from supervisor.errors import SupervisorError
 from tests.support import ROOT, SUPERVISOR
 

@@ -132,5 +132,5 @@ def test_as_text():
 
 
 def test_reading_a_line_does_not_import_the_scheduler():
-    code = "import sys, supervisor.goal.schedule as s; s.Schedule(cron='@daily'); exit('apscheduler' in sys.modules)"
+    code = "import sys, supervisor.goal.schedule as s; s.Schedule(cron='@daily'); exit('dateutil' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

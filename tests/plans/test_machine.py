@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from supervisor.engine.state import Closing, JudgingTip, Tending
+from supervisor.engine.state import Closing, Dispatching, JudgingTip
 from supervisor.model.evidence import evidence
 from supervisor.model.task import Plan, Task
 from supervisor.plans import machine
@@ -20,7 +20,7 @@ SCORE = {"run": "c", "score": {"pattern": r"(\d+)", "better": "lower"}}
 
 def plan(*tasks, **keys):
     keys = keys if "race" in keys else {"plan": ["x"], **keys}
-    return replace(running(Tending(), **keys), plan=Plan(tasks), tasks=tasks)
+    return replace(running(Dispatching(), **keys), plan=Plan(tasks), tasks=tasks)
 
 
 def queued(task, minute=0):

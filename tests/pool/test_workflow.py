@@ -13,7 +13,7 @@ from temporalio import activity, workflow
 from temporalio.client import Client, WorkflowHistory
 from temporalio.worker import Replayer, Worker
 
-from supervisor.pool.workflow import ADVANCE, SHIFTS_IN_A_HISTORY, Order, Outcome, RunWorkflow
+from supervisor.pool.workflow import ADVANCE, SHIFTS_IN_A_HISTORY, Order, RunWorkflow, ShiftEnd
 from tests.pool.laptop import histories_of
 
 SAVED = Path(__file__).with_name("histories")
@@ -50,17 +50,17 @@ def test_a_long_run_continues_as_new_through_waits_wakings_and_lost_hosts(server
     queue, shifts = f"queue-{os.urandom(4).hex()}", []
 
     @activity.defn(name=ADVANCE)
-    async def advance(run_id: str) -> Outcome:
+    async def advance(run_id: str) -> ShiftEnd:
         shifts.append(run_id)
         match len(shifts):
             case 1:
-                return Outcome(host_queue="of a host that is gone", wait=0.01)
+                return ShiftEnd(host_queue="of a host that is gone", wait=0.01)
             case 2:  # silent, until Temporal gives up on it
                 await asyncio.Event().wait()
             case 3 | 4:  # answered while it waits, and then just as it comes to rest
                 await activity.client().get_workflow_handle(queue).signal("wake")
-                return Outcome(is_live=len(shifts) == 3, wait=3600 * (len(shifts) == 3))
-        return Outcome(is_live=len(shifts) < SHIFTS_IN_A_HISTORY + 5, host_queue=queue)
+                return ShiftEnd(is_live=len(shifts) == 3, wait=3600 * (len(shifts) == 3))
+        return ShiftEnd(is_live=len(shifts) < SHIFTS_IN_A_HISTORY + 5, host_queue=queue)
 
     async def work():
         client = await Client.connect(f"127.0.0.1:{servers.temporal.port}", identity="a")

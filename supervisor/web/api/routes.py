@@ -55,7 +55,7 @@ def get_diff(supervisor: Ours, run: str, query: Annotated[schemas.DiffQuery, Que
 
 
 @router.get("/inbox", response_model=list[schemas.Escalation], responses=_PAGED)
-def inbox(supervisor: Ours, request: Request, page: Annotated[schemas.Listing, Query()]) -> Response:
+def inbox(supervisor: Ours, request: Request, page: Annotated[schemas.RunQuery, Query()]) -> Response:
     """The open escalations, oldest first."""
     return _paged(request, page, supervisor.inbox(search=plain(page.q), limit=page.limit + 1, offset=page.offset))
 
@@ -138,7 +138,7 @@ def _require_whole_paths(body: schemas.Start) -> None:
             raise SupervisorError(f"`{name}` takes an absolute path on the server's machine.")
 
 
-def _paged(request: Request, page: schemas.Listing, found: Sequence[Run | Escalation]) -> Response:
+def _paged(request: Request, page: schemas.RunQuery, found: Sequence[Run | Escalation]) -> Response:
     """`found` has one more than the page holds, unless it is the last."""
     following = request.url.include_query_params(offset=page.offset + page.limit)
     link = {"link": f'<{following.path}?{following.query}>; rel="next"'} if len(found) > page.limit else {}

@@ -17,14 +17,14 @@ class _Asked(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
 
-class Listing(_Asked):
+class RunQuery(_Asked):
     q: str = Field("", max_length=200)
     """Words to search for."""
     limit: int = Field(50, ge=1, le=500)
     offset: int = Field(0, ge=0, le=LARGEST_NUMBER)
 
 
-class RunListing(Listing):
+class RunListing(RunQuery):
     status: list[Status] = []
     """May be repeated."""
 

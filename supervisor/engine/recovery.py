@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from supervisor.engine import answers, outside, storage
+from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.places import Place, place_of
 from supervisor.engine.state import Reverting, RunState, with_iteration, with_stage, with_trees
 from supervisor.errors import ConflictError, DamagedStateError, SetupError
@@ -24,7 +24,7 @@ def note_crashed_runs(store: Store, newcomer: Run) -> None:
             with suppress(CheckpointError, ConflictError, DamagedStateError):
                 state = storage.load(store, run)
                 if state.trees.start and not state.trees.left:
-                    outside.apply(store, state, answers.displaced, place_of(store.home, state).checkpoints.take())
+                    at_rest.apply(store, state, answers.displaced, place_of(store.home, state).checkpoints.take())
 
 
 def finish_swap(place: Place, state: RunState) -> RunState:
@@ -37,7 +37,7 @@ def finish_swap(place: Place, state: RunState) -> RunState:
     return with_trees(replace(state, swap=None), left=None)
 
 
-def caught_up(place: Place, state: RunState) -> RunState:
+def with_others_changes(place: Place, state: RunState) -> RunState:
     """With what others have changed laid over all that the agent is compared with."""
     if isinstance(place.checkpoints, WorktreeCheckpoints):
         if state.has_tasks or not (state.branch and state.branch.made and state.trees.base):

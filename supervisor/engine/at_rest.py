@@ -6,9 +6,9 @@ from dataclasses import replace
 
 from supervisor.engine import storage
 from supervisor.engine.driver import Conditions, Decide, Facts, Transition
-from supervisor.engine.outcome import outcome_of
 from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import RunState, with_run
+from supervisor.engine.writes import writes_of
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.run import Run
@@ -35,7 +35,7 @@ def commit(
     store: Store, state: RunState, transition: Transition, guidance: str = "", rows: Mapping[str, str] | None = None
 ) -> RunState:
     mask = masker_of(transition.state)
-    outcome = outcome_of(transition, store, mask, now())
+    writes = writes_of(transition, store, mask, now())
     changed = with_run(transition.state, agent=mask(transition.state.run.agent))
     run = transitions.change(
         store,
@@ -43,9 +43,9 @@ def commit(
         changed.run,
         {**storage.changed_rows(changed, state), **(rows or {})},
         guidance=guidance,
-        attempt=outcome.attempt,
-        escalation=outcome.escalation,
-        notifications=outcome.notifications,
+        attempt=writes.attempt,
+        escalation=writes.escalation,
+        notifications=writes.notifications,
     )
     changed = replace(changed, run=run)
     # Unless the file is on another host, has become another run's, or is about to be written by this run's owner.

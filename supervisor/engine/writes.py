@@ -19,7 +19,7 @@ from supervisor.store.notifications import Notification
 
 
 @dataclass
-class Outcome:
+class Writes:
     briefing: str | None = None
     attempt: StoredAttempt | None = None
     escalation: Escalation | None = None
@@ -28,20 +28,20 @@ class Outcome:
     """Sent only if no other run has sent the like today."""
 
 
-def outcome_of(
+def writes_of(
     transition: Transition, store: Store, mask: Masker, now: datetime, denials: Sequence[Denial] = ()
-) -> Outcome:
-    state, outcome = transition.state, Outcome()
+) -> Writes:
+    state, writes = transition.state, Writes()
     run, audience = state.progress.run if transition.records else state.run, Audience(store, state.goal, state.path)
     for record in transition.records:
         match record:
             case Briefed(text):
-                outcome.briefing = text
+                writes.briefing = text
             case StoredAttempt():
-                outcome.attempt = record
+                writes.attempt = record
             case Escalated(trigger, reason):
                 reason = plain(mask(reason))
-                outcome.escalation = Escalation(
+                writes.escalation = Escalation(
                     run_id=run.id,
                     iteration=run.iterations,
                     trigger=trigger,
@@ -51,14 +51,14 @@ def outcome_of(
                     created_at=now,
                 )
                 if not run.parent_id:  # a plan tells of its tasks once, on its own page
-                    outcome.notifications = audience.of_escalation(run, outcome.escalation)
+                    writes.notifications = audience.of_escalation(run, writes.escalation)
             case Waiting(reason, notify=True) if run.waiting_for == WaitingFor.DAILY_BUDGET:
-                outcome.once_a_day = audience.of_wait(run, reason)
+                writes.once_a_day = audience.of_wait(run, reason)
             case Waiting(reason, notify=True):
-                outcome.notifications = audience.of_wait(run, reason)
+                writes.notifications = audience.of_wait(run, reason)
             case Rested() if run.status is Status.SUCCEEDED and not run.parent_id:
-                outcome.notifications = audience.of_success(state.progress)
-    return outcome
+                writes.notifications = audience.of_success(state.progress)
+    return writes
 
 
 def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
@@ -68,8 +68,8 @@ def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
             case Briefed():
                 log.info("iteration_started", iteration=run.iterations + 1, agent=run.agent)
             case StoredAttempt(iteration, body=body):
-                outcome = "interrupted" if body.get("interrupted") else body["outcome"]
-                log.info("iteration_ended", iteration=iteration, outcome=outcome, action=body["action"])
+                writes = "interrupted" if body.get("interrupted") else body["outcome"]
+                log.info("iteration_ended", iteration=iteration, outcome=writes, action=body["action"])
             case Escalated(trigger, reason):
                 log.info("escalated", trigger=trigger, reason=plain(reason))
             case Waiting(reason):
