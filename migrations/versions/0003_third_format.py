@@ -63,6 +63,7 @@ def _add_issues() -> None:
 
 
 def _converted(db: sa.Connection, run: Any, rows: dict[str, Any]) -> dict[str, Any]:
+    rows = _with_timeouts(rows)
     old, merging, branch = rows["position"], rows.pop("merging", None) or {}, rows.get("branch")
     goal = rows["goal"] = _without("no_fewer_tests", rows["goal"]) | {"unwritten": []}
     has_ended, checks = run.status in ("succeeded", "cancelled"), rows.get("checks") or {}
@@ -149,6 +150,16 @@ def _swap(swap: dict[str, Any] | None, *, on_branch: bool) -> dict[str, Any] | N
 
 def _some(old: dict[str, Any], *keys: str) -> dict[str, Any]:
     return {key: old[key] for key in keys if key in old}
+
+
+def _with_timeouts(value: Any) -> Any:
+    """The built-in agent had none by default, and an untouched goal file must still match its run."""
+    if isinstance(value, dict):
+        is_unbounded = "context_window" in value and value.get("timeout", 0) is None
+        return {name: _with_timeouts(item) for name, item in value.items()} | (
+            {"timeout": 3600} if is_unbounded else {}
+        )
+    return list(map(_with_timeouts, value)) if isinstance(value, list) else value
 
 
 def _without(key: str, value: Any) -> Any:

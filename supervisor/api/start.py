@@ -138,7 +138,8 @@ def continue_run(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: 
 def _what_changed(state: RunState, new: Goal) -> str | None:
     """The file's name."""
     old, goal_file = state.goal, Path(state.run.goal_file or "")
-    new = new.model_copy(update={"unwritten": old.unwritten})
+    if not old.unwritten:  # an older format did not record which keys were left out
+        new = new.model_copy(update={"unwritten": ()})
     if old == new:
         return new.plan.file.name if new.plan and new.plan.file and has_changed(state.tasks, new) else None
     only_the_text = old.model_copy(update={"goal": new.goal}) == new

@@ -68,8 +68,8 @@ def log_transition(transition: Transition, log: FilteringBoundLogger) -> None:
             case Briefed():
                 log.info("iteration_started", iteration=run.iterations + 1, agent=run.agent)
             case StoredAttempt(iteration, body=body):
-                writes = "interrupted" if body.get("interrupted") else body["outcome"]
-                log.info("iteration_ended", iteration=iteration, outcome=writes, action=body["action"])
+                outcome = "interrupted" if body.get("interrupted") else body["outcome"]
+                log.info("iteration_ended", iteration=iteration, outcome=outcome, action=body["action"])
             case Escalated(trigger, reason):
                 log.info("escalated", trigger=trigger, reason=plain(reason))
             case Waiting(reason):

@@ -102,3 +102,11 @@ def test_a_changed_goal_is_blamed_on_the_file_that_holds_it(project):
     work(project, stop=lambda: "paused")
     project.write("PROMPT.md", "Another")
     assert "PROMPT.md has changed" in project.run("start", exits=1).stderr
+
+
+def test_turning_the_reviewer_off_is_a_change_of_the_goal(project):
+    keys = {"agent": {"command": "echo 'BLOCKED: why?'"}, "check": "false"}
+    project.goal(**keys)
+    project.run("start", exits=2)
+    project.goal(**keys, reviewer="none")
+    assert "has changed" in project.run("start", exits=2).stderr
