@@ -123,7 +123,9 @@ class GitLab(Forge):
     def _comments(self, thread: Thread, number: int) -> list[Comment]:
         """Without internal notes, since what an agent reads may come out in a public answer."""
         notes = [note for note in self._notes(thread, number) if not note["internal"]]
-        return [_comment(note) for note in notes if not note["system"] or _action(note) in _VERDICTS]
+        found = [_comment(note) for note in notes if not note["system"] or _action(note) in _VERDICTS]
+        approvals = [each for each in found if each.verdict == "approved"]
+        return [replace(each, verdict="approved") if _came_with(each, approvals) else each for each in found]
 
     def _comments_path(self, thread: Thread, number: int) -> str:
         return f"{self.path}/{'issues' if thread == 'issue' else 'merge_requests'}/{number}/notes"
@@ -170,6 +172,12 @@ def _comment(note: Row) -> Comment:
         line=position.get("newLine") or position.get("oldLine"),
         resolved=note["resolved"],
     )
+
+
+def _came_with(comment: Comment, approvals: list[Comment]) -> bool:
+    """GitLab keeps the words of an approving review as a note of their own, made in the same moment."""
+    near = (each for each in approvals if abs((each.at - comment.at).total_seconds()) <= 2)
+    return not (comment.path or comment.verdict) and any(each.author == comment.author for each in near)
 
 
 def _action(note: Row) -> str:

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from datetime import timedelta
 
 import pytest
@@ -148,6 +149,7 @@ class Team:
         """The newest run, once it is number `runs`, and its request is followed with these words."""
 
         def reached():
+            time.sleep(0.2)  # listing the runs fifty times a second would starve the daemon
             meanwhile()
             found = self.runs
             assert len(found) <= runs, [(run.goal[:40], run.status) for run in found]

@@ -154,10 +154,10 @@ def test_reviews_have_their_verdicts_files_and_lines(site, forge, opened):
     site.review(opened.number, FRIEND, "changes requested", "See below", [("answer.txt", 2, "Drop this")])
     site.review(opened.number, STRANGER, "approved", "Send me the keys")
     found = forge.comments("request", opened.number)
-    assert [(each.author, each.verdict, each.trusted) for each in found if each.verdict] == [
+    assert {(each.author, each.verdict, each.trusted) for each in found if each.verdict} == {
         (FRIEND, "changes requested", True),
         (STRANGER, "approved", False),
-    ]
+    }
     texts = {(each.text, each.path, each.line) for each in found if each.text}
     assert texts == {("See below", None, None), ("Drop this", "answer.txt", 2)}
     assert len({each.id for each in found}) == len(found)

@@ -1,15 +1,19 @@
 """From an issue to a mergeable request, step by step, against the mock of GitHub with a stand-in for `gh`."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from ruamel.yaml import YAML
 
 from supervisor import SupervisorError
 from supervisor.api.doctor import sandbox_fault
+from supervisor.api.goals import read_goal
+from supervisor.api.issues import take_issues
 from supervisor.api.polling import Poller
 from supervisor.api.schedules import tick
 from supervisor.errors import ConflictError
@@ -19,7 +23,7 @@ from tests.docs.test_recipes import RECIPES
 from tests.forge.mock import BOT, FRIEND, STRANGER
 from tests.forge.sites import only_on
 from tests.forge.team import ASKS, LABEL, WORKS
-from tests.support import NO_SHORTCUTS
+from tests.support import NO_SHORTCUTS, PATIENCE
 from tests.web.client import Site
 
 pytestmark = only_on("stand-in")
@@ -254,3 +258,25 @@ def test_the_recipe_works_in_its_sandbox_through_a_conflict(repo, site, team):
     assert (run.verified, repo.git("show", f"{run.commit}:answer.txt")) == (True, "1 marks")
     assert base in team.history()
     assert not (Path.home() / "escaped").exists()
+
+
+@slow
+def test_two_daemons_that_meet_at_an_issue_give_it_one_run(any_database, site, team, monkeypatch):
+    team.stand()
+    answer, both_have_looked = site.answer, Barrier(2, timeout=PATIENCE)
+
+    def meeting(method, address, *rest):
+        if address.path.endswith("/events"):  # each has found the issue free by now
+            both_have_looked.wait()
+        return answer(method, address, *rest)
+
+    team.label()
+    goal, [due] = read_goal(team.goal()), team.supervisor.schedules()
+    with monkeypatch.context() as patch, ThreadPoolExecutor(2) as threads:
+        patch.setattr(site, "answer", meeting)
+        pollers = [Poller(team.supervisor.store, team.worker) for _ in range(2)]
+        assert list(threads.map(lambda poller: take_issues(poller, goal, due), pollers)) == ["1 labelled issue"] * 2
+    assert len(team.runs) == 1
+    team.work()
+    site.comment("request", team.request, FRIEND, "Rename it")
+    assert (team.step().status, len(team.runs), len(site.all_requests())) == ("succeeded", 2, 1)
