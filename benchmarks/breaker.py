@@ -2,7 +2,11 @@
 
     python benchmarks/breaker.py FOLDER
 
-FOLDER holds checks.jsonl.gz, attempts.jsonl.gz and steps.jsonl.gz; docs/breaker.md describes them.
+FOLDER holds three files of JSON lines, which are kept outside this repository. docs/breaker.md names their sources.
+
+    checks.jsonl.gz     id, ledger, stop (the range of attempts at which to stop, or null), triggers
+    attempts.jsonl.gz   id, source, resolved, ledger
+    steps.jsonl.gz      id, source, resolved, steps (tool, input, output, is_error, tokens)
 """
 
 import argparse

@@ -1,6 +1,17 @@
 """Record what the real programs print, for the default suite to replay.
 
 tests/real_agents/run.sh .venv/bin/python -m tests.real_agents.record [PROGRAM[:CASE] ...]
+
+To add a preset:
+
+1. Copy `supervisor/agents/programs/opencode.py`. `arguments()` gives the command line, a reviewer's too. `read()` turns
+   one JSON line into the events of `events.py`, and yields `Failure` only for the program's own errors.
+2. Add its name to `PRESETS` in `programs/agent.py`, and to `PRESETS` and `PresetSpec` in `goal/agents.py`.
+3. Add its package to `run.sh`, its settings and tools to `programs.py`, and its cases here.
+4. Record it, and say in `tests/presets/test_recordings.py` what each recording means.
+
+The programs are installed under `.cache/agents`, and get a dummy key, a fresh home and no network but loopback. So the
+errors and usage limits are imitations. `TEST_AGENT_PACKAGES` tries other versions.
 """
 
 import json
