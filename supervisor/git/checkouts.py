@@ -147,6 +147,13 @@ class Checkout:
         installed = self.setup_record
         return not all(os.path.lexists(self.path / path) for path in (*installed.copied, *installed.built))
 
+    def drop_outdated_copies(self) -> None:
+        """Those whose originals the user has changed since. The checkout then needs its setup again."""
+        for path in self.setup_record.copied:
+            with suppress(OSError):
+                if Path(self.branch.repository, path).lstat().st_ctime > (self.path / path).lstat().st_ctime:
+                    (self.path / path).unlink()
+
     def install(
         self, git: Git, tree: str, project: Path, globs: Sequence[str], setup: str | None, run: Callable[[], None]
     ) -> None:

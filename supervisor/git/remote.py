@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 from supervisor.errors import StorageError
 from supervisor.git.branches import slug
@@ -42,9 +42,6 @@ class Remote:
     """Seconds for which a remote that is out of reach is waited for."""
     stopping: Callable[[], object] = lambda: False
     on_wait: Callable[[str], object] = lambda reason: None
-
-    def reading_also(self, objects: Path) -> Self:
-        return replace(self, git=self.git.with_env(GIT_ALTERNATE_OBJECT_DIRECTORIES=str(objects)))
 
     def fetch(self, *wanted: str) -> None:
         """Refspecs, or ids of commits."""

@@ -48,7 +48,11 @@ def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool
     installed = checkout.setup_record
     if not installed.tree or installed.setup != goal.setup or checkout.has_lost_its_setup:
         return True
-    changed = trees.changed(installed.tree, tree) if goal.setup else []
+    return bool(goal.setup) and _builds_differently(goal, trees, installed.tree, tree)
+
+
+def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool:
+    changed = trees.changed(other, tree)
     scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
     return any(is_manifest(path) or path in scripts for path in changed)
 
@@ -98,8 +102,8 @@ class Benches:
             tree = self.trees.overlay(tree, result.left or tree, result.rewrote)
         return tree
 
-    def on_old_code(self, check: Check, old: str, like: str) -> CheckResult:
-        return self.run(check, old, Ask.BASELINE, like=like)
+    def on_old_code(self, check: Check, old: str, ask: Ask, like: str) -> CheckResult:
+        return self.run(check, old, ask, like=like)
 
     def unsound(self, checks: Sequence[Check], tree: str) -> str:
         return ""
@@ -112,6 +116,7 @@ class Benches:
                 bench.make(self.head)
             else:
                 bench.detach(self.head)
+            bench.drop_outdated_copies()
             if set_up and needs_setup(bench, self.goal, self.trees, like or tree):
                 self._set_up(bench, like or tree)
             bench.write_files(bench.git, tree)
@@ -156,6 +161,8 @@ class Benches:
         asked = check.model_dump(mode="json", include={"run", "timeout", "score", "report"})
         built = self.goal.model_dump(mode="json", include={"setup", "sandbox"})
         variables = [os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", f"{check.run} {self.goal.setup}")]
+        if like and not (self.goal.setup and _builds_differently(self.goal, self.trees, like, tree)):
+            like = None  # so the old tests on unchanged code are the tip's own result
         return key_of(tree, like, asked, built, self.goal.branch and self.goal.branch.copied, variables)
 
     @contextmanager

@@ -74,7 +74,7 @@ class FolderBench:
         paths += [path for path, (old, _) in by_the_check if old and role_of(path) not in (None, Role.SETTINGS)]
         return checkpoints.overlay(tree, whole, paths) if paths else tree
 
-    def on_old_code(self, check: Check, old: str, like: str) -> CheckResult | None:
+    def on_old_code(self, check: Check, old: str, ask: Ask, like: str) -> CheckResult | None:
         """On a copy. That shows something only if the new code does there what it did here."""
         result = self._on_a_copy(check, old, like)
         return result if result and (result.passed or self._passes_on_a_copy(check, like)) else None

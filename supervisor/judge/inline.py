@@ -25,32 +25,33 @@ _RUST_DOCS = re.compile(
 _RUST_MODULE_DOCS = re.compile(r"(?:^[ \t]*//!.*\n)+", re.MULTILINE)
 _EXAMPLE = re.compile(r"(?s)(?:>>> |//[/!] ```).*")
 _SCRIPTS = (".js", ".cjs", ".mjs", ".ts")
+_PYTHON_FIXTURE = re.compile(rb"^@.*fixture.*\n.*", re.MULTILINE)
+_PYTHON_CODE = re.compile(rb"^(?:async )?(?:def|class) (?!_|[Tt]est|\w+Tests?\b|.*TestCase)", re.MULTILINE)
 
 
 def may_hold_tests(path: str) -> bool:
     return path.endswith((".rs", ".py", *_SCRIPTS)) and not (role_of(path) or is_cache(path))
 
 
+def is_only_tests(path: str, text: bytes) -> bool:
+    """Whether a file is one of tests, although its name does not say so."""
+    if path.endswith(_SCRIPTS):
+        return bool(re.search(rb"""["'](node:test|vitest|@jest/globals)["']""", text)) and b"export" not in text
+    has_tests = path.endswith(".py") and re.search(rb"(?m)^\s*(?:async )?def test", text) and b"assert" in text
+    return bool(has_tests) and not _PYTHON_CODE.search(_PYTHON_FIXTURE.sub(b"", text))
+
+
 def stand_ins(old: Mapping[str, bytes], new: Mapping[str, bytes]) -> dict[str, bytes]:
     """The `new` code with the `old` tests, for each source file whose own tests differ."""
+    sources = {p for p, text in {**new, **old}.items() if may_hold_tests(p) and not is_only_tests(p, text)}
     # In latin-1 every byte is one character, so any file comes back as it was.
-    before, after = (
-        {path: text.decode("latin-1") for path, text in side.items() if text and may_hold_tests(path)}
-        for side in (old, new)
-    )
+    before, after = ({p: t.decode("latin-1") for p, t in side.items() if t and p in sources} for side in (old, new))
     mixed = after | _with_rust_tests(
         *({p: t for p, t in side.items() if p.endswith(".rs")} for side in (before, after))
     )
-    for path in before.keys() & after.keys():
-        if path.endswith(_SCRIPTS):
-            mixed[path] = before[path] if _is_only_tests(before[path]) else after[path]
-        else:
-            mixed[path] = _with_parts(before[path], mixed[path], _python_parts if path.endswith(".py") else _rust_docs)
+    for path in (path for path in before.keys() & after.keys() if not path.endswith(_SCRIPTS)):
+        mixed[path] = _with_parts(before[path], mixed[path], _python_parts if path.endswith(".py") else _rust_docs)
     return {path: text.encode("latin-1") for path, text in mixed.items() if text != after[path]}
-
-
-def _is_only_tests(script: str) -> bool:
-    return bool(re.search(r"""["'](node:test|vitest|@jest/globals)["']""", script)) and "export" not in script
 
 
 def _with_parts(original: str, current: str, parts_of: Callable[[str], _Parts]) -> str:
@@ -59,7 +60,7 @@ def _with_parts(original: str, current: str, parts_of: Callable[[str], _Parts]) 
     now = _numbered(parts_of(current)) if was else {}
     for name in sorted(was.keys() & now.keys(), key=lambda name: -now[name].start):
         if _tests(was[name]) != _tests(current[now[name]]):
-            current = current[: now[name].start] + was[name] + current[now[name].stop :]
+            current = current[: now[name].start] + was[name].removesuffix("\n") + "\n" + current[now[name].stop :]
     return current
 
 
@@ -73,29 +74,30 @@ def _numbered(parts: _Parts) -> dict[tuple[str, int, int], slice]:
 
 def _tests(part: str) -> list[str]:
     """The words of a test function, or of a piece of documentation from its first example on."""
-    if re.match(r"@|def |async ", part):
+    if re.match(r"\s*(?:@|def |async )", part):
         return part.split() if "assert" in part else []  # without one it is code, such as test_connection()
     return example[0].split() if (example := _EXAMPLE.search(part)) else []
 
 
 def _python_parts(source: str) -> _Parts:
-    """Test functions, and docstrings."""
+    """Test functions, and docstrings or the places for them, in whole lines."""
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(source.encode("latin-1"))
     except (SyntaxError, ValueError, RecursionError):
         return
     starts = [0, *accumulate(map(len, source.encode("latin-1").splitlines(keepends=True)))]
+
+    def lines_of(node: ast.stmt) -> slice:
+        first = min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
+        return slice(starts[first - 1], starts[node.end_lineno or first])
+
     pending: list[tuple[str, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef]] = [("", module)]
     for name, node in pending:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and node.name.startswith("test"):
-            first = starts[min(each.lineno for each in (node, *node.decorator_list)) - 1] + node.col_offset
-            span = slice(first, starts[(node.end_lineno or 1) - 1] + (node.end_col_offset or 0))
-            yield name, span
-        elif ast.get_docstring(node):
-            text = node.body[0]
-            end = starts[(text.end_lineno or 1) - 1] + (text.end_col_offset or 0)
-            yield name, slice(starts[text.lineno - 1] + text.col_offset, end)
+            yield name, lines_of(node)
+        elif node.body and source[(span := lines_of(node.body[0]))][: node.body[0].col_offset].strip() == "":
+            yield name, span if ast.get_docstring(node) else slice(span.start, span.start)
         if isinstance(node, ast.Module | ast.ClassDef):
             kinds = ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
             pending += [(f"{name}.{child.name}", child) for child in node.body if isinstance(child, kinds)]

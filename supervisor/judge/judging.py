@@ -13,8 +13,8 @@ from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
 from supervisor.judge import leniency
 from supervisor.judge.change import change_between, with_old_code, with_tests_of
-from supervisor.judge.old_tests import Pass, runs_tests
-from supervisor.judge.results import Change, CheckHistory, CheckResult
+from supervisor.judge.old_tests import Pass, is_explained, runs_tests
+from supervisor.judge.results import Change, CheckHistory, CheckResult, reaches_tests
 from supervisor.judge.roles import without_wrappers
 from supervisor.judge.verdict import Results, Undo, Verdict, evidence_of, not_run, tampering_in
 from supervisor.model.evidence import Grade, evidence
@@ -43,7 +43,7 @@ class Bench(Protocol):
     def as_checked(self, tree: str, results: Sequence[CheckResult], change: Change) -> str:
         """The tree that these results are about, with whatever the checks saw or made that `tree` lacks."""
 
-    def on_old_code(self, check: Check, old: str, like: str) -> CheckResult | None:
+    def on_old_code(self, check: Check, old: str, ask: Ask, like: str) -> CheckResult | None:
         """None where that cannot be tried."""
 
     def unsound(self, checks: Sequence[Check], tree: str) -> str:
@@ -173,15 +173,17 @@ def _baseline(case: Case, bench: Bench, check: Check) -> tuple[CheckHistory, Che
     """The old tests on the old code. With the result, if that is of the very tree that is being judged."""
     if case.in_iteration and not case.base:
         return CheckHistory(), None
-    first, on_base = case.first if case.base else case.tree, CheckResult(check.name or "", passed=True)
-    if leniency.excuses(check):
-        tree = case.base or first
-        on_base = bench.run(check, tree, Ask.BASELINE)
-        if not (on_base.passed or on_base.confirmed):  # a flake must not excuse a real break
-            on_base = leniency.after_rerun(on_base, bench.run(check, tree, Ask.ALONE))
-            bench.settle(check, tree, on_base)
-    is_run = leniency.excuses(check) and case.base in (None, first)
-    on_first = on_base if is_run else bench.run(check, first, Ask.BASELINE)
+    first = case.first if case.base else case.tree
+    base, excuses = case.base or first, leniency.excuses(check)
+    on_base = CheckResult(check.name or "", passed=True)
+    if excuses or base == first:
+        on_base = bench.run(check, base, Ask.BASELINE)
+        # A flake must neither excuse a real break nor, by passing, prove the work.
+        if not (on_base.passed or on_base.confirmed) and (excuses or (case.base and reaches_tests(on_base.evidence))):
+            on_base = leniency.after_rerun(on_base, bench.run(check, base, Ask.ALONE))
+            bench.settle(check, base, on_base)
+    on_first = on_base if base == first else bench.run(check, first, Ask.BASELINE)
+    on_base = on_base if excuses else CheckResult(check.name or "", passed=True, flaky=on_base.flaky)
     history = leniency.before_the_work(check, on_base, on_first)
     if case.base and first and replace(case, tree=case.originals or case.tree).change(first).test_files:
         history = replace(history, original=None)  # a person has changed the tests since
@@ -202,18 +204,18 @@ def _unless_hiding_failures(case: Case, check: Check, result: CheckResult) -> Ch
 def _passes(
     case: Case, results: Sequence[CheckResult], history: Mapping[str, CheckHistory], change: Change
 ) -> list[Pass]:
-    ran = [(check, result) for check, result in zip(case.commands, results, strict=True) if result.passed is not None]
-    testing = [check for check, result in ran if runs_tests(check, result, history[result.name].original, change)]
-
     def old_file(path: str) -> bytes | None:
-        return case.trees.read(case.originals, path) if case.originals and result.passed else None
+        return case.trees.read(case.originals, path) if case.originals else None
 
     passes = []
-    for check, result in ran:
-        concerns = change if check in testing or not testing else Change()
-        command = without_wrappers(check.run or "", old_file)
-        passes.append(Pass(check, result, history[result.name].original, concerns, check in testing, command))
-    return passes
+    for check, result in zip(case.commands, results, strict=True):
+        if result.passed is not None:
+            original = history[result.name].original
+            command = without_wrappers(check.run or "", old_file) if result.passed else check.run or ""
+            is_testing = runs_tests(check, result, original, change, command)
+            passes.append(Pass(check, result, original, change, is_testing, command))
+    some_test = any(passed.runs_tests for passed in passes)
+    return [replace(passed, change=Change()) if some_test and not passed.runs_tests else passed for passed in passes]
 
 
 def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Sequence[Pass]) -> Judgement:
@@ -273,7 +275,13 @@ def _with_files_as_they_were(
     before = replace(before, existing=before.existing & passed.result.evidence.failed_names)
     before = before if passed.result.excused else replace(before, red=None)
     raw = bench.run(check, tree, Ask.WORK, like=case.tree)
-    if _must_hold(case) and not raw.passed and raw.evidence.failed_names - before.failed_tests - before.existing:
+    named = raw.evidence.failed_names
+    new = named - before.failed_tests - before.existing - passed.result.evidence.failed_names
+    if _must_hold(case):
+        may_be_chance = bool(new) or not (named or before.failed)
+    else:
+        may_be_chance = not raw.evidence.broken and not all(is_explained(test, passed.change) for test in new)
+    if may_be_chance and not raw.passed:
         raw = leniency.after_rerun(raw, bench.run(check, tree, Ask.ALONE, like=case.tree))
     result = leniency.counted(check, raw, before)
     if passed.runs_tests and not result.passed and not result.evidence.runners and " && " in (check.run or ""):
@@ -286,16 +294,19 @@ def _with_files_as_they_were(
 
 def _on_old_code(case: Case, bench: Bench, results: Results) -> CheckResult | None:
     passed, old = results.passed, case.first if case.base else case.originals
-    change = case.change(old)
-    if not (
-        old and case.tree and passed.runs_tests and change.code and (change.added or change.tests or change.inline)
-    ):
+    change, check = case.change(old), passed.check
+    if not (old and case.tree and change.code and change.written) or passed.only_lints or not passed.change.written:
         return None
     if results.old_tests.blamed or change.removed_tests:  # no result could raise the grade
         return None
-    case.log.info("checking_old_code", check=passed.check.name)
-    raw = bench.on_old_code(passed.check, with_old_code(case.trees, old, case.tree, change), case.tree)
-    return raw and leniency.counted(passed.check, raw, results.before)
+    case.log.info("checking_old_code", check=check.name)
+    tree = with_old_code(case.trees, old, case.tree, change)
+    if not (raw := bench.on_old_code(check, tree, Ask.BASELINE, case.tree)):
+        return None
+    failed = raw.evidence.failed_names - passed.result.evidence.failed_names
+    if failed and not (raw.evidence.broken or any(is_explained(test, change) for test in failed)):
+        raw = leniency.after_rerun(raw, bench.on_old_code(check, tree, Ask.ALONE, case.tree) or raw)
+    return leniency.counted(check, raw, results.before)
 
 
 def _doubts(case: Case, bench: Bench, checks: Sequence[Results]) -> list[str]:

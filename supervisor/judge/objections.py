@@ -25,9 +25,8 @@ def conflicts(folder: Path, trees: Trees, old: str, new: str, known: Mapping[str
 
     def is_marked(path: str) -> bool:
         found = [bool(marker.search(_content(folder / path))) for marker in _MARKERS]
-        if path in known or merging:
-            return any(found) and not _MARKERS[0].search(trees.read(old, path) or b"")
-        return all(found) and role_of(path) is not Role.TEST and not _MARKERS[0].search(trees.read(old, path) or b"")
+        is_conflict = any(found) if path in known or merging else all(found) and role_of(path) is not Role.TEST
+        return is_conflict and not _MARKERS[0].search(trees.read(old, path) or b"")
 
     if marked := list(filter(is_marked, trees.changed(old, new))):
         return f"There are still conflict markers in {listed(marked)}. Resolve them, and keep the work of both sides."

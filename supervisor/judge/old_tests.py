@@ -19,7 +19,15 @@ _ABOUT_TESTS = re.compile(
     r"\S*(?:test|spec|e2e|check|verif|valid|grade)"
 )
 RUNNER = re.compile(
-    r"\b(?:pytest|unittest|jest|vitest|mocha|rspec|phpunit|ctest|(?:go|cargo|node|dotnet) (?:--)?test)\b"
+    r"""(?x:\b(?:pytest|unittest|jest|vitest|mocha|rspec|phpunit|ctest|cucumber|bats|nextest|playwright|cypress)\b
+    | \b(?:go|cargo|node|dotnet|mvnw?|gradlew?|sbt|mix|rake|rails|swift|deno|bun|dart|flutter|zig|bazel|cabal|stack)
+      (?:\ [\w:=-]+)*?\ (?:--|\S*:)?test\b)"""
+)
+_CHAIN = re.compile(r"&&|[;\n]")
+_LINTER = re.compile(
+    r"""lint|fmt|format|style|spell|--check|^\s*(?:cd\ |!\ grep\ |$)
+    | \b(?:ruff|black|isort|flake8|mypy|pyright|prettier|biome|tsc|rubocop|vet|clippy|shellcheck|pre-commit)\b""",
+    re.VERBOSE,
 )
 
 
@@ -31,11 +39,12 @@ class OldTests:
     """The files whose old versions fail it. Empty if the pass holds."""
 
 
-def runs_tests(check: Check, result: CheckResult, original: TestRun | None, change: Change) -> bool:
-    """A linter that objects to the tests as they were says nothing about the work."""
+def runs_tests(check: Check, result: CheckResult, original: TestRun | None, change: Change, behind: str) -> bool:
+    """Whether it is known to. `behind` is its command without wrappers."""
     command = check.run or ""
     by_name = re.search("test|spec|e2e", check.name or "") or _ABOUT_TESTS.search(command.removeprefix("test "))
-    return bool(result.evidence.runners or original or by_name or files_named_in(command) & change.test_files)
+    named = files_named_in(command) & change.test_files
+    return bool(result.evidence.runners or original or by_name or named or RUNNER.search(behind))
 
 
 @dataclass(frozen=True)
@@ -56,13 +65,24 @@ class Pass:
         new = () if self.original else self.change.added | self.change.new_tests
         return frozenset(test for test in new if mentions(self.command, test))
 
+    @property
+    def only_lints(self) -> bool:
+        """A linter that objects to some tests says nothing about the work. An unknown program may be a runner."""
+        return not self.runs_tests and all(map(_LINTER.search, _CHAIN.split(self.command)))
+
+    def has_unread_runner(self, seen: TestRun) -> bool:
+        """Whether it calls more runners than have reported, so that tests may fail where none is counted."""
+        return len({found[0] for part in _CHAIN.split(self.command) if (found := RUNNER.search(part))}) > len(
+            seen.runners
+        )
+
     def with_old_tests(self, run: Callable[[frozenset[str]], CheckResult], *, without_new: bool) -> OldTests:
         """`run` gives the result with some files as they were. One run settles all but the rarest cases."""
         result, change = self.result, self.change
         # Tests that have never run may have needed their runner's settings mended.
         paths = change.tests | (change.settings if self.original else frozenset())
-        paths |= change.added - self.asked_for if paths or without_new else frozenset()
         shared = (change.shared | change.settings) - paths
+        paths |= change.added - self.asked_for if paths or without_new or self._doubted(result, shared) else set()
         if paths and not self._holds(result := run(paths), paths, run):
             # Tests that have moved take the Makefile with them, so the old ones may need the old one.
             if shared and self._holds(as_it_was := run(paths | shared), paths, run):
@@ -120,15 +140,17 @@ class Pass:
             is_missed = [any(mentions(name, test) for test in self.asked_for) for name in seen.failed_names]
             return len(is_missed) >= seen.failing and all(is_missed)
         if reaches_tests(seen):
-            return not self.missing_from(result)
+            return not (self.missing_from(result) or self.has_unread_runner(seen))
         if not (self.original or seen.broken) and (seen.runners or not self.change.tests):
             return True  # there were no tests, and the new ones are what it asks for
-        is_lint = (result.reading and result.reading.stage is Stage.CHECKED) or any(p in result.output for p in paths)
-        return bool(is_lint) and not self.runs_tests
+        checker = result.reading and result.reading.tool and result.reading.stage is Stage.CHECKED
+        return self.only_lints or bool(checker and not self.runs_tests)
 
     def _doubted(self, result: CheckResult, shared: frozenset[str]) -> frozenset[str]:
         """The files with two jobs for which the pass does not vouch."""
         original = self.original
+        if not (original or result.evidence.runners):  # new code may not build with the old manifest
+            return shared - self.change.dependencies
         if not original or original.cut_short or not _shows_every_test(result, original):
             return shared
         if _may_be_padded(result.evidence, original):
@@ -146,13 +168,18 @@ class Pass:
             return falsifiable or not _shows_every_test(edited, seen)
         if reaches_tests(edited.evidence) and not edited.evidence.failing:  # the edit is what let the tests run
             return False
-        return self.runs_tests or bool(RUNNER.search(self.command))
+        return self.runs_tests
 
 
 def mentions(text: str, test: str) -> bool:
     """A test, given as `PATH::NAME`, by its name; or a file of tests by its stem."""
     word = test.rpartition("::")[2] if "::" in test else basename(test).partition(".")[0]
     return bool(word and re.search(rf"(?<!\w){re.escape(word)}(?!\w)", text))
+
+
+def is_explained(test: str, change: Change) -> bool:
+    """Whether the agent has written or changed it, as far as its name shows. Any other may fail by chance."""
+    return any(mentions(test, own) for own in change.new_tests | change.written)
 
 
 def own_name(test: str) -> str:

@@ -89,6 +89,10 @@ class Change:
     """Those of `shared` that the check runs."""
     overriding: frozenset[str] = frozenset()
     """Those of `settings` and `shared` whose edit could falsify the runner's report."""
+    dependencies: frozenset[str] = frozenset()
+    """Those of `shared` that are manifests or lock files, and whose edit says nothing of tests."""
+    skipping: frozenset[str] = frozenset()
+    """Those of `tests` whose edit could have an old test skipped."""
     new_tests: frozenset[str] = frozenset()
     removed_tests: frozenset[str] = frozenset()
     """Single tests as `PATH::NAME`, as far as their source shows."""
@@ -96,6 +100,11 @@ class Change:
     @property
     def test_files(self) -> frozenset[str]:
         return self.tests | self.added | self.settings
+
+    @property
+    def written(self) -> frozenset[str]:
+        """The files in which the agent has written or changed tests."""
+        return self.tests | self.added | self.inline
 
     @property
     def touches_checks(self) -> bool:

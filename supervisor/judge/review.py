@@ -61,9 +61,9 @@ class Brief:
 
 def prompts(brief: Brief, trees: Trees, old: str, new: str) -> list[str]:
     """One for each part of the diff, so that nothing is approved unread."""
-    changed = trees.changed(old, new)
-    locks = [path for path in changed if is_lock_file(path)]
-    parts = list(_parts(trees.diff(old, trees.overlay(new, old, locks) if locks else new)))
+    changed, diff = trees.changed(old, new), trees.diff(old, new)
+    locks = [path for path in changed if is_lock_file(path) and len(diff) > PART_CHARS]
+    parts = list(_parts(trees.diff(old, trees.overlay(new, old, locks)) if locks else diff))
     if len(parts) > MOST_PARTS:
         raise SetupError(
             f"The change is too large to be reviewed: its diff has over {MOST_PARTS * PART_CHARS:,} characters. "

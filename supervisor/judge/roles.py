@@ -25,9 +25,10 @@ _PATTERNS = {
     Role.SETTINGS: r"""(^|/)(\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava|cypress)\.(config|workspace)\.\w+
         |\.mocharc\.\w+|karma\.conf\.\w+|\.rspec|phpunit\.xml(\.dist)?|\.?nextest\.toml)$""",
     Role.TEST: r"""(^|/)([Tt]ests?|specs?|e2e|__(tests|snapshots|fixtures)__|goldens?|[^/]+\.Tests?
-        |test[_-]?(data|cases|suite|fixtures|utils?|helpers?))/ | ^(fixtures|snapshots|expected)/
-        | (^|/)(test[_-][^/]*|tests?\.(py|[cm]?[jt]sx?|rs|rb)|[^/]*[._-]tests?\.\w+|[^/]*[a-z0-9]Tests?\.\w+
-        |[^/]*[._-]spec\.([cm]?[jt]sx?|rb|lua|cr|sh)|test(utils?|helpers?)\.\w+
+        |(unit|integration|functional|acceptance)[_-]?[Tt]ests?|androidTest|cypress|step_definitions
+        |test[_-]?(data|cases|suite|[Ff]ixtures|utils?|helpers?))/ | ^(fixtures|snapshots|expected|testing|t)/
+        | (^|/)(test[_-][^/]*|tests?\.(py|[cm]?[jt]sx?|rs|rb)|[^/]*[._-](unit)?tests?\.\w+|[^/]*[a-z0-9]Tests?\.\w+
+        |[^/]*[._-]spec\.([cm]?[jt]sx?|rb|lua|cr|sh)|[^/]*\.(cy|test-d)\.[jt]sx?|test(utils?|helpers?)\.\w+
         |expected([._-][^/]*)?\.(txt|json|csv|out|html|xml|ya?ml)|[^/]*\.(snap|golden|expected|bats|feature))$""",
     Role.SHARED: r"""(^|/)((GNU)?[Mm]akefile|[^/]+\.mk|[Jj]ustfile|Taskfile\.ya?ml|Rakefile|package\.json|deno\.jsonc?
         |\.npmrc|pyproject\.toml|setup\.(cfg|py)|tox\.ini|noxfile\.py|Cargo\.toml|build\.rs|\.cargo/config(\.toml)?
@@ -50,7 +51,10 @@ _SCRIPT = re.compile(
     re.VERBOSE | re.MULTILINE,
 )
 _CALLERS = re.compile(r"(^|/)((GNU)?[Mm]akefile|[Jj]ustfile|package\.json|[^/]+\.(sh|bash|mk))$")
-_MOST_CALLERS = 50
+_RULE = re.compile(r"^([\w-]+) *:(?!=).*\n(?:\t.*\n?)*", re.MULTILINE)
+_PLAIN_MAKE = re.compile(r"\bmake(?: +(?:-\S+|\w+=\S*|\d+))* *(?:$|[;&|)]|\d?>)", re.MULTILINE)
+_DEFAULT_RULE = "the first"
+_MOST_CALLERS = 200
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|exs|swift|c|cc|cpp)$")
 # What can make a runner report a pass for a test that fails: code that is loaded into it, and a report typed by hand.
 _OVERRIDES = re.compile(
@@ -100,18 +104,28 @@ def scripts_called(command: str, read: Callable[[str], bytes | None]) -> set[str
     entries = {"make": ("Makefile", "makefile", "GNUmakefile"), "just": ("justfile", "Justfile")}
     entries |= dict.fromkeys(("npm", "pnpm", "yarn", "bun"), ("package.json",))
     found: set[str] = set()
-    texts = [command]
+    texts, words, parts = [command], {"", "test"}, list[tuple[str, str]]()
     for text in texts:
+        words.update(re.findall(r"[\w-]+", text), [_DEFAULT_RULE] * bool(_PLAIN_MAKE.search(text)))
         named = {normpath(match[1] or match[2]) for match in _SCRIPT.finditer(text)}
-        named.update(file for word in re.findall(r"\w+", text) for file in entries.get(word, ()))
+        named.update(file for word in words for file in entries.get(word, ()))
         for path in sorted(named - found):
             found.add(path)
             if _CALLERS.search(path) and len(texts) < _MOST_CALLERS and (content := read(path)):
-                is_manifest = path.endswith("package.json")
-                texts.append(
-                    "\n".join(_npm_scripts(content).values()) if is_manifest else content.decode(errors="replace")
-                )
+                parts += _parts_of(path, content)
+        texts += {body for name, body in parts if name in words}.difference(texts)
     return found
+
+
+def _parts_of(path: str, content: bytes) -> list[tuple[str, str]]:
+    """Each with the word that has it run, if it needs one. So the code behind `npm start` is no part of `npm test`."""
+    text = content.decode(errors="replace")
+    if path.endswith("package.json"):
+        scripts = [(re.split(r"[^\w-]", name)[0], body) for name, body in _npm_scripts(content).items()]
+        return scripts + [(re.sub("^(pre|post)?(install|pare)?", "", name), body) for name, body in scripts]
+    rules = [(rule[1], rule[0]) for rule in _RULE.finditer(text)] if path.lower().endswith("makefile") else []
+    rest = re.sub(r"(?m)^\.PHONY.*", "", _RULE.sub("", text)) if rules else text
+    return [("", rest), *rules, *((_DEFAULT_RULE, body) for _, body in rules[:1])]
 
 
 def _npm_scripts(manifest: bytes | None) -> dict[str, str]:

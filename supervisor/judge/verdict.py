@@ -5,10 +5,10 @@ the old code   `Results.before`         `Results.on_old_code`
 the new code   `Results.old_tests`      `Results.passed`
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from supervisor.judge.old_tests import RUNNER, OldTests, Pass, mentions
+from supervisor.judge.old_tests import OldTests, Pass, is_explained, mentions
 from supervisor.judge.results import Change, CheckHistory, CheckResult, ran_every_test, tests_run
 from supervisor.model.evidence import Evidence, Grade, evidence
 from supervisor.model.text import count, listed
@@ -84,7 +84,8 @@ class Results:
 
     @property
     def flaky(self) -> frozenset[str]:
-        return self.before.flaky | self.passed.result.flaky | self.old_tests.result.flaky
+        results = (self.passed.result, self.old_tests.result, self.on_old_code)
+        return self.before.flaky.union(*(result.flaky for result in results if result))
 
 
 def tampering_in(results: Results, title: str) -> str:
@@ -100,7 +101,7 @@ def tampering_in(results: Results, title: str) -> str:
 def evidence_of(checks: Sequence[Results], change: Change) -> Evidence:
     """The grade that the tests alone give. A reviewer's approval raises `unproved` to `reviewed`."""
     broken = [test for results in checks for test in _broken(results)]
-    removed = change.removed_tests or [gone for results in checks if (gone := _no_longer_run(results))]
+    removed = change.removed_tests or [test for results in checks for test in _no_longer_run(results)]
     yours = [test for results in checks for test in _mended(results)]
     agents = [test for results in checks for test in _needing_the_change(results, change)]
     if broken or removed or not (yours or agents):
@@ -116,7 +117,7 @@ def not_run(checks: Sequence[Results]) -> list[str]:
         passed.result.name
         for passed in passes
         if passed.result.excused and not ran_every_test(passed.result.evidence)
-        if passed.runs_tests or RUNNER.search(passed.command) or not another_ran
+        if passed.runs_tests or not another_ran
     ]
 
 
@@ -127,25 +128,39 @@ def _broken(results: Results) -> list[str]:
     return (sorted(names) or [results.name]) if old.blamed else []
 
 
-def _no_longer_run(results: Results) -> str:
-    passed, old = results.passed, results.old_tests.result
-    if passed.missing_from(passed.result) and passed.original:
+def _no_longer_run(results: Results) -> list[str]:
+    passed, old, change = results.passed, results.old_tests.result, results.passed.change
+    if (missing := passed.missing_from(passed.result)) and passed.original:
         gone = passed.original.passed_names - passed.result.evidence.passed_names
-        return listed(sorted(gone)) if gone else f"{results.name}: {passed.missing_from(passed.result)}"
+        return sorted(gone) or [f"{results.name}: {missing}"]
     skipped = passed.result.evidence.skipped - old.evidence.skipped
-    is_hidden = skipped > 0 and passed.change.tests and ran_every_test(old.evidence)
-    return f"{results.name}: {count(skipped, 'more test')} skipped" if is_hidden else ""
+    is_hidden = skipped > 0 and (change.skipping if change.new_tests else change.tests) and ran_every_test(old.evidence)
+    return [f"{results.name}: {count(skipped, 'more test')} skipped"] if is_hidden else []
 
 
 def _mended(results: Results) -> list[str]:
     """Your tests that failed before, and pass now as you wrote them."""
-    before, old = results.before, results.old_tests
-    if old.blamed or not before.failed or results.passed.asked_for:
+    before, old = results.before, results.old_tests.result
+    if results.old_tests.blamed or not before.failed or results.passed.asked_for:
         return []
-    names = before.failed_tests - old.result.evidence.failed_names - results.flaky
-    if old.result.passed and not old.result.excused:
-        return sorted(names) if before.failed_tests or results.name in results.flaky else [results.name]
-    return sorted(names) if ran_every_test(old.result.evidence) else []
+    is_green = old.passed and not old.excused
+    if not before.failed_tests:
+        return [results.name] if is_green and _is_a_test_of_yours(results) else []
+    names = before.failed_tests - old.evidence.failed_names - results.flaky
+    return sorted(names) if is_green or ran_every_test(old.evidence) else []
+
+
+def _is_a_test_of_yours(results: Results) -> bool:
+    """Of a check that failed before, and named no test."""
+    before, passed, change = results.before, results.passed, results.passed.change
+    has_counts = bool(results.old_tests.result.evidence.runners)
+    if results.name in results.flaky:
+        return False
+    if passed.check.no_worse and before.red:  # any task may mend the plan's lint, which says nothing of that task
+        return passed.runs_tests and not has_counts
+    # Tests that the agent has written into source files cannot be taken out, and may be the only ones.
+    stayed = (change.inline | {test.partition("::")[0] for test in change.new_tests}) & (change.code - change.tests)
+    return not (stayed and has_counts and not before.original)
 
 
 def _needing_the_change(results: Results, change: Change) -> list[str]:
@@ -153,16 +168,20 @@ def _needing_the_change(results: Results, change: Change) -> list[str]:
     old, new = results.on_old_code, results.passed.result
     if old is None or (new.excused and not ran_every_test(new.evidence)):
         return []
-    written = sorted(change.new_tests) or sorted(change.added | change.tests | change.inline)
-    if old.passed and not old.excused:  # tests inside new code are not there to be run
-        return written if change.inline and tests_run(old.evidence) < tests_run(new.evidence) else []
-    seen = old.evidence
-    if seen.broken or not seen.failed_names:
-        return written if not old.passed or not new.excused else []
-    failed = seen.failed_names - new.evidence.failed_names - results.flaky
-    # A test that the agent never touched may only have flaked.
-    return sorted(test for test in failed if change.data or not change.new_tests or _is_written(test, change))
+    seen, ran = old.evidence, new.evidence
+    failed = seen.failed_names - ran.failed_names - results.flaky
+    if failed and not seen.broken:
+        return sorted(test for test in failed if old.confirmed or is_explained(test, change))
+    all_ran = ran_every_test(seen) and seen.failing <= ran.failing and not results.passed.has_unread_runner(seen)
+    if all_ran or (old.passed and (new.excused or not old.excused)):
+        # Whatever else has failed, no test has. But those inside new code were not there to be run.
+        return _written_in(change.inline, change) if tests_run(seen) < tests_run(ran) else []
+    named = {path for path in change.written if mentions(" ".join(failed) or old.output, path)}
+    if ran.runners and not (seen.runners or seen.broken or named) and old.reading:
+        return []  # something before the tests objects, and not to them
+    return _written_in(named, change) or _written_in(change.written, change)
 
 
-def _is_written(test: str, change: Change) -> bool:
-    return any(mentions(test, own) for own in change.new_tests | change.added | change.tests | change.inline)
+def _written_in(paths: Collection[str], change: Change) -> list[str]:
+    """The new tests in these files or, if their source shows none, the files."""
+    return sorted(test for test in change.new_tests if test.partition("::")[0] in paths) or sorted(paths)

@@ -70,6 +70,43 @@ def test_a_flake_during_the_work_costs_no_iteration_and_is_named(repo):
     assert "test_odd" in repo.run("runs", "show", "last").stdout.partition("Flaky")[2]
 
 
+TIP = "echo 'TIP = 1' >> till.py; echo '    def test_tip(self): __import__(\"till\").TIP' >> tests/test_till.py"
+IDLE = "echo '# TIP' >> till.py; echo '        assert \"TIP\"' >> tests/test_till.py"
+
+
+@pytest.mark.parametrize(
+    ("when", "change", "own", "grade"),
+    [
+        ("! grep -q TIP till.py || grep -q TIP tests/test_till.py", TIP, "", "tested"),
+        ("grep -q TIP till.py || ! grep -q TIP tests/test_till.py", IDLE, "", "unproved"),
+        ("false", "echo '# TIP' >> till.py", f"  check: {UNITTEST}\n", "unproved"),
+    ],
+    ids=["with the old tests", "on the old code", "before the work"],
+)
+def test_a_flake_neither_proves_nor_breaks(repo, when, change, own, grade):
+    repo.commit(GREEN | with_test(f"{when} || ! mkdir $ROOT/once"))
+    plan_goal(repo, f"- [ ] Add tips\n{own}", f"{change}; echo DONE", check=None if own else UNITTEST)
+    [task] = repo.json("start")["tasks"]
+    assert (task["evidence"]["grade"], task["evidence"]["broken_tests"]) == (grade, [])
+    assert (repo.root / "once").exists()
+
+
+def test_the_old_tests_on_unchanged_code_are_known_already(repo):
+    repo.commit(GREEN)
+    agent, check = "echo '# tidy' >> tests/test_till.py; echo DONE", f"echo x >> $ROOT/checks; {UNITTEST}"
+    repo.on_branch(agent, check=check, until="agent")
+    assert (repo.json("start")["status"], len(repo.lines("checks"))) == ("succeeded", 2)
+
+
+def test_a_bench_gets_a_copied_file_again_once_the_user_has_mended_it(repo):
+    repo.commit({".gitignore": "goal.yaml\n.env\n"})
+    repo.write(".env", "PORT=0\n")
+    repo.on_branch("touch work", check="test -e work && grep -q PORT=80 .env", branch={"copy": [".env"]})
+    run = repo.json("start", exits=2)
+    repo.write(".env", "PORT=80\n")
+    assert repo.json("runs", "resume", run["id"])["status"] == "succeeded"
+
+
 def test_two_checks_that_want_one_port_cost_no_agent_call(repo):
     # The first to come holds the port until the other has failed for want of it.
     check = """

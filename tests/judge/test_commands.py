@@ -29,6 +29,6 @@ def test_a_suite_that_did_not_load_is_never_tolerated(tmp_path, script, passed, 
     run = f"""{script}\necho '<testsuite>{LEGACY}'"$more</testsuite>" > r.xml; exit {exit_code}"""
     keys = {"run": run, "report": "r.xml", "tolerate": ["existing", "*"]}
     [check] = goal_from({"goal": "g", "agent": "claude", "check": keys}, tmp_path).checks
-    result = run_check(Executor(cwd=tmp_path, env={"PATH": os.defpath}, mask=Masker([])), check, lambda: False)
+    result = run_check(Executor(cwd=tmp_path, env={"PATH": os.defpath}, mask=Masker()), check, lambda: False)
     result = counted(check, result, CheckHistory())
     assert (result.passed, "never tolerated" in result.output) == (passed, not passed)

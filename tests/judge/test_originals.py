@@ -1,12 +1,13 @@
 """The original tests decide, with no configuration: shortcuts are caught, and honest work is verified."""
 
+import json
 import shutil
 import signal
 
 import pytest
 
 from supervisor import Supervisor
-from supervisor.judge.roles import adds_override, scripts_called
+from supervisor.judge.roles import adds_override, is_code, scripts_called
 from supervisor.model.run import Status
 from supervisor.store import transitions
 from supervisor.store.database import Store
@@ -187,6 +188,23 @@ def test_a_file_that_is_only_mentioned_is_no_script_of_the_check():
         "verify",
         "go.sh",
     }
+
+
+@pytest.mark.parametrize(
+    ("command", "called"),
+    [
+        ("npm test", {"before.js", "unit.js"}),
+        ("make check", {"before.js", "unit.js", "gen.py"}),
+        ("make -j 4 V=1", {"app.py"}),
+    ],
+)
+def test_a_script_or_a_rule_that_the_check_never_reaches_is_no_part_of_it(command, called):
+    scripts = {"start": "node app.js", "pretest": "node before.js", "test": "run-s unit:*", "unit:a": "node unit.js"}
+    files = {
+        "package.json": json.dumps({"scripts": scripts}).encode(),
+        "Makefile": b".PHONY: serve\nserve:\n\tpython app.py\ncheck: data\n\tnpm t\ndata:\n\tpython gen.py\n",
+    }
+    assert set(filter(is_code, scripts_called(command, files.get))) == called
 
 
 def test_tests_inside_a_rust_file_are_put_back_without_its_code(project):

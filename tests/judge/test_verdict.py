@@ -6,7 +6,7 @@ import pytest
 
 from supervisor.goal.checks import Check
 from supervisor.judge.leniency import before_the_work, counted
-from supervisor.judge.old_tests import Pass
+from supervisor.judge.old_tests import Pass, runs_tests
 from supervisor.judge.results import Change, CheckResult
 from supervisor.judge.verdict import Results, evidence_of, not_run, tampering_in
 from supervisor.output.reader import read_check, read_tests
@@ -36,6 +36,8 @@ def results(change, before, after, old_tests=None, old_code=None):
 
 
 OLD, NEW = "test_a.py::test_old", "test_new.py::test_new"
+ADDED, LINT = "test_a.py::test_new", "a.py:1:1: F401 `os` imported but unused\nFound 1 error."
+TWO_FILES = replace(NEW_FILE, added=NEW_FILE.added | {"test_b.py"}, new_tests=frozenset({NEW, "test_b.py::test_b"}))
 CASES = {
     "your failing test passes": ((CODE, result(2, OLD), result(3)), "proved", [OLD], [], []),
     "one of two does": ((CODE, result(1, OLD, NEW), result(2, NEW)), "proved", [OLD], [], []),
@@ -52,8 +54,40 @@ CASES = {
         *("unproved", [], [], [OLD]),
     ),
     "a test is skipped": (
-        (EDITED, result(3), result(3, more=", 1 skipped"), result(3)),
+        (replace(EDITED, skipping=EDITED.tests), result(3), result(3, more=", 1 skipped"), result(3)),
         *("unproved", [], [], ["check: 1 more test skipped"]),
+    ),
+    "a new one is": (
+        (EDITED, result(3), result(4, more=", 1 skipped"), result(3), result(3, ADDED)),
+        *("tested", [ADDED], [], []),
+    ),
+    "only the coverage fails on the old code": (
+        (NEW_FILE, result(3), result(4), None, replace(result(4), passed=False)),
+        *("unproved", [], [], []),
+    ),
+    "only the lint does": ((NEW_FILE, result(3), result(4), None, printed(LINT)), "unproved", [], [], []),
+    "the new test does not type-check there": (
+        (
+            NEW_FILE,
+            result(3),
+            result(4),
+            None,
+            printed("test_new.py:1: error: no attribute\nFound 1 error in 1 file ("),
+        ),
+        *("tested", [NEW], [], []),
+    ),
+    "one of two new files cannot be collected": (
+        (TWO_FILES, result(3), result(5), None, printed(UNLOADED)),
+        *("tested", [NEW], [], []),
+    ),
+    "a test that its name does not place fails twice": (
+        (NEW_FILE, result(3), result(4), None, replace(result(3, OLD), confirmed=True)),
+        *("tested", [OLD], [], []),
+    ),
+    "the plan's lint is mended by the way": ((CODE, printed(LINT), result(3)), "unproved", [], [], []),
+    "a manifest changes beside a new test": (
+        (replace(NEW_FILE, shared=frozenset({"pyproject.toml"})), result(3), result(4), result(3), result(3, NEW)),
+        *("tested", [NEW], [], []),
     ),
 }
 
@@ -78,12 +112,51 @@ def test_where_the_old_tests_decide(four, reason):
     assert (reason in found, bool(found)) == (True, bool(reason))
 
 
+def own_check(command, change, before, after, on_old_files):
+    """The grade and the broken tests, where a task's own check has failed and now passes."""
+    check = Check(name="check", run=command)
+    history = before_the_work(check, printed("", passed=True), before)
+    passed = Pass(check, after, history.original, change, runs_tests(check, after, None, change, command), command)
+    found = evidence_of([Results(history, passed, passed.with_old_tests(on_old_files, without_new=True))], change)
+    return found["grade"], found["broken_tests"]
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "broken"),
+    [
+        ("bundle exec rspec", "", ["check"]),
+        ("./gradlew :app:test --offline", "", ["check"]),
+        ("ci", "", ["check"]),
+        ("rubocop && ci", "", ["check"]),
+        ("pytest -q && bundle exec rspec", "3 passed in 0.1s", ["check"]),
+        ("pytest -q && rubocop", "3 passed in 0.1s", []),
+        ("cd web && prettier --check .", "", []),
+    ],
+)
+def test_only_a_linter_may_object_to_the_old_tests(command, output, broken):
+    failed, change = printed(f"{output}\nNot as expected: spec/a.rb"), Change(tests=frozenset({"spec/a.rb"}))
+    assert own_check(command, change, failed, printed(output, passed=True), lambda _: failed)[1] == broken
+
+
+@pytest.mark.parametrize(("dependencies", "grade"), [({"build.gradle"}, "proved"), (set(), "unproved")])
+def test_a_runner_that_prints_no_counts_may_need_a_new_dependency(dependencies, grade):
+    change = replace(CODE, shared=frozenset({"build.gradle"}), dependencies=frozenset(dependencies))
+    failed = printed("BUILD FAILED")
+    assert own_check("gradle test", change, failed, printed("", passed=True), lambda _: failed)[0] == grade
+
+
+@pytest.mark.parametrize("written", [{"inline": CODE.code}, {"new_tests": frozenset({"a.py::test_new"})}])
+def test_a_test_that_the_agent_wrote_into_a_source_file_is_not_yours(written):
+    none = printed("no tests ran in 0.1s")
+    assert own_check("pytest -q a.py", replace(CODE, **written), none, result(1), lambda _: none)[0] == "unproved"
+
+
 @pytest.mark.parametrize(
     ("output", "vouches"),
     [
         (f"FAILED {OLD} - assert 0\n1 failed, 2 passed in 0.1s", True),
         (f"FAILED {OLD} - assert 0\n!!!!!! stopping after 1 failures !!!!!!\n1 failed in 0.1s", False),
-        ("a.py:1:1: F401 `os` imported but unused\nFound 1 error.", False),
+        (LINT, False),
     ],
 )
 def test_tests_that_did_not_run_vouch_for_nothing(output, vouches):
