@@ -63,8 +63,8 @@ def cancel(store: Store, run: Run, escalation_id: str | None = None) -> Run:
 
 
 def stop_following(store: Store, state: RunState, why: str) -> None:
-    if state.run.follow_key and state.order and state.order.labelled_at:
-        note_worked(store, state.run.follow_key, state.order.labelled_at)
+    if state.run.follow_key and state.order and state.order.issue:  # a run by hand answers any label before it
+        note_worked(store, state.run.follow_key, state.order.labelled_at or state.run.created_at)
     unfollow(store, state.run, why)
 
 

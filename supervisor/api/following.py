@@ -4,6 +4,8 @@ import hashlib
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import cache, partial
+from itertools import takewhile
 
 from supervisor.api import control, polling
 from supervisor.api.answers import Answer, answer_and_work, hand_to_daemon
@@ -13,12 +15,12 @@ from supervisor.api.start import submit
 from supervisor.engine import at_rest, driver, storage
 from supervisor.engine.open_run import POLL_SECONDS, Worker
 from supervisor.engine.secrets import masker_for
-from supervisor.engine.state import RunState, with_order, with_run
+from supervisor.engine.state import RunState, with_branch, with_order, with_run
 from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import ConflictError, DamagedStateError, SetupError, StorageError, SupervisorError
 from supervisor.forge import news
 from supervisor.forge.interface import Forge
-from supervisor.forge.model import PASSING, HiddenError, Issue, LoginError, Opened, Thread
+from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue, Opened, Thread
 from supervisor.forge.programs import number_in
 from supervisor.goal.units import read_caps
 from supervisor.model.order import Order
@@ -59,8 +61,8 @@ def look(poller: Poller, project: str, only: str | None = None) -> SupervisorErr
                 _look_at_all(poller, states)
             except SetupError as error:
                 fault = error
-                for state in states if not poller.worker.signalled() else ():
-                    _note(poller, state.run, f"waits for the forge: {one_line(str(error), 300)}")
+                for state in states:
+                    _note_fault(poller, state.run, error)
     return fault
 
 
@@ -71,25 +73,27 @@ def _look_at_all(poller: Poller, states: list[RunState]) -> None:
         stamps = forge.stamps(number_in(state.run.pull_request) for state in states if state.run.pull_request)
         lists = {label: poller.labelled(forge, label, fresh=False) for label in set(filter(None, map(_label, states)))}
         note_following(poller.store, *(state.run.id for state in states), looked_at=poller.worker.clock.now())
-        for state in states:
-            run, issue = state.run, state.order and state.order.issue
-            if poller.worker.signalled():
-                return
-            listed = lists.get(_label(state) or "", {}).get(issue or 0)
+        base_jobs = cache(forge.branch_jobs)
+        for state in takewhile(lambda _: not poller.worker.signalled(), states):
+            run, order = state.run, state.order or Order()
+            listed = lists.get(_label(state) or "", {}).get(order.issue or 0)
             try:
-                _look_at(poller, forge, state, listed, stamps.get(number_in(run.pull_request or "0")))
-            except (*PASSING, LoginError, StorageError):
+                on_base = base_jobs(state.branch.target) if order.excused and state.branch else ()
+                awaited = [job.outcome for job in on_base if job.name in order.excused]
+                _look_at(poller, forge, state, listed, f"{stamps.get(number_in(run.pull_request or '0'))} {awaited}")
+            except (*OF_THE_LOGIN, StorageError):
                 raise
+            except ConflictError:  # it has just moved on
+                pass
             except SupervisorError as error:
-                if not isinstance(error, ConflictError):  # else it has just moved on
-                    _note(poller, run, f"waits for you: {one_line(str(error), 300)}")
+                _note_fault(poller, run, error)
 
 
 def _label(state: RunState) -> str | None:
     return state.goal.issues.label if state.goal.issues and state.order and state.order.labelled_at else None
 
 
-def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, request_stamp: str | None) -> None:
+def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, request_stamp: str) -> None:
     store, run, order = poller.store, state.run, state.order or Order()
     escalation = open_escalation(store, run.id) if run.status is Status.ESCALATED else None
     stamp = hashlib.sha256(f"{listed} {request_stamp} {run.status} {escalation and escalation.id}".encode()).hexdigest()
@@ -97,7 +101,7 @@ def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, 
     # No list tells of an issue that has no label, so that is read each time while there is work to cancel.
     if known == stamp and (listed or not order.issue or run.status in ENDED):
         return _note(poller, run, words)
-    request = forge.request(number_in(run.pull_request)) if run.pull_request else None
+    request = forge.unless_gone(partial(forge.request, number_in(run.pull_request))) if run.pull_request else None
     issue = _issue(forge, order.issue, _label(state)) if order.issue and not listed else None
     patience = _AT_ONCE
     if why := news.why_over(run, order, issue, request, follow=state.goal.follow):
@@ -116,10 +120,8 @@ def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, 
 
 
 def _issue(forge: Forge, number: int, label: str | None) -> Issue:
-    try:
-        return forge.issue(number, label)
-    except HiddenError:  # deleted, or moved to another repository
-        return Issue(number=number, url="", is_open=False, author="", title="", text="", labelled=None)
+    closed = Issue(number=number, url="", is_open=False, author="", title="", text="", labelled=None)
+    return forge.unless_gone(partial(forge.issue, number, label)) or closed
 
 
 def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) -> str:
@@ -135,7 +137,7 @@ def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) 
     if not (replies := news.replies_to(key, said)):
         return f"waits for a reply on the {thread}"
     # In this order, a crash in between neither loses the replies nor lets them start a round later.
-    heard = with_order(state, heard=(*order.heard, *(each.id for each in replies)))
+    heard = with_order(state, heard=(*order.heard, *(each.id for each in replies if each.id not in order.heard)))
     run = at_rest.apply(poller.store, state, driver.noted, heard).run
     words = clip(news.quoted(replies), control.GUIDANCE_LIMIT)
     answer = Answer(words, read_caps(raised_caps(run)), escalation_id=escalation.id)
@@ -146,6 +148,9 @@ def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) 
 def _hear(poller: Poller, forge: Forge, state: RunState, request: Opened, stamp: str) -> tuple[str, timedelta]:
     """Start a round if the news calls for one. Returns what it waits for, and for how long to look again."""
     seen, order = standing_of(forge, state, request), state.order or Order()
+    if (excused := news.excused(seen)) != order.excused:  # while there are any, the base's CI is watched too
+        noted = replace(with_branch(state, target=request.target), order=replace(order, excused=excused))
+        state = at_rest.apply(poller.store, state, driver.noted, noted)
     new = news.news_in(seen, order.heard)
     if not new.calls_for_work:
         return news.waits_for(seen), _AT_ONCE
@@ -156,7 +161,7 @@ def _hear(poller: Poller, forge: Forge, state: RunState, request: Opened, stamp:
     first = with_order(first, rounds=rounds, held=news.why_held(rounds, left, news.headline(new, request.target)))
     # What is used up stays as the goal has it, for the person who lets the round go on.
     run = first.run.with_caps({cap: total for cap, total in left.items() if total is None or total > 0})
-    if run.follow_key != state.run.follow_key:
+    if not find_run(poller.store, state.run.id).follow_key:  # a person has revised it, or ended this
         raise ConflictError(f"Run {state.run.id} has just moved on.")
     submit(poller.store, replace(first, run=replace(run, looked_at=poller.worker.clock.now())))
     return f"revised by run {run.id}", _AT_ONCE
@@ -167,6 +172,15 @@ def _note(poller: Poller, run: Run, words: str, **columns: object) -> None:
         make_logger(Masker(), poller.worker.listener).info("following", run_id=run.id, reason=words)
     if words != run.following or columns:
         note_following(poller.store, run.id, following=words, **columns)
+
+
+def _note_fault(poller: Poller, run: Run, error: SupervisorError) -> None:
+    if not poller.worker.signalled():
+        _note(
+            poller,
+            run,
+            f"waits for {'the forge' if isinstance(error, ForgeError) else 'you'}: {one_line(str(error), 300)}",
+        )
 
 
 def take_up(store: Store, run: Run, key: str, issue: int | None = None, labelled_at: datetime | None = None) -> Run:
@@ -180,7 +194,9 @@ def take_up(store: Store, run: Run, key: str, issue: int | None = None, labelled
 
 def follow_here(store: Store, run: Run, worker: Worker) -> Run:
     """Until its request is merged or closed, or a run stops for a person. Returns the last run."""
-    require_host(store, replace(run, host=run.submitter, pool=None), "follow it")
+    if run.pool:
+        raise SupervisorError(f"Run {run.id} is a pool's, which cannot be followed. `runs revise` brings it the news.")
+    require_host(store, run, "follow it")
     run, poller = _followed(store, run), Poller(store, worker)
     key = run.follow_key or ""
     while not worker.signalled():
@@ -190,9 +206,7 @@ def follow_here(store: Store, run: Run, worker: Worker) -> Run:
         run = key_holder(store, key) or find_run(store, run.id)
         if not run.follow_key or run.status in (Status.ESCALATED, Status.PAUSED):
             break
-        if run.status in FOR_THE_DAEMON and not (
-            run.pid or run.pool or (run.detached and daemon_is_up(store, run.host))
-        ):
+        if run.status in FOR_THE_DAEMON and not (run.pid or (run.detached and daemon_is_up(store, run.host))):
             run = answer_and_work(store, run, Answer(), worker, detach=False)
             send_now(store, run.id, worker.listener)
             continue

@@ -1,6 +1,7 @@
 """Giving an issue its run: each labelled one for a standing goal, or one that a person names."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState, with_branch, with_run
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.forge.interface import Forge
-from supervisor.forge.model import PASSING, HiddenError, Issue
+from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue
 from supervisor.forge.news import quoted
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import BranchError, destination, newest
@@ -45,10 +46,15 @@ def take_issues(poller: Poller, goal: Goal, due: StoredSchedule) -> str:
                 if (key := _key(forge, number)) in taken or poller.worker.signalled():
                     continue
                 known, why = poller.passed_over.get(key, ("", ""))
-                if known != stamp:
-                    why = _take(store, forge, goal, due, number, start)
-                    if why and poller.has_stood(key, stamp, ISSUE_STAMP_LAG):
-                        poller.passed_over[key] = stamp, why
+                try:
+                    if known != stamp:
+                        why = _take(store, forge, goal, due, number, start)
+                        if why and poller.has_stood(key, stamp, ISSUE_STAMP_LAG):
+                            poller.passed_over[key] = stamp, why
+                except OF_THE_LOGIN:
+                    raise
+                except ForgeError as error:  # one issue's fault must not hold up the others
+                    why = f"could not be read: {one_line(str(error))}"
                 left += [f"#{number} {why}"] if why else []
     except PASSING as error:
         return f"waits for the forge: {one_line(str(error))}"
@@ -56,16 +62,12 @@ def take_issues(poller: Poller, goal: Goal, due: StoredSchedule) -> str:
 
 
 def _take(store: Store, forge: Forge, goal: Goal, due: StoredSchedule, number: int, start: Callable[[], str]) -> str:
-    """Returns why it gets no run, if it gets none. One issue's fault must not hold up the others."""
-    try:
-        if why := _why_no_run(store, forge, issue := forge.issue(number, goal.issues.label if goal.issues else None)):
-            return why
-        first = storage.first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
+    """Returns why it gets no run, if it gets none."""
+    if why := _why_no_run(store, forge, issue := forge.issue(number, goal.issues.label if goal.issues else None)):
+        return why
+    first = storage.first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
+    with suppress(ConflictError):  # another host has just taken it
         submit(store, _for_issue(store, forge, first, issue, start()))
-    except HiddenError as error:
-        return f"is out of reach: {error}"
-    except ConflictError:  # another host has just taken it
-        pass
     return ""
 
 
@@ -77,8 +79,9 @@ def _why_no_run(store: Store, forge: Forge, issue: Issue) -> str:
     if was_worked(store, key, label.at):
         return "needs its label anew"
     if last := _with_open_request(store, forge, issue):
-        if last.submitter == store.host and not follower_of(store, last.pull_request or ""):
-            take_up(store, last, key, issue.number, label.at)
+        if last.host == store.host and not follower_of(store, last.pull_request or ""):
+            with suppress(ConflictError):  # it has just been given another run
+                take_up(store, last, key, issue.number, label.at)
         return "has an open request"
     if not issue.withheld:
         return ""
@@ -93,15 +96,16 @@ def start_issue(store: Store, first: RunState, number: int, worker: Worker, *, d
     forge, issue = _read(goal, number)
     if last := _with_open_request(store, forge, issue):
         raise ConflictError(f"{issue.url} has the open request {last.pull_request}. Follow or revise run {last.id}.")
-    if last := key_holder(store, _key(forge, number)):
-        if last.status in UNFINISHED:
-            require_host(store, replace(last, host=last.submitter, pool=None), "work its issue")
-            require_at_rest(store, last)
-            if not new:
-                return continue_run(store, last, storage.load(store, last).goal, worker, detach=detach)
-            control.cancel(store, last)
-        unfollow(store, last, "replaced by another run")
+    last = key_holder(store, _key(forge, number))
+    if last and last.status in UNFINISHED:
+        require_host(store, last, "work its issue")
+        require_at_rest(store, last)
+        if not new:
+            return continue_run(store, last, storage.load(store, last).goal, worker, detach=detach)
+    # An issue that cannot be read must not cost the run that it would replace.
     first = _for_issue(store, forge, first, issue, _newest_start(forge, goal, _remote(goal, first.path)))
+    if last:
+        unfollow(store, control.cancel(store, last) if last.status in UNFINISHED else last, "replaced by another run")
     return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
 
 
@@ -151,7 +155,8 @@ def _newest_start(forge: Forge, goal: Goal, remote: str) -> str:
 
 def _with_open_request(store: Store, forge: Forge, issue: Issue) -> Run | None:
     last = latest_run(store, [Status.SUCCEEDED], issue=issue.url)
-    return last if last and last.pull_request and forge.request(number_in(last.pull_request)).state == "open" else None
+    request = last and last.pull_request and forge.unless_gone(partial(forge.request, number_in(last.pull_request)))
+    return last if request and request.state == "open" else None
 
 
 def _remote(goal: Goal, path: str) -> str:

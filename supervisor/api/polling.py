@@ -55,9 +55,10 @@ class Poller:
         except SetupError as error:
             if isinstance(error, RateLimitError):
                 self._limits[goal.workspace] = error
-            if isinstance(error, LoginError):
-                self._forges.pop(key, None)
-            if not (key in self._forges or isinstance(error, PASSING) or self.worker.signalled()):
+            if isinstance(error, PASSING) or self.worker.signalled():
+                raise
+            # After any other fault it connects anew, which tells a lost access from a fault of one call.
+            if not self._forges.pop(key, None) or isinstance(error, LoginError):
                 self._raise_alarm(goal, path, error)
             raise
 

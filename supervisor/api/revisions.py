@@ -12,7 +12,7 @@ from supervisor.engine.state import Preparing, Rebasing, RunState, with_branch, 
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import Opened
-from supervisor.forge.news import News, Standing, headline, in_words, news_in
+from supervisor.forge.news import News, Standing, base_is_mended, headline, in_words, news_in
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
@@ -58,15 +58,16 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
 def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     assert state.branch
     git, remote, jobs = forge.client.git, state.branch.remote or "origin", forge.request_jobs(request)
-    base = forge.tip(request.target) if any(job.outcome == "failed" for job in jobs) else None
-    conflict = None
-    if request.conflicts:  # Gitea says so while it is still checking, and any forge just after a push
-        ours = fetch_tip(git, remote, state.branch.name)
-        theirs = fetch_tip(git, base_remote(forge, remote), request.target)
-        conflict = theirs if ours and theirs and conflicts(git, ours, theirs) else None
-    return Standing(
-        request, forge.comments("request", request.number), jobs, forge.jobs(base) if base else (), conflict
-    )
+    on_base = forge.branch_jobs(request.target) if any(job.outcome == "failed" for job in jobs) else ()
+    seen = Standing(request, forge.comments("request", request.number), jobs, on_base, (state.order or Order()).excused)
+    if not (request.conflicts or base_is_mended(seen)):
+        return seen
+    ours = fetch_tip(git, remote, state.branch.name)
+    theirs = fetch_tip(git, base_remote(forge, remote), request.target)
+    if not (ours and theirs) or git.is_ancestor(theirs, ours):  # with all of the base in it, a failure is its own
+        return replace(seen, excused=())
+    # Gitea reports a conflict while it is still checking, and any forge just after a push.
+    return replace(seen, to_merge=theirs) if base_is_mended(seen) or conflicts(git, ours, theirs) else seen
 
 
 def news_in_words(forge: Forge, state: RunState, news: News, target: str) -> str:
@@ -96,16 +97,17 @@ def revision(store: Store, old: RunState, wanted: str, news: News, words: str, *
     require_workable(first.goal, environment(first.path))
     if not old.run.commit:
         return on_branch(store, first)
-    first = _on_its_branch(store, first, old, news.conflict)
+    first = _on_its_branch(store, first, old, news.to_merge)
     if not old.run.pull_request:
         return first
     order = replace(
         order,
         heard=(*order.heard, *news.keys),
+        excused=() if news.to_merge else order.excused,
         rounds=0,
         is_round=bool(words),
         earlier_goal="\n\n".join([wanted, _EARLIER, earlier]) if wanted else earlier,
-        must_change=bool(news.failed or news.conflict),  # a comment may only ask a question
+        must_change=bool(news.failed or news.to_merge),  # a comment may only ask a question
     )
     # A merge that needs no agent after all is only judged.
     first = with_loop(replace(first, order=order), signed_off=not (wanted or news.comments or news.failed))

@@ -50,9 +50,7 @@ def add(store: Store, goal_file: str | os.PathLike[str], now: datetime) -> Store
     goal, path = read_goal(goal_file), current_path()
     schedule = _schedule_of(goal, located(goal_file))
     require_workable(goal, environment(path))
-    if (
-        goal.issues and goal.sandbox and not goal.pool and (fault := sandbox_fault(goal))
-    ):  # or each issue would escalate
+    if goal.issues and goal.sandbox and (fault := sandbox_fault(goal)):  # or each issue would escalate
         raise SetupError(fault)
     new = StoredSchedule(
         host=store.host,

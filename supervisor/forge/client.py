@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlencode
 
-from supervisor.forge.model import ForgeError, HiddenError, LoginError, OutageError, RateLimitError
+from supervisor.forge.model import ForgeError, HiddenError, LoginError, MissingError, OutageError, RateLimitError
 from supervisor.git.command import Git
 from supervisor.model.text import one_line, plain
 from supervisor.process.executor import Finished
@@ -126,7 +126,8 @@ class Client:
         said = f"{self.host} answered {reply.status} to {asked}."
         # GitHub's GraphQL says it with a 200. In a person's text the quotes would be escaped.
         is_limited = asked == "POST graphql" and re.search(r'"type": ?"RATE_LIMIT', reply.text)
-        if is_limited or reply.status == 429 or (reply.status == 403 and "rate limit" in reply.text.lower()):
+        is_told_to_wait = "retry-after" in reply.headers or "rate limit" in reply.text.lower()
+        if is_limited or reply.status == 429 or (reply.status == 403 and is_told_to_wait):
             at = _retry_time(reply.headers)
             return RateLimitError(f"This login has reached the rate limit of {self.host}, until {at:%H:%M} UTC.", at)
         if reply.status == 401:
@@ -135,7 +136,9 @@ class Client:
             return OutageError(f"{said} It may be down. Try again later.")
         if reply.status in (403, 404, 410):
             remedy = f"See that it is there, and that the login of `{self.program}` may do this."
-            return HiddenError(f"{said} {remedy}\n{one_line(reply.text, 500)}")
+            return (HiddenError if reply.status == 403 else MissingError)(
+                f"{said} {remedy}\n{one_line(reply.text, 500)}"
+            )
         return ForgeError(f"{said}\n{one_line(reply.text, 500)}") if reply.status >= 300 else None
 
     def _json(self, reply: Reply) -> Any:

@@ -141,7 +141,6 @@ def _comment(row: Row) -> Comment:
         author=login_of(row["user"]),
         at=datetime.fromisoformat(row["created_at"]),
         text=row["body"],
-        editor=None if row["updated_at"] == row["created_at"] else "",
         path=row.get("path"),
         line=row.get("position") or row.get("original_position") or None,
         resolved=bool(row.get("resolver")),

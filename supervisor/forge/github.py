@@ -130,7 +130,7 @@ def _comment(row: Row) -> Comment:
         author=login_of(row["author"]),
         at=datetime.fromisoformat(row["publishedAt"] or row["createdAt"]),
         text=row["body"],
-        editor=login_of(row["editor"]) or None,
+        editor=login_of(row["editor"]),
         verdict=_VERDICTS.get(row.get("state", "")),
         path=row.get("path"),
         line=row.get("line") or row.get("originalLine"),

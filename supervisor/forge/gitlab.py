@@ -166,7 +166,7 @@ def _comment(note: Row) -> Comment:
         author=login_of(note["author"]),
         at=datetime.fromisoformat(note["createdAt"]),
         text="" if note["system"] else note["body"],
-        editor=login_of(note["lastEditedBy"]) or None,
+        editor=login_of(note["lastEditedBy"]),
         verdict=_VERDICTS.get(_action(note)),
         path=position.get("filePath"),
         line=position.get("newLine") or position.get("oldLine"),

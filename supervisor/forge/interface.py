@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 from urllib.parse import quote
 
 from supervisor.forge.client import Client, Row, run
@@ -16,15 +16,19 @@ from supervisor.forge.model import (
     HiddenError,
     Issue,
     Job,
+    LoginError,
+    MissingError,
     Opened,
     OutageError,
     Repository,
     Request,
     Thread,
 )
-from supervisor.forge.text import key_of, marked_comment
+from supervisor.forge.text import key_of, marked_comment, without_quotations
 from supervisor.git.command import Git
 from supervisor.output.excerpts import excerpt
+
+Found = TypeVar("Found")
 
 LOG_LIMIT = 6000
 _LOG_END = 1_000_000
@@ -49,7 +53,7 @@ class Forge(ABC):
     base: Repository
     """Where the issues and requests are: the same, or what it is a fork of."""
     trust: Collection[str] = ()
-    """Bots that give orders."""
+    """Bots whose comments count. They vouch for nobody else's text."""
 
     @classmethod
     def client_for(cls, git: Git, host: str) -> Client | None:
@@ -76,11 +80,9 @@ class Forge(ABC):
         return self._login()
 
     def gives_orders(self, login: str) -> bool:
-        """Those who can write to the repository, and the listed bots. If the forge will not say, the answer is no."""
-        if self._is_listed(login):
-            return True
+        """People who can write to the repository. If the forge will not say, the answer is no."""
         with suppress(HiddenError):
-            return bool(login) and self._is_writer(login)
+            return bool(login) and not self._is_listed(login) and self._is_writer(login)
         return False
 
     def _is_listed(self, login: str) -> bool:
@@ -88,35 +90,56 @@ class Forge(ABC):
             {login.lower(), login.lower().removesuffix("[bot]")} & {name.lower() for name in self.trust if name}
         )
 
+    def _is_us(self, login: str) -> bool:
+        """Each machine may have a login of its own, and a login may be changed."""
+        return login == self.login or self.gives_orders(login)
+
     def find(self, branch: str) -> Opened | None:
         """The open request of our branch. Anyone can open one from it, or from another branch of that name."""
-        requests = self._open_requests(branch)
-        return next((each for each in requests if each.author == self.login or self.gives_orders(each.author)), None)
+        return next((each for each in self._open_requests(branch) if self._is_us(each.author)), None)
 
     def issue(self, number: int, label: str | None = None) -> Issue:
         """Its text as it was labelled, or as those who give orders have left it since."""
         issue, edits = self._issue(number, label)
         return vouched(issue, edits, cache(self.gives_orders))
 
-    def comments(self, thread: Thread, number: int) -> list[Comment]:
-        """Oldest first."""
-        gives_orders = cache(self.gives_orders)
-        found = sorted(self._comments(thread, number), key=lambda comment: comment.at)
-        return [self._heard(comment, gives_orders) for comment in found]
+    def unless_gone(self, read: Callable[[], Found]) -> Found | None:
+        """None if it has been deleted. A login that has lost its access to the repository is told the same."""
+        try:
+            return read()
+        except HiddenError as error:
+            try:
+                self.repository(self.client, self.base.name)
+            except HiddenError as lost:
+                raise LoginError(str(lost)) from lost
+            if isinstance(error, MissingError):
+                return None
+            raise
 
-    def _heard(self, comment: Comment, gives_orders: Callable[[str], bool]) -> Comment:
-        comment = replace(comment, editor=None) if comment.editor == comment.author else comment
-        if (key := key_of(comment.text)) and comment.author == self.login:
+    def comments(self, thread: Thread, number: int) -> list[Comment]:
+        """Oldest first. Where a stranger has written, a quotation stays only if it is of words that may be read."""
+        counts = cache(lambda login: self._is_listed(login) or self.gives_orders(login))
+        found = sorted(self._comments(thread, number), key=lambda comment: comment.at)
+        heard = [self._heard(comment, counts) for comment in found]
+        if [each.text for each in heard] == [each.text for each in found]:
+            return heard
+        readable = "\n".join(without_quotations(each.text) for each in heard)
+        return [replace(each, text=without_quotations(each.text, readable)) for each in heard]
+
+    def _heard(self, comment: Comment, counts: Callable[[str], bool]) -> Comment:
+        if (key := key_of(comment.text)) and self._is_us(comment.author):
             return replace(comment, key=key)
-        # An editor with no name was the author or had write access, since no forge lets others edit.
-        if gives_orders(comment.author) and (not comment.editor or gives_orders(comment.editor)):
+        if counts(comment.author) and (not comment.editor or counts(comment.editor)):
             return replace(comment, trusted=True, by_a_bot=self._is_listed(comment.author))
         return replace(comment, text="")
 
     def post(self, thread: Thread, number: int, key: str, text: str) -> None:
         """Once for each key, however often it is called. The caller masks the text."""
-        if not any(key_of(each.text) == key and each.author == self.login for each in self._comments(thread, number)):
+        if not any(key_of(each.text) == key and self._is_us(each.author) for each in self._comments(thread, number)):
             self.client.send("POST", self._comments_path(thread, number), body=marked_comment(key, text))
+
+    def branch_jobs(self, branch: str) -> list[Job]:
+        return self.jobs(tip) if (tip := self.tip(branch)) else []
 
     def request_jobs(self, request: Opened) -> list[Job]:
         return self.jobs(request.head)

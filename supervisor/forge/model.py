@@ -20,6 +20,10 @@ class HiddenError(ForgeError):
     """It is not there, or this login may not see it."""
 
 
+class MissingError(HiddenError):
+    """It is not there, unless the whole repository is hidden from this login."""
+
+
 class LoginError(ForgeError):
     """The login is missing or has expired, which only a person can mend."""
 
@@ -36,6 +40,8 @@ class RateLimitError(ForgeError):
 
 PASSING = (OutageError, RateLimitError)
 """These end with no help from a person."""
+OF_THE_LOGIN = (LoginError, RateLimitError)
+"""Every other call would meet these too. Any other fault may be that of one issue or request."""
 
 
 @dataclass(frozen=True)
@@ -105,8 +111,8 @@ class Comment:
     at: datetime
     text: str
     """Empty unless it is trusted or ours."""
-    editor: str | None = None
-    """Whoever else edited it last. Empty if it was edited and the forge, as Gitea, does not say by whom."""
+    editor: str = ""
+    """Whoever edited it last. Gitea does not say, but lets only its author and those with write access."""
     verdict: Verdict | None = None
     path: str | None = None
     line: int | None = None

@@ -1,4 +1,4 @@
-"""What we write on a forge: it is marked as ours, and it neither calls on a person nor gives the forge a command."""
+"""Text on a forge. Ours is marked, and it neither calls on a person nor gives the forge a command."""
 
 import re
 
@@ -15,20 +15,34 @@ _PART = re.compile(
     r"^<!-- supervisor:begin (\w+) -->\r?\n(?:(?!<!-- supervisor:begin ).)*?^<!-- supervisor:end -->",
     re.MULTILINE | re.DOTALL,
 )
+_QUOTED = re.compile(r"\s*>[>\s]*(.*)")
+_LEFT_OUT = "> (left out, since it may be by someone without write access)"
 _KEY = re.compile(r"<!-- supervisor:comment ([\w.:/-]+) -->")
 
 
 def inert(text: str) -> str:
     """Code blocks stay as they are, since a forge reads nothing in them."""
-    from markdown_it import MarkdownIt
-
     text = plain(text if len(text) <= _OUR_LIMIT else fenced(clip(text, _OUR_LIMIT)))
     lines = text.replace("<!-- supervisor:", "<!-- supervisor ").split("\n")
-    blocks = [token.map for token in MarkdownIt().parse("\n".join(lines)) if token.type == "fence" and token.map]
-    code = {number for start, end in blocks if lines[start].startswith("```") for number in range(start, end)}
+    code = {number for block in _blocks(lines, "fence") if lines[block.start].startswith("```") for number in block}
     return "\n".join(
         line if number in code else _COMMAND.sub(_BROKEN, without_mentions(line)) for number, line in enumerate(lines)
     )
+
+
+def without_quotations(text: str, readable: str = "") -> str:
+    """A reply carries the words that it answers, whoever wrote them. Only lines that `readable` has too stay."""
+    lines = re.split(r"\r\n?|\n", text)
+    for number in {number for block in _blocks(lines, "blockquote_open") for number in block}:
+        if (quoted := _QUOTED.match(lines[number])) and quoted[1].strip() not in readable:
+            lines[number] = _LEFT_OUT
+    return "\n".join(lines)
+
+
+def _blocks(lines: list[str], kind: str) -> list[range]:
+    from markdown_it import MarkdownIt
+
+    return [range(*token.map) for token in MarkdownIt().parse("\n".join(lines)) if token.type == kind and token.map]
 
 
 def without_mentions(line: str) -> str:

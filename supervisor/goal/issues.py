@@ -35,6 +35,8 @@ def forge_conflicts(data: dict[str, Any]) -> Iterator[Mistake]:
     key, deliver = _needing_a_request(data), data.get("deliver")
     if key and deliver is not None and not is_word(deliver, ("pull-request", "pull_request")):
         yield Mistake((key,), "this goes with `deliver: pull-request`. Remove `deliver`")
+    if key and is_on(data.get("pool")):
+        yield Mistake(("pool",), f"a pool's runs cannot have `{key}`. Remove one of the two keys")
     if key != "issues":
         return
     for other in ("plan", "race"):

@@ -11,6 +11,8 @@ class Order:
     """When the issue got its label. None if it was started by hand, with no label."""
     heard: tuple[str, ...] = ()
     """The comments, failed jobs and conflicts that this run, or an earlier one on its request, was given."""
+    excused: tuple[str, ...] = ()
+    """The CI jobs that were seen to fail on the base too, since it was last merged."""
     rounds: int = 0
     """How many in a row, with this one, no person has asked for."""
     is_round: bool = False

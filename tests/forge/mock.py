@@ -84,6 +84,8 @@ class MockForge:
         """The method and path of each."""
         self.faults = []
         """Answers that the next calls get in place of their own."""
+        self.broken = {}
+        """The status that every call gets whose path has this ending."""
         self.token = TOKEN
         self._time = datetime.now(UTC).replace(microsecond=0)
         self._add_repository(self.name, "init", "-b", "main")
@@ -217,6 +219,8 @@ class MockForge:
         self.calls.append((method, address.path))
         if self.faults:
             return self.faults.pop(0)
+        for ending in filter(address.path.endswith, self.broken):
+            raise Refusal(self.broken[ending], "Not now")
         if f"{headers['Authorization']} {headers['Private-Token']}".split().count(self.token) == 0:
             raise Refusal(401, "Bad credentials")
         if data and "json" not in headers.get("Content-Type", ""):

@@ -99,10 +99,10 @@ def test_a_request_is_no_issue(forge, opened):
         forge.issue(opened.number)
 
 
-def test_only_writers_and_listed_bots_give_orders(site, forge):
+def test_only_writers_who_are_no_bots_give_orders(site, forge):
     bot = f"{BOT}[bot]" if site.program == "gh" else BOT
     assert list(filter(forge.gives_orders, (ME, FRIEND, STRANGER, bot, "nobody", ""))) == [ME, FRIEND]
-    assert replace(forge, trust=[BOT.title()]).gives_orders(bot)
+    assert not replace(forge, trust=[FRIEND.title()]).gives_orders(FRIEND)
 
 
 @only_on("github")
@@ -136,7 +136,6 @@ def test_comments_are_ours_or_orders_or_unread(site, forge, opened, thread):
         (None, False, ""),
         (None, True, "me it now"),
     ]
-    assert [each.editor for each in found] == [None] * 4 + ["" if site.program == "tea" else ME]
     assert replace(forge, trust=[BOT]).comments(thread, number)[3].text == "A nit"
 
 

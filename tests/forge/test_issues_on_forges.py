@@ -179,7 +179,9 @@ def test_250_issues_get_one_run_each_through_a_rate_limit_and_an_outage(site, te
     team.poll(minutes=15)
     assert "502" in team.supervisor.schedules()[0].last_result
     team.poll()
-    assert [(number_in(run.issue), run.following) for run in ours()] == [(each, "waits for its run") for each in free]
+    assert sorted((number_in(run.issue), run.following) for run in ours()) == [
+        (each, "waits for its run") for each in free
+    ]
     site.calls.clear()
     team.poll()
     assert (len(site.calls), team.supervisor.inbox()) == (3, [])

@@ -39,9 +39,9 @@ def seen(*comments, **more):
         (seen(said(by_a_bot=True)), "Answer the review.", 3),
         (seen(jobs=jobs(test="failed")), "Mend CI.", 3),
         (seen(jobs=jobs(test="failed"), base_jobs=jobs(test="passed", lint="failed")), "Mend CI.", 3),
-        (seen(said("Fine", verdict="approved"), conflict="b"), "Merge main.", 1),
+        (seen(said("Fine", verdict="approved"), to_merge="b"), "Merge main.", 1),
         (
-            seen(said(), jobs=jobs(test="failed", slow="running"), conflict="b"),
+            seen(said(), jobs=jobs(test="failed", slow="running"), to_merge="b"),
             "Answer the review, mend CI and merge main.",
             0,
         ),
@@ -68,6 +68,14 @@ def test_news_starts_one_round_once(standing, wanted, rounds):
             seen(jobs=jobs(test="failed"), base_jobs=jobs(test="failed")),
             "waits for a person: CI fails on main too, in test",
         ),
+        (
+            seen(jobs=jobs(test="failed"), base_jobs=jobs(test="running"), excused=["test"]),
+            "waits for a person: CI fails on main too, in test",
+        ),
+        (
+            seen(said("", trusted=False, verdict="changes requested")),
+            "waits for a review: the one that asks for changes is by nobody who is known to have write access",
+        ),
         (seen(request=replace(OPEN, conflicts=True)), "waits for a person: the forge reports a conflict with main"),
     ],
 )
@@ -85,6 +93,21 @@ def test_other_things_start_none(standing, words):
 )
 def test_a_failure_waits_for_the_rest_of_ci(standing, words):
     assert (news.news_in(standing, ()).is_partial, news.waits_for(standing)) == (True, words)
+
+
+@pytest.mark.parametrize(
+    ("here", "on_base", "before", "after", "is_mended"),
+    [
+        ("failed", "failed", (), ("test",), False),
+        ("failed", "passed", (), (), False),
+        ("failed", "passed", ("test",), ("test",), True),
+        ("running", "passed", ("test",), ("test",), False),
+        ("passed", "failed", ("test",), (), False),
+    ],
+)
+def test_a_job_that_failed_on_the_base_is_excused_until_it_passes(here, on_base, before, after, is_mended):
+    standing = seen(jobs=jobs(test=here), base_jobs=jobs(test=on_base), excused=before)
+    assert (news.excused(standing), news.base_is_mended(standing)) == (after, is_mended)
 
 
 @pytest.mark.parametrize(("log_path", "is_news"), [(None, True), ("jobs/7", False)])

@@ -6,7 +6,7 @@ import pytest
 
 from supervisor.forge.interface import vouched
 from supervisor.forge.model import Act, Issue
-from supervisor.forge.text import inert, key_of, marked_comment, with_our_part
+from supervisor.forge.text import inert, key_of, marked_comment, with_our_part, without_quotations
 
 END = "<!-- supervisor:end -->"
 
@@ -61,6 +61,18 @@ def test_a_long_branch_keeps_its_first_and_latest_parts_within_githubs_limit():
 )
 def test_our_text_calls_on_nobody(text, expected):
     assert inert(text).replace("\N{ZERO WIDTH SPACE}", "|") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("> Theirs\r\n> > Theirs\r\nMine", ["Mine"]),
+        ("- Mine\n  > Theirs\n\n> Ours", ["Mine", "Ours"]),
+        ("```\n>>> Mine\n```", ["Mine"]),
+    ],
+)
+def test_a_quotation_stays_only_if_its_words_may_be_read(text, kept):
+    assert [word for word in ("Theirs", "Mine", "Ours") if word in without_quotations(text, "Ours")] == kept
 
 
 def test_a_key_is_read_only_from_the_start_of_a_comment():

@@ -32,6 +32,8 @@ def test_what_the_keys_imply_is_stored_as_it_is(tmp_path, text, label, follow, s
         ("issues: true\nbranch: fix", "a branch of its own"),
         ("issues: true\nbranch: false", "needs a branch"),
         ("issues: true\nuntil: check", "cannot say"),
+        ("issues: true\npool: builders", "a pool's runs cannot have `issues`"),
+        ("goal: Mend it\nfollow: true\npool: builders", "a pool's runs cannot have `follow`"),
         ("issues: {lable: x}", "Did you mean `label`"),
         ("goal: Mend it\nfollow: true\ndeliver: push", "goes with `deliver: pull-request`"),
     ],
