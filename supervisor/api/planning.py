@@ -21,7 +21,7 @@ from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.checks import no_command
 from supervisor.goal.detect import detect_agent, detect_check, detect_setup, in_repository
-from supervisor.goal.load import GoalError, Overrides, parse_goal
+from supervisor.goal.load import USUAL_PLAN, GoalError, Overrides, parse_goal
 from supervisor.goal.model import Goal
 from supervisor.goal.plan import PlanSpec
 from supervisor.goal.template import goal_template
@@ -36,7 +36,6 @@ from supervisor.reports.log import make_logger
 from supervisor.store.database import Store
 from supervisor.store.runs import runs_here
 
-PLAN_FILE = "PLAN.md"
 _PLANNERS_KEYS = {
     "workspace", "mcp_servers", "agents", "agent", "check", "setup", "protect", "sandbox", "breaker", "briefing",
     "notify", "unwritten",
@@ -95,7 +94,7 @@ def plan(
     if not wanted.text.strip():
         raise SupervisorError("Say what you want a plan for.")
     goal_file = located(wanted.goal_file)
-    file = located(wanted.output or goal_file.with_name(PLAN_FILE))
+    file = located(wanted.output or goal_file.with_name(USUAL_PLAN))
     goal, new_goal_file = _goal_for(goal_file, wanted.text, wanted.overrides, file)
     planning = _planning(wanted, goal, file, is_here=goal_file == located("goal.yaml") and not detach)
     first = _first_state(store, checked(_alone(goal), goal_file, warn, detach=detach), detach=detach)
@@ -157,7 +156,7 @@ def try_plan(
     """The plan in `file`, or else the goal's, or else one in a usual place. It writes nothing, and needs no agent."""
     goal_file = located(goal_file)
     overrides = overrides if os.path.lexists(goal_file) else {"agent": "true", **overrides}
-    goal, unwritten = _goal_for(goal_file, "Try the plan", overrides, goal_file.with_name(PLAN_FILE))
+    goal, unwritten = _goal_for(goal_file, "Try the plan", overrides, goal_file.with_name(USUAL_PLAN))
     if file or unwritten or not goal.plan:
         if not (file := file or find_plan(goal_file.parent)):
             raise SupervisorError(f"No plan with work left in it was found in {goal_file.parent}. Name its file.")

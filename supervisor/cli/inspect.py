@@ -96,7 +96,7 @@ def _facts(run: Run) -> str:
         **run_evidence(run),
         **branch_facts(run),
         "Agent": run.agent,
-        "Checks": checks_line(run) or "none has run",
+        **({"Checks": checks_line(run) or "none has run"} if run.checks or not run.tasks else {}),
         "Spend": spend_line(run),
         "Started": local(run.created_at),
         "Updated": local(run.updated_at),

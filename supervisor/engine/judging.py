@@ -19,6 +19,8 @@ from supervisor.engine.scheduled_goals import hold_changed_schedules
 from supervisor.engine.state import Checking, Judging, Rebasing, RunState, Standard, with_iteration, with_trees
 from supervisor.git.checkouts import Checkout
 from supervisor.git.checkpoints import Workspace
+from supervisor.git.command import Git, GitError
+from supervisor.git.leaks import Gate
 from supervisor.git.trees import CheckpointError
 from supervisor.goal.agents import AgentSpec
 from supervisor.goal.checks import Check
@@ -299,6 +301,9 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
             objection = objections.about_large_files(large) if large else ""
         if leftovers := worktree.last.leftovers:
             notes = (*notes, f"Left out of the commit: {listed(leftovers)}.")
+    elif not (objection or state.loop.accepted):
+        gate = Gate(Git.isolated(opened.workspace.records / "checkpoints", folder), opened.mask)
+        objection = _lacking_checkpoints(lambda: objections.secrets(gate, start, tree, in_place=True))
     # If a merge leaves no change, another task has made the same one.
     was_met = state.loop.accepted or (state.loop.signed_off and not state.loop.by_hand)
     is_asked = (state.assignment and state.goal.until == "agent") or (state.order and state.order.must_change)
@@ -311,7 +316,7 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
 def _lacking_checkpoints(question: Callable[[], str]) -> str:
     try:
         return question()
-    except CheckpointError:
+    except (CheckpointError, GitError):
         return ""
 
 

@@ -29,6 +29,9 @@ __all__ = [
 ]
 
 MAX_MISTAKES_SHOWN = 20
+USUAL_PLAN = "PLAN.md"
+_WORK = frozenset({"goal", "goalfile", "plan", "issues"})
+"""The keys that say what is to be done."""
 
 Overrides = Mapping[str, str | bool]
 """Keys that are given beside a goal file, or in place of one, as the options of `start` give them."""
@@ -56,7 +59,10 @@ def parse_goal(text: str, path: Path, overrides: Overrides | None = None, vet: V
             f"{path}:1: expected lines such as `goal: ...`, `agent: ...` and `check: ...`, "
             "each with a space after its colon."
         )
-    goal, mistakes = _validated(overridden(document.value, overrides or {}), path.parent, [path])
+    keys = overridden(document.value, overrides or {})
+    if _WORK.isdisjoint(map(squashed, keys)) and (path.parent / USUAL_PLAN).is_file():
+        keys["plan"] = USUAL_PLAN
+    goal, mistakes = _validated(keys, path.parent, [path])
     mistakes += vet(goal) if goal else []
     if document.mistakes or mistakes or not goal:
         # What the reader has flagged is the cause of anything else at that key.
@@ -162,6 +168,6 @@ def overridden(keys: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     if isinstance(agent := new.get("agent"), str) and not (isinstance(agents, dict) and agent in agents):
         new["agent"] = value_of(parse(f"agent:{agent_yaml(agent.strip())}", "agent").value, "agent")
     replaced = {squashed(key) for key in new} | ({"goalfile"} if "goal" in new else set())
-    if "issues" in new:  # the file was written for other work, and says only how its project is built and checked
-        replaced |= {"goal", "goalfile", "plan", "parallel", "until", "deliver"}
+    if new.get("plan") or "issues" in new:  # the file was written for other work, and says only how to build and check
+        replaced |= _WORK | ({"parallel", "until", "deliver"} if "issues" in new else set())
     return {key: value for key, value in data.items() if squashed(key) not in replaced} | new

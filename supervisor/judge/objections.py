@@ -5,12 +5,14 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
+from posixpath import basename
 
 from supervisor.git.leaks import Gate
 from supervisor.git.trees import Trees
 from supervisor.git.worktree import LARGE_FILE
 from supervisor.judge.roles import Role, role_of
 from supervisor.model.text import listed
+from supervisor.process.secrets import is_env_file
 
 NOTHING_CHANGED = "The task has changed nothing, so it is not done. If there is nothing to do, say so after BLOCKED:"
 _MARKERS = (re.compile(rb"^<{7} ", re.MULTILINE), re.compile(rb"^>{7} ", re.MULTILINE))
@@ -38,11 +40,13 @@ def conflicts(folder: Path, trees: Trees, old: str, new: str, known: Mapping[str
     return ""
 
 
-def secrets(gate: Gate, old: str, new: str) -> str:
-    if not (leaks := gate.with_masks().in_tree(old, new)):
+def secrets(gate: Gate, old: str, new: str, *, in_place: bool = False) -> str:
+    """In place, an env file is where a secret belongs."""
+    found = gate.with_masks().in_tree(old, new)
+    if not (leaks := [leak for leak in found if not (in_place and is_env_file(basename(leak.path)))]):
         return ""
     return (
-        f"The work cannot be committed, because it holds a secret, or the mask for one, at {gate.places(leaks)}. "
+        f"The work cannot be taken, because it holds a secret, or the mask for one, at {gate.places(leaks)}. "
         "Take it out, and have the code read it from the environment. A key for a test must have `dummy` in it, or "
         "be made when the test runs."
     )

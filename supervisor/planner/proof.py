@@ -20,6 +20,11 @@ _SYNTAX_ERROR = re.compile(
 # JavaScript calls these syntax errors too, and a test of code that is still to be written may well meet them.
 _NOT_OF_THE_TEST = re.compile(r"provide an export|Named export|JSON")
 _EMPTY_SUITE = re.compile(r"must contain at least one test|No test suite found in file")
+_WITH_ASSERTIONS = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".rs", ".go", ".rb")
+_ASSERTION = re.compile(
+    r"assert|expect|should|must|verify|check|equal|raise|throw|reject|panic|unwrap|fail|exit|output:|>>>|\b(?:t|require)\.\w",
+    re.IGNORECASE,
+)
 _IN_THE_COMMAND = re.compile(r"""sh: (?:\d+|-c): |File "<string>"|\[eval\]""")
 
 
@@ -28,6 +33,7 @@ class Outcome(StrEnum):
     """As it should."""
     NO_CHECK = "no check"
     PASSES = "passes"
+    ASSERTS_NOTHING = "asserts nothing"
     CANNOT_START = "cannot start"
     DOES_NOT_PARSE = "does not parse"
 
@@ -46,6 +52,8 @@ def finding_of(result: CheckResult, command: str, tests: Mapping[str, str], file
         return Outcome.CANNOT_START, f"{listed(absent)} is neither in the project nor among this task's tests."
     if _EMPTY_SUITE.search(result.output) or (_calls_a_runner(result, command) and not _began_a_test(result, tests)):
         return Outcome.CANNOT_START, "It fails without running any test."
+    if tests and all(path.endswith(_WITH_ASSERTIONS) and not _ASSERTION.search(tests[path]) for path in tests):
+        return Outcome.ASSERTS_NOTHING, "Its tests fail only because a name is missing, so any stub would pass them."
     return Outcome.FAILS, ""
 
 

@@ -106,7 +106,7 @@ class _Bench:
             found = [self._try_check(check, tree, tests, is_own=bool(own)) for check in checks]
         except MissingProgramError as error:
             return Outcome.CANNOT_START, str(error)
-        order = [Outcome.DOES_NOT_PARSE, Outcome.CANNOT_START, Outcome.FAILS, Outcome.PASSES]
+        order = [Outcome.DOES_NOT_PARSE, Outcome.CANNOT_START, Outcome.ASSERTS_NOTHING, Outcome.FAILS, Outcome.PASSES]
         return min(found, key=lambda finding: order.index(finding[0]))
 
     def _try_check(self, check: Check, tree: str, tests: dict[str, str], *, is_own: bool) -> Finding:

@@ -98,7 +98,7 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     """Its own must pass. The plan's must show no failure that they did not show before it."""
     goal = parent.goal
     if task.mends:
-        return [_as_at_the_start(parent, check) for check in goal.checks]
+        return [*(_as_at_the_start(parent, check) for check in goal.checks), *acceptance_checks(parent)]
     shared = goal.checks if (goal.plan and goal.plan.check == "each") or _is_only_accepted(task) else ()
     taken = {check.name for check in shared}
     own = [
@@ -108,6 +108,18 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     # None is `final`, since what it shows before the task must be known.
     lenient = (check.model_copy(update={"no_worse": True, "final": False}) if check.run else check for check in shared)
     return [*own, *lenient]
+
+
+def acceptance_checks(plan: RunState) -> list[Check]:
+    """Those that run the landed tasks' acceptance tests, which the plan's own check may never reach."""
+    landed = (task for task in plan.tasks if task.status is TaskStatus.LANDED and "acceptance" in task.own)
+    checks = {
+        check.run: check.model_copy(update={"name": f"{check.name} of task {task.id}", "final": False})
+        for task in landed
+        for check in read_checks(task.own.get("check"))
+    }
+    known = {None, *(check.run for check in plan.goal.checks)}
+    return [check for command, check in checks.items() if command not in known]
 
 
 def _has_tests_to_mend(parent: RunState) -> bool:

@@ -32,7 +32,7 @@ from supervisor.model.run import ENDED, Status, WaitingFor
 from supervisor.model.task import Task, TaskStatus
 from supervisor.model.text import listed
 from supervisor.plans import machine
-from supervisor.plans.children import assignment_of, child_goal, child_state
+from supervisor.plans.children import acceptance_checks, assignment_of, child_goal, child_state
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import parse_plan, tick, ticked
 from supervisor.plans.machine import Land, Pick, Rest, SoFar, Start
@@ -347,14 +347,14 @@ def judge_tip(opened: OpenRun) -> None:
     )
     if not state.loop.accepted:
         # Each task has had to show that it makes nothing worse, so only a failure at the tip itself is new.
-        history = {
-            check.name or "": replace(
-                state.checks.get(check.name or "", CheckHistory()), last_passed=False, last_failed=None
-            )
-            for check in goal.checks
+        history = {check.name or "": CheckHistory(last_passed=True) for check in acceptance_checks(state)} | {
+            name: replace(state.checks.get(name, CheckHistory()), last_passed=False, last_failed=None)
+            for name in (check.name or "" for check in goal.checks)
         }
-        case = Case(goal, trees, opened.log, tree, first, first, history=history, in_iteration=True)
+        whole = goal.model_copy(update={"check": (*goal.checks, *acceptance_checks(state))})
+        case = Case(whole, trees, opened.log, tree, first, first, history=history, in_iteration=True)
         results = run_checks(case, benches(opened, goal, state.run.commit or opened.worktree.branch.base, [first]))[0]
+        goal = whole if any(result.passed is False for result in results) else goal  # else a page need not list them
         flaky = sorted(frozenset[str]().union(*(past.flaky for past in state.checks.values())))
         notes = (f"Flaky, and so neither proof nor fault: {listed(flaky)}.",) if flaky else ()
         found = replace(found, verdict=Verdict(tuple(results), notes=notes))

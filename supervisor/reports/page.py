@@ -85,16 +85,17 @@ def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: 
     workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
     folder = inline(f"{run.project}, on the branch {run.branch}" if run.has_children else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
-    clues = {"The agent's last reply": last_reply(run, reason), "What the sandbox denied": _denied(denials)}
+    clues = {"The agent's last reply": last_reply(run, reason), "What the sandbox denied": _denied(denials, run)}
     ending = sections(clues | {"To go on": "\n\n".join(go_on)})
     return "\n\n".join([heading, summary(progress, trigger, reason), ending])
 
 
-def _denied(denials: Sequence[Denial]) -> str:
+def _denied(denials: Sequence[Denial], run: Run) -> str:
     if not denials:
         return ""
     lines = [f"- To {inline(denial.action, 300)}: {denial.remedy}." for denial in denials[-_DENIALS_SHOWN:]]
-    return "\n".join([*lines, "", "If the work needs one of these, allow it in the goal file and add `--reload`."])
+    then = "run `supervisor plan` again" if run.kind == PLANNER else "add `--reload`"
+    return "\n".join([*lines, "", f"If the work needs one of these, allow it in the goal file and {then}."])
 
 
 def damaged_page(run: Run, reason: str) -> str:

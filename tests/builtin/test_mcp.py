@@ -148,7 +148,7 @@ def test_an_address_with_no_server_escalates_at_first_and_is_waited_for_later(pr
     run, _ = run_script(project, [DONE], agent={"mcp": ["db"]}, goal=goal)
     assert "Check mcp_servers.db" in escalation_of(run).reason
 
-    specs, executor = load_goal(Path(run.goal_file)).mcp_servers, Executor(project.workspace, {}, Masker([]))
+    specs, executor = load_goal(Path(run.goal_file)).mcp_servers, Executor(project.workspace, {}, Masker())
     with Servers(specs, executor, iteration=2) as servers, pytest.raises(Stop) as stop:
         servers.tools_of("db", Watch(lambda: None, None, None))
     assert stop.value.reply.ending is Ending.BUSY

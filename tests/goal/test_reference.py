@@ -87,7 +87,7 @@ def test_the_page_has_each_key_with_its_default(section, tmp_path):
 
 def test_the_page_states_the_limits():
     for limit in (document.MAX_SIZE, document.MAX_VALUES, document.MAX_DEPTH):
-        assert f"| {limit:,} " in PAGE
+        assert f" {limit:,} " in PAGE
 
 
 def test_the_published_schema_is_the_codes(capsys):

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.harness import work
-from tests.judge.till import FILES, FIX, UNITTEST, WEAKEN
+from tests.judge.till import FILES, FIX, UNITTEST, WEAKEN, by_iteration
 from tests.plans.night import run_of, statuses
 
 GREEN = FILES | {"till.py": "def total(net):\n    return net * 2\n", ".gitignore": "goal.yaml\n"}
@@ -193,3 +193,12 @@ def test_in_place_a_pass_may_not_rest_on_an_ignored_file_of_the_agents(repo, cha
     repo.goal(agent={"command": f"mkdir build; echo 'RATE = 2' > build/rate.py; {change}"}, check=UNITTEST)
     run = repo.json("start")
     assert (run["verified"], "build/rate.py" in " ".join(run["notes"])) == (verified, not verified)
+
+
+def test_in_place_a_key_from_the_env_file_may_not_end_up_in_the_work(repo):
+    repo.commit(FILES | {".gitignore": "goal.yaml\n.env\n"})
+    repo.write(".env", "SHOP_API_KEY=q8Zr41mKp0Xv7TtL\n")
+    agent = by_iteration(f"{FIX}; cp .env env.txt", "cat > $ROOT/told; rm env.txt")
+    repo.goal(agent={"command": agent}, check=UNITTEST)
+    run = repo.json("start")
+    assert (run["verified"], run["iterations"], "env.txt:1" in "\n".join(repo.lines("told"))) == (True, 2, True)

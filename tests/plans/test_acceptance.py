@@ -1,5 +1,7 @@
 """A plan's acceptance tests, from before the night to the commits that hold them."""
 
+import json
+
 import pytest
 
 from tests.plans.night import plan_goal, run_of, statuses
@@ -108,3 +110,27 @@ def test_a_bad_path_is_refused_with_its_line_before_anyone_is_paid(repo, path, w
     assert "PLAN.md:12: " in refusal
     assert why in refusal
     assert not repo.look("runs")
+
+
+def test_one_that_a_later_task_breaks_is_mended_although_the_plans_check_never_runs_it(repo):
+    plan = task("one", f"check: {SUITE}") + "- [ ] Write two\n  id: two\n"
+    agent = """case $SUPERVISOR_TASK_ID in two) echo "VALUE = 2" > one.py;; *) echo "VALUE = 1" > one.py;; esac"""
+    plan_goal(repo, plan, f"{agent}; echo DONE", check="true")
+    run = repo.json("start")
+    assert (list(statuses(run)), repo.git("show", f"{run['commit']}:one.py")) == (
+        ["one", "two", "final-check"],
+        "VALUE = 1",
+    )
+
+
+def test_one_that_asserts_nothing_is_pointed_out(repo):
+    night(repo, task("one").replace("self.assertEqual(__import__('one').VALUE, 1)", "import one"), WRITES)
+    assert [trial["outcome"] for trial in repo.json("plan", "--try", exits=1)["tasks"]] == ["asserts nothing"]
+
+
+@pytest.mark.parametrize(("keys", "options"), [({}, []), ({"goal": "Translate the docs"}, ["--plan", "PLAN.md"])])
+def test_a_plan_is_worked_with_a_goal_file_that_does_not_name_it(repo, keys, options):
+    repo.commit({"PLAN.md": task("one")})
+    repo.write("goal.yaml", json.dumps({"agent": {"command": WRITES}, "check": SUITE} | keys))
+    run = repo.json("start", *options)
+    assert (run["verified"], run["goal"]) == (True, "Work through the plan")
