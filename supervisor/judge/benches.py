@@ -25,12 +25,18 @@ from supervisor.goal.model import Goal
 from supervisor.judge.commands import StoppedError, run_check, run_setup
 from supervisor.judge.judging import Ask
 from supervisor.judge.results import Change, CheckResult
-from supervisor.judge.roles import is_manifest, scripts_called
+from supervisor.judge.roles import is_manifest, role_of, scripts_called
 from supervisor.process.lock import Lock
 
 _RESULT = TypeAdapter(CheckResult)
 # A check may fill these by itself, as cargo and uv do. They are keyed by their sources, so they are worth keeping.
 _CACHES = ("target/", ".venv/", "node_modules/", ".tox/", ".nox/", ".gradle/", ".mypy_cache/", ".ruff_cache/")
+# Such a setup copies or compiles the project itself, so the check would go on testing the code as it was.
+_BUILDING = re.compile(
+    r"""pip3?\ install(?:\ (?!-e\b|--editable\b)[^\s;&|]+)*\ ["']?\.(?![\w.]|/\w)
+    | \b(?:npm|pnpm|yarn|bun)\ (?:run\ )?build\b | \btsc\b""",
+    re.VERBOSE,
+)
 
 
 class Memory(Protocol):
@@ -54,7 +60,13 @@ def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool
 def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool:
     changed = trees.changed(other, tree)
     scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
-    return any(is_manifest(path) or path in scripts for path in changed)
+    return any(
+        is_manifest(path) or path in scripts or (_builds_the_code(goal) and not role_of(path)) for path in changed
+    )
+
+
+def _builds_the_code(goal: Goal) -> bool:
+    return bool(_BUILDING.search(goal.setup or ""))
 
 
 @dataclass(frozen=True)
@@ -105,6 +117,9 @@ class Benches:
     def on_old_code(self, check: Check, old: str, ask: Ask, like: str) -> CheckResult:
         return self.run(check, old, ask, like=like)
 
+    def unsaved(self) -> list[str]:
+        return []
+
     def unsound(self, checks: Sequence[Check], tree: str) -> str:
         return ""
 
@@ -117,8 +132,9 @@ class Benches:
             else:
                 bench.detach(self.head)
             bench.drop_outdated_copies()
-            if set_up and needs_setup(bench, self.goal, self.trees, like or tree):
-                self._set_up(bench, like or tree)
+            built_for = tree if _builds_the_code(self.goal) else like or tree
+            if set_up and needs_setup(bench, self.goal, self.trees, built_for):
+                self._set_up(bench, built_for)
             bench.write_files(bench.git, tree)
             installed = bench.setup_record
             _remove_others(bench, (*installed.copied, *installed.built), _CACHES)

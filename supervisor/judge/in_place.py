@@ -6,7 +6,9 @@ import shutil
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
+from posixpath import basename
 
 from supervisor.git.checkpoints import Workspace
 from supervisor.git.listing import NEVER_LISTED
@@ -18,6 +20,7 @@ from supervisor.judge.roles import Role, role_of
 from supervisor.judge.verdict import Swap
 from supervisor.model.text import listed
 from supervisor.process.executor import Executor
+from supervisor.process.secrets import is_env_file
 
 LARGEST_COPY = 50_000_000
 _DEPENDENCIES = frozenset({"node_modules", ".venv", "venv", "vendor"})
@@ -79,8 +82,11 @@ class FolderBench:
         result = self._on_a_copy(check, old, like)
         return result if result and (result.passed or self._passes_on_a_copy(check, like)) else None
 
+    def unsaved(self) -> list[str]:
+        return sorted(path for path in self._ignored_work if is_env_file(basename(path)))
+
     def unsound(self, checks: Sequence[Check], tree: str) -> str:
-        written = set(self._ignored_work())
+        written = set(self._ignored_work)
         if not (needed := sorted(path for path in written if _is_patch(self.workspace.path, path, written))):
             others = [path for path in sorted(written) if _DEPENDENCIES.isdisjoint(path.split("/"))]
             needed = others if others and any(self._needs(check, tree, others) for check in checks) else []
@@ -94,6 +100,7 @@ class FolderBench:
         without = self._on_a_copy(check, tree, tree, paths)
         return bool(without and not without.passed and self._passes_on_a_copy(check, tree))
 
+    @cached_property
     def _ignored_work(self) -> list[str]:
         def by_an_agent(path: str) -> bool:
             with suppress(OSError):

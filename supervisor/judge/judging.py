@@ -46,6 +46,9 @@ class Bench(Protocol):
     def on_old_code(self, check: Check, old: str, ask: Ask, like: str) -> CheckResult | None:
         """None where that cannot be tried."""
 
+    def unsaved(self) -> list[str]:
+        """The user's env files that the agent has written, which no tree shows."""
+
     def unsound(self, checks: Sequence[Check], tree: str) -> str:
         """Why a pass here says nothing of the tree alone."""
 
@@ -239,7 +242,11 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     if doubts or (case.base and case.tree == case.first):
         found = evidence(Grade.UNPROVED, (), found["broken_tests"], found["removed_tests"])
     flaky = sorted({test for results in checks for test in results.flaky})
-    notes = (*doubts, *([f"Flaky, and so neither proof nor fault: {listed(flaky)}."] if flaky else ()))
+    remarks = {
+        "Flaky, and so neither proof nor fault": flaky,
+        "Written by the agent, and in no checkpoint": bench.unsaved(),
+    }
+    notes = (*doubts, *(f"{remark}: {listed(names)}." for remark, names in remarks.items() if names))
     return replace(judgement, verdict=replace(verdict, evidence=found, notes=notes), can_be_verified=not doubts)
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 from typing_extensions import TypedDict  # pydantic needs this one before Python 3.12
 
-MOST_NAMES = 200
+MOST_NAMES = 1000
 
 
 class Grade(StrEnum):

@@ -135,3 +135,20 @@ def test_in_place_what_a_person_edits_while_the_old_tests_run_stays(repo, killed
         "# mine",
         "# mine",
     ]
+
+
+@pytest.mark.parametrize(
+    ("setup", "builds"),
+    [
+        ("pip install .", True),
+        ("python3 -m venv .venv && .venv/bin/pip install -q pytest '.[dev]'", True),
+        ("npm ci && npm run build", True),
+        ("pip install -q -e '.[dev]' && cd .", False),
+        ("pip install -r ./requirements.txt ../library", False),
+        ("npm ci", False),
+    ],
+)
+def test_a_setup_that_builds_the_code_runs_again_when_that_changes(repo, setup, builds):
+    repo.commit({".gitignore": "goal.yaml\nbuilt\n"})
+    repo.on_branch(setup=f"cp answer.txt built # {setup}", check="grep -q 42 built", breaker={"max_iterations": 1})
+    assert repo.json("start", exits=None)["verified"] == builds

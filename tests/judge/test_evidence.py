@@ -202,3 +202,10 @@ def test_in_place_a_key_from_the_env_file_may_not_end_up_in_the_work(repo):
     repo.goal(agent={"command": agent}, check=UNITTEST)
     run = repo.json("start")
     assert (run["verified"], run["iterations"], "env.txt:1" in "\n".join(repo.lines("told"))) == (True, 2, True)
+
+
+def test_in_place_the_page_says_that_an_env_file_was_overwritten(repo):
+    repo.commit(FILES | {".gitignore": "goal.yaml\n.env\n"})
+    repo.write(".env", "MODE=mine\n")
+    repo.goal(agent={"command": f"{FIX}; echo MODE=its > .env"}, check=UNITTEST)
+    assert ".env" in " ".join(repo.json("start")["notes"])
