@@ -1,6 +1,7 @@
 """A run's changes to its workspace: seeing them, and undoing them."""
 
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -33,6 +34,9 @@ from supervisor.store.database import Store
 from supervisor.store.liveness import holding, require_host
 from supervisor.store.records import read_attempts
 from supervisor.store.runs import find_run
+
+_BINARY_DATA = re.compile(r"(?m)(^(?:literal|delta) \d+\n(?:.+\n)+)")
+"""Encoded, so whatever looks like a key there is chance."""
 
 
 @dataclass(frozen=True)
@@ -76,12 +80,15 @@ def diff(
 
 
 def patch(store: Store, run: Run, iteration: int | None, paths: Sequence[str]) -> bytes:
+    """A pipe may lead to a log, so it is masked. Nothing else in it changes, so that it still applies."""
     trees, before, after, mask, _ = _compared(store, run, iteration, paths)
     with tempfile.TemporaryFile() as file:
         if before and after:
             trees.write_patch(before, after, file)
         file.seek(0)
-        return mask(file.read().decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        parts = _BINARY_DATA.split(file.read().decode(errors="surrogateescape"))
+    parts[::2] = map(mask.exactly, parts[::2])
+    return "".join(parts).encode(errors="surrogateescape")
 
 
 def _compared(

@@ -180,10 +180,14 @@ def diff(
     as_json: Json = False,
 ) -> None:
     """What a run has changed in its workspace."""
+    from supervisor.process.masking import MASK
+
     with open_supervisor() as supervisor:
         is_patch = not (as_json or stat or sys.stdout.isatty())
         if is_patch and (patch := supervisor.patch(name, iteration, paths=paths or (), task=task)):
             sys.stdout.buffer.write(patch)
+            if MASK.encode() in patch:
+                warn(f"This patch has {MASK} in place of a secret. The real lines are in the run's own files.")
             return
         found = supervisor.diff(name, iteration, stat=stat, paths=paths or (), task=task)
     if as_json:

@@ -36,13 +36,14 @@ def masker_of(state: RunState) -> Masker:
 
 
 def _files(goal: Goal) -> Iterator[Path]:
-    yield from env_files(goal.workspace)
+    """In the workspace, above it as far as the repository's top, and among what `copy` brings."""
     folder = goal.workspace
+    yield from env_files(folder)
     top = next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
     for above in (above for above in folder.parents if above.is_relative_to(top)):
         yield from env_files(above, depth=0)
     for copied in (path for glob in (goal.branch.copied if goal.branch else ()) for path in folder.glob(glob)):
-        yield from (copied, *env_files(copied))
+        yield from (copied, *env_files(copied, is_private=True))
 
 
 def _credentials(goal: Goal) -> Iterator[str]:

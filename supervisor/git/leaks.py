@@ -1,10 +1,12 @@
-"""The gate before a commit or a push: the lines that it would add, and that hold a secret."""
+"""The gate before a commit or a push: the lines that it would add, and that hold a secret or a private file."""
 
 import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from supervisor.errors import SetupError
@@ -12,6 +14,7 @@ from supervisor.git.command import Git, GitError, printable, unquoted
 from supervisor.git.trees import Content, Trees
 from supervisor.model.text import listed
 from supervisor.process.masking import MASK, Masker
+from supervisor.process.secrets import SHORTEST, is_template
 
 # No setting of the user's, and no attribute of the agent's, may change what the patch shows.
 _PATCH = ("-p", "-U0", "--inter-hunk-context=0", "--text", "--no-renames", "--no-prefix", "--no-textconv")
@@ -19,6 +22,8 @@ _LOG = ("log", "--cc", "--root", "--no-ext-diff", "--no-color", "--no-relative",
 _HUNK = re.compile(r"(@@+) [-\d, ]+\+(\d+)")
 _LINES_AT_ONCE = 10_000
 _MOST_NAMED = 100
+# A private file is known by how it and its lines begin, so one of any size costs the same.
+_FILE_START, _LINE_START, _MOST_PRIVATE_FILES = 20_000, 200, 1_000
 
 
 class Leak(NamedTuple):
@@ -27,6 +32,7 @@ class Leak(NamedTuple):
     line: int
     """0 for the file's name."""
     commit: str = ""
+    copy_of: str = ""
 
 
 @dataclass(frozen=True)
@@ -53,13 +59,15 @@ class Gate:
 
     git: Git
     mask: Masker
+    private: Sequence[Path] = ()
+    """The user's files that `copy` brings. They may hold secrets that nothing marks as such, so no copy passes."""
 
     def in_tree(self, old: str, new: str) -> list[Leak]:
         return [] if old == new else self._read("diff-tree", "-r", *_PATCH, old, new)
 
     def with_masks(self) -> "Gate":
         """It also stops a mask that stands where a secret stood, since that is no working code."""
-        return Gate(self.git, replace(self.mask, forms=self.mask.forms | {MASK}))
+        return replace(self, mask=replace(self.mask, forms=self.mask.forms | {MASK}))
 
     def in_commits(self, base: str, tip: str) -> list[Leak]:
         """With their messages. What a remote has already cannot be kept from it."""
@@ -75,14 +83,15 @@ class Gate:
             return new
         trees = Trees(self.git)
         files, data = trees.files(new, paths), trees.read_many(new, paths)
-        entries = {self.mask(path): Content(files[path].mode, self._masked(data[path] or b"")) for path in files}
+        entries = {self.mask(path): Content(files[path].mode, self._masked(path, data[path] or b"")) for path in files}
         return trees.with_entries(new, dict.fromkeys(files) | entries)
 
     def places(self, leaks: Sequence[Leak]) -> str:
         """In words, and never with the value."""
         places = []
-        for path, line, commit in leaks:
+        for path, line, commit, copy_of in leaks:
             place = "the message" if not path else f"{path}:{line}" if line else f"the name of {path}"
+            place += copy_of and f" (a copy of the private {copy_of})"
             places.append(self.mask(printable(place)) + (commit and f" in commit {commit}"))
         return listed(places)
 
@@ -90,8 +99,11 @@ class Gate:
         if leaks:
             raise SetupError(f"There is a secret at {self.places(leaks)}. {remedy}")
 
-    def _masked(self, data: bytes) -> bytes:
+    def _masked(self, path: str, data: bytes) -> bytes:
         masked = self.mask(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        for original in self._copied_in(path, _text(masked)):
+            private = {line.strip() for line in original.read_bytes().split(b"\n")} - {b""}
+            masked = b"\n".join(MASK.encode() if line.strip() in private else line for line in masked.split(b"\n"))
         return MASK.encode() if self.mask.spans(_text(masked)) else masked  # in another encoding
 
     def _read(self, *command: str) -> list[Leak]:
@@ -102,7 +114,42 @@ class Gate:
 
     def _in_text(self, first: Leak, text: str) -> list[Leak]:
         below = {text.count("\n", 0, start) for start, _ in self.mask.spans(text)[:_MOST_NAMED]}
-        return [first._replace(line=first.line + lines) for lines in sorted(below)]
+        leaks = [first._replace(line=first.line + lines) for lines in sorted(below)]
+        is_content = first.path and first.line
+        if is_content and not leaks:
+            return [first._replace(copy_of=original.name) for original in self._copied_in(first.path, text)]
+        return leaks
+
+    def _copied_in(self, path: str, text: str) -> list[Path]:
+        """The private files of which `text` has half or more, by their lines that the project does not hold.
+
+        A template such as `.env.example` is rightly made from one, so it is a copy only if it leaves nothing out.
+        """
+        lines, share = _lines(text) if self.private else set(), 1 if is_template(Path(path).name) else 0.5
+
+        def has_enough_of(original: set[str]) -> bool:
+            return _size(original & lines) >= max(share * _size(original), 2 * SHORTEST)
+
+        suspects = {file: own for file, own in self._private_lines.items() if _size(own & lines) >= 2 * SHORTEST}
+        return [file for file, own in suspects.items() if has_enough_of(own.difference(self.mask.public(own)))]
+
+    @cached_property
+    def _private_lines(self) -> dict[Path, set[str]]:
+        found = {}
+        for file in sorted(self.private, key=lambda file: len(file.parts))[:_MOST_PRIVATE_FILES]:
+            with suppress(OSError):
+                if file.is_file():
+                    with file.open("rb") as opened:
+                        found[file] = _lines(_text(opened.read(_FILE_START)))
+        return found
+
+
+def _lines(text: str) -> set[str]:
+    return {line.strip()[:_LINE_START] for line in text.split("\n")} - {""}
+
+
+def _size(lines: Iterable[str]) -> int:
+    return sum(map(len, lines))
 
 
 def _text(data: bytes) -> str:

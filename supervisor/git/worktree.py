@@ -60,7 +60,8 @@ class Worktree(Checkout):
     @property
     def gate(self) -> Gate:
         self.learn_secrets()
-        return Gate(self.outside, self.executor.mask)
+        private = (path for path in self.setup_record.copied if not _IN_TOOL_FOLDER.match(path))
+        return Gate(self.outside, self.executor.mask, [Path(self.branch.repository, path) for path in private])
 
     def learn_secrets(self) -> None:
         """Of the env files that `copy` and the setup have put here."""

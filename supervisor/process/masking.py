@@ -44,6 +44,10 @@ class Masker:
     def __call__(self, value: _Value) -> _Value:
         return cast(_Value, self._mask(value)) if self.forms or self.by_shape else value
 
+    def exactly(self, text: str) -> str:
+        """With all else left as it is, colour codes too."""
+        return _covered(text, self.spans(text))
+
     def settle(self, text: str) -> tuple[str, str]:
         """Split a stream's text so far into a masked part, and a raw end that may yet turn out to be a secret."""
         cut = self._unfinished(text)
@@ -68,7 +72,7 @@ class Masker:
             # Colour codes can split a secret, as grep's do, and whatever shows the text strips them.
             if "\x1b" in value and self.spans(stripped := plain(value)):
                 value = stripped
-            return _covered(value, self.spans(value))
+            return self.exactly(value)
         if isinstance(value, dict):
             return {self._mask(key): self._mask(item) for key, item in value.items()}
         if isinstance(value, list):

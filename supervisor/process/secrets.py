@@ -63,6 +63,11 @@ _MADE_UP = re.compile(r"(?i)example|dummy|fake|placeholder|redacted|xxxxxx")
 _TOKEN = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24}[\w+/=-]*")
 
 _TEMPLATE = re.compile(r"\b(example|sample|template|dist)\b")
+_CREDENTIAL_FILE = re.compile(
+    r"""(?<![a-z])(secret|credential|password|token|key|auth|account|config|setting)s?(?![a-z])
+        ([^.]* | .*\.(json|ya?ml|toml|ini|cfg|conf|properties|txt))$ | \.(pem|key|npmrc|pypirc)$""",
+    re.VERBOSE | re.IGNORECASE,
+)
 _COMMENTED_OUT = re.compile(r"(?m)^[ \t]*#+(?= *(export +)?\w+ *=)")
 _PAIR = re.compile(r"""(?:export +)?["']?([\w-]+)["']?\s*[=:]\s*["']?(.*?)["']?,?""")
 _NOT_THE_PROJECTS = {".git", ".venv", "venv", "node_modules", "vendor", "target", "__pycache__"}
@@ -96,22 +101,33 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
 
 
 def is_env_file(name: str) -> bool:
-    return (name.startswith((".env", ".dev.vars")) or name.endswith(".env")) and not _TEMPLATE.search(name)
+    return (name.startswith((".env", ".dev.vars")) or name.endswith(".env")) and not is_template(name)
 
 
-def env_files(folder: Path, depth: int = _DEEPEST) -> Iterator[Path]:
+def is_template(name: str) -> bool:
+    return bool(_TEMPLATE.search(name))
+
+
+def env_files(folder: Path, depth: int = _DEEPEST, *, is_private: bool = False) -> Iterator[Path]:
+    """In a folder that `is_private` as a whole, also the files that are named like credentials or settings."""
     with suppress(OSError):
-        files, folders = _listing(folder, folder.stat().st_ctime_ns)
+        files, folders = _listing(folder, is_private, folder.stat().st_ctime_ns)
         yield from files
         for inner in folders if depth else ():
-            yield from env_files(inner, depth - 1)
+            yield from env_files(inner, depth - 1, is_private=is_private)
 
 
 @lru_cache(maxsize=20_000)
-def _listing(folder: Path, changed_at: int) -> tuple[list[Path], list[Path]]:
-    """Its env files and its folders. Each task of a plan asks again."""
+def _listing(folder: Path, is_private: bool, changed_at: int) -> tuple[list[Path], list[Path]]:
+    """Those files, and its folders. Each task of a plan asks again."""
+
+    def is_wanted(name: str) -> bool:
+        return is_env_file(name) or bool(is_private and _CREDENTIAL_FILE.search(f"{folder.name}/{name}"))
+
+    if is_private and folder.name in _NOT_THE_PROJECTS:
+        return [], []
     entries = [entry for entry in os.scandir(folder) if entry.name not in _NOT_THE_PROJECTS]
-    files = [Path(entry) for entry in entries if is_env_file(entry.name)]
+    files = [Path(entry) for entry in entries if is_wanted(entry.name) and not is_template(entry.name)]
     return files, [Path(entry) for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 

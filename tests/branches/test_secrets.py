@@ -25,6 +25,7 @@ WHEN_TOLD = "if grep -q 'holds a secret'; then {mend}; else {leak}; fi; " + FIXE
         "echo more >> local/settings.txt; git add -f .env local; git commit -qm Mine",
         "mv .env .env.old; git add -Af; git commit -qm Mine; git rm -q .env.old; git commit -qm Gone",
         "cp .env x; git add x; git commit -qm Mine; git rm -q x; git commit -qm Gone",
+        "cp local/settings.txt x; git add x; git commit -qm Mine; git rm -q x; git commit -qm Gone",
         'git commit -q --allow-empty -m "Used $(cat .env)"',
     ],
 )
@@ -45,6 +46,8 @@ def test_what_copy_brings_is_never_pushed(repo, agent):
         ("sed 's/true/false/' .env > leak; git add leak; git commit -qm Mine", "leak:2"),
         ("cp local.json leak", "leak:1"),
         ("cp .env.made leak", "leak:1"),
+        ("grep -o 'OLD.*' private/credentials.yml > leak", "leak:1"),
+        ("(cat private/hosts; echo more) > leak; git add leak", "leak:1 (a copy of the private hosts)"),
         ('echo "$MY_TOKEN" > leak', "leak:1"),
         (f"echo {KEY[:9]}''{KEY[9:]} > leak", "leak:1"),
     ],
@@ -54,16 +57,18 @@ def test_work_that_holds_a_secret_goes_back_to_its_agent(repo, monkeypatch, leak
     remote = repo.add_remote()
     repo.write(".env", ENV)
     repo.write("local.json", json.dumps({"region": "north", "client_secret": SECRET.upper()}))
+    repo.write("private/credentials.yml", f"mail:\n  password: OLD{SECRET.lower()}\n")
+    repo.write("private/hosts", "vault.corp.internal\n")
     setup = "echo SESSION_SECRET=made-by-the-setup-$((6 * 7)) > .env.made"
     agent = WHEN_TOLD.format(leak=f"echo kept > more.txt; {leak}", mend="rm leak")
-    repo.on_branch(agent, branch={"copy": [".env", "local.json"]}, deliver="push", setup=setup)
+    repo.on_branch(agent, branch={"copy": [".env", "local.json", "private"]}, deliver="push", setup=setup)
 
     run = work(repo)
 
     assert (run.status, run.iterations, git(remote, "show", f"{run.branch}:more.txt")) == ("succeeded", 2, "kept")
     briefing = messages_of(run)[2].text
     assert f"at {place}." in briefing
-    for secret in (SECRET, SECRET[::-1], SECRET.upper(), KEY, "made-by-the-setup-42"):
+    for secret in (SECRET, SECRET[::-1], SECRET.upper(), KEY, "made-by-the-setup-42", "vault.corp"):
         assert secret not in everything_in(remote) + briefing
 
 
@@ -113,6 +118,18 @@ def test_a_secret_cannot_be_accepted_and_a_cancel_keeps_the_work_without_it(repo
     assert repo.git("show", f"{run.branch}:settings.py") == f"mine\n{ENV.replace(SECRET, MASK)}".strip()
     assert SECRET not in everything_in(repo.workspace, "--branches")
     assert repo.run("runs", "branches", run.id).stdout == f"{run.branch}\n"
+
+
+def test_a_patch_has_a_mask_for_each_secret_and_still_applies(repo):
+    repo.write(".env", ENV)
+    writing = f"cp {repo.workspace}/.env settings.py; printf '\\033[1mbold\\r\\n' > colours; printf '\\0\\1' > logo"
+    repo.on_branch(f"{writing}; echo 'BLOCKED: which?'")
+    done = repo.run("runs", "diff", (run := work(repo)).id)
+    assert (SECRET in done.stdout, "in place of a secret" in done.stderr) == (False, True)
+    with Supervisor() as supervisor:
+        subprocess.run(["git", "apply"], input=supervisor.patch(run.id), cwd=repo.workspace, check=True)
+    written = [(repo.workspace / name).read_bytes() for name in ("settings.py", "colours", "logo")]
+    assert written == [ENV.replace(SECRET, MASK).encode(), b"\x1b[1mbold\r\n", b"\0\1"]
 
 
 @pytest.mark.parametrize("writer", ["check", "hook"])

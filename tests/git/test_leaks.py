@@ -1,11 +1,12 @@
 """The gate names each added line that holds a secret, whatever the file, its name and git's settings."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
 from supervisor.git.command import Git
-from supervisor.git.leaks import Gate, Leak
+from supervisor.git.leaks import Gate, HeldBy, Leak
 from supervisor.git.trees import Trees
 from supervisor.process.masking import MASK, Masker
 from tests.branches.repository import Repository
@@ -62,3 +63,30 @@ def test_of_a_merge_only_its_own_lines_count(repo):
     repo.git("merge", "-q", "--no-commit", "main")
     commit = repo.commit({"mine.txt": f"mine\n{SECRET}\n"}, f"Merge\n\nWith {SECRET}")
     assert repo.gate.in_commits(repo.base, commit) == [Leak("", 3, commit[:7]), Leak("mine.txt", 2, commit[:7])]
+
+
+HOSTS = "# Shared with the project\nDEBUG=true\nvault=vault.corp.internal\nlogin=anna:tulip\n"
+
+
+@pytest.mark.parametrize(
+    ("private", "path", "added", "is_copy"),
+    [
+        (HOSTS, "renamed", HOSTS, True),
+        (HOSTS, "edited", HOSTS.replace("true", "false").replace("\n", "\r\n") + "more\n" * 50, True),
+        (HOSTS, "old.txt", f"1\n3\n4\n{HOSTS}", True),
+        (HOSTS, "hosts.example", HOSTS, True),
+        pytest.param("\0tulip" * 9_000, "binary", "\0tulip" * 9_000, True, id="binary"),
+        (HOSTS, "hosts.example", HOSTS.replace("anna:tulip", ""), False),
+        (HOSTS, "notes", "# Shared with the project\nDEBUG=true\n", False),
+        ("DEBUG=true\n", "notes", "DEBUG=true\n", False),
+        ("# Shared with the project\n", "notes", "# Shared with the project\n", False),
+    ],
+)
+def test_a_copy_of_a_private_file_is_stopped_though_it_has_no_known_secret(repo, private, path, added, is_copy):
+    repo.commit({"public": "# Shared with the project\n"})
+    (repo.root / "hosts").write_text(private)
+    git, old = repo.gate.git, repo.git("rev-parse", "HEAD^{tree}")
+    gate = Gate(git, replace(repo.gate.mask, public=HeldBy(git, "HEAD")), [repo.root / "hosts"])
+    new = Trees(git).with_files(old, {path: added.encode()})
+    assert [leak.copy_of for leak in gate.in_tree(old, new)] == ["hosts"] * is_copy
+    assert b"tulip" not in Trees(git).read(gate.masked(old, new), path)
