@@ -11,6 +11,7 @@ from supervisor.engine import storage
 from supervisor.engine.state import RunState
 from supervisor.git.branches import BranchError, fetch_branch
 from supervisor.git.command import Git, GitError
+from supervisor.git.committing import commit_tree
 from supervisor.model.run import Run, Status
 from supervisor.model.task import Plan
 from supervisor.model.text import one_line
@@ -22,6 +23,7 @@ from supervisor.store.runs import revision_of
 
 _CONFLICTS = 1
 """The exit code of `git merge-tree`."""
+_LONG_AGO = "2000-01-01T00:00:00Z"
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Merged:
     changed: bool
     """False if it had the work already."""
     remarks: list[str]
-    """What of the work is unproved, and what of a plan is not in it."""
+    """What of the work is unproved or failing, and what of a plan is not in it."""
 
 
 def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
@@ -51,10 +53,11 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")
     if not git.commit_of(work) and not dry_run:
         fetch_branch(git, branch)
-    before = git("rev-parse", "HEAD")
-    if is_new := not git.is_ancestor(work, before):
+    if is_new := not _is_merged(git, work):
         _require_green(state)
-    if git.commit_of(work) and (tip := git.tip(branch.name) or work) != work and not git.is_ancestor(tip, before):
+    tip = git.tip(branch.name) or work
+    has_moved = git.commit_of(work) and tip != work and not git.is_ancestor(tip, "HEAD")
+    if has_moved and (is_new or not _is_merged(git, tip)):
         raise BranchError(_why_not_as_shown(store, run))
     if is_new and not dry_run:
         with holding(store, run.project) as lock:
@@ -63,7 +66,31 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
                 _merge(git, state.plan, work, branch.name, into)
             finally:  # whatever a hook has left running shares the lock
                 fcntl.flock(lock.fd, fcntl.LOCK_UN)
-    return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, before_merging(state.progress.run))
+    return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, _remarks(state))
+
+
+def _is_merged(git: Git, work: str) -> bool:
+    """Also as other commits, which a forge's squash and rebase make."""
+    if git.is_ancestor(work, "HEAD"):
+        return True
+    if not (fork := git.ask("merge-base", "HEAD", work)):
+        return False
+    if (trial := git.attempt("merge-tree", "--write-tree", "HEAD", work)).ok:
+        return trial.output.strip() == git.tree_of("HEAD")
+    # Its lines may have been edited since. With a fixed date, asking again adds no object to the repository.
+    then = git.with_env(GIT_AUTHOR_DATE=_LONG_AGO, GIT_COMMITTER_DATE=_LONG_AGO)
+    squashed = commit_tree(then.with_options("-c", "user.name=-", "-c", "user.email=-"), work, fork, "Squashed")
+    return any("+" not in git("cherry", "HEAD", commits) for commits in (squashed, work))
+
+
+def _remarks(state: RunState) -> list[str]:
+    """A plan that has succeeded may still be red: a person has accepted it, or dropped the task that mended it."""
+    remarks = before_merging(state.progress.run)
+    if not (state.goal.plan and state.run.status is Status.SUCCEEDED):
+        return remarks
+    if state.failure:
+        return [state.failure, *remarks]
+    return ["You accepted the plan as it was, so its check may fail.", *remarks] if state.loop.accepted else remarks
 
 
 def _work_shown(state: RunState) -> str:

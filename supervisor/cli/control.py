@@ -119,11 +119,8 @@ def merge(name: RunName, as_json: Json = False) -> None:
     if as_json:
         print_json(vars(merged))
     elif merged.changed:
-        say(
-            "\n".join(
-                [f"Merged {merged.branch} into {merged.into}, which is now at {merged.commit[:12]}.", *merged.remarks]
-            )
-        )
+        done = f"Merged {merged.branch} into {merged.into}, which is now at {merged.commit[:12]}."
+        say("\n".join([done, *merged.remarks]))
     else:
         say(f"{merged.into} has the work of {merged.branch} already.")
 

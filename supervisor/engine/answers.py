@@ -146,7 +146,8 @@ def _with_plan_reopened(state: RunState, answer: Resumed) -> RunState:
             replace(task, status=old.status, child=old.child) if (old := runs.get(task.key)) else task
             for task in answer.plan.tasks
         )
-        plan = replace(answer.plan, filed_blob=state.plan.filed_blob, undone=state.plan.undone)
+        before = state.plan
+        plan = replace(answer.plan, filed_blob=before.filed_blob, undone=before.undone, taken_out=before.taken_out)
         state = replace(state, plan=plan, tasks=tuple(tasks))
     state = with_run(state, max_iterations=None) if state.goal.plan else state
     is_over = isinstance(state.stage, Delivering | Closing) and not answer.plan

@@ -133,6 +133,8 @@ class Plan:
     """For a person: what its file seems to ask for that will not be worked, and why."""
     undone: tuple[str, ...] = ()
     """The keys of the tasks that a person has dropped, or whose work has been taken off the branch."""
+    taken_out: tuple[str, ...] = ()
+    """Those of them that a person has dropped with `drop`, and that the plan therefore no longer sets out to do."""
     winner: str | None = None
     """The key of the entrant that has won a race."""
     scores_to_beat: dict[str, float] = field(default_factory=dict)

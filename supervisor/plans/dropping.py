@@ -75,7 +75,8 @@ def drop(opened: OpenRun, key: str) -> Dropped:
     if isinstance(opened.state.phase, Advancing):  # a crash left a task half landed
         steps.advance(opened)
     tasks = steps.tasks_now(opened)
-    task = next(task for task in tasks if task.key == key)
+    if not (task := next((task for task in tasks if task.key == key), None)):
+        raise SupervisorError("The plan has just been read again, and no longer has that task.")
     going = [task, *dependents(tasks, task.id)]
     dropped = Dropped([each.id for each in going], opened.worktree.branch.name, None, False, [], [])
     opened.state = replace(opened.state, tasks=tasks)
@@ -87,7 +88,7 @@ def drop(opened: OpenRun, key: str) -> Dropped:
         if not opened.state.failure:  # nothing is left to mend
             going += [each for each in tasks if each.mends and each.status not in SETTLED and each is not task]
     else:
-        opened.apply(machine.dropped, steps.tasks_now(opened), [each.key for each in going], None)
+        opened.apply(machine.dropped, steps.tasks_now(opened), [each.key for each in going])
     for each in going:
         if each.child and each.child.status not in ENDED:
             run = stopping.stop(opened.store, find_run(opened.store, each.child.id), Status.CANCELLED)
@@ -97,40 +98,46 @@ def drop(opened: OpenRun, key: str) -> Dropped:
 
 
 def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) -> Dropped:
-    state, worktree, git = opened.state, opened.worktree, opened.worktree.outside
-    branch, tip = worktree.branch, steps.tip_of(opened)
-    require_movable(branch.name, tip, branch)
-    standing = reverting.standing_commits(git, branch.base, tip.commit)
-    there = {task.key: commit for task in state.tasks if (commit := steps.commit_among(standing, task))}
-    leaving = {there[task.key] for task in going if task.key in there}
-    commits = [commit for commit in dict.fromkeys(standing.values()) if commit in leaving]
-    staying = [task for task in state.tasks if task.key in there and task not in going]
-    if shared := [task.id for task in staying if there[task.key] in leaving]:
-        raise BranchError(f"Its commit has the work of {listed(shared)} too.")
-    new, reverted = tip, bool(commits) and _must_keep_history(opened, commits[-1], tip)
-    if commits:
-        make, lists = (
-            reverting.with_reverts if reverted else reverting.rewritten,
-            [(state.plan and state.plan.file) or ""],
-        )
-        with benches(opened, opened.goal, tip.commit, [tip.tree]).holding(tip.tree, set_up=False) as bench:
-            made = make(bench, tip.commit, commits, lists, signed=opened.commit_settings.signed)
-        new = Tip(made, git.tree_of(made))
-    dropped.warnings.extend(_checked(opened, tip, new, staying))
+    worktree, tip = opened.worktree, steps.tip_of(opened)
+    name = worktree.branch.name
+    require_movable(name, tip, worktree.branch)
+    commits, staying = _commits_of(opened, going, tip)
+    reverted = bool(commits) and _must_keep_history(opened, commits[-1], tip)
+    new = _tip_without(opened, commits, tip, reverted=reverted) if commits else tip
+    failures = _checked(opened, tip, new, staying)
     is_at_rest = worktree.exists and not worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")
     if is_at_rest:
         steps.save_worktree(opened)
     if commits:
-        dropped.kept_on.append(kept := f"{branch.name}-dropped-{slug(going[0].id)}-{tip.commit[:6]}")
+        dropped.kept_on.append(kept := f"{name}-dropped-{slug(going[0].id)}-{tip.commit[:6]}")
         opened.branches.move(kept, None, tip.commit)
-        if not opened.branches.move(branch.name, tip.commit, new.commit):
-            raise BranchError(f"{branch.name} has moved meanwhile. Try again.")
+        if not opened.branches.move(name, tip.commit, new.commit):
+            raise BranchError(f"{name} has moved meanwhile. Try again.")
     if is_at_rest:
         worktree.put(new.tree, new.commit, staged=True, detached=True)
-    keys = [*steps.undone_at(opened, new), *(task.key for task in going)]
-    opened.state = opened.state if dropped.warnings else replace(opened.state, failure="")
-    opened.apply(machine.dropped, steps.tasks_now(opened), keys, steps.so_far_at(opened, new))
-    return replace(dropped, commit=new.commit, reverted=reverted)
+    moved = machine.Moved(steps.so_far_at(opened, new), steps.undone_at(opened, new), "\n".join(failures))
+    opened.apply(machine.dropped, steps.tasks_now(opened), [task.key for task in going], moved)
+    return replace(dropped, commit=new.commit, reverted=reverted, warnings=failures)
+
+
+def _commits_of(opened: OpenRun, going: Sequence[Task], tip: Tip) -> tuple[list[str], list[Task]]:
+    """Theirs that still stand, newest first, and the tasks whose commits stay."""
+    worktree, tasks = opened.worktree, opened.state.tasks
+    standing = reverting.standing_commits(worktree.outside, worktree.branch.base, tip.commit)
+    there = {task.key: commit for task in tasks if (commit := steps.commit_among(standing, task))}
+    leaving = {there[task.key] for task in going if task.key in there}
+    staying = [task for task in tasks if task.key in there and task not in going]
+    if shared := [task.id for task in staying if there[task.key] in leaving]:
+        raise BranchError(f"Its commit has the work of {listed(shared)} too.")
+    return [commit for commit in dict.fromkeys(standing.values()) if commit in leaving], staying
+
+
+def _tip_without(opened: OpenRun, commits: Sequence[str], tip: Tip, *, reverted: bool) -> Tip:
+    plan, make = opened.state.plan, reverting.with_reverts if reverted else reverting.rewritten
+    lists = [plan.file] if plan and plan.file else []
+    with benches(opened, opened.goal, tip.commit, [tip.tree]).holding(tip.tree, set_up=False) as bench:
+        made = make(bench, tip.commit, commits, lists, signed=opened.commit_settings.signed)
+    return Tip(made, opened.worktree.outside.tree_of(made))
 
 
 def _must_keep_history(opened: OpenRun, oldest: str, tip: Tip) -> bool:

@@ -210,16 +210,30 @@ def with_what_has_landed(state: RunState, so_far: SoFar) -> RunState:
     return with_run(state, commit=so_far.tip if has_commit else None, change=so_far.change if has_commit else None)
 
 
+@dataclass(frozen=True)
+class Moved:
+    """Where a drop has left the branch."""
+
+    so_far: SoFar
+    undone: Sequence[str]
+    """The keys of all the tasks that it lacks."""
+    failure: str
+    """Of its checks, none of it new."""
+
+
 def dropped(
-    state: RunState, _: Conditions, tasks: Sequence[Task], keys: Sequence[str], so_far: SoFar | None
+    state: RunState, _: Conditions, tasks: Sequence[Task], keys: Sequence[str], moved: Moved | None = None
 ) -> Transition:
-    """A person has taken these tasks out. If the branch has moved for that, they are all that it lacks."""
+    """A person has taken these tasks out. A plan that has ended is judged anew, by those that are left."""
     assert state.plan
-    if not so_far:
-        state = _without(state, tasks, [*state.plan.undone, *keys])
-    else:
-        state = with_branch(with_what_has_landed(_without(state, tasks, keys), so_far), head=so_far.tip)
-    return Transition(with_run(state, verified=state.run.verified and _is_verified(state)))
+    undone, has_succeeded = moved.undone if moved else state.plan.undone, state.run.status is Status.SUCCEEDED
+    state = with_plan(state, taken_out=tuple(dict.fromkeys([*state.plan.taken_out, *keys])))
+    state = _without(state, tasks, [*undone, *keys])
+    if moved:
+        state = with_branch(with_what_has_landed(state, moved.so_far), head=moved.so_far.tip)
+        if has_succeeded or not moved.failure:  # a plan that has not ended may be red on its way
+            state = replace(state, failure=moved.failure)
+    return Transition(with_run(state, verified=has_succeeded and not state.failure and _is_verified(state)))
 
 
 def files_of(state: RunState) -> ChangedFiles:
@@ -259,9 +273,7 @@ def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Tran
     assert state.branch
     plan, tip, state = state.plan, state.run.commit or state.branch.base, loop.with_findings(state, found)
     if state.loop.accepted or found.verdict.passed is not False:
-        state = with_run(
-            state, verified=not state.loop.accepted and _is_verified(state), notes=list(found.verdict.notes)
-        )
+        state = with_run(state, verified=_is_verified(state), notes=list(found.verdict.notes))
         return landing.advanced(state, conditions, tip, state.run.change or "")
     state, menders = replace(state, failure=found.verdict.failure), [task for task in state.tasks if task.mends]
     if menders and (child := menders[-1].child):
@@ -275,11 +287,15 @@ def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Tran
 
 
 def _is_verified(state: RunState) -> bool:
-    """When all the tasks are, of those that the plan set out to do."""
-    worked = [task for task in state.tasks if task.child]
-    return bool(worked) and all(
-        task.status is TaskStatus.LANDED and task.child and task.child.verified for task in worked
-    )
+    """When all its tasks are. One that was cancelled or reverted is still one of them, until a person drops it."""
+    assert state.plan
+    taken_out = state.plan.taken_out
+    proofs = [
+        task.status is TaskStatus.LANDED and task.child.verified
+        for task in state.tasks
+        if task.child and not (task.status is TaskStatus.DROPPED and (task.key in taken_out or task.mends))
+    ]
+    return bool(proofs) and all(proofs) and not state.loop.accepted
 
 
 def picked(

@@ -2,7 +2,7 @@
 
 from supervisor.model.clock import local
 from supervisor.model.run import PLANNER, Run
-from supervisor.model.task import dependents, tally_of
+from supervisor.model.task import TaskStatus, dependents, tally_of
 from supervisor.model.text import dollars, duration, listed, one_line
 from supervisor.reports.evidence import had_nothing_to_do
 
@@ -34,15 +34,20 @@ def spend_line(run: Run) -> str:
 
 
 def status_line(run: Run) -> str:
-    if run.status == "succeeded" and run.kind == PLANNER:
-        return "succeeded (planned)"
+    detail = kind_of_success(run) if run.status == "succeeded" else run.trigger
+    return f"{run.status} ({detail})" if detail else run.status
+
+
+def kind_of_success(run: Run) -> str:
+    if run.kind == PLANNER:
+        return "planned"
     if had_nothing_to_do(run):
-        return "succeeded (nothing to do)"
-    if run.status == "succeeded" and not run.verified:
-        return "succeeded (unverified)"
-    if run.status == "succeeded" and run.evidence:
-        return f"succeeded ({run.evidence['grade']})"
-    return f"{run.status} ({run.trigger})" if run.trigger else run.status
+        return "nothing to do"
+    if not run.verified:
+        return "unverified"
+    dropped = sum(task.status is TaskStatus.DROPPED for task in run.tasks) if run.kind == "plan" else 0
+    parts = [run.evidence and run.evidence["grade"], dropped and f"{dropped:,} dropped"]
+    return ", ".join(part for part in parts if part)
 
 
 def where_work_is(cancelled: Run) -> str:

@@ -19,6 +19,7 @@ from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
 from supervisor.reports.plan_page import by_need_for_eyes, landed_facts
 from supervisor.reports.success import race_facts, saw_tests
+from supervisor.reports.totals import kind_of_success
 from supervisor.web.charts import sparkline
 from supervisor.web.forms import label_of
 from supervisor.web.plan import NODE_WIDTH
@@ -70,6 +71,7 @@ templates.filters |= {
     "evidence": run_evidence,
     "figure": figure,
     "had_nothing_to_do": had_nothing_to_do,
+    "kind_of_success": kind_of_success,
     "held_back": held_back,
     "headline": headline,
     "label": label_of,

@@ -7,6 +7,8 @@ import pytest
 from supervisor import Supervisor
 from supervisor.errors import SupervisorError
 from supervisor.git.reverting import merge_lines
+from supervisor.reports.evidence import claim
+from supervisor.reports.totals import status_line
 from tests.branches.repository import PAUSE
 from tests.harness import work
 from tests.plans.night import AGENT, NOTHING_BROKEN, commits, passes, plan_goal, run_of, statuses, tasks
@@ -185,3 +187,49 @@ def test_only_edits_of_one_line_conflict_in_a_list(base, ours, theirs, merged):
         return None if words is None else "".join(f"{word}\n" for word in words.split()).encode()
 
     assert merge_lines(lines(base), lines(ours), lines(theirs)) == lines(merged)
+
+
+def test_a_plan_is_verified_by_the_tasks_that_a_person_has_not_dropped(repo):
+    proved = [task for name in "ab" for task in tasks(name, check=f"test -e {name}.txt")]
+    plan_goal(repo, [*proved, *tasks("unproved", "hard"), *tasks("later", after="hard")])
+    run = work(repo)
+    with Supervisor() as supervisor:
+        supervisor.drop(run.id, "unproved")
+        supervisor.cancel(run.id, task="hard")
+        assert (supervisor.resume(run.id).status, supervisor.get(run.id).verified) == ("succeeded", False)
+        supervisor.drop(run.id, "hard")
+        assert supervisor.get(run.id).verified
+        supervisor.drop(run.id, "b")
+        run = supervisor.get(run.id)
+    assert (status_line(run), claim(run)) == ("succeeded (proved, 4 dropped)", "Ended with 1 of 5 tasks landed")
+
+
+def test_a_drop_that_brings_an_old_failure_back_leaves_the_plan_unverified(repo):
+    check = "test -e a.txt && echo 1 passed in 0.1s || ! printf 'FAILED test_a.py::test_a\\n1 failed in 0.1s'"
+    plan_goal(repo, [*tasks("a", check="test -e a.txt"), *tasks("b", check="test -e b.txt")], check=check)
+    run = work(repo)
+    with Supervisor() as supervisor:
+        assert run.verified
+        assert supervisor.drop(run.id, "a").warnings
+        supervisor.drop(run.id, "a")
+        assert not supervisor.get(run.id).verified
+        assert "fails on the branch" in supervisor.merge(run.id, dry_run=True).remarks[0]
+
+
+@pytest.mark.parametrize("way", ["squash", "rebase"])
+def test_work_that_was_merged_as_other_commits_is_not_merged_again(repo, way):
+    plan_goal(repo, tasks("a", "b"))
+    run = work(repo)
+    repo.commit({"other.txt": "other\n"})
+    if way == "squash":
+        repo.git("merge", "--squash", run.branch)
+        repo.git("commit", "-m", "Squashed")
+    else:
+        repo.git("cherry-pick", f"main..{run.branch}")
+    with Supervisor() as supervisor:
+        assert not supervisor.merge(run.id, dry_run=True).changed
+        edited = repo.commit({"a.txt": "edited since\n"})
+        assert (supervisor.merge(run.id).changed, repo.git("rev-parse", "HEAD")) == (False, edited)
+        repo.git("rm", "a.txt")
+        repo.git("commit", "-m", "Taken out again")
+        assert supervisor.merge(run.id).changed
