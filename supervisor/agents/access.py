@@ -11,7 +11,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from supervisor.errors import SetupError
-from supervisor.goal.agents import AgentSpec
+from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.model import Goal
 from supervisor.goal.sandbox import is_loopback
 from supervisor.process.confinement import Access
@@ -124,6 +124,8 @@ _HOOK = re.compile(
     r"""\bcommand"?\s*[=:]\s*"(?:\S*?(?:sh|python3?|node|bun|uv run) )?(?:\\")?((?:~|\$HOME|\$\{HOME\})?/[\w.@+/-]+)"""
 )
 _GEMINI_KEY = re.compile(r"(?m)^\s*(?:export +)?GEMINI_API_KEY\s*=\s*\S")
+_LIMITED = re.compile(r"(?i)\bcodex(-acp)?(@\S*)?( |$)|--((dis)?allowed-?tools|sandbox|policy)\b|OPENCODE_PERMISSION")
+_UNLIMITED = re.compile(r"danger-full-access|--dangerously-bypass|\bcodex\b.*--yolo")
 NO_RIPGREP = "OpenCode searches with `rg`, and cannot download that where the network is closed. Install ripgrep."
 
 
@@ -140,6 +142,15 @@ def access_of_program(spec: AgentSpec, workspace: Path, env: Mapping[str, str]) 
     addresses = [value for name, value in access.passed(env).items() if re.search(_ADDRESS_NAME, name, re.IGNORECASE)]
     addresses += _ADDRESS.findall(" ".join(getattr(spec, "args", ())))
     return access | Access(hosts=tuple(_hosts(addresses)))
+
+
+def limits_its_commands(spec: AgentSpec) -> bool:
+    """Whether the goal shows that this agent may not run whatever it likes, with or without our sandbox."""
+    if isinstance(spec, BuiltinSpec):
+        return spec.tools is not None and "shell" not in spec.tools
+    program = [str(getattr(spec, key, "")) for key in ("preset", "command", "acp")]
+    words = " ".join([*program, *getattr(spec, "args", ()), *spec.env])
+    return bool(_LIMITED.search(words)) and not _UNLIMITED.search(words)
 
 
 def require_login(spec: AgentSpec, goal: Goal, env: Mapping[str, str]) -> None:

@@ -122,6 +122,9 @@ def _planning(wanted: Wanted, goal: Goal, file: Path, *, is_here: bool) -> Plann
     file = file if wanted.output else named or file
     if os.path.lexists(file) or file == goal_file:
         raise PlanFileError(f"There is a {file} already, and it is never overwritten. Move it away.")
+    folder = next(above for above in file.parents if os.path.lexists(above))
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise PlanFileError(f"Cannot write {file}, since {folder} is no folder that you may write to. Name another.")
     if file.suffix.lower() == ".json":
         raise PlanFileError(f"A planner writes Markdown, which {file.name} cannot hold.")
     words = [*([] if is_here else [str(goal_file)]), *([] if file == named else ["--plan", str(file)])]

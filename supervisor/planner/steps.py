@@ -1,29 +1,42 @@
 """A planner's steps, and the runner that has them beside all the others."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from supervisor.agents.access import limits_its_commands
 from supervisor.agents.protocol import Ending
 from supervisor.engine.driver import Step
+from supervisor.engine.executors import executor_of
 from supervisor.engine.iteration import answer_open_calls
 from supervisor.engine.judging import benches
 from supervisor.engine.open_run import OpenRun
-from supervisor.engine.secrets import masker_for
+from supervisor.engine.places import in_shared_checkout
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import Briefing, Checking, Judging, Met, RunState
 from supervisor.engine.steps import StepFunction, brief_and_work
 from supervisor.errors import SetupError
+from supervisor.git.checkouts import Checkout
 from supervisor.goal.mistakes import GoalError
 from supervisor.goal.model import Goal
 from supervisor.goal.plan import PlanSpec
+from supervisor.goal.sandbox import SandboxSpec
+from supervisor.judge.benches import Benches
 from supervisor.model.task import Task, TaskStatus
-from supervisor.model.text import plain
+from supervisor.model.text import one_line, plain
 from supervisor.planner import machine
 from supervisor.planner.briefing import planner_briefing
 from supervisor.planner.trial import summary_of, try_tasks
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import read_bytes
 from supervisor.plans.runner import PlanRunner
+from supervisor.process.lock import Lock
+
+_NOT_TRIED = (
+    "Its checks were not tried, since the planner may not run every command, and no sandbox starts here. "
+    "Read them, then run: supervisor plan --try"
+)
 
 
 class PlannerRunner(PlanRunner):
@@ -37,12 +50,10 @@ class PlannerRunner(PlanRunner):
 def draft_of(state: RunState) -> str:
     """Fit to be shown and committed. A link is no draft, since it could lead to what the planner may not read."""
     assert state.branch
-    file = state.draft_file
-    if file.is_symlink() or not (
-        file.is_file() and file.resolve().is_relative_to(Path(state.branch.worktree).resolve())
-    ):
+    file, top = state.draft_file, Path(state.branch.worktree).resolve()
+    if file.is_symlink() or not file.is_file() or not file.resolve().is_relative_to(top):
         return ""
-    return plain(masker_for(state.goal)(read_bytes(file).decode(errors="replace")))
+    return plain(masker_of(state)(read_bytes(file).decode(errors="replace")))
 
 
 def _try_draft(opened: OpenRun) -> None:
@@ -64,12 +75,32 @@ def _findings(opened: OpenRun, base: str) -> tuple[str, list[str]]:
         tasks = _tasks_in(opened.state.draft_file, opened.state.goal)
     except GoalError as error:
         return str(error), []
-    trials = []
-    for trial in try_tasks(tasks, benches(opened, opened.goal, opened.worktree.branch.base, [base]), base):
+    bench, trials = benches(opened, opened.goal, opened.worktree.branch.base, [base]), []
+    if limits_its_commands(opened.goal.agent) and not opened.goal.sandbox:
+        with bench.holding(base):  # the setup is the user's own text, and runs as it will at night
+            bench = _confined(opened, bench)
+        try:
+            with bench.holding(base) as checkout:
+                checkout.executor.require_sandbox()
+        except SetupError as error:
+            return "", [_NOT_TRIED, one_line(str(error), 300)]
+    for trial in try_tasks(tasks, bench, base):
         opened.log.info("task_tried", task=trial.task, title=trial.title, outcome=trial.outcome.value)
         trials.append(trial)
     notes = [summary_of(trials), *(str(trial).partition("\n")[0] for trial in trials if trial.reason)]
     return "\n\n".join(str(trial) for trial in trials if trial.is_faulty), notes
+
+
+def _confined(opened: OpenRun, plain: Benches) -> Benches:
+    """A planner's checks are its own text, so they must not be its way round the limits on its commands."""
+    state = replace(opened.state, goal=opened.state.goal.model_copy(update={"sandbox": SandboxSpec()}))
+
+    def open_bench(number: int, lock: Lock) -> Checkout:
+        bench, there = plain.open(number, lock), in_shared_checkout(state, f"bench{number}", opened.family_id)
+        bench.executor = executor_of(opened.store.home, there, lock, opened.note_denial, mask=opened.mask)
+        return bench
+
+    return replace(plain, open=open_bench)
 
 
 def _tasks_in(draft: Path, goal: Goal) -> tuple[Task, ...]:

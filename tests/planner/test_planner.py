@@ -2,10 +2,14 @@
 
 import os
 import pty
+import re
+import shutil
 from contextlib import contextmanager
 
 import pytest
 
+from supervisor.agents.access import limits_its_commands
+from supervisor.api.goals import read_goal
 from supervisor.planner.briefing import ASKS, questions_in
 from tests.branches.repository import PAUSE
 from tests.mcp.test_server import assistant
@@ -69,6 +73,7 @@ def test_no_file_is_overwritten(repo):
     goal = hands_in(repo, PLAN, plan=None).read_text()
     repo.write("PLAN.md", "mine")
     assert "--output" in repo.run("plan", "Two files", exits=1).stderr
+    assert "no folder" in repo.run("plan", "Two files", "--output", "PLAN.md/new.md", exits=1).stderr
     assert not repo.lines("launches")
 
     (repo.root / "script1").write_text("echo mine too > $ROOT/workspace/new.md")
@@ -196,6 +201,46 @@ def test_its_checks_and_tests_run_in_its_sandbox(repo):
     assert "1 seen to fail" in repo.run("plan", "One file").stdout
     assert "1 seen to fail" in repo.run("plan", "--try").stdout
     assert decoy.read_text() == "untouched"
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+def test_a_planner_that_may_run_no_command_gets_none_run_unconfined(repo, has_sandbox):
+    if has_sandbox:
+        require_programs()
+    else:
+        (repo.root / "bin").mkdir(exist_ok=True)
+        (repo.root / "bin/bwrap").symlink_to(shutil.which("false"))
+    decoy = repo.root / "decoy"
+    check = f"echo check > {decoy}; test -e built && git log -1 && exit 1; true"
+
+    def write_the_draft(request):
+        if request.number:
+            return Say("Wrote it.")
+        [path] = re.findall(r"(?m)^/\S+\.md$", request.turns[0].texts[0])
+        return Say(calls=[("write_file", {"path": path, "content": task("a", check)})])
+
+    with ModelServer(write_the_draft) as model:
+        hands_in(repo, agent=model.agent() | {"tools": ["write_file"]}, setup="touch built $ROOT/set-up")
+        said = repo.run("plan", "One file").stdout
+    assert ("1 seen to fail" if has_sandbox else "were not tried") in said
+    assert (check in written(repo), decoy.exists(), (repo.root / "set-up").exists()) == (True, False, True)
+    assert_nothing_is_left(repo)
+
+
+@pytest.mark.parametrize(
+    ("agent", "is_limited"),
+    [
+        ("codex", True),
+        ({"acp": "npx codex-acp"}, True),
+        ({"preset": "claude", "args": ["--allowedTools", "Bash(pytest *)"]}, True),
+        ({"preset": "opencode", "env": {"OPENCODE_PERMISSION": "{}"}}, True),
+        ({"preset": "codex", "args": ["--sandbox", "danger-full-access"]}, False),
+        ("claude", False),
+        ({"command": "sh ~/codex/planner.sh"}, False),
+    ],
+)
+def test_the_goal_shows_whose_commands_are_limited(agent, is_limited):
+    assert limits_its_commands(read_goal({"goal": "Plan", "agent": agent}).agent) == is_limited
 
 
 def test_an_assistant_has_the_daemon_write_one(repo):
