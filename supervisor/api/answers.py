@@ -23,6 +23,7 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.model.clock import now
 from supervisor.model.run import BUDGETS, PLANNER, STOPPED, Run, Status
 from supervisor.model.task import Plan, Task
+from supervisor.model.text import listed
 from supervisor.plans.definition import read_plan
 from supervisor.plans.reloading import carried_over
 from supervisor.process.environment import environment
@@ -244,6 +245,11 @@ def _require_fitting(state: RunState, answer: Answer) -> None:
         raise SupervisorError(f"Run {state.run.id} has no work of its own to judge.{which}")
     if state.goal.plan and "max_iterations" in answer.caps:
         raise SupervisorError("The cap on iterations holds for each task of a plan. Raise it on the task's own run.")
+    if answer.accept and state.loop.conflicts:
+        raise SupervisorError(
+            f"Run {state.run.id} cannot land until the conflict in {listed(list(state.loop.conflicts))} is resolved. "
+            f"Resume it, or resolve that in {state.run.workspace} and say that it is done."
+        )
     if answer.accept and state.has_tasks and not state.goal.plan:
         raise SupervisorError(f"Run {state.run.id} is a race, with no work of its own. Accept one of its runs.")
 

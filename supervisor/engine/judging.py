@@ -108,6 +108,8 @@ def examine(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> Findings:
         if not (found.verdict.objection or state.loop.accepted):
             found = reviewed(opened, found, can_be_verified=judgement.can_be_verified)
     found = _with_files(opened, found, tree)
+    if state.loop.conflicts and tree:
+        found = replace(found, resolved=not _conflicts(opened, tree))
     if not state.loop.accepted and (found.verdict.results or not standard.violated):
         found = with_every_check(opened.goal, found)
     if not worked or (state.branch and tree == state.trees.first and state.until == "check"):  # nothing to do
@@ -287,10 +289,7 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
         opened.place.checkpoints,
         opened.workspace.path,
     )
-    start, is_merging = state.trees.start or tree, bool(worktree and worktree.is_in_a_merge)
-    objection = found.verdict.objection or _lacking_checkpoints(
-        lambda: objections.conflicts(folder, trees, start, tree, state.loop.conflicts, merging=is_merging)
-    )
+    start, objection = state.trees.start or tree, found.verdict.objection or _conflicts(opened, tree)
     large, notes = [], found.verdict.notes
     if worktree and worktree.last:
         objection = objection or objections.nested_repositories(worktree.nested_work(worktree.last))
@@ -311,6 +310,15 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
     if must_change and tree == state.trees.first and not objection:
         objection = objections.NOTHING_CHANGED
     return replace(found, verdict=replace(found.verdict, objection=objection, notes=notes), large_files=tuple(large))
+
+
+def _conflicts(opened: OpenRun, tree: str) -> str:
+    state, place = opened.state, opened.place
+    start, merging = state.trees.start or tree, bool(place.worktree and place.worktree.is_in_a_merge)
+    folder, known = place.workspace.path, state.loop.conflicts
+    return _lacking_checkpoints(
+        lambda: objections.conflicts(folder, place.checkpoints, start, tree, known, merging=merging)
+    )
 
 
 def _lacking_checkpoints(question: Callable[[], str]) -> str:

@@ -73,6 +73,8 @@ class Findings:
     left_out: tuple[str, ...] = ()
     remark: str = ""
     """For the next briefing."""
+    resolved: bool = False
+    """Whether the conflicts of our last merge have all been dealt with."""
 
 
 def prepared(state: RunState, _: Conditions, trees: TreeIds) -> Transition:
@@ -303,6 +305,7 @@ def with_findings(state: RunState, found: Findings) -> RunState:
     state = replace(state, standard=found.standard, checks=checks, news=news, files_changed=found.all_files)
     large_files, review = (*state.loop.large_files, *found.large_files), found.review or state.loop.review
     state = with_loop(state, review=review, large_files=large_files, left_out=found.left_out)
+    state = with_loop(state, conflicts={}) if found.resolved else state
     tests = sorted([*found.by_kind.get("new_tests", ()), *found.by_kind.get("edited_tests", ())])
     state = with_run(state, checks=summaries(found.verdict) or state.run.checks, tests_changed=tests)
     return with_trees(with_run(state, files=found.by_kind), left=found.left)

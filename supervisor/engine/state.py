@@ -373,6 +373,7 @@ class RunState:
             tampered,
             self.loop.left_out,
             self.plan,
+            tuple(self.loop.conflicts),
         )
 
 

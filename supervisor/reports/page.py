@@ -81,7 +81,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
 def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: Sequence[Denial] = ()) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
-    go_on += [] if run.kind == PLANNER else _ways_with_the_work(run, trigger)
+    go_on += [] if run.kind == PLANNER else _ways_with_the_work(progress, trigger)
     workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
     folder = inline(f"{run.project}, on the branch {run.branch}" if run.has_children else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
@@ -153,13 +153,15 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
     return ways
 
 
-def _ways_with_the_work(run: Run, trigger: Trigger) -> list[str]:
-    ways = []
+def _ways_with_the_work(progress: Progress, trigger: Trigger) -> list[str]:
+    run, ways = progress.run, []
     if trigger is Trigger.NOT_DONE:
         ways.append(f"Mend it first. Or hand it back to its agent: `{resume_command(run)}`")
     elif can_be_finished_by_hand(run, trigger):
         ways.append(by_hand(run.id))
-    if has_work_to_accept(run, trigger):
+    if progress.conflicts:
+        ways.append(f"It cannot land until the conflict in {inline(listed(progress.conflicts))} is resolved.")
+    elif has_work_to_accept(run, trigger):
         ways.append(
             f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
         )

@@ -25,3 +25,5 @@ class Progress:
     left_out: tuple[str, ...] = ()
     """Files in the agent's folder that the bench lacks."""
     plan: Plan | None = None
+    conflicts: tuple[str, ...] = ()
+    """The files in which its work and others' conflict, as long as that is not resolved."""

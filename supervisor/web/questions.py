@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from supervisor.api import Supervisor
@@ -31,27 +31,26 @@ class Question:
     """The tasks of its plan that would be dropped with it."""
     commands: dict[str, str]
     """The check and the setup, if it has no goal file in which to change them."""
+    is_at_a_conflict: bool
 
     @classmethod
     def of(cls, supervisor: Supervisor, run: Run, escalation: Escalation | None) -> "Question":
-        has_file, can_go_back = (
-            run.goal_file or run.parent_id,
-            run.iterations > 1 and run.is_in_reach_of(supervisor.host),
-        )
-        best, commands = (
-            _choices(supervisor, run.id, run.epoch, run.commits) if can_go_back or not has_file else (None, {})
-        )
+        has_file = run.goal_file or run.parent_id
+        can_go_back = run.iterations > 1 and run.is_in_reach_of(supervisor.host)
+        is_needed = can_go_back or run.branch or not has_file
+        choices = _choices(supervisor, run.id, run.epoch, run.commits) if is_needed else _Choices()
         others = supervisor.get(run.parent_id).tasks if run.parent_id else ()
         return cls(
             run,
             escalation,
             raised_caps(run),
-            best if can_go_back else None,
+            choices.best if can_go_back else None,
             untold(supervisor, run),
             supervisor.daemon_is_up(run.worked_by),
             tampering_of(supervisor, run.id, run.commits) if run.trigger == Trigger.TAMPERING else None,
             [held for task in others if task.run_id == run.id for held in behind(others, task.id)],
-            {} if has_file else commands,
+            {} if has_file else choices.commands,
+            choices.is_at_a_conflict,
         )
 
     @property
@@ -69,19 +68,28 @@ class Question:
     def has_work_to_accept(self) -> bool:
         """Beside the choice to accept tampering, it would be taken for that."""
         trigger = self.run.trigger
-        return bool(self.escalation) and trigger != Trigger.TAMPERING and has_work_to_accept(self.run, trigger)
+        is_in_the_way = trigger == Trigger.TAMPERING or self.is_at_a_conflict
+        return bool(self.escalation) and not is_in_the_way and has_work_to_accept(self.run, trigger)
+
+
+@dataclass(frozen=True)
+class _Choices:
+    best: int | None = None
+    commands: dict[str, str] = field(default_factory=dict)
+    is_at_a_conflict: bool = False
 
 
 @lru_cache(maxsize=128)
-def _choices(supervisor: Supervisor, run_id: str, *_: int) -> tuple[int | None, dict[str, str]]:
+def _choices(supervisor: Supervisor, run_id: str, *_: int) -> _Choices:
     """They stay the same until the run's row is next written, so an inbox that updates loads each state only once."""
     with suppress(DamagedStateError):
         progress = supervisor.progress(run_id)
         best, goal = progress.tally.best, progress.goal
         check = "; ".join(check.run or "a review" for check in goal.checks)
         commands = masker_for(goal)({"check": check, "setup": goal.setup or ""})
-        return best.iteration if best and best.level != progress.tally.latest else None, commands
-    return None, {}
+        better = best.iteration if best and best.level != progress.tally.latest else None
+        return _Choices(better, commands, bool(progress.conflicts))
+    return _Choices()
 
 
 def untold(supervisor: Supervisor, run: Run) -> list[str]:

@@ -2,6 +2,9 @@
 
 import pytest
 
+from supervisor import Supervisor
+from supervisor.errors import SupervisorError
+from supervisor.web.questions import Question
 from tests.plans.night import commits, plan_goal, run_of, statuses, tasks
 
 # Both tasks begin before either has landed.
@@ -68,3 +71,21 @@ def test_a_race_on_a_check_that_passes_has_its_first_score_to_beat(repo):
     check = {"run": "echo score $(cat answer.txt)", "score": {"pattern": r"score (\d+)", "better": "higher"}}
     repo.goal(race=racers, check=check, breaker={"max_iterations": 2})
     assert repo.git("show", f"{repo.json('start')['commit']}:answer.txt") == "7"
+
+
+def test_a_task_at_a_conflict_is_not_offered_for_accepting_until_that_is_resolved(repo):
+    side_by_side(repo, "echo $t > answer.txt", "test -e $ROOT/go && echo both > answer.txt; echo 'BLOCKED: so?'; exit")
+    [parked] = [task["run_id"] for task in repo.json("start", exits=2)["tasks"] if task["status"] == "parked"]
+    with Supervisor() as supervisor:
+
+        def offers():
+            run, escalation = supervisor.get(parked), supervisor.escalation(parked)
+            return "runs accept" in escalation.summary, Question.of(supervisor, run, escalation).has_work_to_accept
+
+        assert offers() == (False, False)
+        with pytest.raises(SupervisorError, match=r"conflict in answer\.txt"):
+            supervisor.accept(parked)
+        (repo.root / "go").touch()
+        supervisor.resume(parked, "Keep both")
+        assert offers() == (True, True)
+        assert repo.git("show", f"{supervisor.accept(parked).commit}:answer.txt") == "both"
