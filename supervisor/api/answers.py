@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from supervisor.api import changes, control, pools
+from supervisor.api import control, pools, restoring
 from supervisor.api.goals import read_goal
 from supervisor.api.preflight import require_workable
 from supervisor.api.start import path_with_ours, queue_and_work
@@ -90,7 +90,7 @@ def hand_to_daemon(store: Store, run: Run, answer: Answer, worker: Worker) -> An
 
     saved = ""
     if answer.restore:
-        saved = changes.restore(store, run, "best" if answer.restore == "best" else None, along_with=queue).saved
+        saved = restoring.restore(store, run, "best" if answer.restore == "best" else None, along_with=queue).saved
     else:
         queue()
     return Answered(find_run(store, [run, *family.ancestors(store, run)][-1].id), saved)
@@ -183,12 +183,11 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
     _require_resumable(run)
     state = storage.load(store, run)
     _require_fitting(state, answer)
-    edited = _with_new_commands(state, answer)
-    reloaded = _reloaded(store, state, answer) if answer.reload else edited
+    reloaded = _with_new_commands(state, answer)
+    if answer.reload:
+        reloaded = _reloaded(store, state, answer)
     goal = reloaded or state.goal
-    guidance, plan = control.guidance_from(answer.message, goal), _read_again(state, reloaded) if reloaded else None
-    if answer.new_task and state.plan:
-        plan = replace(state.plan, tasks=(*state.plan.tasks, answer.new_task), remarks=())
+    guidance = control.guidance_from(answer.message, goal)
     resumed = answers.Resumed(
         pid=None if detach else os.getpid(),
         path=path_with_ours(store, state),
@@ -199,7 +198,7 @@ def prepare(store: Store, run: Run, answer: Answer, *, detach: bool) -> Callable
         accept_changes=answer.accept_changes,
         accept=answer.accept,
         done=f"Finished by hand. {guidance}".strip() if answer.done else "",
-        plan=plan,
+        plan=_new_plan(state, reloaded, answer.new_task),
         for_parent=bool(run.parent_id),
     )
     transition = answers.resumed(state, Conditions(now()), resumed)
@@ -254,8 +253,11 @@ def _require_fitting(state: RunState, answer: Answer) -> None:
         raise SupervisorError(f"Run {state.run.id} is a race, with no work of its own. Accept one of its runs.")
 
 
-def _read_again(state: RunState, goal: Goal) -> Plan | None:
-    if not (goal.plan or (state.has_tasks and goal.race != state.goal.race)):
+def _new_plan(state: RunState, goal: Goal | None, new_task: Task | None) -> Plan | None:
+    """`goal` is the one that has been read again. None if the plan stays as it is."""
+    if new_task and state.plan:
+        return replace(state.plan, tasks=(*state.plan.tasks, new_task), remarks=())
+    if not (goal and (goal.plan or (state.has_tasks and goal.race != state.goal.race))):
         return None
     state = pools.as_submitted(state)
     plan = read_plan(state, goal)
@@ -281,11 +283,8 @@ def _reloaded(store: Store, state: RunState, answer: Answer) -> Goal:
         raise WorkspaceChangedError("A run cannot become a plan or a race, or cease to be one.", run)
     # New globs need a new record, which must not take in what the agent did to the files of the old one.
     held_to = None if standard.trusted or answer.accept_changes else standard.protected
-    if (
-        new.protect != state.goal.protect
-        and held_to
-        and place_of(store.home, state).workspace.protection.violations(held_to)
-    ):
+    has_new_globs = new.protect != state.goal.protect
+    if has_new_globs and held_to and place_of(store.home, state).workspace.protection.violations(held_to):
         raise TamperedError(
             "Files that the stored goal protects have been changed. Put them back, or accept them.", run
         )

@@ -14,12 +14,7 @@ from supervisor.engine.secrets import masker_for, masker_of
 from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
-from supervisor.errors import (
-    GoalChangedError,
-    StorageError,
-    StorageLostError,
-    SupervisorError,
-)
+from supervisor.errors import GoalChangedError, StorageError, StorageLostError, SupervisorError
 from supervisor.git.branches import choose_branch, uncommitted_work
 from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec

@@ -17,9 +17,10 @@ from supervisor.store.tasks import with_tasks
 
 if TYPE_CHECKING:
     from supervisor.api.answers import Answer, Answered
-    from supervisor.api.changes import Diff, Restored
+    from supervisor.api.changes import Diff
     from supervisor.api.goals import GoalSource
     from supervisor.api.merge import Merged
+    from supervisor.api.restoring import Restored
     from supervisor.api.start import Warn
     from supervisor.engine.open_run import Worker
     from supervisor.planner.trial import Trial
@@ -304,10 +305,10 @@ class Supervisor(Queries):
 
         `on_saved` gets the result before the first file changes.
         """
-        from supervisor.api import changes
+        from supervisor.api import restoring
 
         target = None if iteration is None else str(iteration)
-        return changes.restore(
+        return restoring.restore(
             self.store,
             self._row(run, to_change=not dry_run),
             target,

@@ -15,7 +15,7 @@ from supervisor.reports.totals import where_work_is
 
 if TYPE_CHECKING:
     from supervisor.api import Supervisor
-    from supervisor.api.changes import Restored
+    from supervisor.api.restoring import Restored
 
 LISTED_FILES = 20
 

@@ -51,7 +51,8 @@ class Trial:
 
 
 def summary_of(trials: Sequence[Trial]) -> str:
-    failing, faulty = (sum(trial.outcome is Outcome.FAILS for trial in trials), sum(t.is_faulty for t in trials))
+    failing = sum(trial.outcome is Outcome.FAILS for trial in trials)
+    faulty = sum(trial.is_faulty for trial in trials)
     parts = {"seen to fail": failing, "proving nothing": faulty, "with no check": len(trials) - failing - faulty}
     counts = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
     return f"Tried {count(len(trials), 'task')}: {counts or 'none is left to do'}."
@@ -90,14 +91,16 @@ def try_tasks(tasks: Sequence[Task], benches: Benches, base: str) -> Iterator[Tr
 
 class _Bench:
     def __init__(self, benches: Benches, base: str) -> None:
-        self._benches, self._base = replace(benches, goal=benches.goal.model_copy(update={"until": "check"})), base
+        self._benches = replace(benches, goal=benches.goal.model_copy(update={"until": "check"}))
+        self._base = base
         self._files = benches.trees.paths(base)
         self._read = cache(partial(benches.trees.read, base))
         self._results: dict[tuple[str, str], CheckResult] = {}
 
     def try_task(self, task: Task) -> Finding:
         """One check that fails as it should is enough, unless another could never pass."""
-        tests, own = task.own.get("acceptance", {}), [c for c in read_checks(task.own.get("check")) if c.run]
+        tests = task.own.get("acceptance", {})
+        own = [check for check in read_checks(task.own.get("check")) if check.run]
         checks = own or [check for check in self._benches.goal.checks if check.run and tests]
         if not checks:
             return (Outcome.CANNOT_START, "No check runs its tests.") if tests else (Outcome.NO_CHECK, _UNCHECKED)

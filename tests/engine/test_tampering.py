@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from supervisor.api import changes
+from supervisor.api import changes, restoring
 from supervisor.errors import SupervisorError
 from supervisor.store.database import Store
 from supervisor.store.runs import find_run
@@ -49,7 +49,7 @@ def test_a_change_to_a_protected_file_escalates_until_it_is_restored(project, ch
         assert (run.trigger, run.iterations) == ("tampering", 1)
         assert file in escalation_of(run).reason
     with Store() as store:
-        changes.restore(store, run)
+        restoring.restore(store, run)
     run = work(project)
     assert (run.status, run.iterations) == ("succeeded", 1)
 
@@ -107,7 +107,7 @@ def test_restore_goes_back_to_before_the_tests_went_missing(project):
     assert (run.trigger, run.iterations) == ("tampering", 3)
     assert "ran 1 test where it ran 2" in escalation_of(run).reason
     with Store() as store:
-        assert {"ok", "hook.py"} == set(changes.restore(store, run).files)
+        assert {"ok", "hook.py"} == set(restoring.restore(store, run).files)
     assert (project.workspace / "good").exists()
     assert work(project).status == "succeeded"
 
@@ -118,8 +118,8 @@ def test_undoing_tampering_touches_only_the_protected_files(project):
     project.write("my-fix.py", "")
     project.write("tests/test_mine.py", "")
     with Store() as store:
-        assert changes.restore(store, run).files == ["Makefile"]
-        assert changes.restore(store, run).files == []
+        assert restoring.restore(store, run).files == ["Makefile"]
+        assert restoring.restore(store, run).files == []
     assert "That puts back Makefile, and nothing else" in escalation_of(run).summary
     project.write("ok", "")
     assert work(project).status == "succeeded"
@@ -130,7 +130,7 @@ def test_a_done_does_not_outlive_a_restore_of_its_work(project):
     goal(project, "touch made; echo DONE", until="agent", check="true", breaker={"max_iterations": 1})
     with Store() as store:
         run = work(project, stop=lambda: "paused" if find_run(store, "last").result else None)
-        changes.restore(store, run, "0")
+        restoring.restore(store, run, "0")
     assert work(project).trigger == "max-iterations"
 
 
@@ -157,8 +157,8 @@ def test_restoring_the_best_iteration_can_be_undone(project):
     project.write("by-hand.txt", "mine")
     with Store() as store:
         assert "-4\n+1" in changes.diff(store, run, 2).diff
-        restored = changes.restore(store, run, "best")
+        restored = restoring.restore(store, run, "best")
         assert ((project.workspace / "n").read_text(), restored.files) == ("1\n", ["n"])
-        changes.restore(store, run, checkpoint=restored.saved)
+        restoring.restore(store, run, checkpoint=restored.saved)
     assert (project.workspace / "n").read_text() == "4\n"
     assert (project.workspace / "by-hand.txt").read_text() == "mine"
