@@ -66,8 +66,7 @@ class Gate:
         return [] if old == new else self._read("diff-tree", "-r", *_PATCH, old, new)
 
     def with_masks(self) -> "Gate":
-        """It also stops a mask that stands where a secret stood, since that is no working code."""
-        return replace(self, mask=replace(self.mask, forms=self.mask.forms | {MASK}))
+        return replace(self, mask=self.mask.with_its_mask())
 
     def in_commits(self, base: str, tip: str) -> list[Leak]:
         """With their messages. What a remote has already cannot be kept from it."""

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
+from supervisor.engine.secrets import masker_for
 from supervisor.git.command import Git, GitError
 from supervisor.goal.model import Goal
 from supervisor.judge.roles import Role, role_of
 from supervisor.model.text import one_line
+from supervisor.process.masking import Masker
 
 
 class AcceptanceTests:
@@ -16,6 +19,7 @@ class AcceptanceTests:
 
     def __init__(self, goal: Goal, written: Iterable[str]) -> None:
         """`written` has the paths that will be added, so that git is asked about them all at once."""
+        self._goal = goal
         self._workspace = Path(os.path.realpath(goal.workspace))
         self._texts: dict[str, str] = {}
         self._by_task: dict[str, dict[str, str]] = {}
@@ -43,7 +47,16 @@ class AcceptanceTests:
             raise ValueError(f"this would overwrite {path}, which is different. Give the test another path")
         if to_do and path in self._ignored:
             raise ValueError(f"git ignores {path}, so no commit would hold it. Give the test another path")
+        if to_do and self._mask.spans(text):
+            raise ValueError(
+                f"{path} holds a secret, or the mask for one, so no commit may hold it. A key for a test must have "
+                "`dummy` in it, or be made when the test runs"
+            )
         self._by_task.setdefault(task, {})[path] = text
+
+    @cached_property
+    def _mask(self) -> Masker:
+        return masker_for(self._goal).with_its_mask()
 
     def _located(self, written: str) -> str:
         if not written or "\\" in written or written.endswith("/") or not written.isprintable():

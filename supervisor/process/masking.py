@@ -38,6 +38,10 @@ class Masker:
         mask.learn(secret for name, value in env.items() for secret in secrets_in(name, value))
         return mask
 
+    def with_its_mask(self) -> Self:
+        """It also finds a mask that stands where a secret stood, since that is no working code."""
+        return replace(self, forms=self.forms | {MASK})
+
     def learn(self, secrets: Iterable[str]) -> None:
         self.forms |= {form for secret in set(secrets) for form in _forms_of(secret) if form not in MASK}
 

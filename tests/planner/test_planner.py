@@ -11,7 +11,7 @@ import pytest
 from supervisor.agents.access import limits_its_commands
 from supervisor.api.goals import read_goal
 from supervisor.planner.briefing import ASKS, questions_in
-from tests.branches.repository import PAUSE
+from tests.branches.repository import KEY, PAUSE
 from tests.mcp.test_server import assistant
 from tests.model_server import ModelServer, Say, shell
 from tests.planner.drafts import hands_in, sound, task
@@ -91,8 +91,9 @@ def test_no_file_is_overwritten(repo):
         {None: "There is no plan in", sound("a", "true"): "Task a (Write a): passes"},
         {sound("a", after="b") + sound("b", after="a"): "form a cycle", sound("a", after="z"): "no task has that id"},
         {sound("a", agent="{command: env}"): "names its agent", task("a", "false", {"a.txt": ""}): "is not a test"},
+        {sound("a", f"test -e {KEY}"): "holds a secret"},
     ],
-    ids=["no plan, then hollow", "order", "more than a plan"],
+    ids=["no plan, then hollow", "order", "more than a plan", "a key"],
 )
 def test_a_faulty_draft_goes_back_with_the_reason(repo, faults):
     hands_in(repo, *faults, PLAN)
