@@ -86,7 +86,7 @@ def revise(store: Store, plan: Run, name: str, message: str, worker: Worker, *, 
     if plan.status is Status.SUCCEEDED:
         return revisions.revise(store, plan, text[: control.GUIDANCE_LIMIT], worker, detach=detach)
     name, title = unused_id(state.tasks, f"{task.id}-revised"), one_line(wanted)
-    more = Task(id=name, key=new_id(), title=title, text=text, after=(task.id,))
+    more = Task(id=name, key=new_id(), title=title, text=text, after=(task.id,), revises=True)
     return answer_and_work(store, plan, Answer(new_task=more), worker, detach=detach)
 
 

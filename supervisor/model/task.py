@@ -80,6 +80,8 @@ class Task:
     """The label of its own agent."""
     mends: bool = False
     """It was added because the plan's check failed when all the others had landed."""
+    revises: bool = False
+    """A person has asked for it, to change the task that it comes after. The plan's file does not have it."""
     status: TaskStatus = TaskStatus.TODO
     child: Child | None = None
 

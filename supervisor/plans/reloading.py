@@ -11,7 +11,7 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 from supervisor.goal.mistakes import GoalError
-from supervisor.model.task import SETTLED, Plan, Task, TaskStatus
+from supervisor.model.task import SETTLED, Plan, Task, TaskStatus, unused_id
 from supervisor.model.text import one_line
 
 _A_NUMBER = re.compile(r"[A-Z]*-?\d[\d.]*[a-z]?")
@@ -22,6 +22,7 @@ _MOST_CORRECTIONS = 2
 
 def carried_over(standing: Sequence[Task], new: Plan) -> Plan:
     """`new`, in which each task that has a run keeps it. Raises `GoalError` if a task may be one that has landed."""
+    revisions, standing = [old for old in standing if old.revises], [old for old in standing if not old.revises]
     was, left = _paired(standing, new.tasks)
     _require_told_apart(standing, new.tasks, was)
     tasks, remarks = [], list(new.remarks)
@@ -44,7 +45,16 @@ def carried_over(standing: Sequence[Task], new: Plan) -> Plan:
         for old in left
         if old.status is TaskStatus.LANDED
     ]
-    return replace(new, tasks=(*history, *tasks), remarks=tuple(remarks))
+    keys = {old.id: old.key for old in (*standing, *revisions)}
+    return replace(new, tasks=_with_revisions([*history, *tasks], revisions, keys), remarks=tuple(remarks))
+
+
+def _with_revisions(tasks: list[Task], revisions: Sequence[Task], keys: dict[str, str]) -> tuple[Task, ...]:
+    """Each stays after the task that it changes, whose id may be another now. `keys` are by the earlier ids."""
+    for old in revisions:
+        after = tuple(task.id for task in tasks if task.key in map(keys.get, old.after))
+        tasks.append(replace(old, id=unused_id(tasks, old.id), after=after, status=TaskStatus.TODO, child=None))
+    return tuple(tasks)
 
 
 def is_same_task(task: Task, title: str) -> bool:

@@ -159,6 +159,8 @@ def test_a_landed_task_is_revised_by_one_more_task_and_a_cancel_says_what_goes_w
     work(repo)
     run = repo.json("runs", "revise", "last", "--task", "a", "-m", "Say more", exits=2)
     assert (statuses(run)["a-revised"], repo.subjects(run["branch"])) == ("landed", ["Say more", "Write a"])
+    reloaded = repo.json("runs", "resume", "last", "--reload", exits=2)["tasks"][-1]
+    assert (reloaded["id"], reloaded["after"], reloaded["status"]) == ("a-revised", ["a"], "landed")
     assert "Write a" in (repo.root / "a-revised.briefing").read_text()
     assert "is a task" in repo.run("runs", "merge", run_of(run, "a"), exits=1).stderr
     assert "dropped with it: later" in repo.run("runs", "cancel", "last", "--task", "hard").stdout
