@@ -1,6 +1,7 @@
 """A plan's night on one page: what is parked and the command for each, what waits on it, and what has landed."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Callable, Iterable
 from typing import cast
 
 from supervisor.ledger.markdown import inline
@@ -26,7 +27,7 @@ def task_sections(run: Run) -> dict[str, str]:
         return between.join([*(f"- {item(task)}" for task in found[:LISTED]), *more])
 
     return {
-        "Parked": items(TaskStatus.PARKED, lambda task: _parked(task, behind(tasks, task.id)), "\n\n"),
+        "Parked": items(TaskStatus.PARKED, lambda task: _parked(run, task), "\n\n"),
         "Waiting on a parked task": items(TaskStatus.WAITING),
         "Running": items(TaskStatus.RUNNING, lambda task: f"{_named(task)} (run {task.run_id})"),
         "Landed" if run.kind == "plan" else "Met the goal": items(TaskStatus.LANDED, _landed),
@@ -75,16 +76,19 @@ def by_hand(run_id: str) -> str:
     )
 
 
-def _parked(task: Task, waiting: Sequence[Task]) -> str:
+def _parked(run: Run, task: Task) -> str:
     if not (child := task.child):
         return _named(task)
+    waiting = behind(run.tasks, task.id)
+    can_drop = run.kind == "plan" and not run.pool and re.fullmatch(r"\w[\w.-]*", task.id)
+    drop = f"drop {run.id} {task.id}" if can_drop else f"cancel {child.id}"
     holds = f"; holds up {inline(', '.join(other.id for other in waiting))}" if waiting else ""
     with_them = f", and the {count(len(waiting), 'task')} that it holds up" if waiting else ""
     paragraphs = [
         f"{_named(task)} ({count(child.iterations, 'iteration')}, {spend_in_words(child.spend)}{holds})",
         f"{child.trigger or child.status}: {inline(child.reason, 500)}",
         f"    {child.command or f'supervisor runs resume {child.id}'}",
-        f"Its own page: `supervisor runs show {child.id}`. To drop it{with_them}: `supervisor runs cancel {child.id}`",
+        f"Its own page: `supervisor runs show {child.id}`. To drop it{with_them}: `supervisor runs {drop}`",
         by_hand(child.id),
     ]
     return "\n\n  ".join(paragraphs)
