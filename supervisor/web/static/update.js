@@ -22,7 +22,12 @@ function beforeNodeMorphed(old, fresh) {
   if (fresh.dataset && "settled" in fresh.dataset) {
     // A card that has been answered keeps its size and its text. The server sends only the parts that change.
     old.dataset.settled = "";
-    for (const part of [...fresh.children]) morph(document.getElementById(part.id), part);
+    for (const part of [...fresh.children]) {
+      const shown = document.getElementById(part.id);
+      const { height } = shown.getBoundingClientRect();
+      morph(shown, part);
+      shown.style.minHeight = `${height}px`;
+    }
     return false;
   }
   return !(old.dataset && "kept" in old.dataset);
