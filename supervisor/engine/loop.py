@@ -130,7 +130,10 @@ def judged(state: RunState, conditions: Conditions, found: Findings) -> Transiti
 def _checked(state: RunState, found: Findings) -> Transition:
     """Outside an iteration. It sets the failure and the level to beat, and uses none."""
     verdict = found.verdict
-    if state.loop.accepted and not verdict.objection:
+    if state.loop.accepted and verdict.objection:  # whoever accepts work has not asked to pay for more
+        state = with_loop(observed(state, verdict), accepted=False)
+        return escalate(state, Trigger.NOT_DONE, f"What you have accepted cannot land as it is.\n{verdict.objection}")
+    if state.loop.accepted:
         return _met(state, found)
     if asks_for_a_feature(state, verdict):
         state = with_loop(state, is_feature=True)
@@ -139,7 +142,7 @@ def _checked(state: RunState, found: Findings) -> Transition:
         return Transition(driver.cut_short(state, "Cut short when the run stopped."))  # it gets its attempt first
     if verdict.tampering:
         return _tampered(state, verdict)
-    state = observed(with_loop(state, accepted=False), verdict)
+    state = observed(state, verdict)
     state = with_trees(state, best=state.trees.left, best_level=state.tally.latest)
     if met:
         return _met(state, found)

@@ -123,7 +123,7 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
         ways.append(f"Mend the cause first. If that takes {edit}.")
     if any(check.score for check in progress.goal.checks) and run.iterations and not progress.tally.scored:
         ways.append("`check.score.pattern` has never matched the check's output, so no score counted as progress.")
-    elif trigger in (Trigger.STAGNATION, Trigger.NO_PROGRESS) and _works_unmeasured(progress.tally):
+    elif trigger in (Trigger.STAGNATION, Trigger.NO_PROGRESS) and _works_unmeasured(run, progress.tally):
         ways.append(
             "The agent is changing files, but the check shows no figure by which that could count as progress. "
             "Have it print one and name it in `check.score`, or split the goal into the tasks of a `plan`."
@@ -182,9 +182,10 @@ def has_work_to_accept(run: Run, trigger: str | None) -> bool:
     return bool(run.commit if run.kind == "plan" else run.iterations)
 
 
-def _works_unmeasured(tally: Tally) -> bool:
+def _works_unmeasured(run: Run, tally: Tally) -> bool:
     measured = tally.scored or (tally.latest and (tally.latest.failing or tally.latest.stage is Stage.BROKEN))
-    return not measured and bool(tally.tried and tally.tried[-1].files)
+    is_green = run.checks and all(check["passed"] for check in run.checks)
+    return not (measured or is_green) and bool(tally.tried and tally.tried[-1].files)
 
 
 def goal_text(progress: Progress) -> str:

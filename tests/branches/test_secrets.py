@@ -110,8 +110,8 @@ def test_a_secret_cannot_be_accepted_and_a_cancel_keeps_the_work_without_it(repo
     repo.on_branch(agent, branch={"copy": ".env"})
     with Supervisor() as supervisor:
         run = supervisor.accept(work(repo).id)
-        assert (run.status, run.commit) == ("escalated", None)
-        assert "at settings.py:3." in messages_of(run)[2].text
+        assert (run.trigger, run.commit, run.iterations) == ("not-done", None, 1)
+        assert "at settings.py:3." in escalation_of(run).reason
         listed = repo.run("runs", "branches", run.id)
         assert (listed.stdout, "settings.py:3 in commit" in listed.stderr) == ("", True)
         supervisor.cancel(run.id)
