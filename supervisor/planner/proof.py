@@ -53,7 +53,7 @@ def finding_of(result: CheckResult, command: str, tests: Mapping[str, str], file
     if _EMPTY_SUITE.search(result.output) or (_calls_a_runner(result, command) and not _began_a_test(result, tests)):
         return Outcome.CANNOT_START, "It fails without running any test."
     if tests and all(path.endswith(_WITH_ASSERTIONS) and not _ASSERTION.search(tests[path]) for path in tests):
-        return Outcome.ASSERTS_NOTHING, "Its tests fail only because a name is missing, so any stub would pass them."
+        return Outcome.ASSERTS_NOTHING, "Its tests assert nothing, so any stub would pass them."
     return Outcome.FAILS, ""
 
 

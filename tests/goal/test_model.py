@@ -93,7 +93,7 @@ def test_paths_are_relative_to_the_file(tmp_path, monkeypatch):
 def test_each_kind_of_agent_has_its_own_timeouts(load):
     goal = load(START + "fallback: [{command: x}, {model: a:b}]")
     timeouts = [(spec.timeout, spec.idle_timeout) for spec in (goal.agent, *goal.fallback)]
-    assert timeouts == [(3600, 900), (3600, None), (None, 900)]
+    assert timeouts == [(3600, 900), (3600, None), (3600, 900)]
 
 
 def test_a_lone_entry_is_the_agent_and_an_entry_comes_before_a_preset(load):

@@ -410,7 +410,7 @@ def test_a_task_says_whether_its_tests_may_be_edited(folder):
     assert listed_in(folder, "- {goal: A, tests: original}").tasks[0].own == {"tests": "original"}
 
 
-TEST = 'KEY = "sk-0123456789abcdef"  \n\nif True:\n\tred = "\x1b[31m\xa0${x}"\n"""\n```\n- [ ] no task\nid: none\n"""\n'
+TEST = 'KEY = "sk-dummy-0123456789"  \n\nif True:\n\tred = "\x1b[31m\xa0${x}"\n"""\n```\n- [ ] no task\nid: none\n"""\n'
 
 
 def block(path, text="x\n", margin="  "):
@@ -427,8 +427,7 @@ def block(path, text="x\n", margin="  "):
     ],
 )
 @pytest.mark.parametrize("saved", [str.encode, lambda text: text.replace("\n", "\r\n").rstrip().encode("utf-16")])
-def test_an_acceptance_test_is_read_as_it_was_written(folder, monkeypatch, start, margin, saved):
-    monkeypatch.setenv("SHOP_API_KEY", "sk-0123456789abcdef")
+def test_an_acceptance_test_is_read_as_it_was_written(folder, start, margin, saved):
     tests = block("./tests/test_a.py", TEST, margin) + block('"tests/a b.txt"', "", margin)
     plan = plan_in(folder, saved(start + tests))
     [task] = plan.tasks
