@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 from supervisor.judge.old_tests import OldTests, Pass, is_explained, mentions
 from supervisor.judge.results import Change, CheckHistory, CheckResult, ran_every_test, tests_run
+from supervisor.judge.roles import is_code
 from supervisor.model.evidence import Evidence, Grade, evidence
 from supervisor.model.text import count, listed
 from supervisor.output.excerpts import excerpt
@@ -183,5 +184,6 @@ def _needing_the_change(results: Results, change: Change) -> list[str]:
 
 
 def _written_in(paths: Collection[str], change: Change) -> list[str]:
-    """The new tests in these files or, if their source shows none, the files."""
-    return sorted(test for test in change.new_tests if test.partition("::")[0] in paths) or sorted(paths)
+    """The new tests in these files or, if their source shows none, the files, and data only where there is no code."""
+    tests = [test for test in change.new_tests if test.partition("::")[0] in paths]
+    return sorted(tests or [*filter(is_code, paths)] or paths)

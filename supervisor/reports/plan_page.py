@@ -60,7 +60,7 @@ def _landed(task: Task) -> str:
 
 
 def landed_facts(child: Child) -> dict[str, str]:
-    files = {"Source": "source", "New tests": "new_tests", "Edited tests": "edited_tests"}
+    files = {"Source": "source", "New tests": "new_tests", "Edited or deleted tests": "edited_tests"}
     facts = {
         **evidence_facts(child.evidence, 5),
         **{label: listed(cast(list[str], child.files.get(kind, [])), 8) for label, kind in files.items()},

@@ -80,6 +80,16 @@ CASES = {
         (TWO_FILES, result(3), result(5), None, printed(UNLOADED)),
         *("tested", [NEW], [], []),
     ),
+    "a log lies beside a test that names none": (
+        (
+            replace(CODE, added=frozenset({"test_b.py", "test-output.txt"})),
+            result(3),
+            result(4),
+            None,
+            printed(UNLOADED),
+        ),
+        *("tested", ["test_b.py"], [], []),
+    ),
     "a test that its name does not place fails twice": (
         (NEW_FILE, result(3), result(4), None, replace(result(3, OLD), confirmed=True)),
         *("tested", [OLD], [], []),

@@ -353,4 +353,4 @@ def test_a_task_is_held_to_the_original_tests_and_not_blamed_for_anothers(repo):
     run = repo.json("start", exits=2)
     assert statuses(run) == {"cheat": "parked", "honest": "landed", "edit": "landed", "then": "landed"}
     assert repo.look("runs", "show", run_of(run, "cheat"))["trigger"] == "tampering"
-    assert "Edited tests: test_y.sh" in repo.look("inbox", run["id"])["summary"]
+    assert "Edited or deleted tests: test_y.sh" in repo.look("inbox", run["id"])["summary"]
