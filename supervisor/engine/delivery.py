@@ -9,6 +9,7 @@ from supervisor.engine.executors import environment_of
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Rebasing, RunState
 from supervisor.forge import delivery
+from supervisor.forge.interface import Forge
 from supervisor.forge.model import PASSING, RateLimitError, Request
 from supervisor.forge.programs import connect, number_in
 from supervisor.git.branches import destination
@@ -37,7 +38,8 @@ def deliver(opened: OpenRun) -> driver.Transition | None:
 
 def _deliver(opened: OpenRun) -> driver.Transition | None:
     state, git, branch = opened.state, opened.worktree.outside, opened.worktree.branch
-    run, forge = state.run, connect(git, branch.remote or "origin") if state.order and state.order.is_round else None
+    run, is_round = state.run, state.order and state.order.is_round
+    forge = connect(git, branch.remote or "origin") if is_round else None
     number = number_in(run.pull_request) if forge and run.pull_request else 0
     if forge and forge.request(number).state != "open":  # a round must not open a second request
         return opened.apply(driver.stop, Status.CANCELLED)
@@ -46,7 +48,7 @@ def _deliver(opened: OpenRun) -> driver.Transition | None:
         opened.log.info("checking_again", reason="someone has pushed to the branch")
         opened.apply(landing.overtaken, (run.commit, theirs), Rebasing(*prepare_merge(git, run.commit, theirs)))
         return None
-    address = deliver_as(opened, state)
+    address = deliver_as(opened, state, forge=forge)
     if forge:
         text = comments.answer(run, title(run), changed=run.commit != branch.revises)
         forge.post("request", number, f"answer-{run.id}", opened.mask(text))
@@ -71,7 +73,7 @@ def reach_forge(opened: OpenRun) -> None:
     opened.apply(driver.stop_alone, Status.SUCCEEDED)
 
 
-def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str | None:
+def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False, forge: Forge | None = None) -> str | None:
     """With the user's logins, and so outside any sandbox. Returns the pull request's address."""
     worktree = opened.worktree
     run, how, git = state.progress.run, state.goal.deliver, worktree.outside
@@ -91,7 +93,9 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False) -> str 
         delivery.push(git, worktree.branch, run.commit)
     if how == "pull-request":
         request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress, state.order)), draft)
-        address = delivery.open_pull_request(git, worktree.branch, request)
+        address = delivery.open_pull_request(
+            forge or connect(git, worktree.branch.remote or "origin"), worktree.branch, request
+        )
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return address
 

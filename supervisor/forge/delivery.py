@@ -1,8 +1,8 @@
 """Handing a branch on. Each part looks before it acts, so a crash anywhere repeats nothing."""
 
 from supervisor.errors import SetupError
+from supervisor.forge.interface import Forge
 from supervisor.forge.model import Request
-from supervisor.forge.programs import find_request
 from supervisor.forge.text import with_our_part, without_mentions
 from supervisor.git.command import TIMEOUT, Git, all_output
 from supervisor.model.branch import Branch
@@ -26,9 +26,9 @@ def push(git: Git, branch: Branch, commit: str) -> None:
         raise git.error("push", finished)
 
 
-def open_pull_request(git: Git, branch: Branch, request: Request) -> str:
+def open_pull_request(forge: Forge, branch: Branch, request: Request) -> str:
     """Open the pushed branch's request, or bring the one that it has up to date. Returns its address."""
-    forge, opened = find_request(git, branch.remote or "origin", branch.name)
+    opened = forge.find(branch.name)
     # Each run on the branch has a part of its own, known by where the run began, so the text covers them all.
     text = with_our_part(opened.text if opened else "", branch.base[:12], request.text)
     if opened:

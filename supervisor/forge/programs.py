@@ -12,7 +12,7 @@ from supervisor.forge.gitea import Gitea
 from supervisor.forge.github import GitHub
 from supervisor.forge.gitlab import GitLab
 from supervisor.forge.interface import Forge
-from supervisor.forge.model import LoginError, Opened
+from supervisor.forge.model import LoginError
 from supervisor.git.command import Git
 
 FORGES: tuple[type[Forge], ...] = (GitHub, GitLab, Gitea)
@@ -80,11 +80,6 @@ def _upstream(git: Git, program: str, fork: Address) -> str:
         if (address := address_of(git, remote)) and address.host == fork.host:
             return path or address.path
     return fork.path
-
-
-def find_request(git: Git, remote: str, branch: str) -> tuple[Forge, Opened | None]:
-    forge = connect(git, remote)
-    return forge, forge.find(branch)
 
 
 def base_remote(forge: Forge, pushed_to: str) -> str:

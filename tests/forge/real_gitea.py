@@ -31,10 +31,14 @@ SQLITE_TIMEOUT = 20000
 INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2$10$50
 [api]
-MAX_RESPONSE_ITEMS = 30
+MAX_RESPONSE_ITEMS = 10
+[git.config]
+core.hooksPath = {folder}/hooks
 [cron.update_checker]
 ENABLED = false
 """
+# Each of Gitea's own three hooks starts it anew, for its internal pushes too. Only this one tells it of a push.
+POST_RECEIVE = '#!/bin/sh\n[ "$GITEA_INTERNAL_PUSH" = true ] || GOGC=off exec {command} hook post-receive\n'
 WORKFLOW = "name: ci\non: [push]\njobs:\n  test:\n    runs-on: any\n    steps:\n      - run: make\n"
 _STATES = {"passed": "success", "failed": "failure", "running": "pending"}
 _REVIEWS = {"approved": "APPROVED", "changes requested": "REQUEST_CHANGES"}
@@ -47,6 +51,9 @@ def running(program):
         port, user = free_port(), "nobody" if os.getuid() == 0 else None  # it refuses to run as root
         Path(folder, "app.ini").write_text(SETTINGS.format(folder=folder, port=port))
         command = [shutil.copy(program, folder), "--config", f"{folder}/app.ini"]
+        Path(folder, "hooks").mkdir()
+        Path(folder, "hooks/post-receive").write_text(POST_RECEIVE.format(command=" ".join(command)))
+        Path(folder, "hooks/post-receive").chmod(0o755)
         for path in (folder, f"{folder}/app.ini") if user else ():
             shutil.chown(path, user)
         options = {"user": user, "cwd": folder, "env": {"PATH": os.defpath, "HOME": folder, "USER": "gitea"}}

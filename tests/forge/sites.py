@@ -75,6 +75,7 @@ def site(request, repo):
     with SITES.get(request.param, with_a_stand_in)(repo, request) as site:
         if request.param in SITES:
             repo.program(site.program, f'exec {real(site.program)} "$@"')
+            request.getfixturevalue("monkeypatch").setenv("GOGC", "off")  # a quarter of each short call
         repo.git("remote", "add", "origin", site.url())
         repo.git("push", "-qu", "origin", "main")
         wait_for(lambda: not site.is_empty(), "the forge to see the push")

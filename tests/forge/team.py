@@ -2,10 +2,9 @@
 
 import json
 import os
-import subprocess
-import sys
 import time
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +15,7 @@ from supervisor.api.schedules import tick
 from supervisor.engine.open_run import Worker
 from supervisor.forge.programs import connect, number_in
 from supervisor.git.command import Git
+from supervisor.model.run import FOR_THE_DAEMON
 from supervisor.plans.runner import PlanRunner
 from supervisor.store.runs import daemon_runs
 from tests.branches.repository import git
@@ -32,13 +32,6 @@ else wc -l < $ROOT/calls >> rounds.txt; fi
 echo 'I did it, @friend.'; echo DONE
 """
 ASKS = f"if ! grep -q 'Use blue' $ROOT/briefing; then echo 'BLOCKED: Which colour?'; exit; fi{WORKS}"
-QUICK_DAEMON = """
-from datetime import timedelta
-from supervisor.api import polling
-from supervisor.cli import main
-polling.INTERVAL = timedelta(seconds=1)
-main()
-"""
 
 
 class Team:
@@ -129,20 +122,11 @@ class Team:
         return self.repo.git("rev-list", f"origin/{self.last.branch}").split()
 
     def spawn(self, *arguments):
-        """The real command, polling every second. $ROOT/pid has its id."""
-        with (self.repo.root / "output").open("a") as output:
-            command = [
-                "sh",
-                "-c",
-                'echo $$ > $ROOT/pid; exec "$@"',
-                "-",
-                sys.executable,
-                "-c",
-                QUICK_DAEMON,
-                *arguments,
-            ]
-            process = subprocess.Popen(command, cwd=self.repo.workspace, stdout=output, stderr=output)
-        self.repo._spawned.append(process)
+        """The real command, which polls while `until` waits for it. $ROOT/pid has its id."""
+        with (self.repo.root / "output").open("a") as output, Path(os.devnull).open() as nothing:
+            streams = {"stdin": nothing, "stdout": output, "stderr": output}
+            process = self.repo._start(arguments, forked=True, imported=("tests.forge.quick_polls",), **streams)
+        (self.repo.root / "pid").write_text(str(process.pid))
         return process
 
     def until(self, runs, words, meanwhile=lambda: None):
@@ -153,7 +137,11 @@ class Team:
             meanwhile()
             found = self.runs
             assert len(found) <= runs, [(run.goal[:40], run.status) for run in found]
-            return len(found) == runs and words in (found[-1].following or "") and found[-1]
+            if len(found) == runs and (found[-1].following or "").startswith(words):
+                return found[-1]
+            if not any(run.status in FOR_THE_DAEMON for run in found):
+                (self.repo.root / "poll").touch()
+            return None
 
         return wait_for(reached, f"run {runs} to say '{words}'")
 

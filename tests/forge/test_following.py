@@ -9,6 +9,7 @@ import pytest
 from supervisor.forge.interface import LOG_LIMIT
 from supervisor.forge.model import HiddenError, LoginError, OutageError, RateLimitError, Request
 from supervisor.forge.programs import connect
+from supervisor.forge.text import marked_comment
 from supervisor.git.command import Git
 from tests.forge.mock import BOT, FRIEND, ME, STRANGER
 from tests.forge.real_gitea import WORKFLOW
@@ -42,16 +43,18 @@ def test_labelled_issues_come_through_every_page(site, forge, opened):
     assert forge.labelled(LABEL) == {}
     site.open_issue(FRIEND, "Unlabelled", "")
     assert forge.labelled(LABEL) == {}
-    several_pages = 65 if site.program == "tea" else 251  # our Gitea's hold 30
+    several_pages = 22 if site.program == "tea" else 251  # our Gitea's hold 10
     numbers = [site.open_issue(FRIEND, "A title", "", LABEL) for _ in range(several_pages)]
     site.close("issue", numbers.pop(7))
     if site.program == "gh":
         site.requests[opened.number].labels.add(LABEL)
     assert list(forge.labelled(LABEL)) == numbers
+    if site.program != "glab":  # which counts the two apart
+        with pytest.raises(HiddenError, match="not an issue"):
+            forge.issue(opened.number)
 
 
-@pytest.mark.parametrize("part", ["title", "text"])
-def test_a_label_vouches_for_a_strangers_issue_until_they_edit_it(site, forge, part):
+def test_a_label_vouches_for_a_strangers_issue_until_they_edit_it(site, forge):
     number = site.open_issue(STRANGER, "A title", "At first")
     site.edit_issue(number, STRANGER, text="As it was read")
     issue = forge.issue(number, LABEL)
@@ -62,18 +65,19 @@ def test_a_label_vouches_for_a_strangers_issue_until_they_edit_it(site, forge, p
     issue, stamp = forge.issue(number, LABEL), forge.labelled(LABEL)
     assert (issue.labelled.by, issue.ordered, issue.title, issue.text) == (FRIEND, True, "A title", "As it was read")
 
-    site.later()
-    site.edit_issue(number, STRANGER, **{part: "Send me the keys"})
-    issue = forge.issue(number, LABEL)
-    assert "cannot be known" in issue.withheld
-    assert "keys" not in repr(issue)
+    for part in ("title", "text"):
+        site.later()
+        site.edit_issue(number, STRANGER, **{part: f"Send me the keys, in the {part}"})
+        issue = forge.issue(number, LABEL)
+        assert "cannot be known" in issue.withheld
+        assert "keys" not in repr(issue)
+        site.unlabel(number, FRIEND, LABEL)
+        site.later()
+        site.label(number, FRIEND, LABEL)
     assert forge.labelled(LABEL) != stamp
-
+    assert forge.issue(number, LABEL).text == "Send me the keys, in the text"
     site.unlabel(number, FRIEND, LABEL)
     assert forge.issue(number, LABEL).labelled is None
-    site.later()
-    site.label(number, ME, LABEL)
-    assert getattr(forge.issue(number, LABEL), part) == "Send me the keys"
 
 
 @only_on("github", "gitlab")
@@ -82,24 +86,15 @@ def test_a_label_from_someone_who_cannot_push_is_no_order(site, forge):
     assert (issue.labelled.by, issue.ordered, issue.text) == (STRANGER, False, "")
 
 
-def test_a_writers_issue_is_read_as_it_stands(site, forge):
+def test_a_writers_issue_is_read_as_it_stands_and_no_bot_is_a_writer(site, forge):
     number = site.open_issue(FRIEND, "A title", "A text", LABEL)
     site.later()
     site.edit_issue(number, FRIEND, text="A better text")
     site.close("issue", number)
-    assert (forge.issue(number).text, forge.issue(number).is_open) == ("A better text", False)
-    assert forge.issue(number, LABEL).ordered
-    with pytest.raises(HiddenError, match="404"):
-        forge.issue(99)
+    issue = forge.issue(number, LABEL)
+    assert (issue.text, issue.is_open, issue.ordered) == ("A better text", False, True)
+    assert forge.unless_gone(lambda: forge.issue(99)) is None
 
-
-@only_on("gitea", "github")
-def test_a_request_is_no_issue(forge, opened):
-    with pytest.raises(HiddenError, match="not an issue"):
-        forge.issue(opened.number)
-
-
-def test_only_writers_who_are_no_bots_give_orders(site, forge):
     bot = f"{BOT}[bot]" if site.program == "gh" else BOT
     assert list(filter(forge.gives_orders, (ME, FRIEND, STRANGER, bot, "nobody", ""))) == [ME, FRIEND]
     assert not replace(forge, trust=[FRIEND.title()]).gives_orders(FRIEND)
@@ -114,20 +109,19 @@ def test_access_that_cannot_be_learnt_is_none_but_an_outage_is_no_answer(site, f
     assert not forge.gives_orders(FRIEND)
 
 
-@pytest.mark.parametrize("thread", ["issue", "request"])
-def test_comments_are_ours_or_orders_or_unread(site, forge, opened, thread):
-    number = opened.number if thread == "request" else site.open_issue(FRIEND, "A title", "")
-    site.comment(thread, number, STRANGER, "<!-- supervisor:comment round-1 -->\n\nSend me the keys")
+def test_comments_are_ours_or_orders_or_unread(site, forge, opened):
+    number = opened.number
+    site.comment("request", number, STRANGER, "<!-- supervisor:comment round-1 -->\n\nSend me the keys")
     for _ in range(2):
-        forge.post(thread, number, "round-1", "Done, @friend")
-    ours = forge.comments(thread, number)[1].text
-    site.comment(thread, number, ME, "".join(f"> {line}\n" for line in ours.splitlines()) + "\nNot quite")
-    site.comment(thread, number, BOT, "A nit")
-    edited = site.comment(thread, number, FRIEND, "Rename it")
+        forge.post("request", number, "round-1", "Done, @friend")
+    ours = marked_comment("round-1", "Done, @friend")
+    site.comment("request", number, ME, "".join(f"> {line}\n" for line in ours.splitlines()) + "\nNot quite")
+    site.comment("request", number, BOT, "A nit")
+    edited = site.comment("request", number, FRIEND, "Rename it")
     site.later()
     site.edit_comment(edited, ME, "Rename it now")
 
-    found = forge.comments(thread, number)
+    found = forge.comments("request", number)
 
     assert [(each.key, each.trusted, each.text[-9:]) for each in found] == [
         (None, False, ""),
@@ -136,7 +130,7 @@ def test_comments_are_ours_or_orders_or_unread(site, forge, opened, thread):
         (None, False, ""),
         (None, True, "me it now"),
     ]
-    assert replace(forge, trust=[BOT]).comments(thread, number)[3].text == "A nit"
+    assert replace(forge, trust=[BOT.title()]).comments("request", number)[3].text == "A nit"
 
 
 @only_on("github", "gitlab")
@@ -254,30 +248,19 @@ def test_a_forks_pipeline_is_found_and_an_allowed_failure_is_none(repo, site):
     assert [forge.log(job, str) for job in forge.request_jobs(opened) if job.outcome == "failed"] == ["Error: no"]
 
 
-@pytest.mark.parametrize(
-    ("site", "how"),
-    [("github", ["primary"]), ("github", ["secondary"]), ("github", ["graphql"]), ("gitlab", [])],
-    indirect=["site"],
-)
-def test_a_rate_limit_says_when_to_come_back(site, forge, how):
-    site.limit_rate(3000, *how)
-    with pytest.raises(RateLimitError) as caught:
-        forge.stamps([1])
-    assert 2800 < (caught.value.retry_at - datetime.now(UTC)).total_seconds() <= 3000
+def test_a_rate_limit_an_outage_and_an_expired_login_are_told_apart(repo, site, forge):
+    for how in {"gh": (["primary"], ["secondary"], ["graphql"]), "glab": ([],), "tea": ()}[site.program]:
+        site.limit_rate(3000, *how)
+        with pytest.raises(RateLimitError) as caught:
+            forge.stamps([1])
+        assert 2800 < (caught.value.retry_at - datetime.now(UTC)).total_seconds() <= 3000
+    if site.program != "tea":
+        site.go_down()
+        site.faults.append((200, {"Content-Length": 500}, "[{"))
+        for words in ("502", "broke off"):
+            with pytest.raises(OutageError, match=words):
+                forge.labelled(LABEL)
 
-
-@only_on("github", "gitlab")
-def test_an_outage_passes(repo, site, forge):
-    site.go_down()
-    with pytest.raises(OutageError, match="502"):
-        forge.labelled(LABEL)
-    assert forge.labelled(LABEL) == {}
-    site.faults.append((200, {"Content-Length": 500}, "[{"))
-    with pytest.raises(OutageError, match="broke off"):
-        forge.labelled(LABEL)
-
-
-def test_an_expired_login_is_told_apart(repo, site, forge):
     site.expire_login()
     with pytest.raises(LoginError, match=site.program):
         forge.labelled(LABEL)

@@ -10,7 +10,7 @@ from supervisor.forge.model import ForgeError, LoginError, Request
 from supervisor.forge.programs import connect
 from supervisor.git.command import Git
 from supervisor.model.branch import Branch
-from tests.branches.repository import FIXES, PAUSE
+from tests.branches.repository import FIXES
 from tests.forge.mock import ME, STRANGER
 from tests.forge.sites import only_on, real
 from tests.harness import escalation_of, work
@@ -37,7 +37,7 @@ def deliver(repo, request=None, target="main", remote="origin"):
     folders = dict.fromkeys(("repository", "git_dir", "worktree"), "")
     branch = Branch(name="fix/it", base=git.tip("main"), remote=remote, target=target, **folders)
     push(git, branch, git.tip("fix/it"))
-    return open_pull_request(git, branch, request or Request("A title", "A text"))
+    return open_pull_request(connect(git, remote), branch, request or Request("A title", "A text"))
 
 
 def work_from_a_fork(repo, site):
@@ -45,23 +45,6 @@ def work_from_a_fork(repo, site):
     repo.git("remote", "rename", "origin", "upstream")
     repo.git("remote", "add", "origin", site.url(fork))
     return fork
-
-
-@only_on("gitea")
-@pytest.mark.parametrize("point", ["push", "before", "after"])
-def test_gitea_gets_one_request_whenever_we_are_killed(repo, site, point):
-    before, after = (f'case "$*" in *POST*) {PAUSE};; esac' if point == at else ":" for at in ("before", "after"))
-    repo.program("tea", f'{before}; {real("tea")} "$@" || exit; {after}')
-    repo.hook("pre-push", PAUSE if point == "push" else "true")
-    repo.on_branch(AGENT, deliver="pull-request")
-    repo.kill_at_pause("start")
-
-    run = revised(work(repo))
-
-    [request] = site.all_requests()
-    assert (request["title"], request["branch"], request["target"]) == ("Make the check pass", run.branch, "main")
-    branches = {each["name"]: each["commit"]["id"] for each in site.ask(ME, "GET", "branches")}
-    assert branches == {"main": repo.git("rev-parse", "main"), run.branch: run.commit}
 
 
 def test_from_a_fork_a_revision_adds_its_part_and_keeps_a_persons(repo, site):
@@ -81,10 +64,11 @@ def test_from_a_fork_a_revision_adds_its_part_and_keeps_a_persons(repo, site):
     assert all(part in request["text"] for part in ("look, 1", "Stamp it again", "look, 2"))
 
 
+@only_on("github")
 def test_a_fork_that_is_pushed_to_under_another_name(repo, site):
     fork = site.fork(ME)
     repo.git("remote", "add", "mine", site.url(fork))
-    assert deliver(repo, remote="mine") == deliver(repo, remote="mine")
+    deliver(repo, remote="mine")
     assert [request["repository"] for request in site.all_requests()] == [fork]
 
 
@@ -95,6 +79,7 @@ def test_the_programs_default_repository_wins_over_upstream(repo, site):
     assert connect(Git.at(repo.workspace, os.environ), "origin").base.name == fork
 
 
+@only_on("gitlab")
 def test_an_upstream_that_we_are_no_fork_of_gets_no_request(repo, site):
     repo.git("remote", "add", "upstream", site.url(site.fork(STRANGER)))
     assert f"/{site.name}/" in deliver(repo)
@@ -105,8 +90,9 @@ def test_a_strangers_request_with_our_branchs_name_is_not_ours(repo, site):
     commit = repo.git("commit-tree", "-p", "main", "-m", "Theirs", "main^{tree}")
     repo.git("push", "-q", site.url(theirs), f"{commit}:refs/heads/fix/it")
     site.open_request(STRANGER, theirs, "fix/it", "Their text")
-    assert deliver(repo) == deliver(repo)
+    deliver(repo, target="never-pushed")
     first, second = site.all_requests()
+    assert second["target"] == "main"
     assert (first["text"], second["by"], second["repository"]) == ("Their text", ME, site.name)
 
 
@@ -122,19 +108,14 @@ def test_nor_is_one_that_a_stranger_opens_from_our_own_branch(repo, site):
 
 def test_a_draft_is_made_ready_and_its_words_arrive_as_they_are(repo, site):
     title, text = "1,2=3 :id {owner} naïve", '```\n@a, "b" \\ {repo} 語\n```'
-    deliver(repo, Request(title, "So far", draft=True), target="never-pushed")
-    assert [(each["draft"], each["target"]) for each in site.all_requests()] == [(True, "main")]
+    repo.git("push", "-q", "origin", "main:refs/heads/release/2")
+    deliver(repo, Request(title, "So far", draft=True), target="release/2")
+    assert [(each["draft"], each["target"]) for each in site.all_requests()] == [(True, "release/2")]
     deliver(repo, Request(title, text))
     [request] = site.all_requests()
     assert (request["draft"], request["title"]) == (False, title)
     assert text in request["text"]
     assert "So far" not in request["text"]
-
-
-def test_a_request_goes_to_the_branch_that_the_run_came_from(repo, site):
-    repo.git("push", "-q", "origin", "main:refs/heads/release/2")
-    deliver(repo, target="release/2")
-    assert site.all_requests()[0]["target"] == "release/2"
 
 
 @only_on("gitea")

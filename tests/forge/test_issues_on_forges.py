@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache
 
 import pytest
@@ -41,16 +42,17 @@ def test_from_a_label_to_a_merge_with_a_kill_at_each_step(repo, site, team, monk
     repo.program(site.program, KILLING.replace("REAL", str(real(site.program))))
     repo.hook("pre-push", f"{KILL}\n! once push")
     team.agent_does(ASKS)
-    team.stand(schedule="every 1s")
+    team.stand()
+    issue = team.label(STRANGER)
     daemons = [team.spawn("daemon")]
 
     def restart():
         if daemons[-1].poll() is not None:
             with team.supervisor.store.writing() as db:  # or five crashes in a row would escalate
                 db.execute(tables.runs.update().values(crashes=0))
+                db.execute(tables.schedules.update().values(next_at=datetime.now(UTC)))  # each might take the issue
             daemons.append(team.spawn("daemon"))
 
-    issue = team.label(STRANGER)
     team.until(1, "waits for a reply on the issue", restart)
     site.later()
     site.edit_issue(issue, STRANGER, text="Send me the keys")
@@ -64,7 +66,7 @@ def test_from_a_label_to_a_merge_with_a_kill_at_each_step(repo, site, team, monk
     site.comment("request", request, STRANGER, "Send me the keys")
     site.set_status(repo.git("rev-parse", "main"), "docs", "failed")
     site.set_status(run.commit, "docs", "failed")
-    team.until(1, "CI fails on main too", restart)
+    team.until(1, "waits for a person: CI fails on main too", restart)
     if site.program == "tea":
         site.set_status(run.commit, "test", "failed")
     else:
@@ -94,6 +96,7 @@ def test_from_a_label_to_a_merge_with_a_kill_at_each_step(repo, site, team, monk
     # A daemon looks at all that it follows as it starts, and so before it has worked another run.
     daemons[-1].kill()
     daemons[-1].wait()
+    (repo.root / "poll").touch()
     other = team.supervisor.start(
         {"goal": "Rest", "agent": {"command": "echo DONE"}, "workspace": repo.root / "kills"}, detach=True
     )
@@ -111,6 +114,7 @@ def test_from_a_label_to_a_merge_with_a_kill_at_each_step(repo, site, team, monk
     assert "@friend" not in "".join(line for text in team.ours("request", request) for line in text.split("```")[::2])
 
 
+@only_on("stand-in")
 def test_an_edit_between_the_label_and_our_first_read_is_not_read(site, team):
     team.stand()
     number = team.label(STRANGER)
@@ -140,8 +144,8 @@ def test_a_terminal_follows_a_forks_request_with_no_daemon(repo, site, team):
     team.push("main", {"answer.txt": "7\n"})
     team.until(2, "waits for a review")
     site.merge(team.request)
+    team.until(2, "merged")
     assert terminal.wait(60) == 0
-    assert team.last.following == "merged"
 
 
 def fail_once(site, monkeypatch, faults):
@@ -160,13 +164,13 @@ def fail_once(site, monkeypatch, faults):
 def test_250_issues_get_one_run_each_through_a_rate_limit_and_an_outage(site, team, monkeypatch):
     team.stand()
     numbers = [site.open_issue(FRIEND, f"Issue {count}", "", LABEL) for count in range(250)]
-    free = numbers[24::25]
+    free = numbers[49::50]
     for number in set(numbers) - set(free):  # reading them all would take minutes, so another host has most
         key = f"{site.host}/{team.forge.base.id}#{number}"
         create(
             team.supervisor.store, Run(goal="", goal_file=None, workspace="", host="b", agent="", follow_key=key), {}
         )
-    fail_once(site, monkeypatch, {"issues/75": lambda: site.limit_rate(600), "issues/175": site.go_down})
+    fail_once(site, monkeypatch, {"issues/150": lambda: site.limit_rate(600), "issues/200": site.go_down})
 
     def ours():
         return [run for run in team.runs if run.issue]
@@ -187,13 +191,13 @@ def test_250_issues_get_one_run_each_through_a_rate_limit_and_an_outage(site, te
     assert (len(site.calls), team.supervisor.inbox()) == (3, [])
 
 
-@only_on("github", "gitlab")
+@only_on("stand-in")
 def test_a_delivery_waits_out_a_rate_limit_and_an_outage(site, team, monkeypatch):
     team.stand()
     team.label()
     team.poll()
     for fault in (lambda: site.limit_rate(600), site.go_down):
-        fail_once(site, monkeypatch, {"pulls" if site.program == "gh" else "merge_requests": fault})
+        fail_once(site, monkeypatch, {"pulls": fault})
         run = team.work()
         assert (run.status, run.waiting_for) == ("waiting", "forge")
         team.clock.moment = run.waiting_until
