@@ -20,16 +20,19 @@ SUBJECT_LIMIT = 72
 NAMED_TESTS = 20
 EVIDENCE_TRAILER = "Supervisor-Evidence"
 _SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)
-_REFERENCE = re.compile(r"(?<![\w`])(?:@[\w/-]+|[\w./-]*#\d+|https?://\S+/issues/\d+)")
+_REFERENCE = re.compile(
+    r"(?<![\w`])(?:@[\w/-]+|[\w./-]*[#!]\d+|(?i:gh)-\d+|https?://\S+/(?:issues|pulls?|work_items)/\d+)"
+)
 _OUR_TRAILER = re.compile(r"(?im)^Supervisor-\w+:")
 _SKIP_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
 
 
 def title(run: Run) -> str:
-    """The goal's first sentence."""
+    """The goal's first sentence. That of an issue is not the user's own."""
     first = next((line for line in run.goal.splitlines() if re.search(r"\w", line)), "Work on the goal")
     sentence = re.split(r"(?<=\w\w)\.(?:\s|$)", re.sub(r"^#+ ", "", one_line(first, 500)))[0]
-    return textwrap.shorten(sentence, SUBJECT_LIMIT, placeholder="…").removeprefix("…") or sentence[:SUBJECT_LIMIT]
+    short = textwrap.shorten(sentence, SUBJECT_LIMIT, placeholder="…").removeprefix("…") or sentence[:SUBJECT_LIMIT]
+    return _inert(short) if run.issue else short
 
 
 def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
@@ -39,7 +42,7 @@ def commit_message(progress: Progress, *, own_subject: bool = False) -> str:
     facts = evidence_facts(run.evidence, NAMED_TESTS) | ({"Note": " ".join(run.notes)} if run.notes else {})
     shown = "\n".join(_wrapped(_inert(f"{label}: {text}")) for label, text in facts.items())
     grade = [f"{EVIDENCE_TRAILER}: {run.evidence['grade']}"] if run.evidence else []
-    subject = _inert(one_line(given[-1])) if given else _inert(title(run)) if run.issue else title(run)
+    subject = _inert(one_line(given[-1])) if given else title(run)
     parts = [subject, _wrapped(_inert(_summary(run))), shown, _verification(progress)]
     return "\n\n".join([*filter(None, parts), "\n".join([*grade, f"{TRAILER}: {run.id}"])])
 
@@ -52,17 +55,17 @@ def _wrapped(text: str) -> str:
 
 
 def pull_request_text(progress: Progress, order: Order | None = None) -> str:
-    """All that an agent or a check could have written is in code blocks, where it mentions and closes nothing."""
+    """What an agent or a check could have written is in code blocks. A squash makes a commit's message of it all."""
     run = progress.run
-    facts = [f"{label}: {text}" for label, text in success_facts(progress).items()]
-    goal = page.goal_text(progress)
+    facts = [_inert(f"{label}: {text}") for label, text in success_facts(progress).items()]
+    goal = _inert(page.goal_text(progress)) if run.issue else page.goal_text(progress)
     if order and (order.is_round or not run.pull_request):  # the issue, the review and the logs are there already
         goal = defused(title(run)) if order.is_round else f"Closes #{order.issue}"
     return page.sections(
         {
             "Goal": goal,
-            **{heading: body and fenced(body) for heading, body in task_sections(run).items()},
-            "The agent's summary": _summary(run) and fenced(_summary(run)),
+            **{heading: body and fenced(_inert(body)) for heading, body in task_sections(run).items()},
+            "The agent's summary": _summary(run) and fenced(_inert(_summary(run))),
             "Checks": fenced("\n".join([_verification(progress), *facts])),
             "Spend": f"{spend_line(run)}, in run {run.id}.",
         }

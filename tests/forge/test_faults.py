@@ -1,5 +1,7 @@
 """Whom we do not listen to, and what a forge's faults must not cause. Against the mock of GitHub."""
 
+import re
+
 import pytest
 
 from supervisor.api import following
@@ -111,3 +113,15 @@ def test_a_base_that_is_mended_is_merged_and_no_agent_is_blamed(repo, site, team
     site.set_status(run.commit, "lint", "failed")
     team.poll()
     assert team.last.goal.startswith("Mend CI.")
+
+
+def test_a_request_closes_only_its_own_issue_even_as_a_squashed_commits_message(site, team):
+    said = "closes #7, fixes team/app#7, closes !7, Resolves GH-7, fixes https://a.example/b/c/pulls/7 [skip ci]"
+    team.agent_does(f"echo 42 > 'fixes #7'; echo '{said}'; echo DONE")
+    team.stand()
+    team.label(STRANGER, "Fix #7")
+    team.step()
+    [request] = site.all_requests()
+    whole = f"{request['title']}\n{request['text']}"
+    assert (whole.count("7`"), "[skip ci]" in whole) == (7, False)
+    assert re.findall(r"(?i)(?:close|fix|resolve)\w* ([^`\s]*\d)", whole) == ["#1"]
