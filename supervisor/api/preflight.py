@@ -39,6 +39,10 @@ _UNBOUNDED = (
     "Nothing bounds what this run may spend: one iteration can go on for ever. "
     "Add `breaker: {cost_budget: 5}`, a `token_budget` or a `time_budget`, or give the agent a `timeout`."
 )
+_NO_REVIEWER = (
+    "A `command` agent has no reviewer, so work that no test proves ends unverified. "
+    "Name one, as with `reviewer: claude`, or write `reviewer: none`."
+)
 _REMEDY = "Add it to the daemon's environment file, and restart the daemon."
 
 
@@ -72,6 +76,9 @@ def quick_findings(goal: Goal, env: Mapping[str, str]) -> Iterator[Finding]:
             "warning",
             "It counts only what the agent reports (a command, as `costUsd` in its last line), or its `prices`.",
         )
+    is_reviewed = goal.reviewer_of_work(is_task=True) or any(check.review for check in goal.checks)
+    if (goal.plan or goal.issues or goal.follow) and "reviewer" in goal.unwritten and not is_reviewed:
+        yield Finding("reviewer", "warning", _NO_REVIEWER)
     yield from _model_findings(goal, env)
     yield from (finding for finding in disk_findings(goal.workspace) if finding.status != "ok")
 

@@ -114,9 +114,10 @@ def add(
     goal_file: Annotated[Path, typer.Argument(help="A goal with a `schedule` or `issues`.")], as_json: Json = False
 ) -> None:
     """Have the daemon start a goal on its schedule. Adding it again updates it."""
-    from supervisor.api.goals import read_goal
+    from supervisor.api.start import checked_goal
+    from supervisor.cli.start import warn_of
 
-    goal = read_goal(goal_file)
+    goal = checked_goal(goal_file, None, warn_of, detach=True)
     with open_supervisor() as supervisor:
         added = supervisor.add_schedule(goal_file)
         for warning in supervisor.daemon_warnings(goal):

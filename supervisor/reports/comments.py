@@ -4,7 +4,7 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.markdown import fenced
 from supervisor.model.run import BUDGETS, Escalation, Run
 from supervisor.model.text import clip, without_sign_off
-from supervisor.reports.evidence import claim
+from supervisor.reports.evidence import claim, run_evidence
 from supervisor.reports.totals import reached_caps
 
 _LIMIT = 1500
@@ -32,5 +32,6 @@ def question(run: Run, escalation: Escalation) -> str:
 
 def answer(run: Run, headline: str, *, changed: bool) -> str:
     outcome = f"{claim(run)}, in {run.commit}." if changed else "Nothing was changed."
+    facts = "\n".join(f"{label}: {text}" for label, text in run_evidence(run).items()) if changed else ""
     said = clip(without_sign_off(run.result or ""), _LIMIT)
-    return f"{headline}: {outcome}" + (f"\n\n{fenced(said)}" if said else "")
+    return "\n\n".join([f"{headline}: {outcome}", *map(fenced, filter(None, [facts, said]))])

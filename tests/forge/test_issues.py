@@ -280,3 +280,10 @@ def test_two_daemons_that_meet_at_an_issue_give_it_one_run(any_database, site, t
     team.work()
     site.comment("request", team.request, FRIEND, "Rename it")
     assert (team.step().status, len(team.runs), len(site.all_requests())) == ("succeeded", 2, 1)
+
+
+def test_a_command_agent_is_said_to_have_no_reviewer(repo, team):
+    keys = json.loads(team.goal().read_text())
+    for reviewer, is_said in (({}, True), ({"reviewer": "none"}, False)):
+        repo.write("goal.yaml", json.dumps({key: keys[key] for key in keys if key != "reviewer"} | reviewer))
+        assert ("has no reviewer" in repo.run("schedules", "add", "goal.yaml").stderr) is is_said
