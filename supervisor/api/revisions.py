@@ -12,7 +12,7 @@ from supervisor.engine.state import Preparing, Rebasing, RunState, with_branch, 
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import Opened
-from supervisor.forge.news import News, Standing, base_is_mended, headline, in_words, news_in
+from supervisor.forge.news import News, Standing, base_is_mended, headline, in_words, news_in, with_base
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
@@ -25,6 +25,7 @@ from supervisor.store.following import follower_of
 from supervisor.store.runs import latest_run
 
 _EARLIER = "This revises work that is here already, and is to be kept. Its goal was:"
+_BASE_COMMITS = 5
 
 
 def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool) -> Run:
@@ -58,16 +59,23 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
 def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     assert state.branch
     git, remote, jobs = forge.client.git, state.branch.remote or "origin", forge.request_jobs(request)
-    on_base = forge.branch_jobs(request.target) if any(job.outcome == "failed" for job in jobs) else ()
-    seen = Standing(request, forge.comments("request", request.number), jobs, on_base, (state.order or Order()).excused)
-    if not (request.conflicts or base_is_mended(seen)):
+    seen = Standing(request, forge.comments("request", request.number), jobs, excused=(state.order or Order()).excused)
+    fails = any(job.outcome == "failed" for job in jobs)
+    if not (request.conflicts or fails):
         return seen
     ours = fetch_tip(git, remote, state.branch.name)
     theirs = fetch_tip(git, base_remote(forge, remote), request.target)
-    if not (ours and theirs) or git.is_ancestor(theirs, ours):  # with all of the base in it, a failure is its own
-        return replace(seen, excused=())
+    if not (ours and theirs):
+        return seen
+    # The base's latest commits that the branch lacks, and the one that it has come from.
+    lacked = git("rev-list", "--first-parent", f"--max-count={_BASE_COMMITS}", f"{ours}..{theirs}").split()
+    if fails:
+        seen = with_base(seen, [forge.jobs(commit) for commit in (*lacked, git("merge-base", ours, theirs))])
+    if not lacked:  # with all of a sound base in it, a failure is its own
+        return replace(seen, excused=()) if base_is_mended(seen) else seen
     # Gitea reports a conflict while it is still checking, and any forge just after a push.
-    return replace(seen, to_merge=theirs) if base_is_mended(seen) or conflicts(git, ours, theirs) else seen
+    needs_it = base_is_mended(seen) or (request.conflicts and conflicts(git, ours, theirs))
+    return replace(seen, to_merge=theirs) if needs_it else seen
 
 
 def news_in_words(forge: Forge, state: RunState, news: News, target: str) -> str:

@@ -1,7 +1,7 @@
 """What a pull request's news calls for, and its words for an agent. Pure."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from supervisor.forge.model import Comment, Issue, Job, Opened, Outcome
 from supervisor.ledger.breaker import Trigger
@@ -66,10 +66,20 @@ def news_in(seen: Standing, heard: Sequence[str]) -> News:
     )
 
 
+def with_base(seen: Standing, history: Sequence[Sequence[Job]]) -> Standing:
+    """`history` has the jobs of the base's commits, newest first. Its tip may have no result yet, or a later one."""
+    ever_failed = {name for jobs in history for name in _names(jobs, "failed")} & set(_names(seen.jobs, "failed"))
+    latest: list[Job] = []
+    for jobs in history:
+        known = {job.name for job in latest}
+        latest += [job for job in jobs if job.name not in known and job.outcome != "skipped"]
+    return replace(seen, base_jobs=latest, excused=sorted({*seen.excused, *ever_failed}))
+
+
 def excused(seen: Standing) -> tuple[str, ...]:
     """The jobs that are not the agent's to mend. A result from before the base was mended is not, either."""
-    on_both = set(_names(seen.jobs, "failed")) & set(_names(seen.base_jobs, "failed"))
-    return tuple(sorted(on_both | (set(seen.excused) - set(_names(seen.jobs, "passed")))))
+    passing = set(_names(seen.jobs, "passed")) - set(_names(seen.jobs, "failed"))
+    return tuple(sorted(set(seen.excused) - passing))
 
 
 def base_is_mended(seen: Standing) -> bool:

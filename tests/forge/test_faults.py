@@ -99,13 +99,15 @@ def test_news_that_a_person_has_just_revised_for_starts_no_round(site, team, mon
 
 
 @slow
-def test_a_base_that_is_mended_is_merged_and_no_agent_is_blamed(repo, site, team):
+@pytest.mark.parametrize("is_seen_at_once", [True, False])
+def test_a_base_that_is_mended_is_merged_and_no_agent_is_blamed(repo, site, team, is_seen_at_once):
     team.opened()
     for commit in (repo.git("rev-parse", "main"), team.last.commit):
         site.set_status(commit, "lint", "failed")
-    team.poll()
+    if is_seen_at_once:
+        team.poll()
     mended = team.push("main", {"other.txt": "Mended"})
-    team.poll()
+    team.poll(), team.poll()
     assert [run.following for run in team.runs] == ["waits for a person: CI fails on main too, in lint"]
     site.set_status(mended, "lint", "passed")
     run = team.step()

@@ -30,7 +30,8 @@ def jobs(**outcomes):
 
 
 def seen(*comments, **more):
-    return Standing(more.pop("request", OPEN), comments, **more)
+    history = [more.pop("base_jobs", ())]
+    return news.with_base(Standing(more.pop("request", OPEN), comments, **more), history)
 
 
 @pytest.mark.parametrize(
@@ -109,6 +110,22 @@ def test_a_failure_waits_for_the_rest_of_ci(standing, words):
 def test_a_job_that_failed_on_the_base_is_excused_until_it_passes(here, on_base, before, after, is_mended):
     standing = seen(jobs=jobs(test=here), base_jobs=jobs(test=on_base), excused=before)
     assert (news.excused(standing), news.base_is_mended(standing)) == (after, is_mended)
+
+
+@pytest.mark.parametrize(
+    ("history", "is_blamed", "is_mended"),
+    [
+        ([None, None], True, False),
+        ([None, "passed"], True, False),
+        ([None, "failed"], False, False),
+        (["running", "failed", "passed"], False, False),
+        (["passed", "failed"], False, True),
+        (["skipped", "passed", "failed"], False, True),
+    ],
+)
+def test_a_base_is_known_by_its_earlier_commits_too(history, is_blamed, is_mended):
+    standing = news.with_base(seen(jobs=jobs(test="failed")), [jobs(test=each) if each else [] for each in history])
+    assert (news.news_in(standing, ()).calls_for_work, news.base_is_mended(standing)) == (is_blamed, is_mended)
 
 
 @pytest.mark.parametrize(("log_path", "is_news"), [(None, True), ("jobs/7", False)])
