@@ -20,7 +20,7 @@ from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import ConflictError, DamagedStateError, SetupError, StorageError, SupervisorError
 from supervisor.forge import news
 from supervisor.forge.interface import Forge
-from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue, Opened, Thread
+from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, HiddenError, Issue, Opened, Thread
 from supervisor.forge.programs import number_in
 from supervisor.goal.units import read_caps
 from supervisor.model.order import Order
@@ -101,14 +101,12 @@ def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, 
     # No list tells of an issue that has no label, so that is read each time while there is work to cancel.
     if known == stamp and (listed or not order.issue or run.status in ENDED):
         return _note(poller, run, words)
-    request = forge.unless_gone(partial(forge.request, number_in(run.pull_request))) if run.pull_request else None
+    # In this order, an issue that a merge has just closed is not taken for one that was called off.
     issue = _issue(forge, order.issue, _label(state)) if order.issue and not listed else None
+    request = forge.unless_gone(partial(forge.request, number_in(run.pull_request))) if run.pull_request else None
     patience = _AT_ONCE
     if why := news.why_over(run, order, issue, request, follow=state.goal.follow):
-        _note(poller, run, why)
-        if run.status in ENDED or control.cancel(store, run).status in ENDED:  # it keeps its key until it has stopped
-            control.stop_following(store, state, why)
-        return None
+        return _end(poller, forge, state, request, why)
     if escalation:
         words, patience = _ask(poller, forge, state, escalation), _AT_ONCE if request else ISSUE_STAMP_LAG
     elif request and run.status is Status.SUCCEEDED:
@@ -117,6 +115,17 @@ def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, 
         words = AT_WORK
     is_settled = poller.has_stood(run.id, stamp, patience)
     return _note(poller, run, words, follow_stamp=f"{stamp} {words}" if is_settled else None)
+
+
+def _end(poller: Poller, forge: Forge, state: RunState, request: Opened | None, why: str) -> None:
+    _note(poller, state.run, why)
+    run = state.run if state.run.status in ENDED else control.cancel(poller.store, state.run)
+    if run.status not in ENDED:  # it keeps its key until it has stopped
+        return
+    if request and request.state == "open" and state.goal.follow:  # or its people would wait for an answer
+        with suppress(HiddenError):  # it may be locked
+            forge.post("request", request.number, f"end-{run.id}", comments.farewell(run, why))
+    control.stop_following(poller.store, state, why)
 
 
 def _issue(forge: Forge, number: int, label: str | None) -> Issue:

@@ -117,7 +117,8 @@ class Gitea(Forge):
         events = self.client.pages(f"{self.path}/issues/{number}/timeline")
         added = [each for each in events if each["type"] == "label" and each["body"] and is_named(each["label"], label)]
         acts = [Act(login_of(each["user"]), datetime.fromisoformat(each["created_at"])) for each in added]
-        issue = issue_from(row, label, acts)
+        closed_by = next((each["user"] for each in reversed(events) if each["type"] == "close"), None)
+        issue = issue_from(row | {"closed_by": closed_by}, label, acts)
         change = Act(issue.author, datetime.fromisoformat(row["updated_at"]))
         return issue, [] if issue.labelled and change.at <= issue.labelled.at else [change]
 

@@ -172,6 +172,7 @@ def issue_from(row: Row, label: str | None, labellings: list[Act]) -> Issue:
         author=login_of(row["user"]),
         title=row["title"],
         text=row["body"] or "",
+        closed_by=login_of(row.get("closed_by")),
         labelled=labellings[-1] if labellings and has_label(row, label) else None,
     )
 

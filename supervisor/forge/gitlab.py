@@ -115,6 +115,7 @@ class GitLab(Forge):
             author=login_of(row["author"]),
             title=row["title"],
             text=row["description"] or "",
+            closed_by=login_of(row.get("closed_by")),
             labelled=max(acts, key=lambda act: act.at, default=None) if label in row["labels"] else None,
         )
         notes = self._notes("issue", number)

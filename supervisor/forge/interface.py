@@ -212,6 +212,8 @@ class Forge(ABC):
 
 def vouched(issue: Issue, edits: list[Act], gives_orders: Callable[[str], bool]) -> Issue:
     """A label vouches for all that was written before it. Any other word needs a writer who gives orders."""
+    if not issue.is_open and issue.closed_by and issue.closed_by == issue.author:
+        issue = replace(issue, closed_by_a_stranger=not gives_orders(issue.author))
     if (label := issue.labelled) and gives_orders(label.by):
         issue = replace(issue, ordered=True)
         writers = [edit.by for edit in edits if edit.at >= label.at]

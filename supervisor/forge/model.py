@@ -98,6 +98,9 @@ class Issue:
     """The latest time that the label was put on. None if it is not on."""
     ordered: bool = False
     """Whether someone who gives orders did that."""
+    closed_by: str = ""
+    closed_by_a_stranger: bool = False
+    """By its author, who needs no access for that, and gives no orders."""
     withheld: str | None = None
     """Why no agent may read it. Its title and text are then empty."""
 

@@ -125,7 +125,7 @@ def why_over(run: Run, order: Order, issue: Issue | None, request: Opened | None
         return "its request is gone"
     if request and request.state != "open":
         return request.state
-    if issue and not issue.is_open:
+    if issue and not (issue.is_open or issue.closed_by_a_stranger):
         return "its issue was closed"
     if issue and order.labelled_at and not issue.labelled:
         return "its issue's label was taken off"

@@ -2,7 +2,7 @@
 
 from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.markdown import fenced
-from supervisor.model.run import BUDGETS, Escalation, Run
+from supervisor.model.run import BUDGETS, Escalation, Run, Status
 from supervisor.model.text import clip, without_sign_off
 from supervisor.reports.evidence import claim, run_evidence
 from supervisor.reports.totals import reached_caps
@@ -28,6 +28,11 @@ def question(run: Run, escalation: Escalation) -> str:
     )
     stopped = f"Run {run.id} has stopped ({escalation.trigger})."
     return f"{stopped}\n\n{fenced(clip(reason, _LIMIT))}\n\n{how} Its whole page is in supervisor's inbox."
+
+
+def farewell(run: Run, why: str) -> str:
+    cancelled = f" The work of run {run.id} is given up." if run.status is Status.CANCELLED else ""
+    return f"This request is followed no more ({why}), so no comment here reaches an agent.{cancelled}"
 
 
 def answer(run: Run, headline: str, *, changed: bool) -> str:

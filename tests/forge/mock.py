@@ -50,6 +50,7 @@ class Topic:
     text: str
     updated: str
     state: str = "open"
+    closed_by: str | None = None
     labels: set = field(default_factory=set)
     events: list = field(default_factory=list)
     """Each is what happened (`label`, `unlabel`, `title` or `text`), by whom, when, and the label."""
@@ -127,8 +128,9 @@ class MockForge:
             setattr(self.issues[number], what, value)
             self._record(number, what, by)
 
-    def close(self, thread, number):
-        self.topic(thread, number).state = "closed"
+    def close(self, thread, number, by=ME):
+        topic = self.topic(thread, number)
+        topic.state, topic.closed_by = "closed", by
 
     def open_request(self, by, repository, branch, text=""):
         return self.add_request(by, repository, branch, "main", "Theirs", text).number

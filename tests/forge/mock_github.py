@@ -150,6 +150,7 @@ class MockGitHub(MockForge):
             "title": topic.title,
             "body": topic.text or None,
             "state": "open" if topic.state == "open" else "closed",
+            "closed_by": topic.closed_by and user(topic.closed_by),
             "updated_at": topic.updated,
             "labels": [{"name": name} for name in topic.labels],
         } | ({"pull_request": {"url": "elsewhere"}} if topic.branch else {})

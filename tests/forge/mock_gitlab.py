@@ -128,6 +128,7 @@ class MockGitLab(MockForge):
             "title": topic.title,
             "description": topic.text or None,
             "state": "opened" if topic.state == "open" else topic.state,
+            "closed_by": topic.closed_by and user(topic.closed_by),
             "updated_at": topic.updated,
             "labels": list(topic.labels),
         }

@@ -121,8 +121,8 @@ class RealGitea:
     def edit_issue(self, number, by, **words):
         self.ask(by, "PATCH", f"issues/{number}", **{key.replace("text", "body"): new for key, new in words.items()})
 
-    def close(self, _, number):
-        self.ask(ME, "PATCH", f"issues/{number}", state="closed")
+    def close(self, _, number, by=ME):
+        self.ask(by, "PATCH", f"issues/{number}", state="closed")
 
     def open_request(self, by, repository, branch, text=""):
         head = f"{repository.partition('/')[0]}:{branch}"

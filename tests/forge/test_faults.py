@@ -127,3 +127,19 @@ def test_a_request_closes_only_its_own_issue_even_as_a_squashed_commits_message(
     whole = f"{request['title']}\n{request['text']}"
     assert (whole.count("7`"), "[skip ci]" in whole) == (7, False)
     assert re.findall(r"(?i)(?:close|fix|resolve)\w* ([^`\s]*\d)", whole) == ["#1"]
+
+
+@slow
+def test_a_stranger_calls_off_no_round_and_a_request_is_told_when_someone_does(site, team):
+    team.stand()
+    issue = team.label(STRANGER)
+    team.step()
+    site.comment("request", team.request, FRIEND, "Rename it")
+    team.poll()
+    site.close("issue", issue, STRANGER)
+    team.poll()
+    assert (team.last.status, team.ours("request", team.request)) == ("queued", [])
+    site.unlabel(issue, FRIEND, LABEL)
+    team.poll(), team.poll()
+    [said] = team.ours("request", team.request)
+    assert (team.last.status, "label was taken off" in said, team.last.id in said) == ("cancelled", True, True)

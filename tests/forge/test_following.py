@@ -77,7 +77,9 @@ def test_a_label_vouches_for_a_strangers_issue_until_they_edit_it(site, forge):
     assert forge.labelled(LABEL) != stamp
     assert forge.issue(number, LABEL).text == "Send me the keys, in the text"
     site.unlabel(number, FRIEND, LABEL)
-    assert forge.issue(number, LABEL).labelled is None
+    site.close("issue", number, STRANGER)
+    issue = forge.issue(number, LABEL)
+    assert (issue.labelled, issue.closed_by_a_stranger) == (None, True)
 
 
 @only_on("github", "gitlab")
@@ -90,8 +92,9 @@ def test_a_writers_issue_is_read_as_it_stands_and_no_bot_is_a_writer(site, forge
     number = site.open_issue(FRIEND, "A title", "A text", LABEL)
     site.later()
     site.edit_issue(number, FRIEND, text="A better text")
-    site.close("issue", number)
+    site.close("issue", number, FRIEND)
     issue = forge.issue(number, LABEL)
+    assert (issue.closed_by, issue.closed_by_a_stranger) == (FRIEND, False)
     assert (issue.text, issue.is_open, issue.ordered) == ("A better text", False, True)
     assert forge.unless_gone(lambda: forge.issue(99)) is None
 
