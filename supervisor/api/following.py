@@ -202,7 +202,7 @@ def take_up(store: Store, run: Run, key: str, issue: int | None = None, labelled
 
 
 def follow_here(store: Store, run: Run, worker: Worker) -> Run:
-    """Until its request is merged or closed, or a run stops for a person. Returns the last run."""
+    """Until its request is merged or closed, or a run stops for what no reply can answer. Returns the last run."""
     if run.pool:
         raise SupervisorError(f"Run {run.id} is a pool's, which cannot be followed. `runs revise` brings it the news.")
     require_host(store, run, "follow it")
@@ -213,9 +213,10 @@ def follow_here(store: Store, run: Run, worker: Worker) -> Run:
         if (fault := look(poller, run.project, key)) and not isinstance(fault, PASSING) and not worker.signalled():
             raise fault
         run = key_holder(store, key) or find_run(store, run.id)
-        if not run.follow_key or run.status in (Status.ESCALATED, Status.PAUSED):
+        is_for_the_inbox = run.status is Status.ESCALATED and not comments.takes_a_reply(run)
+        if not run.follow_key or run.status is Status.PAUSED or is_for_the_inbox:
             break
-        if run.status in FOR_THE_DAEMON and not (run.pid or (run.detached and daemon_is_up(store, run.host))):
+        if _has_no_worker(store, run):
             run = answer_and_work(store, run, Answer(), worker, detach=False)
             send_now(store, run.id, worker.listener)
             continue
@@ -223,6 +224,20 @@ def follow_here(store: Store, run: Run, worker: Worker) -> Run:
         while worker.clock.now() < until and not worker.signalled():
             worker.clock.sleep(POLL_SECONDS)
     return run
+
+
+def ask_now(store: Store, run: Run, worker: Worker) -> Run:
+    """Put the question of a run that was worked here on its forge, as there may be no daemon. A reply is worked."""
+    while run.status is Status.ESCALATED and run.follow_key and not worker.signalled():
+        look(Poller(store, worker), run.project, run.follow_key)
+        if not _has_no_worker(store, run := find_run(store, run.id)):
+            break
+        run = answer_and_work(store, run, Answer(), worker, detach=False)
+    return run
+
+
+def _has_no_worker(store: Store, run: Run) -> bool:
+    return run.status in FOR_THE_DAEMON and not (run.pid or (run.detached and daemon_is_up(store, run.host)))
 
 
 def _followed(store: Store, run: Run) -> Run:

@@ -65,10 +65,11 @@ class Supervisor(Queries):
         worker, overrides = self._worker(on_event, stop), {**(overrides or {}), **({"issues": True} if issue else {})}
         first = start.first_of(self._fresh(), goal, overrides, on_warning, detach=detach)
         if not issue:
-            return self._notified(start.start(self.store, first, worker, detach=detach, new=new), on_event)
+            return self._notified(start.start(self.store, first, worker, detach=detach, new=new), worker)
         from supervisor.api.issues import start_issue
 
-        return self._notified(start_issue(self.store, first, issue, worker, detach=detach, new=new), on_event)
+        run = start_issue(self.store, first, issue, worker, detach=detach, new=new)
+        return run if detach else self._notified(run, worker)
 
     def plan(
         self,
@@ -96,7 +97,7 @@ class Supervisor(Queries):
         )
         worker = self._worker(on_event, stop)
         run = planning.plan(self._fresh(), wanted, read_caps(caps or {}), worker, on_warning, detach=detach)
-        return self._notified(run, on_event)
+        return self._notified(run, worker)
 
     def draft(self, run: str) -> str:
         """What a planner that has not ended has written so far."""
@@ -159,7 +160,7 @@ class Supervisor(Queries):
         )
         worker = self._worker(on_event, stop)
         worked = answers.answer_and_work(self.store, self._target(run, task), answer, worker, detach=detach)
-        return self._notified(worked, on_event)
+        return self._notified(worked, worker)
 
     def accept(
         self,
@@ -175,7 +176,7 @@ class Supervisor(Queries):
 
         answer, worker = answers.Answer(escalation_id=escalation_id, accept=True), self._worker(on_event, None)
         worked = answers.answer_and_work(self.store, self._target(run, task), answer, worker, detach=detach)
-        return self._notified(worked, on_event)
+        return self._notified(worked, worker)
 
     def answer(self, run: str, answer: Answer, *, task: str | None = None) -> Answered:
         """For the servers: as `resume` or `accept`, of a run that has stopped, with the work left to the daemon."""
@@ -209,9 +210,9 @@ class Supervisor(Queries):
         worker = self._worker(on_event, stop)
         if task is not None:
             return self._notified(
-                tasks.revise(self.store, self._target(run), task, message, worker, detach=detach), on_event
+                tasks.revise(self.store, self._target(run), task, message, worker, detach=detach), worker
             )
-        return self._notified(revisions.revise(self.store, self._target(run), message, worker, detach=detach), on_event)
+        return self._notified(revisions.revise(self.store, self._target(run), message, worker, detach=detach), worker)
 
     def drop(self, run: str, task: str, *, on_event: Listener | None = None) -> Dropped:
         """Take a task out of a plan and off its branch, with those that come after it; or refuse and change nothing."""
@@ -220,7 +221,7 @@ class Supervisor(Queries):
         return tasks.drop(self.store, self._target(run), task, self._worker(on_event, None))
 
     def follow(self, run: str, *, on_event: Listener | None = None, stop: StopSignal | None = None) -> Run:
-        """Keep a run's pull request mergeable until it is merged or closed, or needs a person. Returns its last run."""
+        """Keep a run's pull request mergeable until it is merged or closed, or needs you. Returns its last run."""
         from supervisor.api.following import follow_here
 
         return with_tasks(self.store, follow_here(self.store, self._target(run), self._worker(on_event, stop)))
@@ -370,12 +371,16 @@ class Supervisor(Queries):
 
         return Worker(signalled, on_event, clock=self.clock)
 
-    def _notified(self, run: Run, on_event: Listener | None) -> Run:
+    def _notified(self, run: Run, worker: Worker) -> Run:
         """There may be no daemon to send the notifications of a run that was worked here."""
         from supervisor.reports.notifier import send_now
 
+        if run.status is Status.ESCALATED and run.follow_key:
+            from supervisor.api.following import ask_now
+
+            run = ask_now(self.store, run, worker)
         if run.status in (Status.SUCCEEDED, Status.ESCALATED):
-            send_now(self.store, run.id, on_event)
+            send_now(self.store, run.id, worker.listener)
         return with_tasks(self.store, run)
 
     def _until(self, run: Run, reached: Callable[[Run], bool], timeout: float | None) -> Run:

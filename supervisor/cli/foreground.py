@@ -17,6 +17,7 @@ from supervisor.cli.advice import choices_for_changed_goal
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.model.run import FOR_THE_DAEMON, LIVE, UNFINISHED, Run, Status, with_escalation
+from supervisor.reports.comments import takes_a_reply
 from supervisor.reports.delivery import pull_request_text
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
@@ -131,7 +132,9 @@ class Terminal:
         if run.status in LIVE:
             return f"Plan {run.id} is at work, and will take the task up: supervisor runs logs {run.id} --follow"
         if escalation := self.supervisor.escalation(run.id):
-            return f"\n{escalation.summary}"
+            hears = f"\n\nWith no daemon, only this hears a reply on the forge: supervisor runs follow {run.id}"
+            is_asked = run.follow_key and (run.issue or run.pull_request) and takes_a_reply(run)
+            return f"\n{escalation.summary}{hears if is_asked else ''}"
         if run.status is Status.SUCCEEDED:
             return success_text(self.supervisor.progress(run.id))
         go_on = "" if run.status is Status.CANCELLED else f"\nTo go on: {resume_command(run)}"

@@ -287,3 +287,25 @@ def test_a_command_agent_is_said_to_have_no_reviewer(repo, team):
     for reviewer, is_said in (({}, True), ({"reviewer": "none"}, False)):
         repo.write("goal.yaml", json.dumps({key: keys[key] for key in keys if key != "reviewer"} | reviewer))
         assert ("has no reviewer" in repo.run("schedules", "add", "goal.yaml").stderr) is is_said
+
+
+@slow
+@pytest.mark.parametrize("command", ["start", "follow"])
+def test_with_no_daemon_a_question_is_put_on_the_issue_and_its_reply_is_heard(repo, site, team, command):
+    goal, number = team.goal(follow=False), site.open_issue(FRIEND, "Give the answer", "")
+    team.agent_does(ASKS)
+    assert "supervisor runs follow" in repo.run("start", "--issue", number, exits=2).stdout
+    assert team.last.following == "waits for a reply on the issue"
+    began, replies = team.clock.now(), []
+
+    def reply_later():
+        if not replies and team.clock.now() > began + timedelta(seconds=90):
+            replies.append(site.comment("issue", number, FRIEND, "Use blue"))
+
+    if command == "start":
+        site.comment("issue", number, FRIEND, "Use blue")
+        run = team.supervisor.start(goal, issue=number)
+    else:
+        run = team.supervisor.follow("last", stop=reply_later)
+    [question] = team.ours("issue", number)
+    assert (run.status, len(team.runs), "Which colour?" in question) == ("succeeded", 1, True)
