@@ -14,7 +14,9 @@ from supervisor.api.preflight import Finding, checkout_findings, disk_findings, 
 from supervisor.api.upkeep import worktrees
 from supervisor.engine.executors import for_agent, passing_executor
 from supervisor.errors import SupervisorError
-from supervisor.git.branches import choose_branch
+from supervisor.forge.model import PASSING
+from supervisor.forge.programs import connect
+from supervisor.git.branches import choose_branch, destination
 from supervisor.git.command import Git, GitError, require_git
 from supervisor.git.protection import Protection
 from supervisor.goal.load import load_goal
@@ -44,7 +46,7 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
         yield Finding("goal", "problem", str(error))
         return
     yield Finding("goal", "ok", str(goal_file))
-    yield from quick_findings(goal, environment(current_path()))
+    yield from (quick := list(quick_findings(goal, environment(current_path()))))
     if not os.access(goal.workspace, os.W_OK):
         yield Finding("workspace", "problem", f"You may not write in {goal.workspace}. Change its owner or its mode.")
     if not goal.check:
@@ -58,6 +60,8 @@ def goal_findings(goal_file: Path) -> Iterator[Finding]:
     yield from checkout_findings(goal, goal_file.resolve(), environment(current_path()))
     if goal.branch:
         yield _branch_finding(goal)
+    if any((finding.subject, finding.status) == ("deliver", "ok") for finding in quick):
+        yield from _login_findings(goal)
     for glob in Protection(home(), goal.workspace, goal.protect).unmatched():
         yield Finding("protect", "warning", f"`{glob}` matches no file. Check its spelling.")
 
@@ -106,6 +110,16 @@ def _branch_finding(goal: Goal) -> Finding:
     except SupervisorError as error:
         return Finding("branch", "problem", str(error))
     return Finding("branch", "ok", f"{branch.name}, from {branch.base[:12]}")
+
+
+def _login_findings(goal: Goal) -> Iterator[Finding]:
+    git = Git.at(goal.workspace, environment(current_path()))
+    try:
+        if remote := destination(git, goal.branch.start if goal.branch else "HEAD")[0]:
+            forge = connect(git, remote)
+            yield Finding("forge", "ok", f"{forge.base.name} on {forge.client.host}, as {forge.login}")
+    except SupervisorError as error:
+        yield Finding("forge", "warning" if isinstance(error, PASSING) else "problem", str(error))
 
 
 def _worktree_findings(store: Store) -> Iterator[Finding]:

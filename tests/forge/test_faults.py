@@ -5,6 +5,7 @@ import re
 import pytest
 
 from supervisor.api import following
+from supervisor.api.doctor import goal_findings
 from tests.forge.mock import BOT, FRIEND, STRANGER
 from tests.forge.sites import only_on
 from tests.forge.team import LABEL
@@ -143,3 +144,14 @@ def test_a_stranger_calls_off_no_round_and_a_request_is_told_when_someone_does(s
     team.poll(), team.poll()
     [said] = team.ours("request", team.request)
     assert (team.last.status, "label was taken off" in said, team.last.id in said) == ("cancelled", True, True)
+
+
+def test_doctor_tries_the_login(site, team):
+    def found():
+        return [f"{each.status}: {each.detail}" for each in goal_findings(team.goal()) if each.subject == "forge"]
+
+    assert found() == ["ok: team/app on github.localhost, as tester"]
+    site.go_down()
+    assert found()[0].startswith("warning")
+    site.expire_login()
+    assert re.match("problem: .* Log in again", found()[0])
