@@ -59,8 +59,9 @@ def _row(run: Run) -> list[str]:
     iterations = run.iterations + sum(task.child.iterations for task in run.tasks if task.child)
     goal = one_line(run.goal, 60) + (f" ({tally_of(run.tasks)})" if run.kind == "plan" else "")
     goal = f"Plan: {goal}" if run.kind == PLANNER else goal
-    if run.follow_key and run.following:
-        goal += f" ({one_line(run.following, 80)}" + (f"; looked at {ago(run.looked_at)})" if run.looked_at else ")")
+    if run.on_forge:
+        looked = f"; looked at {ago(run.looked_at)}" if run.follow_key and run.looked_at else ""
+        goal += f" ({one_line(run.on_forge, 110)}{looked})"
     return [run.id, status_line(run), str(iterations), *spent, ago(run.created_at), goal]
 
 

@@ -164,6 +164,13 @@ class Run:
         return self.kind not in (None, PLANNER)
 
     @property
+    def on_forge(self) -> str:
+        """As in `issue 4, request 7: merged`."""
+        addresses = {"issue": self.issue, "request": self.pull_request}
+        numbers = ", ".join(f"{name} {address.rpartition('/')[2]}" for name, address in addresses.items() if address)
+        return numbers + (f": {self.following}" if numbers and self.following else "")
+
+    @property
     def worked_by(self) -> str:
         """Whose daemon would work it: its host's, or any of its pool's."""
         return f"{ANY_HOST_OF}{self.pool}" if self.pool else self.host

@@ -47,12 +47,15 @@ def test_an_issue_is_judged_as_a_task_and_starts_from_the_default_branch(repo, s
     shown = repo.look("runs", "show", run.id)
     assert (shown["following"], shown["looked_at"]) == ("waits for a review", team.clock.now().isoformat())
     assert shown["issue"].endswith(f"/{team.issue}")
-    assert "waits for a review" in repo.run("runs").stdout
+    assert "(issue 1, request 2: waits for a review; looked at" in repo.run("runs").stdout
     with (server := WebServer(team.supervisor, "127.0.0.1", 0, ())).serving():
         pages = Site(server.sign_in_url)
         for path in ("/runs", f"/runs/{run.id}"):
             assert "waits for a review · looked at" in pages.send("GET", path, pages.bearer).text
     assert team.supervisor.prune(timedelta(0)) == []
+    site.merge(team.request)
+    team.poll()
+    assert "(issue 1, request 2: merged)" in repo.run("runs").stdout
 
 
 def test_a_label_is_one_order_and_taking_it_off_cancels(site, team):
@@ -158,6 +161,7 @@ def test_a_conflict_that_needs_no_agent_pays_none_and_a_cancel_leaves_the_branch
     site.close("request", team.request)
     team.poll()
     assert (team.last.status, team.last.following) == ("cancelled", "closed")
+    assert team.last.on_forge == "issue 1, request 2: closed"
     assert repo.git("rev-parse", merged.branch) == merged.commit
 
 
