@@ -124,7 +124,8 @@ def _read(goal: Goal, number: int) -> tuple[Forge, Issue]:
 
 def _goal_of(forge: Forge, goal: Goal, issue: Issue) -> Goal:
     if issue.withheld:
-        raise SupervisorError(f"{issue.url} was not read. {issue.withheld}")
+        label = f" The label is `{goal.issues.label}`." if goal.issues else ""
+        raise SupervisorError(f"{issue.url} was not read. {issue.withheld}{label}")
     said = quoted([each for each in forge.comments("issue", issue.number) if each.trusted and each.text.strip()])
     parts = (one_line(issue.title, 500), issue.text.strip(), said and f"In the comments on this issue:\n\n{said}")
     return goal.for_issue(plain(masker_for(goal)("\n\n".join(filter(None, parts)))))
