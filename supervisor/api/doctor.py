@@ -16,7 +16,7 @@ from supervisor.engine.executors import for_agent, passing_executor
 from supervisor.errors import SupervisorError
 from supervisor.forge.model import PASSING
 from supervisor.forge.programs import connect
-from supervisor.git.branches import choose_branch, destination
+from supervisor.git.branches import choose_branch, remote_of
 from supervisor.git.command import Git, GitError, require_git
 from supervisor.git.protection import Protection
 from supervisor.goal.load import load_goal
@@ -115,7 +115,7 @@ def _branch_finding(goal: Goal) -> Finding:
 def _login_findings(goal: Goal) -> Iterator[Finding]:
     git = Git.at(goal.workspace, environment(current_path()))
     try:
-        if remote := destination(git, goal.branch.start if goal.branch else "HEAD")[0]:
+        if remote := remote_of(git, goal):
             forge = connect(git, remote)
             yield Finding("forge", "ok", f"{forge.base.name} on {forge.client.host}, as {forge.login}")
     except SupervisorError as error:

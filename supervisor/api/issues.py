@@ -19,7 +19,7 @@ from supervisor.forge.interface import Forge
 from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue
 from supervisor.forge.news import quoted
 from supervisor.forge.programs import base_remote, connect, number_in
-from supervisor.git.branches import BranchError, destination, newest
+from supervisor.git.branches import BranchError, newest, remote_of
 from supervisor.git.command import Git
 from supervisor.git.merges import fetch_tip
 from supervisor.goal.model import Goal
@@ -161,10 +161,7 @@ def _with_open_request(store: Store, forge: Forge, issue: Issue) -> Run | None:
 
 
 def _remote(goal: Goal, path: str) -> str:
-    return (
-        destination(Git.at(goal.workspace, environment(path)), goal.branch.start if goal.branch else "HEAD")[0]
-        or "origin"
-    )
+    return remote_of(Git.at(goal.workspace, environment(path)), goal) or "origin"
 
 
 def _key(forge: Forge, number: int) -> str:

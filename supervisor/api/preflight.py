@@ -20,7 +20,7 @@ from supervisor.errors import (
     require_extra,
 )
 from supervisor.forge.programs import installed_forges
-from supervisor.git.branches import destination, uncommitted_work
+from supervisor.git.branches import remote_of, uncommitted_work
 from supervisor.git.command import Git, require_git
 from supervisor.goal.agents import BuiltinSpec
 from supervisor.goal.detect import detect_setup, in_repository
@@ -186,7 +186,7 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
 
 def _require_forge(goal: Goal, env: Mapping[str, str]) -> None:
     git = Git.at(goal.workspace, env)
-    if remote := destination(git, goal.branch.start if goal.branch else "HEAD")[0]:
+    if remote := remote_of(git, goal):
         installed_forges(git, remote)
 
 

@@ -22,7 +22,7 @@ from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
 from supervisor.forge.programs import connect
-from supervisor.git.branches import destination, newest
+from supervisor.git.branches import newest, remote_of
 from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.git.command import Git
 from supervisor.git.trees import Trees
@@ -165,7 +165,7 @@ def _open_request(store: Store, first: RunState) -> str | None:
     if not (first.goal.branch and last and last.branch):
         return None
     git = Git.at(first.goal.workspace, environment(first.path))
-    opened = connect(git, destination(git, first.goal.branch.start)[0] or "origin").find(last.branch)
+    opened = connect(git, remote_of(git, first.goal) or "origin").find(last.branch)
     return opened.url if opened else None
 
 

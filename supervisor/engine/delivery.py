@@ -12,7 +12,7 @@ from supervisor.forge import delivery
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import PASSING, RateLimitError, Request
 from supervisor.forge.programs import connect, number_in
-from supervisor.git.branches import destination
+from supervisor.git.branches import remote_of
 from supervisor.git.command import Git
 from supervisor.git.merges import fetch_tip, prepare_merge
 from supervisor.git.replica import Replica
@@ -69,7 +69,7 @@ def _pushed_meanwhile(git: Git, state: RunState, commit: str) -> str | None:
 
 def reach_forge(opened: OpenRun) -> None:
     git = Git.at(opened.state.run.project, environment(opened.state.path), opened.stop_wanted)
-    connect(git, destination(git, "HEAD")[0] or "origin")
+    connect(git, remote_of(git, opened.state.goal) or "origin")
     opened.apply(driver.stop_alone, Status.SUCCEEDED)
 
 
@@ -93,9 +93,8 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False, forge: 
         delivery.push(git, worktree.branch, run.commit)
     if how == "pull-request":
         request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress, state.order)), draft)
-        address = delivery.open_pull_request(
-            forge or connect(git, worktree.branch.remote or "origin"), worktree.branch, request
-        )
+        forge = forge or connect(git, worktree.branch.remote or "origin")
+        address = delivery.open_pull_request(forge, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return address
 

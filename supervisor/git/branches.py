@@ -147,6 +147,10 @@ def require_identity(git: Git) -> None:
         )
 
 
+def remote_of(git: Git, goal: Goal) -> str | None:
+    return destination(git, goal.branch.start if goal.branch else "HEAD")[0]
+
+
 def destination(git: Git, start: str) -> tuple[str | None, str | None]:
     """The remote to push to, and the branch there that `start` stands for."""
     remotes = git("remote").splitlines()
