@@ -103,14 +103,8 @@ def test_no_agent_hangs_on_input(project):
     assert "timed out" in slept["error"]
 
 
-def test_huge_output_is_bounded_and_its_result_is_read(project):
-    line = (
-        """printf HEAD; head -c 20000000 /dev/zero | tr '\\0' x; echo TAIL; echo '{"action": "big", "tokensUsed": 9}'"""
-    )
-    project.goal(
-        agent={"command": f"if [ $SUPERVISOR_ITERATION = 1 ]; then {line}; else exec yes; fi", "timeout": "3s"},
-        breaker={"max_iterations": 2},
-    )
+def attempt_in_bounds(project, **agent):
+    project.goal(agent=agent, breaker={"max_iterations": 1})
     process = project.spawn("start", forked=False)  # its own memory, and none of a parent's
     watched, largest = psutil.Process(process.pid), 0
 
@@ -122,12 +116,22 @@ def test_huge_output_is_bounded_and_its_result_is_read(project):
     wait_for(ended)
     assert process.returncode == 2
     assert largest < 150_000_000
-    big, endless = project.look("runs", "ledger", "last")["attempts"]
-    assert (big["action"], big["tokensUsed"]) == ("big", 9)
-    assert "timed out" in endless["action"]
+    assert sum(path.stat().st_size for path in [process.output, *project.home.rglob("*")]) < 5_000_000
+    return project.look("runs", "ledger", "last")["attempts"][0]
+
+
+def test_huge_output_is_bounded_and_its_result_is_read(project):
+    line = (
+        """printf HEAD; head -c 20000000 /dev/zero | tr '\\0' x; echo TAIL; echo '{"action": "big", "tokensUsed": 9}'"""
+    )
+    attempt = attempt_in_bounds(project, command=line)
+    assert (attempt["action"], attempt["tokensUsed"]) == ("big", 9)
     reply = project.look("runs", "messages", "last")[1]["parts"][0]["text"]
     assert (reply[:5], reply[-5:]) == ("HEADx", "xTAIL")
-    assert sum(path.stat().st_size for path in [process.output, *project.home.rglob("*")]) < 5_000_000
+
+
+def test_endless_output_is_bounded_and_meets_the_timeout(project):
+    assert "timed out" in attempt_in_bounds(project, command="yes", timeout="2s")["action"]
 
 
 def test_any_bytes_in_any_locale(project):
