@@ -31,7 +31,7 @@ from supervisor.git.checkouts import remove_folder
 from supervisor.git.committing import TRAILER, LocalBranches, Settings, Tip, commit_tree, size_of_change
 from supervisor.git.worktree import Worktree
 from supervisor.judge import leniency
-from supervisor.judge.benches import needs_setup
+from supervisor.judge.benches import Benches, needs_setup
 from supervisor.judge.commands import run_setup
 from supervisor.judge.judging import Case, run_checks
 from supervisor.judge.objections import digest_of, secrets
@@ -193,12 +193,9 @@ def commit_onto(
     bench = benches(opened, work.goal_in_force, parent, [tip.tree])
     if tip.commit != work.branch.base:
         opened.log.info("checking_again", reason="the plan's branch has moved")
-        unticked = opened.place.checkpoints.overlay(tree, work.branch.base, plan_file_of(work))
-        with bench.holding(tip.tree, set_up=False) as checkout:
-            if committing.merge(checkout, commit_tree(git, unticked, work.branch.base, "Work that is being merged")):
-                return Returned(onto=tip.commit)
-            tree = tick(opened, work, checkout.git("write-tree"))
-        if (verdict := _checked_again(opened, work, tip, tree)).passed is False:
+        if not (merged := _merged(opened, work, bench, tip, tree)):
+            return Returned(onto=tip.commit)
+        if (verdict := _checked_again(opened, work, tip, tree := tick(opened, work, merged))).passed is False:
             return Returned(onto=tip.commit)
         flaky = flaky.union(*(result.flaky for result in verdict.results))
     if tree == tip.tree and parent == tip.commit:
@@ -227,6 +224,18 @@ def commit_onto(
             )
     parents = work.branch.merges or parent
     return Commit(commit_tree(git, tree, parents, f"{message.strip()}\n", signed=settings.signed), flaky)
+
+
+def _merged(opened: OpenRun, work: RunState, bench: Benches, tip: Tip, tree: str) -> str | None:
+    """The work's `tree` on the tip, without its tick. None at a conflict."""
+    assert work.branch
+    trees, base = opened.place.checkpoints, work.branch.base
+    unticked = trees.overlay(tree, base, plan_file_of(work))
+    if joined := trees.joined(base, tip.tree, unticked):
+        return joined
+    with bench.holding(tip.tree, set_up=False) as checkout:
+        carried = commit_tree(opened.worktree.outside, unticked, base, "Work that is being merged")
+        return None if committing.merge(checkout, carried) else checkout.git("write-tree")
 
 
 def _checked_again(opened: OpenRun, work: RunState, tip: Tip, tree: str) -> Verdict:

@@ -5,12 +5,12 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import IO, NamedTuple
 
 from supervisor.errors import SupervisorError
@@ -124,6 +124,13 @@ class Trees:
         chosen = set(paths)
         changes = self.entries(base, source).items()
         return self.with_entries(base, {path: new for path, (_, new) in changes if {path, printable(path)} & chosen})
+
+    def joined(self, base: str, ours: str, theirs: str) -> str | None:
+        """Both changes in one tree, or None if that takes a merge: they meet in a path, or one may hold a rename."""
+        our, their = self.entries(base, ours), self.entries(base, theirs)
+        if not all(new for _, new in (*our.values(), *their.values())) or _meet(our, their) or _meet(their, our):
+            return None
+        return self.with_entries(ours, {path: new for path, (_, new) in their.items()})
 
     def with_files(self, base: str, files: Mapping[str, bytes | None]) -> str:
         """A new tree: `base`, with these files written, or removed for None. An executable file stays so."""
@@ -264,6 +271,10 @@ def explained(action: str, directory: Path) -> Iterator[None]:
 
 def in_order(paths: Iterable[str]) -> list[str]:
     return [printable(path) for path in sorted(paths)]
+
+
+def _meet(paths: Iterable[str], others: Container[str]) -> bool:
+    return any(path in others or any(str(folder) in others for folder in PurePath(path).parents) for path in paths)
 
 
 def _entry(mode: str, name: str) -> Entry | None:

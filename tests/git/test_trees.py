@@ -56,6 +56,22 @@ def test_new_trees_keep_modes_clear_their_way_and_leave_the_repository_alone(git
     assert (git("for-each-ref"), (folder.path / ".git/index").read_bytes()) == ("", index)
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "joins"),
+    [
+        ({"dir/a": b"2"}, {"dir/b": b"", "new/c": b""}, True),
+        ({"dir/a": b"2"}, {"dir/a": b"3"}, False),
+        ({"new": b""}, {"new/c": b""}, False),
+        ({"dir/a": None, "moved/a": b"1"}, {"dir/b": b""}, False),
+    ],
+)
+def test_changes_are_joined_only_where_a_merge_could_give_nothing_else(git, tree, ours, theirs, joins):
+    trees, base = Trees(git), tree({"dir/a": "1"})
+    one, other = (trees.with_files(base, files) for files in (ours, theirs))
+    both = trees.with_files(base, ours | theirs) if joins else None
+    assert trees.joined(base, one, other) == trees.joined(base, other, one) == both
+
+
 @pytest.mark.parametrize("path", ["../out", "/etc/x", ".git/config", "a/.GIT/b", "."])
 def test_no_file_is_written_outside_the_tree(git, tree, path):
     with pytest.raises(CheckpointError, match="within the project"):
