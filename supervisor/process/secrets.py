@@ -50,6 +50,7 @@ _SHAPES = {
     ("SG.",): r"[\w-]{22}\.[\w-]{43}",
     ("hooks.slack.com/", "discord.com/api/webhooks/", "discordapp.com/api/webhooks/"): r"[\w/-]{20,400}",
 }
+_SHORTEST_KEY = len("sk-") + 16
 # Each looks behind only once it has its prefix, which is many times as fast. In JSON, a line's start follows an `n`.
 _KEYS = {
     prefix: rf"(?a){re.escape(prefix)}(?:(?<![\w-].{{{len(prefix)}}})|(?<=\\[nrt].{{{len(prefix)}}})){rest}"
@@ -77,6 +78,8 @@ _LARGEST_FILE = 200_000
 
 def keys_in(text: str) -> Iterator[tuple[int, int]]:
     """Where the well-known shapes of keys are. A private key is given line by line."""
+    if len(text) < _SHORTEST_KEY:  # as are most of the texts in a log
+        return
     keys = (key for prefix in filter(text.__contains__, _KEYS) for key in re.finditer(_KEYS[prefix], text))
     yield from (key.span() for key in keys if _RANDOM.match(key[0]) and not _MADE_UP.search(key[0]))
     for found in _PRIVATE_KEY.finditer(text):

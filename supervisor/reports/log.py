@@ -29,7 +29,7 @@ HELD_LINES, HOLD_SECONDS = 10, 1
 def make_logger(mask: Masker, *listeners: Listener | None, **context: Any) -> FilteringBoundLogger:
     def write(event: Event) -> None:
         # Masked before it is cut, or a cut could leave half a secret.
-        values = {key: clip(v, VALUE_LIMIT) if isinstance(v, str) else v for key, v in mask(event).items()}
+        values = {key: clip(mask(v), VALUE_LIMIT) if isinstance(v, str) else mask(v) for key, v in event.items()}
         stamped = {"timestamp": now().isoformat(timespec="milliseconds")} | values
         for listener in filter(None, listeners):
             with suppress(OSError):  # a full disk or a closed terminal must not stop the run
