@@ -61,7 +61,7 @@ class Replica:
         self._ref = f"{refs_of(run_id)}/files"
         self._last: str | None = None
         self._tree: str | None = None
-        self._published: object = None
+        self._published: set[object] = set()
 
     def fetch(self) -> None:
         """After this, the run's trees can be read here."""
@@ -95,7 +95,7 @@ class Replica:
             for glob in _RECORDS
             for path in self._records.glob(glob)
         }
-        if (wanted := ({*trees}, {*commits}, records)) != self._published:
+        if not (wanted := {*trees, *commits, *records.items()}) <= self._published:
             tree = self._clone("mktree", stdin="".join(f"040000 tree {tree}\t{tree}\n" for tree in trees))
             self._push(Trees(self._clone).with_files(tree, records), commits)
             self._published = wanted
