@@ -95,7 +95,8 @@ class Replica:
             for glob in _RECORDS
             for path in self._records.glob(glob)
         }
-        if not (wanted := {*trees, *commits, *records.items()}) <= self._published:
+        wanted: set[object] = {*trees, *commits, *records.items()}
+        if not wanted <= self._published:
             tree = self._clone("mktree", stdin="".join(f"040000 tree {tree}\t{tree}\n" for tree in trees))
             self._push(Trees(self._clone).with_files(tree, records), commits)
             self._published = wanted
