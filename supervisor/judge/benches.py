@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any, Protocol
@@ -25,18 +26,12 @@ from supervisor.goal.model import Goal
 from supervisor.judge.commands import StoppedError, run_check, run_setup
 from supervisor.judge.judging import Ask
 from supervisor.judge.results import Change, CheckResult
-from supervisor.judge.roles import is_manifest, role_of, scripts_called
+from supervisor.judge.roles import builds_the_code, is_manifest, role_of, scripts_called, without_wrappers
 from supervisor.process.lock import Lock
 
 _RESULT = TypeAdapter(CheckResult)
 # A check may fill these by itself, as cargo and uv do. They are keyed by their sources, so they are worth keeping.
 _CACHES = ("target/", ".venv/", "node_modules/", ".tox/", ".nox/", ".gradle/", ".mypy_cache/", ".ruff_cache/")
-# Such a setup copies or compiles the project itself, so the check would go on testing the code as it was.
-_BUILDING = re.compile(
-    r"""pip3?\ install(?:\ (?!-e\b|--editable\b)[^\s;&|]+)*\ ["']?\.(?![\w.]|/\w)
-    | \b(?:npm|pnpm|yarn|bun)\ (?:run\ )?build\b | \btsc\b""",
-    re.VERBOSE,
-)
 
 
 class Memory(Protocol):
@@ -60,13 +55,15 @@ def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool
 def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool:
     changed = trees.changed(other, tree)
     scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
-    return any(
-        is_manifest(path) or path in scripts or (_builds_the_code(goal) and not role_of(path)) for path in changed
-    )
+    if any(is_manifest(path) or path in scripts for path in changed):
+        return True
+    return not all(map(role_of, changed)) and _builds_the_code(goal, trees, tree)
 
 
-def _builds_the_code(goal: Goal) -> bool:
-    return bool(_BUILDING.search(goal.setup or ""))
+def _builds_the_code(goal: Goal, trees: Trees, tree: str) -> bool:
+    """Then a check would go on testing the code as it was, unless the setup ran again."""
+    setup, checks = goal.setup or "", "\n".join(check.run or "" for check in goal.checks)
+    return builds_the_code(f"{setup}\n{without_wrappers(setup, partial(trees.read, tree))}", checks)
 
 
 @dataclass(frozen=True)
@@ -132,7 +129,7 @@ class Benches:
             else:
                 bench.detach(self.head)
             bench.drop_outdated_copies()
-            built_for = tree if _builds_the_code(self.goal) else like or tree
+            built_for = like if like and not _builds_the_code(self.goal, self.trees, tree) else tree
             if set_up and needs_setup(bench, self.goal, self.trees, built_for):
                 self._set_up(bench, built_for)
             bench.write_files(bench.git, tree)

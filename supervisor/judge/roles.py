@@ -53,6 +53,16 @@ _SCRIPT = re.compile(
 _CALLERS = re.compile(r"(^|/)((GNU)?[Mm]akefile|[Jj]ustfile|package\.json|[^/]+\.(sh|bash|mk))$")
 _RULE = re.compile(r"^([\w-]+) *:(?!=).*\n(?:\t.*\n?)*", re.MULTILINE)
 _PLAIN_MAKE = re.compile(r"\bmake(?: +(?:-\S+|\w+=\S*|\d+))* *(?:$|[;&|)]|\d?>)", re.MULTILINE)
+# These copy or compile the project itself. A tool that is captured builds again by itself, if it runs the tests too.
+_BUILDING = re.compile(
+    r"""pip3?\ install(?:\ (?!-e\b|--editable\b)[^\s;&|]+)*\ ["']?\.(?![\w.]|/\w)
+    | \b(?:(?:npm|pnpm|yarn|bun)\ (?:run\ )?build | tsc | cmake\ --build | meson\ compile | maturin\ develop)\b
+    | setup\.py\ (?:build|install) | (?:^|[;&|])\ *(?:ninja|g?cc|g\+\+|clang(?:\+\+)?|javac)(?!\S)
+    | \b(cargo|go|dotnet|swift)\ build\b
+    | \b(mvnw?|gradlew?)\ [^;&|\n]*?(?<!\S)(?:compile|package|install|build|assemble)\b
+    | (?:^|[;&|])\ *(make)(?:\ +(?:-\S+|\w+=\S*|\d+|all|build))*\ *(?:$|[;&|>])""",
+    re.VERBOSE | re.MULTILINE,
+)
 _DEFAULT_RULE = "the first"
 _MOST_CALLERS = 200
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|exs|swift|c|cc|cpp)$")
@@ -77,6 +87,12 @@ def role_of(path: str, called: Iterable[str] = ()) -> Role | None:
 def is_manifest(path: str) -> bool:
     """Whether it says what a setup installs."""
     return bool(_MANIFESTS.search(path))
+
+
+def builds_the_code(setup: str, checks: str) -> bool:
+    """Whether the checks run something that the setup makes of the project's own code."""
+    tools = (found.lastindex and found[found.lastindex] for found in _BUILDING.finditer(setup))
+    return any(not (tool and re.search(rf"\b{tool}\b", checks)) for tool in tools)
 
 
 def is_lock_file(path: str) -> bool:

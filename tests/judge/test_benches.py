@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from supervisor.judge.roles import builds_the_code
 from tests.judge.till import FILES, FIX, UNITTEST, by_iteration
 from tests.plans.night import plan_goal, statuses, tasks
 
@@ -138,17 +139,31 @@ def test_in_place_what_a_person_edits_while_the_old_tests_run_stays(repo, killed
 
 
 @pytest.mark.parametrize(
-    ("setup", "builds"),
+    ("setup", "check", "builds"),
     [
-        ("pip install .", True),
-        ("python3 -m venv .venv && .venv/bin/pip install -q pytest '.[dev]'", True),
-        ("npm ci && npm run build", True),
-        ("pip install -q -e '.[dev]' && cd .", False),
-        ("pip install -r ./requirements.txt ../library", False),
-        ("npm ci", False),
+        ("pip install .", "pytest", True),
+        ("python3 -m venv .venv && .venv/bin/pip install -q pytest '.[dev]'", "pytest", True),
+        ("pip install -q -e '.[dev]' && cd .", "pytest", False),
+        ("pip install -r ./requirements.txt ../library ninja", "pytest", False),
+        ("npm ci && npm run build", "npm test", True),
+        ("npm ci", "npm test", False),
+        ("cmake -B out && cmake --build out", "ctest --test-dir out", True),
+        ("cc -o tests tests.c", "./tests", True),
+        ("./configure && make -j 4", "./run_tests", True),
+        ("./configure && make -j 4", "make check", False),
+        ("make deps", "pytest", False),
+        ("cargo build --release", "bats tests", True),
+        ("cargo build --tests", "cargo test", False),
+        ("./mvnw -q package", "sh smoke.sh", True),
+        ("mvn dependency:go-offline", "sh smoke.sh", False),
     ],
 )
-def test_a_setup_that_builds_the_code_runs_again_when_that_changes(repo, setup, builds):
-    repo.commit({".gitignore": "goal.yaml\nbuilt\n"})
-    repo.on_branch(setup=f"cp answer.txt built # {setup}", check="grep -q 42 built", breaker={"max_iterations": 1})
+def test_which_setups_build_the_code(setup, check, builds):
+    assert builds_the_code(setup, check) == builds
+
+
+@pytest.mark.parametrize(("tool", "builds"), [("npm run build", True), ("npm ci", False)])
+def test_such_a_setup_runs_again_when_the_code_changes(repo, tool, builds):
+    repo.commit({".gitignore": "goal.yaml\nbuilt\n", "set_up.sh": f"cp answer.txt built || {tool}\n"})
+    repo.on_branch(setup="sh set_up.sh", check="grep -q 42 built", breaker={"max_iterations": 1})
     assert repo.json("start", exits=None)["verified"] == builds
