@@ -92,7 +92,7 @@ def test_hosts_are_killed_before_and_after_the_push_that_lands_a_task(laptop):
     laptop.lose(laptop.stalled("before")[0])
     laptop.stalled("after")
     assert laptop.pushed(run) == ["First"]
-    laptop.lose(laptop.supervisor.get(laptop.supervisor.get(run.id).tasks[0].run_id).host)
+    laptop.lose(laptop.supervisor.get(run.id).host)  # the plan itself lands its tasks
     laptop.go_on("after")
 
     run = laptop.until(run, "succeeded")
