@@ -149,13 +149,16 @@ class Worktree(Checkout):
 
     def put(self, tree: str, head: str, *, staged: bool, detached: bool = False) -> None:
         """In place of the last snapshot. Unless it is `staged`, what `tree` has beyond `head` shows as edits."""
-        self.detach(head) if detached else self.attach(self.branch.name, head)
+        if not detached:
+            self.attach(self.branch.name, head)
         self.put_files(tree)
         if staged:
             shutil.copy2(self.index, draft := self.git_dir / "index.new")
             draft.replace(self.git_dir / "index")
         else:
             self.git("read-tree", "--reset", head)
+        if detached:  # last, or after a crash the old files would be taken for a person's edits
+            self.detach(head)
 
     def put_files(self, tree: str) -> None:
         self.last = None
