@@ -91,7 +91,8 @@ def _occupy(opened: OpenRun, trees: TreeIds) -> str:
         require_free(worktree.outside, branch.name)
     head, is_plain = branch.head or branch.base, tree == trees.base and not branch.head
     if worktree.exists and worktree.index.exists() and not is_new:
-        if not worktree.clear_for_the_next():
+        # On the branch of a run that has not begun, the files are those that a crash left half written.
+        if not (worktree.clear_for_the_next() or (not state.trees.first and worktree.checked_out == branch.name)):
             worktree.save("Left in a worktree that another run has taken over", f"{branch.name}-left-{state.run.epoch}")
         worktree.put(tree, head, staged=is_plain)
     else:
@@ -344,7 +345,7 @@ def _save(state: RunState, worktree: Worktree, name: str) -> bool:
         git("update-ref", f"refs/heads/{name}", commit_tree(git, tree, f"{carried}^", message))
         return True
     # Tasks land on a plan's branch while its worktree holds it, so the files there are only out of date.
-    if not worktree.exists or (state.goal.plan and worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")):
+    if not worktree.exists or (state.goal.plan and worktree.checked_out):
         return False
     return worktree.save(message, name, [state.trees.latest] if state.run.commit else [])
 

@@ -104,6 +104,11 @@ class Checkout:
         self.refs("symbolic-ref", "HEAD", f"refs/heads/{name}")
 
     @property
+    def checked_out(self) -> str | None:
+        """The branch that HEAD is on."""
+        return (self.refs.ask("symbolic-ref", "--quiet", "HEAD") or "").removeprefix("refs/heads/") or None
+
+    @property
     def is_in_a_merge(self) -> bool:
         return any((self.git_dir / name).exists() for name in _UNDER_WAY if name != "MERGE_MSG")
 

@@ -105,7 +105,7 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
     reverted = bool(commits) and _must_keep_history(opened, commits[-1], tip)
     new = _tip_without(opened, commits, tip, reverted=reverted) if commits else tip
     failures = _checked(opened, tip, new, staying)
-    is_at_rest = worktree.exists and not worktree.refs.ask("symbolic-ref", "--quiet", "HEAD")
+    is_at_rest = worktree.exists and not worktree.checked_out
     if is_at_rest:
         steps.save_worktree(opened)
     if commits:

@@ -321,7 +321,7 @@ def save_worktree(opened: OpenRun) -> None:
 def _come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
     """The worktree lets go of the branch, so that a person can check it out, and what has landed is delivered."""
     state, worktree = opened.state, opened.worktree
-    if not worktree.refs.ask("symbolic-ref", "--quiet", "HEAD"):
+    if not worktree.checked_out:
         save_worktree(opened)
     if opened.replica:
         worktree.attach(worktree.branch.name, tip.commit)

@@ -2,14 +2,15 @@
 
 import os
 import random
+import shutil
 from itertools import count
 from math import inf
 
 import pytest
 
 from supervisor import Supervisor
-from tests.branches.repository import Repository
-from tests.plans.night import EIGHT_TASKS, assert_each_landed_once, plan_goal, run_of, statuses
+from tests.branches.repository import PAUSE, Repository
+from tests.plans.night import EIGHT_TASKS, assert_each_landed_once, plan_goal, run_of, statuses, tasks
 from tests.support import wait_for
 
 KILLS = int(os.environ.get("TEST_KILLS", "5"))
@@ -67,3 +68,16 @@ def test_each_task_lands_once_whenever_the_process_is_killed(tmp_path):
         if kills >= KILLS:
             print(f"{kills} kills in {night + 1} plans")
             return
+
+
+@pytest.mark.parametrize("whose", ["workspace-place1-*", "workspace-????????????"], ids=["a task's", "the plan's"])
+def test_files_that_a_kill_left_half_written_are_not_saved_as_work(repo, whose):
+    repo.commit({"old.txt": "ok\n"})
+    plan_goal(repo, tasks("a", "b"))
+    halfway = f"test -e $ROOT/paused || rm old.txt; {PAUSE}"
+    writing = f'case "${{PWD##*/}} $*" in {whose}" "*"--reset -u"*) {halfway};; esac'
+    repo.program("git", f'{writing}\nexec {shutil.which("git")} "$@"')
+    repo.kill_at_pause("start")
+
+    run = repo.json("start")
+    assert (repo.branches(), repo.git("show", f"{run['branch']}:old.txt")) == (["main", run["branch"]], "ok")
