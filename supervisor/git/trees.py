@@ -5,16 +5,17 @@ import os
 import posixpath
 import re
 import tempfile
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import IO, NamedTuple
 
 from supervisor.errors import SupervisorError
 from supervisor.git.command import Git, GitError, printable
+from supervisor.git.repository import with_folders
 from supervisor.model.text import one_line
 
 FILE, EXECUTABLE, LINK = 0o100644, 0o100755, 0o120000
@@ -273,8 +274,8 @@ def in_order(paths: Iterable[str]) -> list[str]:
     return [printable(path) for path in sorted(paths)]
 
 
-def _meet(paths: Iterable[str], others: Container[str]) -> bool:
-    return any(path in others or any(str(folder) in others for folder in PurePath(path).parents) for path in paths)
+def _meet(paths: Iterable[str], others: Iterable[str]) -> bool:
+    return not with_folders(paths).isdisjoint(others)
 
 
 def _entry(mode: str, name: str) -> Entry | None:
