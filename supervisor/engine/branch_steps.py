@@ -9,10 +9,10 @@ from pathlib import Path
 
 from supervisor.engine import at_rest, driver, landing, loop
 from supervisor.engine.executors import executor_of
-from supervisor.engine.judging import Tick, benches, plan_file_of
+from supervisor.engine.judging import Tick, benches
 from supervisor.engine.landing import Returned
 from supervisor.engine.open_run import OpenRun
-from supervisor.engine.places import in_shared_checkout, worktree_of
+from supervisor.engine.places import in_shared_checkout, plan_file_of, worktree_of
 from supervisor.engine.state import (
     Advancing,
     Checking,

@@ -57,6 +57,13 @@ def worktree_of(home: Path, state: RunState, executor: Executor, stop: Stop = la
     return Worktree(branch, records, outside, Git(executor, stop), [plan_file] if plan_file else [])
 
 
+def plan_file_of(state: RunState) -> list[str]:
+    """From the workspace, if the run is a task that has one."""
+    if not (state.branch and state.assignment and state.assignment.file):
+        return []
+    return [os.path.relpath(Path(state.branch.worktree, state.assignment.file), state.run.workspace)]
+
+
 def in_shared_checkout(state: RunState, name: str, family_id: str) -> RunState:
     """As if it worked in a checkout that belongs to its whole family, such as `bench1` or `place2`."""
     assert state.branch

@@ -16,7 +16,7 @@ from supervisor.judge.change import change_between, with_old_code, with_tests_of
 from supervisor.judge.old_tests import Pass, is_explained, runs_tests
 from supervisor.judge.results import Change, CheckHistory, CheckResult, reaches_tests
 from supervisor.judge.roles import without_wrappers
-from supervisor.judge.verdict import Results, Undo, Verdict, evidence_of, not_run, tampering_in
+from supervisor.judge.verdict import Results, Undo, Verdict, about_flaky, evidence_of, not_run, tampering_in
 from supervisor.model.evidence import Grade, evidence
 from supervisor.model.text import count, listed
 
@@ -241,12 +241,9 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     found, doubts = evidence_of(checks, change), _doubts(case, bench, checks)
     if doubts or (case.base and case.tree == case.first):
         found = evidence(Grade.UNPROVED, (), found["broken_tests"], found["removed_tests"])
-    flaky = sorted({test for results in checks for test in results.flaky})
-    remarks = {
-        "Flaky, and so neither proof nor fault": flaky,
-        "Written by the agent, and in no checkpoint": bench.unsaved(),
-    }
-    notes = (*doubts, *(f"{remark}: {listed(names)}." for remark, names in remarks.items() if names))
+    notes = (*doubts, *about_flaky(test for results in checks for test in results.flaky))
+    if unsaved := bench.unsaved():
+        notes = (*notes, f"Written by the agent, and in no checkpoint: {listed(unsaved)}.")
     return replace(judgement, verdict=replace(verdict, evidence=found, notes=notes), can_be_verified=not doubts)
 
 

@@ -5,7 +5,7 @@ the old code   `Results.before`         `Results.on_old_code`
 the new code   `Results.old_tests`      `Results.passed`
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from supervisor.judge.old_tests import OldTests, Pass, is_explained, mentions
@@ -108,6 +108,12 @@ def evidence_of(checks: Sequence[Results], change: Change) -> Evidence:
     if broken or removed or not (yours or agents):
         return evidence(Grade.UNPROVED, [*yours, *agents], broken, removed)
     return evidence(Grade.PROVED, yours) if yours else evidence(Grade.TESTED, agents)
+
+
+def about_flaky(tests: Iterable[str]) -> tuple[str, ...]:
+    """The note that names them, if there are any."""
+    names = sorted(set(tests))
+    return (f"Flaky, and so neither proof nor fault: {listed(names)}.",) if names else ()
 
 
 def not_run(checks: Sequence[Results]) -> list[str]:

@@ -13,10 +13,12 @@ from typing import Protocol
 from supervisor.engine import answers, at_rest, branch_steps, landing, loop, stopping, storage
 from supervisor.engine.delivery import deliver_as
 from supervisor.engine.driver import Conditions, Transition
-from supervisor.engine.judging import benches, examine, plan_file_of, reviewed, with_every_check
+from supervisor.engine.judging import benches, examine, with_every_check
 from supervisor.engine.landing import Returned
 from supervisor.engine.loop import Findings
 from supervisor.engine.open_run import OpenRun
+from supervisor.engine.places import plan_file_of
+from supervisor.engine.reviewing import reviewed
 from supervisor.engine.state import Advancing, Met, RunState, with_run
 from supervisor.errors import ConflictError, SetupError
 from supervisor.git.committing import Tip, commit_tree, require_movable, size_of_change
@@ -26,11 +28,10 @@ from supervisor.judge.commands import StoppedError
 from supervisor.judge.judging import Case, run_checks
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.review import NoVerdictYetError
-from supervisor.judge.verdict import Verdict
+from supervisor.judge.verdict import Verdict, about_flaky
 from supervisor.ledger.breaker import check_caps
 from supervisor.model.run import ENDED, Status, WaitingFor
 from supervisor.model.task import Task, TaskStatus
-from supervisor.model.text import listed
 from supervisor.plans import machine
 from supervisor.plans.children import acceptance_checks, assignment_of, child_goal, child_state
 from supervisor.plans.definition import plan_of
@@ -234,7 +235,7 @@ def _land(opened: OpenRun, tip: Tip, task: Task) -> None:
         elif made.id == tip.commit:
             _mark_landed(opened, child.run.id, None, None)
         else:
-            notes = [f"Flaky, and so neither proof nor fault: {listed(sorted(made.flaky))}."] if made.flaky else []
+            notes = about_flaky(made.flaky)
             if notes or find_run(store, child.run.id).epoch != child.run.epoch:  # this fails if a person has had it
                 at_rest.apply(
                     store, child, lambda state, _: Transition(with_run(state, notes=[*state.run.notes, *notes]))
@@ -355,8 +356,7 @@ def judge_tip(opened: OpenRun) -> None:
         case = Case(whole, trees, opened.log, tree, first, first, history=history, in_iteration=True)
         results = run_checks(case, benches(opened, goal, state.run.commit or opened.worktree.branch.base, [first]))[0]
         goal = whole if any(result.passed is False for result in results) else goal  # else a page need not list them
-        flaky = sorted(frozenset[str]().union(*(past.flaky for past in state.checks.values())))
-        notes = (f"Flaky, and so neither proof nor fault: {listed(flaky)}.",) if flaky else ()
+        notes = about_flaky(test for past in state.checks.values() for test in past.flaky)
         found = replace(found, verdict=Verdict(tuple(results), notes=notes))
         try:
             found = with_every_check(goal, found if found.verdict.passed is False else reviewed(opened, found))
