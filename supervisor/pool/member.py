@@ -70,6 +70,7 @@ class Member:
         self.server = Temporal.from_environment()
         require_identity(Git.at(store.home, os.environ))
         temporal.forget_credentials()
+        temporal.log_to(log)
         self.store = store
         self.pool = pool
         self.slots = slots
@@ -100,23 +101,13 @@ class Member:
     async def advance(self, run_id: str) -> ShiftEnd:
         """It raises nothing, since an error's text would be kept by Temporal."""
         lease = Lease()
-        await lease.renew()
-        keeping = asyncio.create_task(lease.keep())
-        advancing = asyncio.create_task(self._advance(run_id, lease))
-        while not advancing.done():
-            try:
-                await asyncio.wait([advancing])
-            except asyncio.CancelledError:  # the SDK's word that the lease is lost. The shift must still wind down
-                lease.give_up()
         try:
-            return self._outcome(advancing.result())
+            return self._outcome(await lease.held_for(partial(self._advance, run_id, lease)))
         except _NoRoomError:
             return ShiftEnd()
         except Exception as error:
             self.log.warning("run_let_go", run_id=run_id, reason=str(error))
             return ShiftEnd(wait=RETRY_SECONDS)
-        finally:
-            keeping.cancel()
 
     async def _advance(self, run_id: str, lease: Lease) -> Run | None:
         def signalled() -> Status | None:

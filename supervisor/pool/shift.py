@@ -2,8 +2,10 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from typing import TypeVar
 
 from structlog.typing import FilteringBoundLogger
 from temporalio import activity
@@ -25,6 +27,8 @@ from supervisor.store import transitions
 from supervisor.store.database import Store, patiently
 from supervisor.store.liveness import holding, orphaned
 from supervisor.store.runs import find_run
+
+T = TypeVar("T")
 
 REMOTE_PATIENCE = 900
 """Seconds for which a run waits for a remote that is out of reach, before a person is asked."""
@@ -140,22 +144,37 @@ class Lease:
         self._lost |= time.time() > self._until
         return self._lost
 
-    def give_up(self) -> None:
-        self._lost = True
+    async def held_for(self, work: Callable[[], Awaitable[T]]) -> T:
+        """The SDK may cancel the activity at any moment, even in the first renewal. `work` must still wind down."""
+        holding = asyncio.create_task(self._hold(work))
+        while not holding.done():
+            try:
+                await asyncio.wait([holding])
+            except asyncio.CancelledError:
+                self._lost = True
+        return holding.result()
 
-    async def renew(self) -> None:
+    async def _hold(self, work: Callable[[], Awaitable[T]]) -> T:
+        await self._renew()
+        keeping = asyncio.create_task(self._keep())
+        try:
+            return await work()
+        finally:
+            keeping.cancel()
+
+    async def _renew(self) -> None:
         sent = time.time()
         activity.heartbeat()  # or the SDK would time the activity out by itself
         try:
             await self._handle.heartbeat(rpc_timeout=timedelta(seconds=self._timeout / 4))
         except AsyncActivityCancelledError:
-            self.give_up()
+            self._lost = True
         except RPCError as error:
             self._lost |= error.status is RPCStatusCode.NOT_FOUND
         else:
             self._until = sent + TRUSTED_SHARE * self._timeout
 
-    async def keep(self) -> None:
+    async def _keep(self) -> None:
         while not self.is_lost():
             await asyncio.sleep(self._timeout / RENEWALS)
-            await self.renew()
+            await self._renew()

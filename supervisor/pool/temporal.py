@@ -1,11 +1,13 @@
 """Reaching Temporal, and the names that a pool has there."""
 
+import logging
 import os
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
 from typing import Self
 
+from structlog.typing import FilteringBoundLogger
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client
 from temporalio.common import WorkflowIDConflictPolicy
@@ -61,6 +63,17 @@ class Temporal:
 def _quiet_runtime() -> Runtime:
     """The default one prints its own lines among the daemon's, which may be JSON."""
     return Runtime(telemetry=TelemetryConfig(logging=None))
+
+
+def log_to(log: FilteringBoundLogger) -> None:
+    """With no handler, the SDK's Python side prints tracebacks there, as for a task that comes after its timeout."""
+
+    class Relay(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            cause = f": {record.exc_info[1]!r}" if record.exc_info else ""
+            log.warning("temporal_said", reason=f"{record.getMessage()}{cause}")
+
+    logging.getLogger("temporalio").handlers = [Relay(logging.WARNING)]
 
 
 def forget_credentials() -> None:

@@ -1,10 +1,13 @@
 """What is settled before any server is reached."""
 
+import logging
 import os
 
 import pytest
 
-from supervisor.pool.temporal import Temporal, forget_credentials
+from supervisor.pool.temporal import Temporal, forget_credentials, log_to
+from supervisor.process.masking import Masker
+from supervisor.reports.log import make_logger
 from tests.branches.conftest import repo  # noqa: F401
 
 
@@ -35,3 +38,13 @@ def test_tls_and_the_key_are_the_sdks_own_settings_and_no_agent_inherits_the_key
 
     assert (config["api_key"], config["namespace"], config["tls"].domain) == ("a-dummy-key", "builds", "temporal.test")
     assert "TEMPORAL_API_KEY" not in os.environ
+
+
+def test_a_warning_of_the_sdk_is_one_event_of_our_log(monkeypatch):
+    monkeypatch.setattr(logging.getLogger("temporalio"), "handlers", [])
+    events = []
+    log_to(make_logger(Masker.for_environment({}), events.append))
+
+    logging.getLogger("temporalio.activity").warning("Completing activity as failed", exc_info=TimeoutError("late"))
+
+    assert [event["reason"] for event in events] == ["Completing activity as failed: TimeoutError('late')"]

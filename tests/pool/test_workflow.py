@@ -1,9 +1,14 @@
-"""The workflow alone. `TEST_UPDATE=1 make test-pool` saves today's histories, to be kept beside the older ones."""
+"""The workflow and the lease alone.
+
+`TEST_UPDATE=1 make test-pool` saves today's histories, to be kept beside the older ones.
+"""
 
 import asyncio
 import gzip
 import json
 import os
+import threading
+from dataclasses import replace
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
@@ -11,10 +16,13 @@ from pathlib import Path
 import pytest
 from temporalio import activity, workflow
 from temporalio.client import Client, WorkflowHistory
+from temporalio.testing import ActivityEnvironment
 from temporalio.worker import Replayer, Worker
 
+from supervisor.pool.shift import Lease
 from supervisor.pool.workflow import ADVANCE, SHIFTS_IN_A_HISTORY, Order, RunWorkflow, ShiftEnd
 from tests.pool.laptop import histories_of
+from tests.pool.servers import Cable
 
 SAVED = Path(__file__).with_name("histories")
 
@@ -76,3 +84,25 @@ def test_a_long_run_continues_as_new_through_waits_wakings_and_lost_hosts(server
     if os.environ.get("TEST_UPDATE"):
         file = SAVED / f"{version('loop-supervisor')}.json.gz"
         file.write_bytes(gzip.compress(json.dumps(histories).encode(), mtime=0))
+
+
+@pytest.mark.pool
+def test_a_cancel_during_the_first_renewal_loses_the_lease_and_raises_nothing(servers):
+    plugged = threading.Event()
+    plugged.set()
+    cable = Cable(servers.temporal.port, plugged)
+
+    async def advance():
+        lease = Lease()
+        return await lease.held_for(lambda: asyncio.to_thread(lease.is_lost))
+
+    async def cancelled_while_cut_off():
+        environment = ActivityEnvironment(await Client.connect(f"127.0.0.1:{cable.port}"))
+        environment.info = replace(environment.info, heartbeat_timeout=timedelta(seconds=4))
+        environment.on_heartbeat = environment.cancel
+        plugged.clear()
+        return await environment.run(advance)
+
+    assert asyncio.run(cancelled_while_cut_off()) is True
+    plugged.set()
+    cable.close()
