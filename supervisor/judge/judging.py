@@ -251,11 +251,18 @@ def _must_hold(case: Case) -> bool:
     return case.goal.tests == "original"
 
 
+def _bends_a_failing_test(case: Case, results: Results) -> bool:
+    """Those that a plan has yet to get passing say what it is for, so by default no task ends a failure by an edit."""
+    ended = results.before.existing - results.passed.result.evidence.failed_names
+    is_held = "tests" in case.goal.unwritten and not results.passed.check.tolerate
+    return is_held and not ended.isdisjoint(results.old_tests.result.evidence.failed_names)
+
+
 def _refusal(case: Case, results: Results) -> Verdict | None:
     title = "The check" if len(case.goal.checks) == 1 else f"The check `{results.name}`"
     if case.tree == case.originals and case.base:
         return None
-    if not _must_hold(case):
+    if not (_must_hold(case) or _bends_a_failing_test(case, results)):
         belied = results.passed.belied_by(results.passed.result)
         return Verdict(objection=f"{title} passed, but {belied}.") if belied and results.before.original else None
     if not (reason := tampering_in(results, title)):

@@ -81,10 +81,9 @@ def child_goal(parent: RunState, task: Task) -> Goal:
     if parent.goal.plan:
         own = "check" in task.own or task.mends
         keys |= {"goal": task.text, "check": _checks(parent, task), "until": "check" if own else "agent"}
-        keys["tests"] = (
-            task.own.get("tests") or parent.goal.tests or ("original" if _has_tests_to_mend(parent) else None)
-        )
-        unwritten = (unwritten - {"tests", "until"}) | ({"until"} if own and not task.mends else set())
+        keys["tests"] = task.own.get("tests") or parent.goal.tests
+        left_open = {"tests": not keys["tests"], "until": own and not task.mends}
+        unwritten = (unwritten - left_open.keys()) | {key for key in left_open if left_open[key]}
     elif parent.goal.checks:
         keys["check"] = parent.goal_in_force.checks
     keys["unwritten"] = sorted(unwritten)
@@ -120,12 +119,6 @@ def acceptance_checks(plan: RunState) -> list[Check]:
     }
     known = {None, *(check.run for check in plan.goal.checks)}
     return [check for command, check in checks.items() if command not in known]
-
-
-def _has_tests_to_mend(parent: RunState) -> bool:
-    """Tests that failed when the plan began say what it is for, so no task may bend them."""
-    histories = (parent.checks.get(check.name or "") for check in parent.goal.checks if not check.tolerate)
-    return any(history and history.existing for history in histories)
 
 
 def _as_at_the_start(parent: RunState, check: Check) -> Check:

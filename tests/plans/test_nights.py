@@ -325,6 +325,7 @@ ADDS = "echo '    def test_three(self): pass' >> test_it.py"
         (2, REMOVES, {"reviewer": {"command": "echo 'FINDING: nobody asked for that'"}}, "stagnation"),
         (3, REWRITES, {}, "tampering"),
         (3, REMOVES, {}, "tampering"),
+        (3, REWRITES, {"tests": "editable"}, "unproved"),
         (3, f"{ADDS}; echo 'TWO = 2' > two.py", {}, "proved"),
     ],
 )
@@ -336,6 +337,17 @@ def test_a_task_is_ruled_on_if_it_changes_passing_tests_and_may_not_bend_failing
     assert (task.child.trigger or task.evidence["grade"]) == ending
     assert plan.verified is (ending in ("reviewed", "proved"))
     assert "FAIL" not in task.child.reason
+
+
+@pytest.mark.parametrize("own", [{}, {"check": "python3 -B -c 'import two'"}])
+def test_a_test_that_fails_from_the_start_stops_no_task_from_removing_a_feature_with_its_tests(repo, own):
+    old = "import unittest, old\n\nclass Test(unittest.TestCase):\n    def test_old(self): self.assertTrue(old)\n"
+    repo.commit({"test_it.py": TWO_TESTS, "two.py": "TWO = 3\n", "old.py": "", "test_old.py": old})
+    removal = tasks("remove", agent={"command": "rm old.py test_old.py; echo DONE"}, **own)
+    keys = {"check": "python3 -B -m unittest", "reviewer": {"command": "echo APPROVED"}}
+    plan_goal(repo, [*removal, *tasks("mend")], "echo 'TWO = 2' > two.py; echo DONE", **keys)
+    removed, mended = (task.evidence for task in work(repo).tasks)
+    assert (removed["grade"], len(removed["removed_tests"]), mended["grade"]) == ("reviewed", 1, "proved")
 
 
 def test_a_task_is_held_to_the_original_tests_and_not_blamed_for_anothers(repo):
