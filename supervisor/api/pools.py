@@ -11,7 +11,7 @@ from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.driver import Transition
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
-from supervisor.engine.replicating import placed_here, publish, remote_of, replica_of
+from supervisor.engine.replicating import placed_here, pool_remote, publish, replica_of
 from supervisor.engine.state import Rebasing, RunState, with_branch
 from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.git.branches import BranchError
@@ -123,7 +123,7 @@ def stored_log(store: Store, run_id: str, *, after: int = 0, follow: Callable[[]
 
 def fetch_trees(store: Store, state: RunState, *wanted: str) -> RunState:
     """The state of a run whose files are on another host, with its trees here. They are fetched unless they are."""
-    remote = remote_of(store, state)
+    remote = pool_remote(store, state)
     if not all(remote.git.ask("cat-file", "-e", tree) is not None for tree in wanted):
         replica_of(store, state.run.id, remote).fetch()
     return placed_here(store, state)
@@ -155,7 +155,7 @@ def borrowed(store: Store, run: Run) -> Iterator[tuple[RunState, Recorder]]:
 
     with holding(store, state.run.workspace) as lock:
         replica, worktree = (
-            replica_of(store, run.id, remote_of(store, state, lock)),
+            replica_of(store, run.id, pool_remote(store, state, lock)),
             place_of(store.home, state).worktree,
         )
         assert worktree
@@ -176,7 +176,7 @@ def remove_from_remote(store: Store, family: Sequence[Run]) -> bool:
     with suppress(DamagedStateError):
         try:
             if family[-1].pool:
-                remote_of(store, storage.load(store, family[-1])).delete(*(f"{refs_of(run.id)}/*" for run in family))
+                pool_remote(store, storage.load(store, family[-1])).delete(*(f"{refs_of(run.id)}/*" for run in family))
         except RemoteError:
             return False
     return True

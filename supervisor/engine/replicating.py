@@ -13,7 +13,7 @@ from supervisor.process.lock import Lock
 from supervisor.store.database import Store
 
 
-def remote_of(store: Store, state: RunState, lock: Lock | None = None) -> Remote:
+def pool_remote(store: Store, state: RunState, lock: Lock | None = None) -> Remote:
     """As this machine's own clone reaches it."""
     assert state.branch
     clone = open_clone(store.home, state.branch, environment(current_path()), lock)

@@ -14,7 +14,7 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from supervisor.engine import answers, at_rest, driver, storage
 from supervisor.engine.open_run import Worker
-from supervisor.engine.replicating import placed_here, remote_of, replica_of
+from supervisor.engine.replicating import placed_here, pool_remote, replica_of
 from supervisor.engine.runner import escalate_damaged
 from supervisor.engine.state import RunState, with_trees
 from supervisor.engine.stopping import stop
@@ -73,7 +73,7 @@ class Shift:
             return PlanRunner(self.store, replace(self.worker, replica=replica)).work(run.id, self._lock)
 
     def _replica_of(self, state: RunState) -> Replica:
-        remote = remote_of(self.store, state, self._lock)
+        remote = pool_remote(self.store, state, self._lock)
         patient = replace(remote, patience=REMOTE_PATIENCE, stopping=self.worker.signalled, on_wait=self._waiting)
         return replica_of(self.store, self.run_id, patient)
 
