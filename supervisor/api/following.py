@@ -157,8 +157,8 @@ def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) 
 def _hear(poller: Poller, forge: Forge, state: RunState, request: Opened, stamp: str) -> tuple[str, timedelta]:
     """Start a round if the news calls for one. Returns what it waits for, and for how long to look again."""
     seen, order = standing_of(forge, state, request), state.order or Order()
-    if (excused := news.excused(seen)) != order.excused:  # while there are any, the base's CI is watched too
-        noted = replace(with_branch(state, target=request.target), order=replace(order, excused=excused))
+    if (excusing := news.with_excuses(order, seen)) != order:  # while there are any, the base's CI is watched too
+        noted = replace(with_branch(state, target=request.target), order=excusing)
         state = at_rest.apply(poller.store, state, driver.noted, noted)
     new = news.news_in(seen, order.heard)
     if not new.calls_for_work:

@@ -12,7 +12,7 @@ from supervisor.engine.state import Preparing, Rebasing, RunState, with_branch, 
 from supervisor.errors import ConflictError, SupervisorError
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import Opened
-from supervisor.forge.news import News, Standing, base_is_mended, headline, in_words, news_in, with_base
+from supervisor.forge.news import News, Standing, headline, in_words, mended_on_base, news_in, with_base
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
@@ -59,9 +59,11 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
 def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     assert state.branch
     git, remote, jobs = forge.client.git, state.branch.remote or "origin", forge.request_jobs(request)
-    seen = Standing(request, forge.comments("request", request.number), jobs, excused=(state.order or Order()).excused)
+    excused = frozenset(state.order.excused if state.order else ())
+    seen = with_base(Standing(request, forge.comments("request", request.number), jobs, excused=excused), [])
     fails = any(job.outcome == "failed" for job in jobs)
-    if not (request.conflicts or fails):
+    may_conflict = request.conflicts is not False  # Gitea never says of a draft
+    if not (may_conflict or fails):
         return seen
     ours = fetch_tip(git, remote, state.branch.name)
     theirs = fetch_tip(git, base_remote(forge, remote), request.target)
@@ -71,10 +73,10 @@ def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     lacked = git("rev-list", "--first-parent", f"--max-count={_BASE_COMMITS}", f"{ours}..{theirs}").split()
     if fails:
         seen = with_base(seen, [forge.jobs(commit) for commit in (*lacked, git("merge-base", ours, theirs))])
-    if not lacked:  # with all of a sound base in it, a failure is its own
-        return replace(seen, excused=()) if base_is_mended(seen) else seen
+    if not lacked:  # with all of a sound base in it, the next failure is its own
+        return replace(seen, excused=seen.excused - mended_on_base(seen))
     # Gitea reports a conflict while it is still checking, and any forge just after a push.
-    needs_it = base_is_mended(seen) or (request.conflicts and conflicts(git, ours, theirs))
+    needs_it = mended_on_base(seen) or (may_conflict and conflicts(git, ours, theirs))
     return replace(seen, to_merge=theirs) if needs_it else seen
 
 

@@ -90,7 +90,7 @@ class Gitea(Forge):
     def jobs(self, commit: str) -> list[Job]:
         rows = self.client.pages(f"{self.path}/commits/{commit}/status")
         logs = self._log_paths(commit) if any(row["status"] == "failure" for row in rows) else {}
-        return [_job(row, logs.get(urlsplit(row["target_url"]).path)) for row in rows]
+        return [_job(row, commit, logs.get(urlsplit(row["target_url"]).path)) for row in rows]
 
     def _log_paths(self, commit: str) -> dict[str, str]:
         """By the page of each job of Gitea Actions."""
@@ -148,6 +148,6 @@ def _comment(row: Row) -> Comment:
     )
 
 
-def _job(row: Row, log_path: str | None) -> Job:
+def _job(row: Row, commit: str, log_path: str | None) -> Job:
     outcome = _OUTCOMES.get(row["status"], "skipped")
-    return Job(_EVENT.sub("", row["context"]), outcome, row["description"], log_path)
+    return Job(_EVENT.sub("", row["context"]), outcome, row["description"], f"{commit} {row['id']}", log_path)

@@ -11,9 +11,10 @@ from supervisor.forge.model import Act, Comment, HiddenError, Issue, Job, Opened
 _WHO = "{ __typename login }"
 _SAID = f"id body createdAt publishedAt author {_WHO} editor {_WHO}"
 _STAMP = """state updatedAt headRefOid mergeable comments(first: 1) { totalCount } reviews(first: 1) { totalCount }
-    commits(last: 1) { nodes { commit { statusCheckRollup { contexts(first: 1) {
+    commits(last: 1) { nodes { commit { statusCheckRollup { contexts(last: 100) {
+        nodes { ... on CheckRun { databaseId } ... on StatusContext { createdAt } }
         checkRunCountsByState { state count } statusContextCountsByState { state count } } } } } }"""
-_JOB = """... on StatusContext { name: context state title: description }
+_JOB = """... on StatusContext { name: context state title: description createdAt }
     ... on CheckRun { databaseId name conclusion title summary
         checkSuite { workflowRun { event workflow { name } } } }"""
 _AT_ONCE = 50
@@ -71,7 +72,8 @@ class GitHub(Forge):
             outcome = _OUTCOMES.get(row.get("state") or row["conclusion"], "skipped")
             summary = "\n".join(filter(None, [row["title"], row.get("summary")]))
             log_path = f"{self.path}/actions/jobs/{row['databaseId']}/logs" if run else None
-            latest[name, run and run["event"]] = Job(name, outcome, summary, log_path)
+            attempt = f"{commit} {row.get('databaseId') or row['createdAt']}"
+            latest[name, run and run["event"]] = Job(name, outcome, summary, attempt, log_path)
         return list(latest.values())
 
     def _login(self) -> str:

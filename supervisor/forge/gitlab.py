@@ -87,7 +87,7 @@ class GitLab(Forge):
         latest = {}
         for row in sorted(self.client.pages(f"{project}/repository/commits/{commit}/statuses"), key=lambda r: r["id"]):
             status = "skipped" if row["allow_failure"] and row["status"] == "failed" else row["status"]
-            about = row["description"] or "", f"{project}/jobs/{row['id']}/trace"
+            about = row["description"] or "", str(row["id"]), f"{project}/jobs/{row['id']}/trace"
             latest[row["name"]] = Job(row["name"], _OUTCOMES.get(status, "running"), *about)
         return list(latest.values())
 

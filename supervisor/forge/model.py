@@ -135,5 +135,7 @@ class Job:
     outcome: Outcome
     """A job that was cancelled, or is allowed to fail, is `skipped`."""
     summary: str
+    attempt: str
+    """What tells this try of it from every other, on any commit."""
     log_path: str | None = None
     """Where the API has its log. It has none of an outside service."""

@@ -22,8 +22,8 @@ class Standing:
     comments: Sequence[Comment] = ()
     jobs: Sequence[Job] = ()
     base_jobs: Sequence[Job] = ()
-    excused: Sequence[str] = ()
-    """The jobs that were seen to fail on the base too, since it was last merged."""
+    excused: frozenset[str] = frozenset()
+    """The jobs that were seen to fail on the base too, since it was last merged, and have not passed here."""
     to_merge: str | None = None
     """The target's latest commit, if it conflicts, or mends such a job."""
 
@@ -50,9 +50,7 @@ def news_in(seen: Standing, heard: Sequence[str]) -> News:
     said = [each for each in seen.comments if each.trusted and each.id not in heard]
     # The words of an approval ask for nothing. Its comments on lines come apart from it.
     asking = [each for each in said if each.text.strip() and each.verdict != "approved" and not each.resolved]
-    # A job with a log is known by that, since GitLab may show the last commit's pipeline for a moment.
-    failed = {job.log_path or f"{seen.request.head} {job.name}": job for job in _its_own_failures(seen)}
-    failed = {key: job for key, job in failed.items() if key not in heard}
+    failed = {_key(job): job for job in _its_own_failures(seen) if _key(job) not in heard}
     merge = [key] if seen.to_merge and (key := f"{seen.request.head} {seen.to_merge}") not in heard else []
     names = {job.name for job in failed.values()}
     awaited = [*seen.jobs, *(job for job in seen.base_jobs if job.name in names)]
@@ -73,26 +71,34 @@ def with_base(seen: Standing, history: Sequence[Sequence[Job]]) -> Standing:
     for jobs in history:
         known = {job.name for job in latest}
         latest += [job for job in jobs if job.name not in known and job.outcome != "skipped"]
-    return replace(seen, base_jobs=latest, excused=sorted({*seen.excused, *ever_failed}))
+    return replace(seen, base_jobs=latest, excused=(seen.excused | ever_failed) - _passing(seen.jobs))
 
 
-def excused(seen: Standing) -> tuple[str, ...]:
-    """The jobs that are not the agent's to mend. A result from before the base was mended is not, either."""
-    passing = set(_names(seen.jobs, "passed")) - set(_names(seen.jobs, "failed"))
-    return tuple(sorted(set(seen.excused) - passing))
+def with_excuses(order: Order, seen: Standing) -> Order:
+    """A failure that is excused now counts as heard, so that it is no news once the base passes."""
+    keys = [_key(job) for job in seen.jobs if job.outcome == "failed" and job.name in seen.excused]
+    return replace(order, excused=tuple(sorted(seen.excused)), heard=tuple(dict.fromkeys([*order.heard, *keys])))
 
 
-def base_is_mended(seen: Standing) -> bool:
-    passing = set(_names(seen.base_jobs, "passed")) - set(_names(seen.base_jobs, "failed"))
-    return bool(passing & set(seen.excused) & set(_names(seen.jobs, "failed")))
+def mended_on_base(seen: Standing) -> set[str]:
+    return _passing(seen.base_jobs) & seen.excused & set(_names(seen.jobs, "failed"))
 
 
 def _its_own_failures(seen: Standing) -> list[Job]:
-    return [job for job in seen.jobs if job.outcome == "failed" and job.name not in excused(seen)]
+    return [job for job in seen.jobs if job.outcome == "failed" and job.name not in seen.excused]
+
+
+def _key(job: Job) -> str:
+    return f"{job.attempt} {job.name}"
 
 
 def _names(jobs: Sequence[Job], outcome: Outcome) -> list[str]:
     return [job.name for job in jobs if job.outcome == outcome]
+
+
+def _passing(jobs: Sequence[Job]) -> set[str]:
+    """One job may run twice on a commit: for the push, and for the request."""
+    return set(_names(jobs, "passed")) - set(_names(jobs, "failed"))
 
 
 def rounds_with(news: News, last: Order) -> int:
@@ -143,7 +149,7 @@ def waits_for(seen: Standing) -> str:
     if own := [job.name for job in _its_own_failures(seen)]:
         if set(own) & set(_names(seen.base_jobs, "running")):
             return f"waits for CI on {target}"
-        return f"waits for a person: CI still fails in {listed(own, 3)}"
+        return f"waits for a person: run CI again, which failed in {listed(own, 3)}"
     if failed := _names(seen.jobs, "failed"):
         return f"waits for a person: CI fails on {target} too, in {listed(failed, 3)}"
     if seen.request.conflicts:

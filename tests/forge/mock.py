@@ -69,6 +69,7 @@ class CiJob:
     outcome: str
     log: str | None
     """None for the status of an outside service."""
+    at: str
 
 
 class MockForge:
@@ -165,11 +166,11 @@ class MockForge:
 
     def set_status(self, commit, name, outcome):
         """As an outside service does. Its summary is `NAME: OUTCOME`."""
-        self.jobs.append(CiJob(next(self.ids), commit, name, outcome, None))
+        self.jobs.append(CiJob(next(self.ids), commit, name, outcome, None, self.now()))
 
     def run_job(self, commit, outcome, log):
         """The forge's own CI runs its job `test`."""
-        self.jobs.append(CiJob(2**35 + next(self.ids), commit, "test", outcome, log))
+        self.jobs.append(CiJob(2**35 + next(self.ids), commit, "test", outcome, log, self.now()))
 
     def go_down(self):
         self.faults.append((502, {}, "<html><body>Bad Gateway</body></html>"))

@@ -46,7 +46,7 @@ SCHEMA = build_schema(
     }}
     type Count {{ state: String!, count: Int! }}
     union Context = CheckRun | StatusContext
-    type StatusContext {{ context: String!, state: String!, targetUrl: String, description: String }}
+    type StatusContext {{ context: String!, state: String!, description: String, createdAt: DateTime! }}
     type CheckRun {{
         databaseId: LargeInt, name: String!, conclusion: String, detailsUrl: String, title: String, summary: String
         checkSuite: CheckSuite!
@@ -284,7 +284,7 @@ class MockGitHub(MockForge):
         runs = [job for job in jobs if job.log is not None]
         nodes = [
             {"__typename": "StatusContext", "context": job.name, "state": _STATES[job.outcome]}
-            | {"description": f"{job.name}: {job.outcome}"}
+            | {"description": f"{job.name}: {job.outcome}", "createdAt": job.at}
             for job in statuses
         ] + [
             {"__typename": "CheckRun", "databaseId": job.id, "name": job.name}

@@ -118,6 +118,48 @@ def test_a_base_that_is_mended_is_merged_and_no_agent_is_blamed(repo, site, team
     assert team.last.goal.startswith("Mend CI.")
 
 
+@slow
+def test_a_failure_from_before_the_base_was_run_again_is_not_the_agents(repo, site, team):
+    team.opened()
+    base, ours = repo.git("rev-parse", "main"), team.last.commit
+    for commit in (base, ours):
+        site.set_status(commit, "lint", "failed"), site.set_status(commit, "docs", "failed")
+    for outcome in ("running", "passed"):
+        team.poll()
+        site.set_status(base, "lint", outcome)
+    team.poll(), team.poll()
+    assert [run.following for run in team.runs] == ["waits for a person: run CI again, which failed in lint"]
+    site.later()
+    site.set_status(ours, "lint", "failed")
+    team.poll()
+    assert ("job lint" in team.last.goal, "job docs" in team.last.goal) == (True, False)
+
+
+def test_an_issue_that_a_merge_closes_while_we_look_was_not_called_off(site, team, monkeypatch):
+    team.supervisor.start(team.goal(), issue=(issue := site.open_issue(FRIEND, "Give the answer", "")))
+    request, answer = team.request, site.answer
+
+    def merged_after_the_first_read(method, address, *rest):
+        answered = answer(method, address, *rest)
+        if address.path.endswith((f"/issues/{issue}", f"/pulls/{request}")):
+            site.merge(request)
+            site.close("issue", issue)
+        return answered
+
+    monkeypatch.setattr(site, "answer", merged_after_the_first_read)
+    team.poll()
+    assert (team.last.following, team.ours("request", request)) == ("merged", [])
+
+
+@slow
+def test_a_conflict_that_the_forge_does_not_tell_of_is_found(site, team):
+    team.opened()
+    site.is_computing = True
+    team.push("main", {"answer.txt": "7\n"})
+    team.poll()
+    assert team.last.goal.startswith("Merge main.")
+
+
 def test_a_request_closes_only_its_own_issue_even_as_a_squashed_commits_message(site, team):
     said = "closes #7, fixes team/app#7, closes !7, Resolves GH-7, fixes https://a.example/b/c/pulls/7 [skip ci]"
     team.agent_does(f"echo 42 > 'fixes #7'; echo '{said}'; echo DONE")

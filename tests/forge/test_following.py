@@ -174,13 +174,14 @@ def test_each_kind_of_news_changes_a_requests_stamp(repo, site, forge, opened):
         settled(conflicts=True)
 
     settled(state="open", head=repo.git("rev-parse", "fix"), target="main", conflicts=False)
+    wait_for(lambda: forge.stamps([number, 99])[number] == forge.stamps([number])[number], "no news")
     stamps = [forge.stamps([number])[number]]
-    assert forge.stamps([number, 99])[number] == stamps[0]
     for news in (
         lambda: site.comment("request", number, FRIEND, "A word"),
         lambda: site.review(number, FRIEND, "approved", "Fine"),
         lambda: site.set_status(opened.head, "lint", "running"),
         lambda: site.set_status(opened.head, "lint", "failed"),
+        lambda: site.later() or site.set_status(opened.head, "lint", "failed"),
         new_commit,
         conflict,
         lambda: site.close("request", number),

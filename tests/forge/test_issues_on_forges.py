@@ -221,7 +221,7 @@ def test_fifty_quiet_requests_cost_two_calls_a_minute_and_no_agent(repo, site, t
         )
         copy = replace(with_branch(state, name=f"copy-{count}"), order=replace(state.order, issue=issue))
         create(store, run, storage.changed_rows(copy))
-    site.is_computing = True  # with these two, the mock runs no git for each
+    monkeypatch.setattr(site, "conflicts", lambda _: False)  # with these two, the mock runs no git for each
     monkeypatch.setattr(site, "tip", cache(site.tip))
     team.poll()
     site.calls.clear()

@@ -26,7 +26,7 @@ def said(text="Rename it", **more):
 
 
 def jobs(**outcomes):
-    return [Job(name, outcome, "") for name, outcome in outcomes.items()]
+    return [Job(name, outcome, "", "1") for name, outcome in outcomes.items()]
 
 
 def seen(*comments, **more):
@@ -71,7 +71,7 @@ def test_news_starts_one_round_once(standing, wanted, rounds):
             "waits for a person: CI fails on main too, in test",
         ),
         (
-            seen(jobs=jobs(test="failed"), base_jobs=jobs(test="running"), excused=["test"]),
+            seen(jobs=jobs(test="failed"), base_jobs=jobs(test="running"), excused={"test"}),
             "waits for a person: CI fails on main too, in test",
         ),
         (
@@ -108,8 +108,8 @@ def test_a_failure_waits_for_the_rest_of_ci(standing, words):
     ],
 )
 def test_a_job_that_failed_on_the_base_is_excused_until_it_passes(here, on_base, before, after, is_mended):
-    standing = seen(jobs=jobs(test=here), base_jobs=jobs(test=on_base), excused=before)
-    assert (news.excused(standing), news.base_is_mended(standing)) == (after, is_mended)
+    standing = seen(jobs=jobs(test=here), base_jobs=jobs(test=on_base), excused=set(before))
+    assert (news.with_excuses(Order(), standing).excused, bool(news.mended_on_base(standing))) == (after, is_mended)
 
 
 @pytest.mark.parametrize(
@@ -125,13 +125,14 @@ def test_a_job_that_failed_on_the_base_is_excused_until_it_passes(here, on_base,
 )
 def test_a_base_is_known_by_its_earlier_commits_too(history, is_blamed, is_mended):
     standing = news.with_base(seen(jobs=jobs(test="failed")), [jobs(test=each) if each else [] for each in history])
-    assert (news.news_in(standing, ()).calls_for_work, news.base_is_mended(standing)) == (is_blamed, is_mended)
+    assert (news.news_in(standing, ()).calls_for_work, bool(news.mended_on_base(standing))) == (is_blamed, is_mended)
 
 
-@pytest.mark.parametrize(("log_path", "is_news"), [(None, True), ("jobs/7", False)])
-def test_a_failure_on_a_new_commit_is_news_unless_it_is_the_old_job(log_path, is_news):
-    before = seen(jobs=[Job("test", "failed", "", log_path)])
-    after = replace(before, request=replace(OPEN, head="c"))
+@pytest.mark.parametrize(("attempt", "is_news"), [("2", True), ("1", False)])
+def test_a_failure_on_a_new_commit_is_news_unless_it_is_the_old_job(attempt, is_news):
+    """GitLab may show the last commit's pipeline for a moment."""
+    before = seen(jobs=jobs(test="failed"))
+    after = seen(jobs=[Job("test", "failed", "", attempt)], request=replace(OPEN, head="c"))
     assert news.news_in(after, news.news_in(before, ()).keys).calls_for_work is is_news
 
 
