@@ -15,13 +15,13 @@ from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState, with_branch, with_run
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.forge.delivery import fetch_tip, reaching_remote
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue
 from supervisor.forge.news import quoted
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import BranchError, newest, remote_of
 from supervisor.git.command import Git
-from supervisor.git.merges import fetch_tip
 from supervisor.goal.model import Goal
 from supervisor.model.order import Order
 from supervisor.model.run import AT_WORK, UNFINISHED, Run, Status
@@ -144,6 +144,7 @@ def _for_issue(store: Store, forge: Forge, first: RunState, issue: Issue, start:
     return with_run(placed, issue=issue.url, follow_key=_key(forge, issue.number), following=AT_WORK)
 
 
+@reaching_remote()
 def _newest_start(forge: Forge, goal: Goal, remote: str) -> str:
     """By default the forge's default branch, since the user's checkout may be on any, with commits of its own."""
     git, default = forge.client.git, forge.base.default_branch

@@ -10,13 +10,13 @@ from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import Preparing, Rebasing, RunState, with_branch, with_loop, with_phase, with_run
 from supervisor.errors import ConflictError, SupervisorError
+from supervisor.forge.delivery import conflicts, fetch_tip, prepare_merge
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import Opened
 from supervisor.forge.news import News, Standing, headline, in_words, mended_on_base, news_in, with_base
 from supervisor.forge.programs import base_remote, connect, number_in
 from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
-from supervisor.git.merges import conflicts, fetch_tip, prepare_merge
 from supervisor.model.order import Order
 from supervisor.model.run import AT_WORK, UNFINISHED, Run, Status
 from supervisor.process.environment import current_path, environment

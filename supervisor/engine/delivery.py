@@ -8,17 +8,18 @@ from supervisor.engine.branch_steps import set_up
 from supervisor.engine.executors import environment_of
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.state import Rebasing, RunState
-from supervisor.forge import delivery
+from supervisor.errors import SetupError
+from supervisor.forge.delivery import fetch_tip, open_pull_request, prepare_merge, push
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import PASSING, RateLimitError, Request
 from supervisor.forge.programs import connect, number_in
 from supervisor.git.branches import remote_of
-from supervisor.git.command import Git
-from supervisor.git.merges import fetch_tip, prepare_merge
+from supervisor.git.command import TIMEOUT, Git, all_output
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
 from supervisor.model.run import Run, Status, WaitingFor
+from supervisor.model.text import one_line
 from supervisor.process.environment import environment
 from supervisor.process.executor import Executor
 from supervisor.reports import comments
@@ -88,13 +89,17 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False, forge: 
         # The worktree's own environment puts its programs first, and those are the agent's.
         env = git.executor.env if state.goal.sandbox else environment_of(state)
         executor = Executor(opened.workspace.path, env, opened.mask, git.executor.lock)
-        delivery.run_command(executor, how.command, json.dumps(run.to_dict()), git)
+        given = json.dumps(run.to_dict())
+        ended = executor.run(how.command, stdin=given, timeout=TIMEOUT, stop=lambda: bool(git.stop()))
+        if not ended.ok:
+            failed = f"The delivery `{one_line(how.command)}` exited with code {ended.exit_code}."
+            raise SetupError(f"{failed}\n{all_output(ended)}".strip())
     elif how and run.commit and not is_pushed:
-        delivery.push(git, worktree.branch, run.commit)
+        push(git, worktree.branch, run.commit)
     if how == "pull-request":
         request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress, state.order)), draft)
         forge = forge or connect(git, worktree.branch.remote or "origin")
-        address = delivery.open_pull_request(forge, worktree.branch, request)
+        address = open_pull_request(forge, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return address
 

@@ -1,15 +1,40 @@
-"""Handing a branch on. Each part looks before it acts, so a crash anywhere repeats nothing."""
+"""A branch on a forge: pushing it, opening its request, and bringing others' commits into it.
+
+Each part looks before it acts, so a crash anywhere repeats nothing.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
 
 from supervisor.errors import SetupError
 from supervisor.forge.interface import Forge
-from supervisor.forge.model import Request
+from supervisor.forge.model import OutageError, Request
 from supervisor.forge.text import with_our_part, without_mentions
-from supervisor.git.command import TIMEOUT, Git, all_output
+from supervisor.git.command import Git, GitError
+from supervisor.git.committing import commit_tree
 from supervisor.model.branch import Branch
-from supervisor.model.text import one_line
-from supervisor.process.executor import Executor
+
+_OUT_OF_REACH = re.compile(
+    r"^(?:fatal: unable to (?:access|connect)|error: RPC failed|ssh: |kex_exchange_identification)"
+    r".*(?:resolve|connect(?! tunnel)|timed out|Empty reply|error: (?:5\d\d|429))",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
+@contextmanager
+def reaching_remote() -> Iterator[None]:
+    """Git meets a forge's outage before its API does."""
+    try:
+        yield
+    except GitError as error:
+        if _OUT_OF_REACH.search(str(error)):
+            raise OutageError(str(error)) from error
+        raise
+
+
+@reaching_remote()
 def push(git: Git, branch: Branch, commit: str) -> None:
     """Never by force. `git` is in the user's repository."""
     remote, ref = branch.remote or "origin", f"refs/heads/{branch.name}"
@@ -39,9 +64,33 @@ def open_pull_request(forge: Forge, branch: Branch, request: Request) -> str:
     return forge.create(branch.name, target, Request(without_mentions(request.title), text, request.draft)).url
 
 
-def run_command(executor: Executor, command: str, run_json: str, git: Git) -> None:
-    finished = executor.run(command, stdin=run_json, timeout=TIMEOUT, stop=lambda: bool(git.stop()))
-    if not finished.ok:
-        raise SetupError(
-            f"The delivery `{one_line(command)}` exited with code {finished.exit_code}.\n{all_output(finished)}".strip()
-        )
+@reaching_remote()
+def fetch_tip(git: Git, remote: str, branch: str) -> str | None:
+    """The latest commit of a remote's branch, which is here afterwards. No local branch moves."""
+    ref = f"refs/heads/{branch}"
+    tip = git("ls-remote", "--", remote, ref).partition("\t")[0]
+    if tip and not git.commit_of(tip):
+        git("fetch", "--quiet", "--no-tags", "--no-write-fetch-head", "--refmap=", "--", remote, ref)
+    return tip or None
+
+
+def conflicts(git: Git, ours: str, theirs: str) -> bool:
+    """It needs no checkout. It does not follow their renames, so it may say yes where a merge would succeed."""
+    patch = git.raw("diff-tree", "--patch", "--binary", "--find-renames", git("merge-base", ours, theirs), ours)
+    with TemporaryDirectory() as folder:
+        trial = git.with_env(GIT_INDEX_FILE=f"{folder}/index").with_options("-C", git("rev-parse", "--show-toplevel"))
+        trial("read-tree", theirs)
+        try:
+            trial.raw("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch)
+        except GitError:
+            return bool(patch)
+    return False
+
+
+def prepare_merge(git: Git, ours: str, theirs: str) -> tuple[str, str]:
+    """A base that has both as parents but only their files, and a commit that holds all of our change.
+
+    Laying the one over the other is the merge. So it is judged as any work is: our change, against their files.
+    """
+    base = commit_tree(git, theirs, [ours, theirs], f"Merge {theirs[:12]}, and keep only its files\n")
+    return base, commit_tree(git, ours, [git("merge-base", ours, theirs)], "Work that is being merged")

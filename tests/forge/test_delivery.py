@@ -11,6 +11,8 @@ from supervisor.api.schedules import tick
 from supervisor.engine.open_run import Worker
 from supervisor.engine.runner import Runner
 from tests.branches.repository import FIXES, PAUSE, git
+from tests.forge.mock import serving
+from tests.forge.mock_github import MockGitHub
 from tests.forge.stand_in import URL, stand_in_for_gh
 from tests.harness import escalation_of, work
 
@@ -60,6 +62,16 @@ def test_somebody_elses_commit_is_never_pushed_over(repo):
     git(remote, "branch", "-m", "fix", "theirs")
     run = work(repo)
     assert (run.status, run.iterations, git(remote, "rev-parse", "fix")) == ("succeeded", 1, run.commit)
+
+
+@pytest.mark.parametrize(("status", "outcome"), [(502, "waiting"), (429, "waiting"), (403, "escalated")])
+def test_an_outage_that_git_meets_is_waited_out(repo, status, outcome):
+    site = MockGitHub(repo.root)
+    site.broken[""] = status
+    with serving(site) as server, Supervisor() as supervisor:
+        repo.git("remote", "add", "origin", f"http://127.0.0.1:{server.server_port}/app.git")
+        queued = supervisor.start(repo.on_branch(deliver="push"), detach=True)
+        assert Runner(supervisor.store, Worker()).work(queued.id).status == outcome
 
 
 def test_a_command_gets_the_run_in_the_worktree(repo):
