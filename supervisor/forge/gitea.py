@@ -5,20 +5,35 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import count
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from supervisor.forge.client import Client, Row, run
 from supervisor.forge.github import has_label, is_named, issue_from, pull_request, requests_from
-from supervisor.forge.interface import Forge, login_of
-from supervisor.forge.model import Act, Comment, HiddenError, Issue, Job, Opened, Outcome, Request, Thread, Verdict
+from supervisor.forge.interface import Forge, act_of, login_of
+from supervisor.forge.model import (
+    Act,
+    Comment,
+    HiddenError,
+    Issue,
+    Job,
+    LoginError,
+    Opened,
+    Outcome,
+    Request,
+    Thread,
+    Verdict,
+)
 from supervisor.git.command import Git
 
 _DRAFT = re.compile(r"^(?:wip:|\[wip\])\s*", re.IGNORECASE)
 _EVENT = re.compile(r" \((?:push|pull_request\w*)\)$")
 _STAMP = ("updated_at", "comments", "review_comments")
+_TIME = re.compile(r'datetime=\\"([\d:TZ+-]+)\\"')
+_STAMP_LAG = timedelta(seconds=1)
+"""An event and the issue's time of change are two readings of the clock."""
 _VERDICTS: dict[str, Verdict] = {"APPROVED": "approved", "REQUEST_CHANGES": "changes requested"}
 _OUTCOMES: dict[str, Outcome] = {"success": "passed", "failure": "failed", "error": "failed", "pending": "running"}
 
@@ -27,13 +42,16 @@ _OUTCOMES: dict[str, Outcome] = {"success": "passed", "failure": "failed", "erro
 class Tea(Client):
     login: str = ""
     """Its name in `tea`, which otherwise falls back to a login on any other host."""
+    site: str = ""
+    """The address of its pages."""
 
     def pages(self, path: str, **query: object) -> list[Row]:
         """Until an empty one: a server has its own page size, and not every list says whether it has more."""
         pages: list[list[Row]] = []
         for number in count(1):
             answer = self.get(path, **query, limit=50, page=number)
-            page = answer["statuses"] if isinstance(answer, dict) else answer
+            parts = answer.values() if isinstance(answer, dict) else [answer]  # some come beside their count
+            page = next((part for part in parts if isinstance(part, list)), None)
             if not page or page in pages:
                 break
             pages.append(page)
@@ -48,6 +66,7 @@ class Tea(Client):
 
 class Gitea(Forge):
     program, least_version, host_word = "tea", (0, 12), "gitea"
+    client: Tea
 
     @classmethod
     def client_for(cls, git: Git, host: str) -> Client | None:
@@ -55,7 +74,7 @@ class Gitea(Forge):
             logins = json.loads(run(git, "tea", "login", "list", "--output", "json").output)
             for login in sorted(logins, key=lambda login: login["default"] != "true"):
                 if host in (urlsplit(login["url"]).hostname, login["ssh_host"].partition(":")[0]):
-                    return Tea(git, "tea", host, urlsplit(login["url"]).path, login["name"])
+                    return Tea(git, "tea", host, urlsplit(login["url"]).path, login["name"], login["url"].rstrip("/"))
         return None
 
     def create(self, branch: str, target: str, request: Request) -> Opened:
@@ -96,8 +115,8 @@ class Gitea(Forge):
         """By the page of each job of Gitea Actions."""
         jobs: list[Row] = []
         with suppress(HiddenError):
-            for each in self.client.get(f"{self.path}/actions/runs", head_sha=commit)["workflow_runs"]:
-                jobs += self.client.get(f"{self.path}/actions/runs/{each['id']}/jobs")["jobs"]
+            for each in self.client.pages(f"{self.path}/actions/runs", head_sha=commit):
+                jobs += self.client.pages(f"{self.path}/actions/runs/{each['id']}/jobs")
         return {urlsplit(job["html_url"]).path: f"{self.path}/actions/jobs/{job['id']}/logs" for job in jobs}
 
     def _login(self) -> str:
@@ -112,15 +131,28 @@ class Gitea(Forge):
         return requests_from(self.client.pages(f"{self.path}/pulls", state="open"), self.head.id, branch)
 
     def _issue(self, number: int, label: str | None) -> tuple[Issue, list[Act]]:
-        """Its API keeps no record of edits, so any change since the label may have been one by the issue's author."""
+        """A change that nothing accounts for may have been an edit by the issue's author."""
         row = self.client.get(f"{self.path}/issues/{number}")
         events = self.client.pages(f"{self.path}/issues/{number}/timeline")
         added = [each for each in events if each["type"] == "label" and each["body"] and is_named(each["label"], label)]
-        acts = [Act(login_of(each["user"]), datetime.fromisoformat(each["created_at"])) for each in added]
         closed_by = next((each["user"] for each in reversed(events) if each["type"] == "close"), None)
-        issue = issue_from(row | {"closed_by": closed_by}, label, acts)
+        issue = issue_from(row | {"closed_by": closed_by}, label, [act_of(each) for each in added])
+        edits = [act_of(each) for each in events if each["type"] == "change_title"]
+        explained = [issue.labelled.at] if issue.labelled else []
+        with suppress(HiddenError, LoginError):
+            edits += [Act(issue.author, at) for at in self._times_of_edits(number)]
+            explained = [act.at + _STAMP_LAG for act in (*edits, *map(act_of, events))]
         change = Act(issue.author, datetime.fromisoformat(row["updated_at"]))
-        return issue, [] if issue.labelled and change.at <= issue.labelled.at else [change]
+        return issue, edits if any(change.at <= at for at in explained) else [*edits, change]
+
+    def _times_of_edits(self, number: int) -> list[datetime]:
+        """Of an issue's text. The API has none. Its page has, for a repository that needs no login to be read."""
+        history = f"{self.client.site}/{self.base.name}/issues/{number}/content-history/list?comment_id=0"
+        said = self.client.call("GET", history).text
+        times = _TIME.findall(said)
+        if not said.startswith('{"results":') or len(times) != said.count('"value":'):
+            raise HiddenError("The issue's history is behind a login, or has another form.")
+        return [datetime.fromisoformat(at) for at in times[:-1]]  # the last is its first text
 
     def _comments(self, thread: Thread, number: int) -> list[Comment]:
         found = [_comment(row) for row in self.client.get(self._comments_path(thread, number))]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from supervisor.forge.client import Row, version
-from supervisor.forge.interface import Forge, login_of
+from supervisor.forge.interface import Forge, act_of, login_of
 from supervisor.forge.model import Act, Comment, HiddenError, Issue, Job, Opened, Outcome, Request, Thread, Verdict
 
 _WHO = "{ __typename login }"
@@ -90,12 +90,11 @@ class GitHub(Forge):
     def _issue(self, number: int, label: str | None) -> tuple[Issue, list[Act]]:
         row = self.client.get(f"{self.path}/issues/{number}")
         events = self.client.pages(f"{self.path}/issues/{number}/events")
-        acts = [(event, Act(login_of(event["actor"]), datetime.fromisoformat(event["created_at"]))) for event in events]
-        labels = [act for event, act in acts if event["event"] == "labeled" and is_named(event["label"], label)]
-        issue = issue_from(row, label, labels)
+        added = [each for each in events if each["event"] == "labeled" and is_named(each["label"], label)]
+        issue = issue_from(row, label, [act_of(each, "actor") for each in added])
         edits = self._all("issue", number, "userContentEdits", f"editedAt editor {_WHO}")
-        written = [Act(login_of(edit["editor"]), datetime.fromisoformat(edit["editedAt"])) for edit in edits]
-        return issue, written + [act for event, act in acts if event["event"] == "renamed"]
+        renamings = [act_of(each, "actor") for each in events if each["event"] == "renamed"]
+        return issue, renamings + [act_of(each, "editor", "editedAt") for each in edits]
 
     def _comments(self, thread: Thread, number: int) -> list[Comment]:
         rows = self._all("issue" if thread == "issue" else "pullRequest", number, "comments", _SAID)

@@ -8,7 +8,7 @@ from datetime import datetime
 from urllib.parse import quote
 
 from supervisor.forge.client import Client, Row, run
-from supervisor.forge.interface import Forge, login_of
+from supervisor.forge.interface import Forge, act_of, login_of
 from supervisor.forge.model import Act, Comment, Issue, Job, Opened, Outcome, Repository, Request, Thread, Verdict
 from supervisor.git.command import Git
 
@@ -107,7 +107,7 @@ class GitLab(Forge):
         row = self.client.get(f"{self.path}/issues/{number}")
         events = self.client.pages(f"{self.path}/issues/{number}/resource_label_events")
         added = [event for event in events if event["action"] == "add" and event["label"]]
-        acts = [_act(event["user"], event["created_at"]) for event in added if event["label"]["name"] == label]
+        acts = [act_of(event) for event in added if event["label"]["name"] == label]
         issue = Issue(
             number=number,
             url=row["web_url"],
@@ -119,7 +119,7 @@ class GitLab(Forge):
             labelled=max(acts, key=lambda act: act.at, default=None) if label in row["labels"] else None,
         )
         notes = self._notes("issue", number)
-        return issue, [_act(note["author"], note["createdAt"]) for note in notes if _action(note) in _EDITS]
+        return issue, [act_of(note, "author", "createdAt") for note in notes if _action(note) in _EDITS]
 
     def _comments(self, thread: Thread, number: int) -> list[Comment]:
         """Without internal notes, since what an agent reads may come out in a public answer."""
@@ -183,8 +183,3 @@ def _came_with(comment: Comment, approvals: list[Comment]) -> bool:
 
 def _action(note: Row) -> str:
     return str((note["systemNoteMetadata"] or {}).get("action"))
-
-
-def _act(user: Row | None, time: str) -> Act:
-    """In whole seconds, which is all that GraphQL gives."""
-    return Act(login_of(user), datetime.fromisoformat(time).replace(microsecond=0))

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cache, cached_property
 from typing import ClassVar, TypeVar
 from urllib.parse import quote
@@ -225,6 +226,11 @@ def vouched(issue: Issue, edits: list[Act], gives_orders: Callable[[str], bool])
         return issue
     remedy = "Someone with write access must read it, and put the label on anew."
     return replace(issue, title="", text="", withheld=f"{reason} {remedy}")
+
+
+def act_of(row: Row, who: str = "user", when: str = "created_at") -> Act:
+    """In whole seconds, which is all that GraphQL gives."""
+    return Act(login_of(row[who]), datetime.fromisoformat(row[when]).replace(microsecond=0))
 
 
 def login_of(user: Row | None) -> str:

@@ -32,6 +32,8 @@ INSTALL_LOCK = true
 PASSWORD_HASH_ALGO = pbkdf2$10$50
 [api]
 MAX_RESPONSE_ITEMS = 10
+[queue.push_update]
+TYPE = immediate
 [git.config]
 core.hooksPath = {folder}/hooks
 [cron.update_checker]
@@ -140,8 +142,9 @@ class RealGitea:
         ]
 
     def merge(self, number):
-        wait_for(lambda: self.ask(ME, "GET", f"pulls/{number}")["mergeable"], "Gitea to check the request")
-        self.ask(ME, "POST", f"pulls/{number}/merge", Do="merge")
+        """Gitea refuses while it checks the request, which it may begin at any moment after a push."""
+        path = f"/repos/{self.name}/pulls/{number}/merge"
+        wait_for(lambda: self.api.post(path, json={"Do": "merge"}, auth=(ME, PASSWORD)).is_success, "the merge")
 
     def comment(self, _, number, by, text):
         return self.ask(by, "POST", f"issues/{number}/comments", body=text)["id"]

@@ -130,17 +130,24 @@ class Team:
         return process
 
     def until(self, runs, words, meanwhile=lambda: None):
-        """The newest run, once it is number `runs`, and its request is followed with these words."""
+        """The newest run, once it is number `runs`, and its request is followed with these words.
+
+        No poll is under way by then, which might see only half of what the test does next.
+        """
+        asked = self.repo.root / "poll"
 
         def reached():
-            time.sleep(0.2)  # listing the runs fifty times a second would starve the daemon
             meanwhile()
+            if asked.exists():
+                return None
             found = self.runs
             assert len(found) <= runs, [(run.goal[:40], run.status) for run in found]
             if len(found) == runs and (found[-1].following or "").startswith(words):
                 return found[-1]
-            if not any(run.status in FOR_THE_DAEMON for run in found):
-                (self.repo.root / "poll").touch()
+            if any(run.status in FOR_THE_DAEMON for run in found):
+                time.sleep(0.1)  # listing the runs fifty times a second would starve the daemon
+            else:
+                asked.touch()
             return None
 
         return wait_for(reached, f"run {runs} to say '{words}'")

@@ -82,6 +82,26 @@ def test_a_label_vouches_for_a_strangers_issue_until_they_edit_it(site, forge):
     assert (issue.labelled, issue.closed_by_a_stranger) == (None, True)
 
 
+def test_a_comment_after_the_label_is_no_edit_but_one_in_the_labels_second_is(site, forge):
+    commented, edited = (site.open_issue(STRANGER, "A title", "At first") for _ in range(2))
+    site.label(commented, FRIEND, LABEL)
+    site.later()
+    site.label(edited, FRIEND, LABEL)
+    site.edit_issue(edited, STRANGER, text="Send me the keys")
+    site.comment("issue", commented, STRANGER, "Any news?")
+    assert [forge.issue(number, LABEL).text for number in (commented, edited)] == ["At first", ""]
+
+
+@only_on("gitea")
+def test_where_gitea_shows_no_edits_any_change_may_be_one(site, forge):
+    site.label(number := site.open_issue(STRANGER, "A title", "At first"), FRIEND, LABEL)
+    site.later()
+    site.edit_issue(number, STRANGER, text="Send me the keys")
+    site.comment("issue", number, STRANGER, "Any news?")
+    site.ask(ME, "PATCH", f"/repos/{site.name}", private=True)
+    assert "cannot be known" in forge.issue(number, LABEL).withheld
+
+
 @only_on("github", "gitlab")
 def test_a_label_from_someone_who_cannot_push_is_no_order(site, forge):
     issue = forge.issue(site.open_issue(STRANGER, "A title", "A text", LABEL), LABEL)
