@@ -24,7 +24,7 @@ from supervisor.model.run import ENDED, Status
 from supervisor.model.task import SETTLED, Task, dependents
 from supervisor.model.text import listed
 from supervisor.output.excerpts import excerpt
-from supervisor.plans import machine, steps
+from supervisor.plans import branch, machine
 from supervisor.store.records import load_state, save_state
 from supervisor.store.runs import find_run
 
@@ -73,8 +73,8 @@ def serve(opened: OpenRun) -> None:
 
 def drop(opened: OpenRun, key: str) -> Dropped:
     if isinstance(opened.state.phase, Advancing):  # a crash left a task half landed
-        steps.advance(opened)
-    tasks = steps.tasks_now(opened)
+        branch.advance(opened)
+    tasks = branch.tasks_now(opened)
     if not (task := next((task for task in tasks if task.key == key), None)):
         raise SupervisorError("The plan has just been read again, and no longer has that task.")
     going = [task, *dependents(tasks, task.id)]
@@ -88,7 +88,7 @@ def drop(opened: OpenRun, key: str) -> Dropped:
         if not opened.state.failure:  # nothing is left to mend
             going += [each for each in tasks if each.mends and each.status not in SETTLED and each is not task]
     else:
-        opened.apply(machine.dropped, steps.tasks_now(opened), [each.key for each in going])
+        opened.apply(machine.dropped, branch.tasks_now(opened), [each.key for each in going])
     for each in going:
         if each.child and each.child.status not in ENDED:
             run = stopping.stop(opened.store, find_run(opened.store, each.child.id), Status.CANCELLED)
@@ -98,7 +98,7 @@ def drop(opened: OpenRun, key: str) -> Dropped:
 
 
 def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) -> Dropped:
-    worktree, tip = opened.worktree, steps.tip_of(opened)
+    worktree, tip = opened.worktree, branch.tip_of(opened)
     name = worktree.branch.name
     require_movable(name, tip, worktree.branch)
     commits, staying = _commits_of(opened, going, tip)
@@ -107,7 +107,7 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
     failures = _checked(opened, tip, new, staying)
     is_at_rest = worktree.exists and not worktree.checked_out
     if is_at_rest:
-        steps.save_worktree(opened)
+        branch.save_worktree(opened)
     if commits:
         dropped.kept_on.append(kept := f"{name}-dropped-{slug(going[0].id)}-{tip.commit[:6]}")
         opened.branches.move(kept, None, tip.commit)
@@ -115,8 +115,8 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
             raise BranchError(f"{name} has moved meanwhile. Try again.")
     if is_at_rest:
         worktree.put(new.tree, new.commit, staged=True, detached=True)
-    moved = machine.Moved(steps.so_far_at(opened, new), steps.undone_at(opened, new), "\n".join(failures))
-    opened.apply(machine.dropped, steps.tasks_now(opened), [task.key for task in going], moved)
+    moved = machine.Moved(branch.so_far_at(opened, new), branch.undone_at(opened, new), "\n".join(failures))
+    opened.apply(machine.dropped, branch.tasks_now(opened), [task.key for task in going], moved)
     return replace(dropped, commit=new.commit, reverted=reverted, warnings=failures)
 
 
@@ -124,7 +124,7 @@ def _commits_of(opened: OpenRun, going: Sequence[Task], tip: Tip) -> tuple[list[
     """Theirs that still stand, newest first, and the tasks whose commits stay."""
     worktree, tasks = opened.worktree, opened.state.tasks
     standing = reverting.standing_commits(worktree.outside, worktree.branch.base, tip.commit)
-    there = {task.key: commit for task in tasks if (commit := steps.commit_among(standing, task))}
+    there = {task.key: commit for task in tasks if (commit := branch.commit_among(standing, task))}
     leaving = {there[task.key] for task in going if task.key in there}
     staying = [task for task in tasks if task.key in there and task not in going]
     if shared := [task.id for task in staying if there[task.key] in leaving]:
@@ -150,8 +150,8 @@ def _must_keep_history(opened: OpenRun, oldest: str, tip: Tip) -> bool:
 
 def _is_pushed(opened: OpenRun) -> bool:
     """A remote that is out of reach may have it."""
-    branch = opened.worktree.branch
-    return bool(branch.remote) and opened.worktree.outside.ask("ls-remote", branch.remote or "", branch.name) != ""
+    git, its = opened.worktree.outside, opened.worktree.branch
+    return bool(its.remote and git.ask("ls-remote", its.remote, its.name) != "")
 
 
 def _checked(opened: OpenRun, old: Tip, new: Tip, staying: Sequence[Task]) -> list[str]:

@@ -17,7 +17,7 @@ from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Run, Status
-from supervisor.plans import dropping, steps
+from supervisor.plans import branch, dropping, steps
 from supervisor.process.lock import Lock
 from supervisor.store import family, transitions
 from supervisor.store.database import Store
@@ -42,7 +42,7 @@ class PlanRunner(Runner):
             ours = {
                 Checking: steps.open_plan,
                 Dispatching: self._dispatch,
-                Advancing: steps.advance,
+                Advancing: branch.advance,
                 JudgingTip: steps.judge_tip,
             }
         return (step is Step.PHASE and ours.get(type(state.phase))) or super().step_for(state, step)
@@ -122,4 +122,4 @@ def _has_queued_child(store: Store, run: Run) -> bool:
 
 
 def _judge_with_tick(opened: OpenRun) -> None:
-    judge_work(opened, steps.with_tick)
+    judge_work(opened, branch.with_tick)

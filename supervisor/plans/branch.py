@@ -1,0 +1,193 @@
+"""A plan's branch: landing tasks on it, following whoever else has moved it, and letting it go.
+
+A plan is a serial merge queue, and its branch's only writer. The branch moves only from the very commit that a task
+was checked on.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from supervisor.engine import at_rest, branch_steps, landing, stopping, storage
+from supervisor.engine.delivery import deliver_as
+from supervisor.engine.driver import Conditions, Transition
+from supervisor.engine.landing import Returned
+from supervisor.engine.open_run import OpenRun
+from supervisor.engine.places import plan_file_of
+from supervisor.engine.state import Advancing, Met, RunState, with_run
+from supervisor.errors import ConflictError, SetupError
+from supervisor.git.committing import Tip, commit_tree, require_movable, size_of_change
+from supervisor.git.reverting import standing_commits
+from supervisor.git.trees import Trees
+from supervisor.judge.verdict import about_flaky
+from supervisor.model.run import ENDED, Status, WaitingFor
+from supervisor.model.task import Task, TaskStatus
+from supervisor.plans import machine
+from supervisor.plans.files import parse_plan, tick, ticked
+from supervisor.plans.machine import SoFar
+from supervisor.store import transitions
+from supervisor.store.runs import find_run
+from supervisor.store.tasks import refreshed
+from supervisor.store.tasks import standing as standing_tasks
+
+
+def tip_of(opened: OpenRun) -> Tip:
+    name = opened.worktree.branch.name
+    if not (tip := opened.branches.tip(name)):
+        raise SetupError(f"The plan's branch {name} is gone. Make it again, at the commit that it had.")
+    return tip
+
+
+def tasks_now(opened: OpenRun) -> tuple[Task, ...]:
+    return opened.read(lambda store: refreshed(store, opened.state.run, opened.state.tasks))
+
+
+def with_tick(opened: OpenRun, task: RunState, tree: str) -> str:
+    """It is made before the check, so that the tree that lands is the tree that was checked."""
+    trees, assignment = opened.place.checkpoints, task.assignment
+    for path in plan_file_of(task) if task.is_task else ():
+        if assignment and (data := trees.read(tree, path)):
+            marked = tick(data, Path(path), assignment.tag, assignment.task_id, assignment.title)
+            return trees.with_files(tree, {path: marked}) if marked != data else tree
+    return tree
+
+
+def with_plan_filed(opened: OpenRun, tip: Tip) -> Tip:
+    """Commit the plan's file as it was read, if the branch has it otherwise, so that a tick changes nothing else."""
+    state, plan, git = opened.state, opened.state.plan, opened.worktree.outside
+    if not (plan and plan.file and plan.blob and state.branch) or plan.blob == plan.filed_blob:
+        return tip
+    data = git.raw("cat-file", "blob", plan.blob)
+    landed = {task.id for task in state.tasks if task.status is TaskStatus.LANDED}
+    data = ticked(data, parse_plan(data, Path(plan.file), plan.tag), landed) if landed else data
+    tree = Trees(git).with_files(tip.tree, {plan.file: data})
+    if tree == tip.tree:
+        return tip
+    require_movable(state.branch.name, tip, state.branch)
+    made = commit_tree(git, tree, tip.commit, f"Record the plan in {plan.file}\n", signed=opened.commit_settings.signed)
+    moved = opened.branches.move(state.branch.name, tip.commit, made)
+    return Tip(made, tree) if moved else with_plan_filed(opened, tip_of(opened))
+
+
+def land(opened: OpenRun, tip: Tip, task: Task) -> None:
+    store, branch = opened.store, opened.worktree.branch
+    child, git = storage.load(store, find_run(store, task.run_id or "")), opened.worktree.outside
+    if child.run.waiting_for != WaitingFor.LANDING or not isinstance(child.stage, Met):
+        return None  # a person has just had it
+    is_dropped = opened.state.plan and task.key in opened.state.plan.undone
+    if is_dropped or any(other.id in task.after and other.status is TaskStatus.DROPPED for other in opened.state.tasks):
+        stopping.stop(store, child.run, Status.CANCELLED)
+        return None
+    require_movable(branch.name, tip, branch)
+    opened.branches.obtain(child.run.id)
+    if child.run.commit and git.is_ancestor(child.run.commit, tip.commit):  # in format 0002, a task landed itself
+        return _mark_landed(opened, child.run.id, child.run.commit, child.run.change)
+    made = branch_steps.commit_onto(opened, child, tip, tip.commit, with_tick)
+    try:
+        if isinstance(made, Returned):
+            at_rest.apply(store, child, _returned, made)
+        elif made.id == tip.commit:
+            _mark_landed(opened, child.run.id, None, None)
+        else:
+            notes = about_flaky(made.flaky)
+            if notes or find_run(store, child.run.id).epoch != child.run.epoch:  # this fails if a person has had it
+                at_rest.apply(
+                    store, child, lambda state, _: Transition(with_run(state, notes=[*state.run.notes, *notes]))
+                )
+            opened.apply(landing.committed, tip.commit, made.id, child.run.id)
+    except ConflictError:
+        if opened.state.run.epoch != find_run(store, opened.state.run.id).epoch:
+            raise
+
+
+def _returned(state: RunState, conditions: Conditions, why: Returned) -> Transition:
+    """It has a place again as soon as the plan has one to give."""
+    return landing.returned(replace(state, run=replace(state.run, announced_at=None)), conditions, why)
+
+
+def advance(opened: OpenRun) -> None:
+    phase, branch, git = opened.state.phase, opened.worktree.branch, opened.worktree.outside
+    assert isinstance(phase, Advancing)
+    own_branch = find_run(opened.store, phase.task_run or "").branch
+    moved = opened.branches.move(
+        branch.name, phase.old, phase.new, dropping=own_branch if own_branch != branch.name else None
+    )
+    if moved or git.is_ancestor(phase.new, tip_of(opened).commit):  # after a crash, it may be there already
+        _mark_landed(opened, phase.task_run or "", phase.new, size_of_change(git, phase.old, phase.new))
+        opened.apply(machine.advanced, phase.new)
+    else:
+        opened.apply(machine.advanced, None)
+
+
+def _mark_landed(opened: OpenRun, run_id: str, commit: str | None, change: str | None) -> None:
+    store, name = opened.store, opened.worktree.branch.name
+    while (child := storage.load(store, find_run(store, run_id))).run.branch != name or child.run.status not in ENDED:
+        try:
+            child = at_rest.apply(store, child, landing.landed, name, commit, change)
+        except ConflictError:
+            continue
+        if child.branch and not child.branch.place:
+            branch_steps.put_away_at_rest(store, child)
+        elif child.branch and not commit:
+            opened.worktree.outside("update-ref", "-d", f"refs/heads/{child.branch.name}")
+        return
+
+
+def follow_the_branch(opened: OpenRun, tip: Tip) -> None:
+    undone = undone_at(opened, tip)
+    for task in (task for task in opened.state.tasks if task.key in undone and task.status is TaskStatus.LANDED):
+        opened.log.info("task_dropped", task=task.id, title=task.title, reason="its commit is no longer on the branch")
+    opened.apply(machine.followed, tasks_now(opened), tip.commit, undone)
+
+
+def undone_at(opened: OpenRun, tip: Tip) -> list[str]:
+    """The keys of the tasks that are out of the plan at this tip. A run whose commit was made anew learns its id."""
+    state, store, undone = opened.state, opened.store, []
+    assert state.plan
+    standing = standing_commits(opened.worktree.outside, opened.worktree.branch.base, tip.commit)
+    for task in (task for task in state.tasks if task.status is TaskStatus.LANDED or task.key in state.plan.undone):
+        if not (task.child and task.child.commit):
+            undone += [task.key] if task.key in state.plan.undone else []
+        elif not (commit := commit_among(standing, task)):
+            undone.append(task.key)
+        elif commit != task.child.commit:
+            run = find_run(store, task.child.id)
+            transitions.change(store, run, replace(run, commit=commit))
+    opened.state = replace(state, tasks=standing_tasks(store, state.run, state.plan))
+    return undone
+
+
+def commit_among(standing: Mapping[str, str], task: Task) -> str | None:
+    child = task.child
+    return standing.get(child.commit) or standing.get(child.id) if child and child.commit else None
+
+
+def so_far_at(opened: OpenRun, tip: Tip) -> SoFar:
+    worktree, first = opened.worktree, opened.state.trees.first or tip.tree
+    names = opened.mask(tuple(opened.place.checkpoints.changed(first, tip.tree)[:1000]))
+    return SoFar(tip.commit, tip.tree, size_of_change(worktree.outside, worktree.branch.base, tip.commit), names)
+
+
+def save_worktree(opened: OpenRun) -> None:
+    worktree = opened.worktree
+    worktree.save("Left in a plan's worktree", f"{worktree.branch.name}-unfinished-{opened.state.run.id}")
+
+
+def come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
+    """The worktree lets go of the branch, so that a person can check it out, and what has landed is delivered."""
+    state, worktree = opened.state, opened.worktree
+    if not worktree.checked_out:
+        save_worktree(opened)
+    if opened.replica:
+        worktree.attach(worktree.branch.name, tip.commit)
+    worktree.put(tip.tree, tip.commit, staged=True, detached=True)
+    so_far = so_far_at(opened, tip)
+    if machine.is_over(state) or not state.goal.deliver or not any(task.commit for task in state.tasks):
+        return so_far
+    try:
+        address = deliver_as(opened, machine.with_what_has_landed(state, so_far), draft=True)
+    except SetupError as error:  # the page about the tasks is still due
+        if opened.stop_wanted():
+            raise
+        return replace(so_far, undelivered=opened.mask(str(error)))
+    return replace(so_far, pull_request=address)
