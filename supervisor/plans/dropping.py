@@ -17,6 +17,7 @@ from supervisor.errors import ConflictError, SetupError, StorageError, Superviso
 from supervisor.git import reverting
 from supervisor.git.branches import BranchError, slug
 from supervisor.git.committing import Tip, require_movable
+from supervisor.goal.branch import DeliverCommand
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.judge.judging import Ask, Case, run_checks
 from supervisor.judge.results import CheckResult
@@ -79,7 +80,11 @@ def drop(opened: OpenRun, key: str) -> Dropped:
         raise SupervisorError("The plan has just been read again, and no longer has that task.")
     going = [task, *dependents(tasks, task.id)]
     dropped = Dropped([each.id for each in going], opened.worktree.branch.name, None, False, [], [])
-    opened.state = replace(opened.state, tasks=tasks)
+    opened.state = state = replace(opened.state, tasks=tasks)
+    # A command may do anything, such as deploy, which nobody expects of a plan that they have cancelled.
+    is_called_off = isinstance(state.goal.deliver, DeliverCommand) and state.run.status is Status.CANCELLED
+    had_landed = any(each.child and each.child.commit for each in going)
+    delivers_again = state.goal.deliver and not is_called_off and had_landed and _is_handed_on(opened)
     if any(each.commit for each in going):
         try:
             dropped = _off_the_branch(opened, going, dropped)
@@ -94,7 +99,11 @@ def drop(opened: OpenRun, key: str) -> Dropped:
             run = stopping.stop(opened.store, find_run(opened.store, each.child.id), Status.CANCELLED)
             dropped.kept_on.extend([run.branch] if run.branch and not opened.replica else [])
         opened.log.info("task_dropped", task=each.id, title=each.title)
-    return _delivered(opened, dropped) if any(each.child and each.child.commit for each in going) else dropped
+    if delivers_again:
+        dropped.warnings.extend(_deliver_again(opened))
+    elif dropped.reverted:
+        dropped.warnings.append("Wherever you have pushed or merged this branch, do that again.")
+    return dropped
 
 
 def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) -> Dropped:
@@ -141,16 +150,18 @@ def _tip_without(opened: OpenRun, commits: Sequence[str], tip: Tip, *, reverted:
 
 
 def _must_keep_history(opened: OpenRun, oldest: str, tip: Tip) -> bool:
-    """If it has been pushed or merged, or has merges of its own."""
+    """If it has been delivered or merged, or has merges of its own."""
     git, name = opened.worktree.outside, opened.worktree.branch.name
     holders = git("for-each-ref", "--format=%(refname)", "--contains", oldest, "refs/heads", "refs/remotes").split()
     is_shared = any(not f"{ref}-".startswith(f"refs/heads/{name}-") for ref in holders)
-    return bool(is_shared or _is_pushed(opened) or git("rev-list", "--merges", f"{oldest}^..{tip.commit}"))
+    return bool(is_shared or _is_handed_on(opened) or git("rev-list", "--merges", f"{oldest}^..{tip.commit}"))
 
 
-def _is_pushed(opened: OpenRun) -> bool:
-    """A remote that is out of reach may have it."""
+def _is_handed_on(opened: OpenRun) -> bool:
+    """A remote that is out of reach may have the branch, and so may any command that has been given it."""
     git, its = opened.worktree.outside, opened.worktree.branch
+    if isinstance(opened.state.goal.deliver, DeliverCommand) and opened.state.run.commit:
+        return True
     return bool(its.remote and git.ask("ls-remote", its.remote, its.name) != "")
 
 
@@ -178,14 +189,15 @@ def _checked(opened: OpenRun, old: Tip, new: Tip, staying: Sequence[Task]) -> li
     return opened.mask(said)
 
 
-def _delivered(opened: OpenRun, dropped: Dropped) -> Dropped:
-    """What has been pushed must not go on showing the work."""
-    state = opened.state
-    if state.goal.deliver in ("push", "pull-request") and state.run.commit and _is_pushed(opened):
-        try:
-            deliver_as(opened, state, draft=state.run.status is not Status.SUCCEEDED)
-        except SetupError as error:
-            dropped.warnings.append(opened.mask(f"It is not delivered yet. Drop it again to retry. {error}"))
-    elif dropped.reverted:
-        dropped.warnings.append("Wherever you have pushed or merged this branch, do that again.")
-    return dropped
+def _deliver_again(opened: OpenRun) -> list[str]:
+    """What has been delivered must not go on showing the work. Returns what is left for a person to do."""
+    state, worktree, tip = opened.state, opened.worktree, branch.tip_of(opened)
+    try:
+        if isinstance(state.goal.deliver, DeliverCommand):  # it runs among the files
+            if not worktree.exists:
+                worktree.make(tip.commit)
+            worktree.put(tip.tree, tip.commit, staged=True, detached=not worktree.checked_out)
+        deliver_as(opened, state, draft=state.run.status is not Status.SUCCEEDED)
+    except SetupError as error:
+        return [opened.mask(f"It is not delivered yet. Drop it again to retry. {error}")]
+    return []

@@ -94,6 +94,23 @@ def test_a_pushed_branch_gets_reverts_and_the_plan_goes_on_from_them(repo):
     assert not any("unfinished" in name for name in repo.branches())
 
 
+@pytest.mark.parametrize("ids", [("a", "b"), ("a", "b", "hard")], ids=["ended", "resting"])
+def test_a_command_that_has_delivered_a_task_delivers_its_drop(repo, ids):
+    command = "test ! -e $ROOT/down && echo $(git rev-parse HEAD) $(ls [ab].txt) >> $ROOT/delivered"
+    plan_goal(repo, tasks(*ids), deliver={"command": command})
+    before = work(repo)
+    (repo.root / "down").touch()
+    with Supervisor() as supervisor:
+        dropped = supervisor.drop(before.id, "a")
+        assert dropped.reverted
+        assert "not delivered yet" in dropped.warnings[0]
+        (repo.root / "down").unlink()
+        assert supervisor.drop(before.id, "a").warnings == []
+    assert repo.lines("delivered") == [f"{before.commit} a.txt b.txt", f"{dropped.commit} b.txt"]
+    assert not any("unfinished" in name for name in repo.branches())
+    assert "hard" in ids or len(repo.git("worktree", "list").splitlines()) == 1
+
+
 @pytest.mark.parametrize(
     ("second", "why"),
     [
