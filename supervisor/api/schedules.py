@@ -11,8 +11,9 @@ from supervisor.api.doctor import sandbox_fault
 from supervisor.api.goals import located, read_goal
 from supervisor.api.issues import take_issues
 from supervisor.api.polling import INTERVAL, Poller
-from supervisor.api.preflight import require_workable
-from supervisor.api.start import on_branch_from, submit
+from supervisor.api.preflight import Finding, daemon_warnings, require_workable
+from supervisor.api.start import Warn, checked_goal, on_branch_from, submit
+from supervisor.engine.delivery import forge_of
 from supervisor.engine.executors import executor_of, passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import in_shared_checkout, worktree_of
@@ -21,8 +22,8 @@ from supervisor.engine.state import Checking, RunState, with_phase
 from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
-from supervisor.forge.programs import connect
-from supervisor.git.branches import newest, remote_of
+from supervisor.forge.model import ForgeError
+from supervisor.git.branches import newest
 from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.git.command import Git
 from supervisor.git.trees import Trees
@@ -46,21 +47,33 @@ from supervisor.store.runs import latest_request, unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
 
 
-def add(store: Store, goal_file: str | os.PathLike[str], now: datetime) -> StoredSchedule:
-    goal, path = read_goal(goal_file), current_path()
+def add(store: Store, goal_file: str | os.PathLike[str], now: datetime, warn: Warn | None = None) -> StoredSchedule:
+    goal = checked_goal(goal_file, None, warn, detach=True)
     schedule = _schedule_of(goal, located(goal_file))
-    require_workable(goal, environment(path))
     if goal.issues and goal.sandbox and (fault := sandbox_fault(goal)):  # or each issue would escalate
         raise SetupError(fault)
+    for finding in _doubts(store, goal):
+        if warn:
+            warn(finding)
     new = StoredSchedule(
         host=store.host,
         goal_file=str(located(goal_file)),
         schedule=schedule.model_dump(mode="json"),
-        path=path,
+        path=current_path(),
         next_at=now if goal.issues and not goal.schedule else schedule.next_after(now),
         label=goal.issues.label if goal.issues else None,
     )
     return save_schedule(store, new)
+
+
+def _doubts(store: Store, goal: Goal) -> Iterator[Finding]:
+    """The daemon may have a login that this shell lacks. A remote that is on no forge is refused."""
+    try:
+        if goal.issues:
+            forge_of(goal, current_path())
+    except ForgeError as error:
+        yield Finding("forge", "warning", str(error))
+    yield from (Finding("daemon", "warning", warning) for warning in daemon_warnings(store, goal, store.host))
 
 
 def remove(store: Store, name: str) -> StoredSchedule:
@@ -164,8 +177,7 @@ def _open_request(store: Store, first: RunState) -> str | None:
     last = latest_request(store, first.run.goal_file)
     if not (first.goal.branch and last and last.branch):
         return None
-    git = Git.at(first.goal.workspace, environment(first.path))
-    opened = connect(git, remote_of(git, first.goal) or "origin").find(last.branch)
+    opened = forge_of(first.goal, first.path).find(last.branch)
     return opened.url if opened else None
 
 

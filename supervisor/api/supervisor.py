@@ -336,11 +336,11 @@ class Supervisor(Queries):
     def schedules(self) -> list[StoredSchedule]:
         return list_schedules(self.store)
 
-    def add_schedule(self, goal_file: str | os.PathLike[str]) -> StoredSchedule:
+    def add_schedule(self, goal_file: str | os.PathLike[str], *, on_warning: Warn | None = None) -> StoredSchedule:
         """Have the daemon start a goal on its schedule. Adding it again updates it."""
         from supervisor.api import schedules
 
-        return schedules.add(self.store, goal_file, self.clock.now())
+        return schedules.add(self.store, goal_file, self.clock.now(), on_warning)
 
     def remove_schedule(self, name: str) -> StoredSchedule:
         """By its id, a unique prefix of that, or its goal file."""

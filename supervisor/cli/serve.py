@@ -114,14 +114,10 @@ def add(
     goal_file: Annotated[Path, typer.Argument(help="A goal with a `schedule` or `issues`.")], as_json: Json = False
 ) -> None:
     """Have the daemon start a goal on its schedule. Adding it again updates it."""
-    from supervisor.api.start import checked_goal
     from supervisor.cli.start import warn_of
 
-    goal = checked_goal(goal_file, None, warn_of, detach=True)
     with open_supervisor() as supervisor:
-        added = supervisor.add_schedule(goal_file)
-        for warning in supervisor.daemon_warnings(goal):
-            warn(f"Warning: {warning}")
+        added = supervisor.add_schedule(goal_file, on_warning=warn_of)
     if as_json:
         print_json(_described(added))
     else:

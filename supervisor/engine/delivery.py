@@ -1,6 +1,7 @@
 """The steps that hand a branch on: pushing it, opening its pull request, and answering there."""
 
 import json
+from collections.abc import Callable
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.engine import driver, landing
@@ -18,6 +19,7 @@ from supervisor.git.command import TIMEOUT, Git, all_output
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
+from supervisor.goal.model import Goal
 from supervisor.model.run import Run, Status, WaitingFor
 from supervisor.model.text import one_line
 from supervisor.process.environment import environment
@@ -68,9 +70,13 @@ def _pushed_meanwhile(git: Git, state: RunState, commit: str) -> str | None:
     return theirs if git.is_ancestor(branch.revises, theirs) else None
 
 
+def forge_of(goal: Goal, path: str, stop: Callable[[], object] = lambda: None) -> Forge:
+    git = Git.at(goal.workspace, environment(path), stop)
+    return connect(git, remote_of(git, goal) or "origin", goal.trust)
+
+
 def reach_forge(opened: OpenRun) -> None:
-    git = Git.at(opened.state.run.project, environment(opened.state.path), opened.stop_wanted)
-    connect(git, remote_of(git, opened.state.goal) or "origin")
+    forge_of(opened.state.goal, opened.state.path, opened.stop_wanted)
     opened.apply(driver.stop_alone, Status.SUCCEEDED)
 
 
@@ -105,9 +111,12 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False, forge: 
 
 
 def _require_no_secret(worktree: Worktree, run: Run) -> None:
-    leaks = worktree.gate.in_commits(worktree.branch.base, run.commit) if run.commit else []
+    gate, branch = worktree.gate, worktree.branch
+    leaks = gate.in_commits(branch.base, run.commit) if run.commit else []
+    if branch.remote and run.commit and not run.pool:
+        leaks += gate.not_yet_pushed(branch.base, f"refs/remotes/{branch.remote}/{branch.name}")
     remedy = f"So {run.branch} was not delivered. If that is no secret, push it yourself, and resume."
-    worktree.gate.require_none(leaks, remedy)
+    gate.require_none(leaks, remedy)
 
 
 def _push_fenced(replica: Replica, worktree: Worktree, commit: str) -> bool:

@@ -14,7 +14,7 @@ from supervisor.goal.model import Goal
 from supervisor.goal.values import expand
 from supervisor.process.environment import environment
 from supervisor.process.masking import Masker
-from supervisor.process.secrets import env_files, secrets_of
+from supervisor.process.secrets import env_files, logins_in, secrets_of
 
 
 def masker_for(goal: Goal) -> Masker:
@@ -24,7 +24,8 @@ def masker_for(goal: Goal) -> Masker:
         for name, value in (*part.env.items(), *getattr(part, "headers", {}).items()):
             with suppress(SetupError):
                 mask = mask.including({name: expand(value, os.environ)})
-    mask.learn(secrets_of(_files(goal)))
+    top = next((at for at in (goal.workspace, *goal.workspace.parents) if os.path.lexists(at / ".git")), goal.workspace)
+    mask.learn((*secrets_of(_files(goal, top)), *logins_in(top / ".git/config")))
     return replace(mask, public=HeldBy(Git.at(goal.workspace, os.environ), "HEAD"))
 
 
@@ -35,11 +36,10 @@ def masker_of(state: RunState) -> Masker:
     return replace(masker_for(state.goal), public=HeldBy(git, branch.base if branch else state.first_commit))
 
 
-def _files(goal: Goal) -> Iterator[Path]:
+def _files(goal: Goal, top: Path) -> Iterator[Path]:
     """In the workspace, above it as far as the repository's top, and among what `copy` brings."""
     folder = goal.workspace
     yield from env_files(folder)
-    top = next((above for above in (folder, *folder.parents) if os.path.lexists(above / ".git")), folder)
     for above in (above for above in folder.parents if above.is_relative_to(top)):
         yield from env_files(above, depth=0)
     for copied in (path for glob in (goal.branch.copied if goal.branch else ()) for path in folder.glob(glob)):

@@ -36,12 +36,12 @@ def reaching_remote() -> Iterator[None]:
 
 @reaching_remote()
 def push(git: Git, branch: Branch, commit: str) -> None:
-    """Never by force. `git` is in the user's repository."""
+    """Never by force, and with no tag, which no gate has read. `git` is in the user's repository."""
     remote, ref = branch.remote or "origin", f"refs/heads/{branch.name}"
     there = git("ls-remote", remote, ref).partition("\t")[0]
     if there and git.is_ancestor(commit, there):
         return
-    finished = git.attempt("push", "--porcelain", remote, f"{commit}:{ref}")
+    finished = git.attempt("push", "--porcelain", "--no-follow-tags", remote, f"{commit}:{ref}")
     if "[rejected]" in finished.output:
         raise SetupError(
             f"{remote} has commits on {branch.name} that are not this run's, so nothing was pushed. The work is on "

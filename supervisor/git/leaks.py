@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from supervisor.process.secrets import SHORTEST, is_template
 # No setting of the user's, and no attribute of the agent's, may change what the patch shows.
 _PATCH = ("-p", "-U0", "--inter-hunk-context=0", "--text", "--no-renames", "--no-prefix", "--no-textconv")
 _LOG = ("log", "--cc", "--root", "--no-ext-diff", "--no-color", "--no-relative", "--no-show-signature", "--no-notes")
+_MESSAGE = "--format=commit %h%n%w(0,1,1)%B"
 _HUNK = re.compile(r"(@@+) [-\d, ]+\+(\d+)")
 _LINES_AT_ONCE = 10_000
 _MOST_NAMED = 100
@@ -70,8 +71,19 @@ class Gate:
 
     def in_commits(self, base: str, tip: str) -> list[Leak]:
         """With their messages. What a remote has already cannot be kept from it."""
-        form = "--format=commit %h%n%w(0,1,1)%B"
-        return [] if base == tip else self._read(*_LOG, *_PATCH, form, tip, "--not", base, "--remotes", "--")
+        return [] if base == tip else self._read(*_LOG, *_PATCH, _MESSAGE, tip, "--not", base, "--remotes", "--")
+
+    def not_yet_pushed(self, base: str, pushed: str) -> list[Leak]:
+        """In a person's own commits, which a push takes along. Only known values count, since a shape may be a dummy.
+
+        Once the branch has been `pushed`, a commit on it makes no secret public.
+        """
+        mask = replace(self.mask, by_shape=False, public=HeldBy(self.git, self.git.commit_of(pushed) or base))
+        read = partial(replace(self, mask=mask)._read, *_LOG, *_PATCH, _MESSAGE, base, "--not", "--remotes", "--")
+        if not read():
+            return []
+        self.git.ask("fetch", "--quiet", "--no-write-fetch-head", "--all")  # they may be others', and pushed long ago
+        return read()
 
     def in_file(self, path: str, data: bytes) -> list[Leak]:
         return self._in_text(Leak(path, 1), _text(data))

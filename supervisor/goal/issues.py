@@ -36,7 +36,7 @@ def forge_conflicts(data: dict[str, Any]) -> Iterator[Mistake]:
     if key and deliver is not None and not is_word(deliver, ("pull-request", "pull_request")):
         yield Mistake((key,), "this goes with `deliver: pull-request`. Remove `deliver`")
     if key and is_on(data.get("pool")):
-        yield Mistake(("pool",), f"a pool's runs cannot have `{key}`. Remove one of the two keys")
+        yield Mistake(("pool",), f"a pool's runs cannot have `{key}`, which needs your own checkout. Remove `pool`")
     if key != "issues":
         return
     for other in ("plan", "race"):

@@ -143,15 +143,25 @@ def secrets_of(files: Iterable[Path]) -> Iterator[str]:
             yield line
 
 
-def _settings(file: Path) -> Iterator[tuple[str, str, str]]:
-    from dotenv.parser import parse_stream
+def logins_in(file: Path) -> Iterator[str]:
+    """In the addresses of git's remotes. A long name with no password may be only an organisation's."""
+    for login in _URL_LOGIN.finditer(_text_of(file)):
+        if login["password"] or _TOKEN.fullmatch(login["user"]):
+            yield from secrets_in("", login[0])
 
+
+def _text_of(file: Path) -> str:
     data = b""
     with suppress(OSError):
         if file.is_file() and file.stat().st_size < _LARGEST_FILE:
             data = file.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    for binding in parse_stream(StringIO(_COMMENTED_OUT.sub("", text.replace("\r\n", "\n")))):
+    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+
+
+def _settings(file: Path) -> Iterator[tuple[str, str, str]]:
+    from dotenv.parser import parse_stream
+
+    for binding in parse_stream(StringIO(_COMMENTED_OUT.sub("", _text_of(file).replace("\r\n", "\n")))):
         line = binding.original.string.strip()
         if binding.value is not None:
             yield binding.key or "", binding.value, line

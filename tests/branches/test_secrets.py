@@ -1,6 +1,7 @@
 """No commit, push, page or record holds a secret that we know, and none of the work is lost for that."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -170,6 +171,36 @@ def test_a_task_is_sent_back_and_a_commit_made_by_hand_is_not_delivered(repo, mo
         2,
         True,
     )
+
+
+@pytest.mark.parametrize("where", ["main", "its branch"])
+def test_a_secret_in_a_persons_own_commit_is_not_taken_along(repo, where):
+    remote = repo.add_remote()
+    repo.write(".env", ENV)
+    repo.on_branch(f"{FIXES}; date +%N > stamp; echo DONE", branch="fix", deliver="push")
+    if where == "main":
+        repo.commit({"notes": ENV})
+        repo.commit({"notes": f"Gone, and {KEY} is a dummy"})
+        run = work(repo)
+    else:
+        work(repo)
+        repo.git("switch", "-q", "fix")
+        repo.commit({"notes": ENV})
+        repo.git("switch", "-q", "main")
+        with Supervisor() as supervisor:
+            run = supervisor.revise("last", "Stamp it again")
+    assert re.match(r"There is a secret at notes:2 in commit \w+\. ", escalation_of(run).reason)
+    assert SECRET not in everything_in(remote)
+
+
+def test_neither_a_tag_nor_a_remotes_login_is_pushed(repo):
+    remote = repo.add_remote()
+    repo.git("config", "push.followTags", "true")
+    for name, login in (("mirror", f"me:{SECRET}"), ("work", "LongNameOfAnOrganisation")):
+        repo.git("remote", "add", name, f"https://{login}@forge.example/app.git")
+    repo.on_branch(f'{FIXES}; git tag -a v1 -m "$(git remote -v)"; git remote -v', deliver="push")
+    assert work(repo).status == "succeeded"
+    assert [text in everything_in(remote) for text in (SECRET, MASK, "AnOrganisation")] == [False, True, True]
 
 
 def test_a_plan_that_holds_a_secret_is_refused_before_there_is_a_run(repo):

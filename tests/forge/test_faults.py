@@ -188,6 +188,20 @@ def test_a_stranger_calls_off_no_round_and_a_request_is_told_when_someone_does(s
     assert (team.last.status, "label was taken off" in said, team.last.id in said) == ("cancelled", True, True)
 
 
+def test_a_standing_goal_is_warned_of_its_login_and_refused_with_no_forge(repo, site, team):
+    site.expire_login()
+    assert "Warning (forge)" in repo.run("schedules", "add", team.goal()).stderr
+    repo.git("remote", "remove", "origin")
+    assert "is on no forge" in repo.run("schedules", "add", team.goal(), exits=1).stderr
+
+
+def test_a_secret_that_others_have_pushed_holds_up_no_request(site, team, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "hunter2-hunter2")
+    for text in ("hunter2-hunter2", "Gone"):
+        team.push("main", {"notes": text})
+    assert team.opened()
+
+
 def test_doctor_tries_the_login(site, team):
     def found():
         return [f"{each.status}: {each.detail}" for each in goal_findings(team.goal()) if each.subject == "forge"]
