@@ -54,10 +54,7 @@ def drop(store: Store, plan: Run, name: str, worker: Worker) -> Dropped:
 def _drop_at_rest(store: Store, plan: Run, task: Task, worker: Worker) -> Dropped:
     require_host(store, plan, "drop its task")
     if plan.pool:
-        raise SupervisorError(
-            "Only its hosts write to a pool's plan, so a task is dropped while the plan is at work. "
-            f"Until then, cancel a task that has not landed, or push a `git revert` to {plan.branch}."
-        )
+        raise SupervisorError(f"Nothing was changed: a pool's plan takes a drop only at work. {_instead(plan, task)}")
     if revision := revision_of(store, plan):
         raise ConflictError(f"Run {revision.id} has gone on with this branch. Revise that run, or use `git revert`.")
     with holding(store, plan.workspace, plan.id) as lock:
@@ -73,6 +70,17 @@ def _drop_at_rest(store: Store, plan: Run, task: Task, worker: Worker) -> Droppe
             state_file.write(state.progress, None)
     control.refresh_plan(store, find_run(store, plan.id))
     return dropped
+
+
+def _instead(plan: Run, task: Task) -> str:
+    if task.commit:
+        then = "Its page will still list the task" if plan.status in ENDED else "The plan follows when it next works"
+        return f"Run `git revert {task.commit[:12]}` on {plan.branch}, and push that. {then}."
+    if plan.status in ENDED or task.status is TaskStatus.DROPPED:
+        return f"Its branch has no work of task {task.id}."
+    if task.child:
+        return f"Cancel the task instead: supervisor runs cancel {task.child.id}"
+    return "Take the task out of the plan's file, and resume with --reload."
 
 
 def revise(store: Store, plan: Run, name: str, message: str, worker: Worker, *, detach: bool) -> Run:

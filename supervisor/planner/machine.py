@@ -29,6 +29,7 @@ from supervisor.engine.state import (
 from supervisor.judge.results import CheckResult
 from supervisor.judge.verdict import Verdict
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.evidence import ChangedFiles
 from supervisor.model.text import clip
 from supervisor.planner.briefing import ASKS, NO_MORE_QUESTIONS, may_ask
 
@@ -54,7 +55,9 @@ def tried(state: RunState, conditions: Conditions, fault: str, notes: Sequence[s
     state = with_trees(with_loop(state, signed_off=is_sound), latest=tree)
     verdict = Verdict(() if question and could_ask else (CheckResult("plan", is_sound, fault),))
     state, attempt = record_attempt(state, reply, verdict, (), conditions.now)
-    state = with_run(replace(state, news=News((), (), (NO_MORE_QUESTIONS,) if question else ())), notes=list(notes))
+    state = replace(state, news=News((), (), (NO_MORE_QUESTIONS,) if question else ()))
+    files = ChangedFiles(source=[state.draft_file.name]) if tree != state.trees.base else ChangedFiles()
+    state = with_run(state, notes=list(notes), files=files)
     is_a_try = reply.ending is not Ending.HALTED and not (question and is_first)
     if question and could_ask:
         then = escalate(with_loop(state, signed_off=False), Trigger.BLOCKED, f"{ASKS}\n{question}")

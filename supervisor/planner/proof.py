@@ -57,10 +57,10 @@ def finding_of(result: CheckResult, command: str, tests: Mapping[str, str], file
     return Outcome.FAILS, ""
 
 
-def fails_anyway(result: CheckResult, without_tests: Callable[[], CheckResult], *, is_own: bool) -> bool:
-    """Whether a failure from before hides that the task's tests pass. The goal's check needs to name no test."""
+def fails_anyway(result: CheckResult, without_tests: Callable[[], CheckResult], *, names_them: bool) -> bool:
+    """Whether the task's tests have no part in the failure. A command that `names_them` cannot run without them."""
     failed = result.evidence.failed_names
-    if is_own and not (failed and reaches_tests(result.evidence)):
+    if names_them and not (failed and reaches_tests(result.evidence)):
         return False
     old = without_tests()
     if old.passed or result.evidence.broken != old.evidence.broken:

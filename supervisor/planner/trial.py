@@ -16,6 +16,7 @@ from supervisor.judge import leniency
 from supervisor.judge.benches import Benches
 from supervisor.judge.commands import StoppedError
 from supervisor.judge.judging import Ask
+from supervisor.judge.old_tests import mentions
 from supervisor.judge.results import CheckHistory, CheckResult
 from supervisor.judge.roles import without_wrappers
 from supervisor.model.home import run_folder
@@ -106,17 +107,18 @@ class _Bench:
             return (Outcome.CANNOT_START, "No check runs its tests.") if tests else (Outcome.NO_CHECK, _UNCHECKED)
         tree = self._benches.trees.with_files(self._base, {path: text.encode() for path, text in tests.items()})
         try:
-            found = [self._try_check(check, tree, tests, is_own=bool(own)) for check in checks]
+            found = [self._try_check(check, tree, tests) for check in checks]
         except MissingProgramError as error:
             return Outcome.CANNOT_START, str(error)
         order = [Outcome.DOES_NOT_PARSE, Outcome.CANNOT_START, Outcome.ASSERTS_NOTHING, Outcome.FAILS, Outcome.PASSES]
         return min(found, key=lambda finding: order.index(finding[0]))
 
-    def _try_check(self, check: Check, tree: str, tests: dict[str, str], *, is_own: bool) -> Finding:
+    def _try_check(self, check: Check, tree: str, tests: dict[str, str]) -> Finding:
         result, command = self._result(check, tree), without_wrappers(check.run or "", self._read)
         outcome, reason = finding_of(result, command, tests, self._files)
         if outcome is Outcome.FAILS:
-            if not (tests and fails_anyway(result, partial(self._result, check, self._base), is_own=is_own)):
+            names_them = any(mentions(command, path) for path in tests)
+            if not (tests and fails_anyway(result, partial(self._result, check, self._base), names_them=names_them)):
                 return outcome, reason
             outcome, reason = Outcome.PASSES, _HIDDEN
         return outcome, f"{reason}\n$ {one_line(check.run or '')}\n{excerpt(result.output, 600)}".strip()

@@ -237,8 +237,10 @@ def dropped(
 
 
 def files_of(state: RunState) -> ChangedFiles:
-    parts = [task.child.files for task in state.tasks if task.child and task.status is TaskStatus.LANDED]
+    landed = [task for task in state.tasks if task.status is TaskStatus.LANDED]
+    parts = [task.child.files for task in landed if task.child]
     new = {path for part in parts for path in part.get("new_tests", ())}
+    new |= {path for task in landed for path in task.own.get("acceptance", ())}.intersection(state.files_changed)
     edited = {path for part in parts for path in part.get("edited_tests", ())} - new
     source = {path for part in parts for path in part.get("source", ())}
     return ChangedFiles(source=sorted(source)[:1000], new_tests=sorted(new)[:1000], edited_tests=sorted(edited)[:1000])

@@ -16,7 +16,7 @@ from supervisor.model.text import clip, duration, listed
 from supervisor.output.excerpts import excerpt
 from supervisor.output.results import Stage
 from supervisor.process.sandbox.denials import Denial
-from supervisor.reports.plan_page import by_hand, task_sections
+from supervisor.reports.plan_page import by_hand, can_be_finished_by_hand, task_sections, ways_with_tasks
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import checks_line
 from supervisor.reports.totals import reached_caps, spend_line
@@ -66,7 +66,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
     """Why the run stopped and how it stands, for a person or for the next agent."""
     first, _, evidence = clip(reason, 3000).partition("\n")
     why = f"{trigger}: {defused(first)}" + (f"\n\n{fenced(evidence)}" if evidence.strip() else "")
-    quoted = evidence.strip() and progress.failure and progress.failure.startswith(f"{first}\n")
+    quoted = evidence.strip() and (progress.failure.startswith(f"{first}\n") or progress.failure.strip() in evidence)
     return sections(
         {
             "Why it stopped": why,
@@ -81,7 +81,7 @@ def summary(progress: Progress, trigger: Trigger, reason: str) -> str:
 def escalation_page(progress: Progress, trigger: Trigger, reason: str, denials: Sequence[Denial] = ()) -> str:
     run = progress.run
     go_on = [f"    {command_to_go_on(run, trigger)}", *_other_ways(progress, trigger)]
-    go_on += [] if run.kind == PLANNER else _ways_with_the_work(progress, trigger)
+    go_on += _ways_with_the_work(progress, trigger)
     workspace = f"{run.host}:{run.workspace}" if run.pool else run.workspace
     folder = inline(f"{run.project}, on the branch {run.branch}" if run.has_children else workspace, 400)
     heading = f"# Run {run.id} needs you\n\nIn {folder}\n\n## Goal\n\n{goal_text(progress)}"
@@ -94,7 +94,7 @@ def _denied(denials: Sequence[Denial], run: Run) -> str:
     if not denials:
         return ""
     lines = [f"- To {inline(denial.action, 300)}: {denial.remedy}." for denial in denials[-_DENIALS_SHOWN:]]
-    then = "run `supervisor plan` again" if run.kind == PLANNER else "add `--reload`"
+    then = "plan again" if run.kind == PLANNER else "add `--reload`"
     return "\n".join([*lines, "", f"If the work needs one of these, allow it in the goal file and {then}."])
 
 
@@ -107,10 +107,7 @@ def damaged_page(run: Run, reason: str) -> str:
 def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
     run, best = progress.run, progress.tally.best
     if run.kind == PLANNER:
-        return [
-            f"To read its draft: `supervisor runs diff {run.id}`. To take that: `supervisor runs accept {run.id}`",
-            "After an edit of the goal file, run `supervisor plan` again.",
-        ]
+        return ["After an edit of the goal file, repeat your `supervisor plan` command."]
     ways, has_file = [], run.goal_file or run.parent_id
     if trigger is Trigger.TAMPERING:
         files = inline(listed(progress.tampered), 2000) if progress.tampered else "those files"
@@ -165,21 +162,16 @@ def _ways_with_the_work(progress: Progress, trigger: Trigger) -> list[str]:
         ways.append(
             f"To see the work: `supervisor runs diff {run.id}`. To take it as it is: `supervisor runs accept {run.id}`"
         )
-    if run.kind == "plan" and run.commit:
-        ways.append(f"To see one task's work, add `--task ID`. To take one out: `supervisor runs drop {run.id} ID`")
-    return ways
-
-
-def can_be_finished_by_hand(run: Run, trigger: str | None) -> bool:
-    has_begun = run.iterations or trigger == Trigger.NOT_DONE
-    return bool(has_begun) and not (run.kind or run.pool) and trigger != Trigger.ENVIRONMENT
+    if trigger is Trigger.TASKS_PARKED and run.commit and not run.pull_request:
+        ways.append(f"To merge what has landed, and leave the plan open: `supervisor runs merge {run.id}`")
+    return [*ways, *ways_with_tasks(run)]
 
 
 def has_work_to_accept(run: Run, trigger: str | None) -> bool:
     """Not where only the delivery has failed, which accepting would not mend."""
     if trigger == Trigger.ENVIRONMENT and run.commit and all(task.status in SETTLED for task in run.tasks):
         return False
-    return bool(run.commit if run.kind == "plan" else run.iterations)
+    return bool({"plan": run.commit, PLANNER: run.files}.get(run.kind or "", run.iterations))
 
 
 def _works_unmeasured(run: Run, tally: Tally) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from typing import cast
 
+from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.markdown import inline
 from supervisor.model.evidence import Grade
 from supervisor.model.run import Run, Status
@@ -76,6 +77,21 @@ def by_hand(run_id: str) -> str:
     )
 
 
+def can_be_finished_by_hand(run: Run, trigger: str | None) -> bool:
+    return not (run.kind or run.pool) and _has_begun(run.iterations, trigger)
+
+
+def _has_begun(iterations: int, trigger: str | None) -> bool:
+    return bool(iterations or trigger == Trigger.NOT_DONE) and trigger != Trigger.ENVIRONMENT
+
+
+def ways_with_tasks(run: Run) -> list[str]:
+    """Of a plan at rest, with commits. Only its hosts write to a pool's branch, so that takes no drop."""
+    how = f"push a `git revert` of its commit to {run.branch}" if run.pool else f"`supervisor runs drop {run.id} ID`"
+    way = f"To see one task's work, add `--task ID`. To take one out: {how}"
+    return [way] if run.kind == "plan" and run.commit else []
+
+
 def _parked(run: Run, task: Task) -> str:
     if not (child := task.child):
         return _named(task)
@@ -89,6 +105,7 @@ def _parked(run: Run, task: Task) -> str:
         f"{child.trigger or child.status}: {inline(child.reason, 500)}",
         f"    {child.command or f'supervisor runs resume {child.id}'}",
         f"Its own page: `supervisor runs show {child.id}`. To drop it{with_them}: `supervisor runs {drop}`",
-        by_hand(child.id),
     ]
+    if not run.pool and _has_begun(child.iterations, child.trigger):
+        paragraphs.append(by_hand(child.id))
     return "\n\n  ".join(paragraphs)

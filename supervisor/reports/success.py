@@ -3,7 +3,7 @@
 from supervisor.model.run import PLANNER, Run, Status
 from supervisor.model.text import clip, listed
 from supervisor.reports.evidence import had_nothing_to_do, run_evidence
-from supervisor.reports.plan_page import task_sections
+from supervisor.reports.plan_page import task_sections, ways_with_tasks
 from supervisor.reports.progress import Progress
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 
@@ -23,8 +23,7 @@ def success_text(progress: Progress) -> str:
     if run.result:
         lines += ["The agent said:", *(f"    {line}" for line in clip(run.result.strip(), 1200).splitlines())]
     lines.append(f"To see the work: supervisor runs diff {run.id}")
-    if run.kind == "plan" and run.commit:
-        lines.append(f"For one task, add --task ID. To take one out: supervisor runs drop {run.id} ID")
+    lines += ways_with_tasks(run)
     if run.commit and not run.pull_request:
         lines.append(f"To merge it: supervisor runs merge {run.id}")
     return "\n".join(lines)

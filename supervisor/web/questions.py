@@ -11,7 +11,8 @@ from supervisor.errors import DamagedStateError, NotFoundError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Escalation, Run
 from supervisor.model.task import Task, TaskStatus, behind
-from supervisor.reports.page import can_be_finished_by_hand, has_work_to_accept, raised_caps
+from supervisor.reports.page import has_work_to_accept, raised_caps
+from supervisor.reports.plan_page import can_be_finished_by_hand
 from supervisor.web.diffs import Changes, tampering_of
 
 

@@ -109,12 +109,20 @@ def test_after_three_tries_the_user_gets_the_last_draft_and_the_reason(repo):
     said = repo.run("plan", "Two files", exits=2).stdout
     assert last in said
     assert "no sound plan after 3 tries" in said
+    assert "runs accept" in said
     assert "Task hollow (Write hollow): passes" in said
     assert not (repo.workspace / "PLAN.md").exists()
     assert [name[:5] for name in repo.look("runs", "diff", "last")["files"]] == ["plan-"]
 
     assert "Task hollow (Write hollow): passes" in repo.run("runs", "accept", "last").stdout
     assert (written(repo), repo.lines("launches")) == (last, ["1", "2", "3"])
+
+
+def test_with_no_draft_its_page_offers_none_to_take(repo):
+    hands_in(repo)
+    repo.run("plan", "Two files", exits=2)
+    page = repo.look("inbox", "last")["summary"]
+    assert [text in page for text in ("There is no plan in", "as it stands", "runs accept")] == [True, False, False]
 
 
 def test_a_terminal_takes_answers_and_a_remark(repo):

@@ -68,6 +68,7 @@ def test_in_the_shell(repo):
     cases = {
         "fails": ("fails", "test -e new.txt"),
         "passes": ("passes", "test -e answer.txt"),
+        "never-runs-its-test": ("passes", "test -e new.txt", {"tests/unrun.sh": "true"}),
         "words": ("no check",),
         "no-program": ("cannot start", "no-such-runner"),
         "no-script": ("cannot start", "./verify"),
@@ -83,7 +84,7 @@ def test_in_the_shell(repo):
 def test_many_tasks_share_one_bench_and_one_setup_and_nothing_is_left(repo):
     hands_in(repo, setup="echo $PWD >> $ROOT/setups")
     test = "echo $PWD $(ls tests) >> $ROOT/checks; false"
-    manifest = task("manifest", "false", {"tests/requirements.txt": "more"})
+    manifest = task("manifest", "test ! -e tests/requirements.txt", {"tests/requirements.txt": "more"})
     repo.write("PLAN.md", "- [x] Done\n  check: true\n" + manifest + "".join(sound(f"t{n}", test) for n in range(MANY)))
     assert f"tasks: {MANY + 1} seen to fail." in repo.run("plan", "--try").stdout
     [bench] = repo.lines("setups")

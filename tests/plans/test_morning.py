@@ -1,5 +1,6 @@
 """What a person does with a plan's tasks: looking at one, finishing it by hand, revising it, dropping it, merging."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,8 +8,11 @@ import pytest
 from supervisor import Supervisor
 from supervisor.errors import SupervisorError
 from supervisor.git.reverting import merge_lines
+from supervisor.ledger.breaker import Trigger
 from supervisor.reports.evidence import claim
+from supervisor.reports.page import escalation_page
 from supervisor.reports.totals import status_line
+from supervisor.store import transitions
 from tests.branches.repository import PAUSE
 from tests.harness import work
 from tests.plans.night import AGENT, NOTHING_BROKEN, commits, passes, plan_goal, run_of, statuses, tasks
@@ -92,6 +96,25 @@ def test_a_pushed_branch_gets_reverts_and_the_plan_goes_on_from_them(repo):
     assert statuses(run) == {"a": "dropped", "b": "landed", "hard": "landed", "later": "dropped"}
     assert "a.txt" not in repo.files(run["branch"])
     assert not any("unfinished" in name for name in repo.branches())
+
+
+def test_a_pools_plan_at_rest_offers_no_drop_and_says_what_to_do_instead(repo):
+    plan_goal(repo, [*tasks("a", "hard"), *tasks("later", after="hard")])
+    run = work(repo)
+    first, hard, _ = run.tasks
+    with Supervisor() as supervisor:
+        progress = supervisor.progress(run.id)
+        transitions.change(supervisor.store, run, replace(run, pool="night"))
+        ways = {"a": f"git revert {first.commit[:12]}", "hard": f"runs cancel {hard.run_id}", "later": "--reload"}
+        for task, way in ways.items():
+            with pytest.raises(SupervisorError, match=f"Nothing was changed.*{way}"):
+                supervisor.drop(run.id, task)
+    alone, pooled = (
+        escalation_page(replace(progress, run=replace(progress.run, pool=pool)), Trigger.TASKS_PARKED, "Parked.")
+        for pool in (None, "night")
+    )
+    assert all(way in alone and way not in pooled for way in ("runs drop", "runs path"))
+    assert ("runs merge" in alone, "git revert" in pooled) == (True, True)
 
 
 @pytest.mark.parametrize("ids", [("a", "b"), ("a", "b", "hard")], ids=["ended", "resting"])
