@@ -12,12 +12,13 @@ from supervisor.model.task import Task, TaskStatus
 from supervisor.plans.written import Edit, Entry, LeftOut, UnreadableError, Written
 
 _LISTS = ("userStories", "tasks", "stories", "features")
-_AFTER = ("dependsOn", "dependencies", "depends_on", "after")
+_AFTER = ("dependsOn", "dependencies", "depends_on", "blockedBy", "blocked_by", "after")
 _BOOKKEEPING = {"id", "title", "priority", "passes", "status", "branchName", "updatedAt", "metadata", *_AFTER}
+_DONE_FLAGS = ("passes", "done", "completed")
 _PRIORITIES = {"critical": 0, "high": 1, "medium": 2, "low": 3}
 _STATUSES = {
     **dict.fromkeys(("done", "completed", "complete"), TaskStatus.DONE),
-    **dict.fromkeys(("deferred", "cancelled", "canceled"), TaskStatus.DROPPED),
+    **dict.fromkeys(("deferred", "cancelled", "canceled", "skipped"), TaskStatus.DROPPED),
 }
 _BETWEEN = re.compile(r"[\s,:\ufeff]*")
 _DECODER = json.JSONDecoder(strict=False)
@@ -122,7 +123,7 @@ def _entry(node: _Node, number: int, line: int) -> Entry:
         numbered=fields.get("id") is None,
         title=title,
         text=f"{fields.get('title') or ''}\n\n{_in_words(fields)}".strip(),
-        after=tuple(map(str, after if isinstance(after, list) else [after])),
+        after=tuple(str(name) for name in (after if isinstance(after, list) else [after]) if name not in ("", None)),
         status=_status(fields),
     )
     tick = () if task.status is TaskStatus.DONE else (_tick(node),)
@@ -136,12 +137,12 @@ def _title(fields: Any) -> str:
 
 def _status(fields: dict[str, Any]) -> TaskStatus:
     said = _STATUSES.get(str(fields.get("status")).lower(), TaskStatus.TODO)
-    return TaskStatus.DONE if fields.get("passes") is True else said
+    return TaskStatus.DONE if any(fields.get(key) in (True, "true") for key in _DONE_FLAGS) else said
 
 
 def _tick(node: _Node) -> Edit:
     members = node.members()
-    for key, done in (("passes", "true"), ("status", '"done"')):
+    for key, done in (("passes", "true"), ("status", '"done"'), ("done", "true"), ("completed", "true")):
         if key in members:
             return Edit(members[key].start, members[key].end, done)
     return Edit(node.start + 1, node.start + 1, '"passes": true, ')

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from textwrap import dedent
@@ -11,17 +11,26 @@ from typing import Any
 from supervisor.goal.mistakes import closest
 from supervisor.goal.plan import TESTS
 from supervisor.model.task import Task, TaskStatus
-from supervisor.plans.outline import Box, Outline
+from supervisor.plans.outline import Box, Heading, Outline
 from supervisor.plans.written import Entry, Group, LeftOut, UnreadableError, Written
 
-_TASK_HEADING = re.compile(
-    r"""\W*(?P<word>Task|Iteration)\s+\#?(?P<id>\d[\w.]*?|(?-i:[A-Z])[\d.]*?)[*_]*(?:\s*\([^)]*\))?
-    (?:\s*[:\uff1a]|\.?\s+[-\u2013\u2014]|\.\s|\.?$)[*_]*\s*(?P<title>.*)""",
-    re.IGNORECASE | re.VERBOSE,
+_ID = r"[A-Z]+-?\d+(?:[.-]\d+)*[a-z]?"
+_NUMBER = r"\s+\#?(?P<id>\d[\w.]*?|(?-i:[A-Z])[\d.]*?)"
+_TITLE = r"[*_]*(?:\s*\([^)]*\))?(?:\s*[:\uff1a]|\.?\s+[-\u2013\u2014]|\.\s|\.?$)[*_]*\s*(?P<title>.*)"
+_TASK_HEADING = re.compile(rf"\W*(?P<word>Task|Iteration){_NUMBER}{_TITLE}", re.IGNORECASE)
+_PART_HEADINGS = (
+    re.compile(rf"\W*(?P<word>Step|Phase|Stage|Milestone|(?:User )?Story){_NUMBER}{_TITLE}", re.IGNORECASE),
+    re.compile(rf"\W*(?P<word>)(?P<id>{_ID}){_TITLE}"),
+)
+_NUMBERED_HEADING = re.compile(rf"\W*(?P<word>)(?P<id>\d[\d.]*?){_TITLE}")
+_OVER_TASKS = re.compile(r"[\W\d]*(?:(?:\w+ )?(?:tasks|steps)|implementation(?: plan)?)\W*", re.IGNORECASE)
+_OVER_NO_TASKS = re.compile(
+    r"[\W\d]*(?:(?:success|acceptance|exit|completion) criteria|definition of done|done when|out of scope|non-goals)"
+    r"(?: \(.*|\W*)",
+    re.IGNORECASE,
 )
 _SAID_DONE = re.compile(r"^(?:[✅✓✔]|~~)|[✅✓✔]\W*$|(?:[(\[✅]|\s[-\u2013\u2014])\s*(?:DONE|COMPLETED?)\W*$")
 _PHASE_HEADING = re.compile(r"\W*Phase\s+\w", re.IGNORECASE)
-_ID = r"[A-Z]+-?\d+(?:[.-]\d+)*[a-z]?"
 _LEADING_ID = re.compile(rf"[*_`\[]*(T\d{{2,}}[\w.-]*?|{_ID}(?=[*_`]*[:\]]))[*_`\]:.]*(?:\s+|$)")
 _LEADING_NUMBER = re.compile(r"[*_]*(\d+(?:\.\d+)+[a-z]?|\d+[a-z]?(?=\\?\.))\\?\.?[*_]*\s+")
 _LEADING_TAGS = re.compile(r"(?:[*`]*\[\w+\][*`]*\s*)*")
@@ -31,7 +40,7 @@ _ID_OR_RANGE = re.compile(r"(T\d+[a-z]?)(?:\s*(?:[\u2013-]|through|to)\s*(T\d+[a
 # In lower case only: "Check: that the page loads" is prose, and must not be run.
 _KEY = re.compile(r"\s*(?:[-*+]\s+)?(id|check|after|agent|race|tests):\s+(\S.*)")
 _LIKE_A_BOX = re.compile(r"[\s>]*(?:[-*+•]|\d+[.)]|#+)?\s*\[(?:\s*|[^\w✓✔])\](?![(\[:])\*?\s*(\S.*)")
-_LIKE_A_SECTION = re.compile(r"[\s>]*#+\W*Task\s+#?(\d+(?:\.\d+)*[a-z]?)", re.IGNORECASE)
+_LIKE_A_SECTION = re.compile(r"[\s>]*(?:#+|\*\*)\W*Task\s+#?(\d+(?:\.\d+)*[a-z]?|\w+(?=: *\w))", re.IGNORECASE)
 _DASHED = "marked [-]"
 _OPTIONAL = "marked as optional, by a * after the box"
 
@@ -55,12 +64,14 @@ class _Item:
 
 def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
     outline = Outline(text)
-    items, groups = _task_sections(outline), list[Group]()
-    outside, phases = "outside the `Task N` sections, which are this plan's tasks", None
-    if not items and _is_numbered(outline, is_kiros := in_kiros_folder or _has_kiros_marks(outline)):
-        items, groups = _numbered_list(outline, is_kiros)
+    work, groups, phases = _work(outline), list[Group](), None
+    items = _sections(outline, _called(outline.headings, _TASK_HEADING)) or ([] if work else _other_sections(outline))
+    boxes = work or outline.boxes
+    outside = "outside the sections that are this plan's tasks" if items else "listed as a criterion or out of scope"
+    if not items and _is_numbered(boxes, is_kiros := in_kiros_folder or _has_kiros_marks(outline)):
+        items, groups = _numbered_list(outline, boxes, is_kiros)
     elif not items:
-        items = _checklist(outline)
+        items = _checklist(outline, boxes)
         if any(re.match(r"T\d", item.id or "") for item in items):
             phases = [
                 lines for _, lines in outline.sections(h for h in outline.headings if _PHASE_HEADING.match(h.text))
@@ -89,15 +100,41 @@ def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
 # The kinds of plan
 
 
-def _task_sections(outline: Outline) -> list[_Item]:
-    named = {heading: found for heading in outline.headings if (found := _TASK_HEADING.match(heading.text))}
+def _work(outline: Outline) -> list[Box]:
+    """The boxes, but for those that a heading or a label sets apart as criteria, or as what is not to be done."""
+    headings = (heading for heading in outline.headings if _OVER_NO_TASKS.fullmatch(heading.text))
+    apart, end = {line for _, lines in outline.sections(headings) for line in lines}, 0
+    for box in (box for box in outline.boxes if not box.nested):
+        between = [text for text in outline.lines[end : box.lines.start] if text.strip()]
+        is_labelled = _OVER_NO_TASKS.fullmatch(between[-1]) if between else end - 1 in apart
+        if is_labelled:
+            apart.update(box.lines)
+        if box.lines.start in apart and (re.match(r"\W*T\d", box.text) or _keys(outline, box.lines)):
+            apart.difference_update(box.lines)  # it is written as a task
+        end = box.lines.stop
+    return [box for box in outline.boxes if box.lines.start not in apart]
+
+
+def _called(headings: Iterable[Heading], pattern: re.Pattern[str]) -> dict[Heading, re.Match[str]]:
+    return {heading: found for heading in headings if (found := pattern.match(heading.text))}
+
+
+def _other_sections(outline: Outline) -> list[_Item]:
+    """Steps, phases or stories. A bare number may be any document's chapter, unless it stands under `Tasks`."""
+    lists = [lines for _, lines in outline.sections(h for h in outline.headings if _OVER_TASKS.fullmatch(h.text))]
+    listed = (heading for heading in outline.headings if any(heading.line in lines[1:] for lines in lists))
+    kinds = (*(_called(outline.headings, pattern) for pattern in _PART_HEADINGS), _called(listed, _NUMBERED_HEADING))
+    return _sections(outline, next(filter(None, kinds), {}))
+
+
+def _sections(outline: Outline, named: dict[Heading, re.Match[str]]) -> list[_Item]:
     sections, items, taken = dict(outline.sections(named)), [], set[int]()
     # Where such sections hold each other, as iterations hold tasks, the third level has the tasks.
     for heading in sorted(named, key=lambda heading: (heading.level != 3, heading.level)):
         if taken.isdisjoint(lines := sections[heading]):
             taken.update(lines)
             items.append((heading, outline.boxes_in(lines)))
-    if outline.boxes and not any(boxes or named[heading]["word"].lower() == "task" for heading, boxes in items):
+    if outline.boxes and not any(boxes or named[heading]["word"].lower() != "iteration" for heading, boxes in items):
         return []  # a checklist, with a log of what each iteration did
     summary: dict[str, list[Box]] = {}
     for box in outline.boxes:  # a list of the tasks may stand apart from their sections
@@ -118,9 +155,9 @@ def _section(heading: re.Match[str], lines: range, boxes: list[Box], summary: li
     return _Item(lines, heading["id"], title, to_tick, status, said_done=said_done)
 
 
-def _checklist(outline: Outline) -> list[_Item]:
+def _checklist(outline: Outline, boxes: list[Box]) -> list[_Item]:
     items = []
-    for box in (box for box in outline.boxes if not box.nested):
+    for box in (box for box in boxes if not box.nested):
         named, status = _LEADING_ID.match(box.text), _status(box)
         title, to_tick = box.text[named.end() :] if named else box.text, [box] if status is TaskStatus.TODO else []
         items.append(_Item(box.lines, named and named[1], title, to_tick, status, setting=_under(outline, box)))
@@ -140,16 +177,16 @@ def _has_kiros_marks(outline: Outline) -> bool:
     return any(box.optional for box in outline.boxes) or any(map(_REQUIREMENTS.match, outline.lines))
 
 
-def _is_numbered(outline: Outline, is_kiros: bool) -> bool:
+def _is_numbered(boxes: list[Box], is_kiros: bool) -> bool:
     """Whether the numbers say more than the places in a checklist would."""
-    found = [_LEADING_NUMBER.match(box.text) for box in outline.boxes if not box.nested]
+    found = [_LEADING_NUMBER.match(box.text) for box in boxes if not box.nested]
     numbers = [number[1] for number in found if number]
     return 2 * len(numbers) > len(found) and (is_kiros or any("." in number for number in numbers))
 
 
-def _numbered_list(outline: Outline, is_kiros: bool) -> tuple[list[_Item], list[Group]]:
+def _numbered_list(outline: Outline, boxes: list[Box], is_kiros: bool) -> tuple[list[_Item], list[Group]]:
     """`1.1` and `1.2` are the tasks, indented or not. The `1.` over them is one only if it says more than its title."""
-    numbers, parents = _subtasks(outline)
+    numbers, parents = _subtasks(boxes)
     own_lines: dict[Box, list[int]] = {box: [] for box in numbers}
     innermost = {line: box for box in numbers for line in box.lines}
     for line, box in innermost.items():
@@ -178,13 +215,13 @@ def _numbered_list(outline: Outline, is_kiros: bool) -> tuple[list[_Item], list[
     return items, [Group(frozenset(tasks), box.mark._replace(text="x")) for box, tasks in open_headings]
 
 
-def _subtasks(outline: Outline) -> tuple[dict[Box, re.Match[str] | None], dict[Box, Box]]:
+def _subtasks(boxes: list[Box]) -> tuple[dict[Box, re.Match[str] | None], dict[Box, Box]]:
     """The boxes that are more than another's detail, each with its number, and the box that each belongs to."""
     numbers: dict[Box, re.Match[str] | None] = {}
     parents: dict[Box, Box] = {}
     latest: dict[str, Box] = {}
     outermost = None
-    for box in outline.boxes:
+    for box in boxes:
         found = _LEADING_NUMBER.match(box.text)
         number = found[1] if found else ""
         if box.nested and "." not in number:
@@ -211,6 +248,7 @@ def _left_out(outline: Outline, items: list[_Item], groups: list[Group], outside
     astray = {heading.line for heading, lines in outline.sections(outline.headings) if taken.isdisjoint(lines)}
     # A fence inside a fence can turn the next section into code, in the middle of a task.
     astray |= outline.literal.keys() - outline.test_lines
+    astray |= {line for line, text in enumerate(outline.lines) if text.startswith("**") and line not in taken}
     for line, text in enumerate(outline.lines):
         inside = f"inside {outline.literal[line]}" if line in outline.literal else ""
         if box := boxes.get(line):

@@ -182,6 +182,43 @@ def test_which_sections_are_the_tasks(text, expected):
     assert {task.id: task.status for task in tasks_of(text)} == expected
 
 
+CRITERIA = "## Success Criteria\n- [ ] It works\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        (f"### Step 1: A\n### Step 2: B\n{CRITERIA}", "AB"),
+        (f"## Phase 1: A\n#{CRITERIA}#### By hand\n- [ ] Look\n## Phase 2: B\n#{CRITERIA}", "AB"),
+        ("### US-001: A\n**Acceptance criteria:**\n- [ ] One\n\n- [ ] Two\n### US-002: B\n", "AB"),
+        (f"## 1. Aims\n## 2. Tasks\n### 1. A\n### 2. B\n{CRITERIA}", "AB"),
+        (f"- [ ] A\n- [ ] B\n{CRITERIA}## Later\n- [ ] C\n", "ABC"),
+        (f"- [ ] 1.1 A\n- [ ] 1.2 B\n{CRITERIA}", "AB"),
+        ("## Phase 1: Begin\n- [ ] A\n- [ ] B\n", "AB"),
+        ("- [ ] A\n  Acceptance criteria:\n- [ ] B\n", "AB"),
+        ("- [ ] A\n## Done when\n- [ ] B\n  check: make\n", "AB"),
+        ("## 1. Aims\n## 2. Success criteria\n- [ ] A\n- [ ] B\n", "AB"),
+    ],
+)
+def test_criteria_are_the_tasks_only_where_nothing_else_is(text, titles):
+    assert [task.title for task in tasks_of(text)] == list(titles)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "after"),
+    [
+        ('"blockedBy": ["a"]', "todo", ("a",)),
+        ('"dependsOn": [""]', "todo", ()),
+        ('"done": true', "done", ()),
+        ('"passes": "true"', "done", ()),
+        ('"status": "skipped"', "dropped", ()),
+    ],
+)
+def test_other_tools_words_for_how_a_story_stands(fields, status, after):
+    _, task = tasks_of(f'[{{"id": "a", "title": "A"}}, {{"title": "B", {fields}}}]', "prd.json")
+    assert (task.status, task.after) == (status, after)
+
+
 def test_kiros_lists():
     tasks = tasks_of(KIRO)
     assert [(task.id, task.title, task.status) for task in tasks] == [
@@ -385,7 +422,13 @@ def listed_in(folder, tasks):
         ("a.md", "- [x] A\n  - [ ] B\n- [ ] C\n- [a link](to)\n", []),
         ("a.md", "- [-] A\n- [ ] B\n  after: 1\n", [r"marked \[-]: line 1 \(A\)", r"after a task .*: line 2 \(B\)"]),
         ("a.md", KIRO, [r"^2 items in a.md will not be worked, being marked as optional.*line 7 .*line 14"]),
-        ("a.md", SECTIONS, [r"outside the `Task N` sections.*line 2 \(agreed with design\), line 14"]),
+        ("a.md", SECTIONS, [r"outside the sections.*line 2 \(agreed with design\), line 14"]),
+        ("a.md", "- [ ] A\n## Out of scope\n- [ ] B\n", [r"out of scope: line 3 \(B\)"]),
+        (
+            "a.md",
+            "**Task 1: A**\n\n- [ ] B\n## Task Two: C\n",
+            ["not written as `### Task 1: title`: line 1 .* line 4"],
+        ),
         ("a.md", PHASES, [r"outside the phases.*line 11"]),
         ("a.md", "- [ ] A\n- [?] B\n\n[ ] C\n", [r"not written as `- \[ ] text`: line 2 \(B\), line 4 \(C\)"]),
         ("a.md", "- [ ] A\n\n<details>\n- [ ] B\n", ["inside a comment or HTML that begins on line 3: line 4"]),
