@@ -28,7 +28,7 @@ from supervisor.model.run import AT_WORK, ENDED, FOR_THE_DAEMON, NOT_LOOKED_AT, 
 from supervisor.model.text import clip, one_line
 from supervisor.process.lock import Lock, workspace_lock_path
 from supervisor.process.masking import Masker
-from supervisor.reports import comments
+from supervisor.reports.delivery import farewell_comment, question_comment, takes_a_reply
 from supervisor.reports.log import make_logger
 from supervisor.reports.notifier import send_now
 from supervisor.reports.page import raised_caps
@@ -124,7 +124,7 @@ def _end(poller: Poller, forge: Forge, state: RunState, request: Opened | None, 
         return
     if request and request.state == "open" and state.goal.follow:  # or its people would wait for an answer
         with suppress(HiddenError):  # it may be locked
-            forge.post("request", request.number, f"end-{run.id}", comments.farewell(run, why))
+            forge.post("request", request.number, f"end-{run.id}", farewell_comment(run, why))
     control.stop_following(poller.store, state, why)
 
 
@@ -140,8 +140,8 @@ def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) 
     number = number_in(run.pull_request) if run.pull_request else order.issue or 0
     said = forge.comments(thread, number)
     if not any(each.key == key for each in said):
-        forge.post(thread, number, key, masker_for(state.goal)(comments.question(run, escalation)))
-    if not comments.takes_a_reply(run):
+        forge.post(thread, number, key, masker_for(state.goal)(question_comment(run, escalation)))
+    if not takes_a_reply(run):
         return "waits for you, in the inbox"
     if not (replies := news.replies_to(key, said)):
         return f"waits for a reply on the {thread}"
@@ -213,7 +213,7 @@ def follow_here(store: Store, run: Run, worker: Worker) -> Run:
         if (fault := look(poller, run.project, key)) and not isinstance(fault, PASSING) and not worker.signalled():
             raise fault
         run = key_holder(store, key) or find_run(store, run.id)
-        is_for_the_inbox = run.status is Status.ESCALATED and not comments.takes_a_reply(run)
+        is_for_the_inbox = run.status is Status.ESCALATED and not takes_a_reply(run)
         if not run.follow_key or run.status is Status.PAUSED or is_for_the_inbox:
             break
         if _has_no_worker(store, run):

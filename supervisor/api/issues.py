@@ -11,6 +11,7 @@ from supervisor.api.following import take_up
 from supervisor.api.polling import ISSUE_STAMP_LAG, Poller
 from supervisor.api.start import continue_run, on_branch_from, queue_and_work, require_at_rest, submit
 from supervisor.engine import storage
+from supervisor.engine.delivery import forge_of
 from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState, with_branch, with_run
@@ -19,7 +20,7 @@ from supervisor.forge.delivery import fetch_tip, reaching_remote
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue
 from supervisor.forge.news import quoted
-from supervisor.forge.programs import base_remote, connect, number_in
+from supervisor.forge.programs import base_remote, number_in
 from supervisor.git.branches import BranchError, newest, remote_of
 from supervisor.git.command import Git
 from supervisor.goal.model import Goal
@@ -115,7 +116,7 @@ def goal_of_issue(goal: Goal, number: int) -> Goal:
 
 
 def _read(goal: Goal, number: int) -> tuple[Forge, Issue]:
-    forge = connect(Git.at(goal.workspace, environment(current_path())), _remote(goal, current_path()), goal.trust)
+    forge = forge_of(goal, current_path())
     issue = forge.issue(number, goal.issues.label if goal.issues else None)
     if not issue.is_open:
         raise SupervisorError(f"{issue.url} is closed. Open it again first.")

@@ -19,7 +19,7 @@ from supervisor.process.environment import current_path, environment
 from supervisor.reports.evidence import before_merging
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
-from supervisor.store.runs import revision_of
+from supervisor.store.runs import revision_of, runs_on_branch
 
 _CONFLICTS = 1
 """The exit code of `git merge-tree`."""
@@ -55,6 +55,7 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
         fetch_branch(git, branch)
     if is_new := not _is_merged(git, work):
         _require_green(state)
+        _require_its_start(store, git, run, into)
     tip = git.tip(branch.name) or work
     has_moved = git.commit_of(work) and tip != work and not git.is_ancestor(tip, "HEAD")
     if has_moved and (is_new or not _is_merged(git, tip)):
@@ -113,6 +114,19 @@ def _require_green(state: RunState) -> None:
         raise BranchError(
             f"The check of plan {run.id} {why} on {run.branch}, so nothing was merged. "
             f"Finish the plan first. To take it all the same: git merge {run.branch}"
+        )
+
+
+def _require_its_start(store: Store, git: Git, run: Run, into: str) -> None:
+    """Or another branch's commits would come in with the work, and no page shows them."""
+    branches = (storage.load(store, each).branch for each in runs_on_branch(store, run))
+    first = next((branch for branch in branches if branch and not branch.inherited), None)
+    if not first or first.target == into or not git.commit_of(first.base):
+        return
+    if not (git.is_ancestor(first.base, "@{upstream}") or _is_merged(git, first.base)):
+        raise BranchError(
+            f"Run {run.id} began on commits that {into} lacks and its page does not show, so nothing was merged. "
+            f"Switch to the branch that it began on. To take them too: git merge {run.branch}"
         )
 
 

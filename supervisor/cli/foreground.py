@@ -17,8 +17,7 @@ from supervisor.cli.advice import choices_for_changed_goal
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
 from supervisor.model.run import FOR_THE_DAEMON, LIVE, UNFINISHED, Run, Status, with_escalation
-from supervisor.reports.comments import takes_a_reply
-from supervisor.reports.delivery import pull_request_text
+from supervisor.reports.delivery import pull_request_text, takes_a_reply
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
 from supervisor.reports.page import resume_command

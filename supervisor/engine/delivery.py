@@ -24,8 +24,7 @@ from supervisor.model.run import Run, Status, WaitingFor
 from supervisor.model.text import one_line
 from supervisor.process.environment import environment
 from supervisor.process.executor import Executor
-from supervisor.reports import comments
-from supervisor.reports.delivery import pull_request_text, title
+from supervisor.reports.delivery import answer_comment, pull_request_text, title
 
 
 def deliver(opened: OpenRun) -> driver.Transition | None:
@@ -53,7 +52,7 @@ def _deliver(opened: OpenRun) -> driver.Transition | None:
         return None
     address = deliver_as(opened, state, forge=forge)
     if forge:
-        text = comments.answer(run, title(run), changed=run.commit != branch.revises)
+        text = answer_comment(run, changed=run.commit != branch.revises)
         forge.post("request", number, f"answer-{run.id}", opened.mask(text))
     opened.apply(landing.delivered, address)
     return None

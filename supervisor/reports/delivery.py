@@ -1,24 +1,27 @@
-"""A run's work in words for a reviewer: the message of its commit, and the text of its pull request."""
+"""A run's work in words for a reviewer: its commit's message, its pull request's text, and our comments."""
 
 import re
 import textwrap
 
 from supervisor.git.committing import TRAILER
+from supervisor.ledger.breaker import Trigger
 from supervisor.ledger.markdown import defused, fenced
 from supervisor.model.evidence import VERIFIED
 from supervisor.model.order import Order
-from supervisor.model.run import Run
+from supervisor.model.run import BUDGETS, Escalation, Run, Status
 from supervisor.model.text import clip, one_line, without_sign_off
 from supervisor.reports import page
-from supervisor.reports.evidence import evidence_facts
+from supervisor.reports.evidence import claim, evidence_facts, run_evidence
 from supervisor.reports.plan_page import task_sections
 from supervisor.reports.progress import Progress
 from supervisor.reports.success import success_facts
-from supervisor.reports.totals import spend_line
+from supervisor.reports.totals import reached_caps, spend_line
 
 SUBJECT_LIMIT = 72
 NAMED_TESTS = 20
 EVIDENCE_TRAILER = "Supervisor-Evidence"
+_COMMENT_LIMIT = 1500
+_BUDGET_TRIGGERS = (Trigger.TOKEN_BUDGET, Trigger.COST_BUDGET, Trigger.TIME_BUDGET)
 _SUBJECT = re.compile(r"^Subject: *(\S.*)$", re.MULTILINE)
 _REFERENCE = re.compile(
     r"(?<![\w`])(?:@[\w/-]+|[\w./-]*[#!]\d+|(?i:gh)-\d+|https?://\S+/(?:issues|pulls?|work_items)/\d+)"
@@ -91,3 +94,37 @@ def _verification(progress: Progress) -> str:
         for check in progress.goal.checks
     )
     return "\n".join(["Verified by:", *lines]) if progress.goal.checks else ""
+
+
+# Anyone may read a comment on an issue or a request, so it says little.
+
+
+def takes_a_reply(run: Run) -> bool:
+    """Words on a forge neither spend beyond a budget nor excuse tampering."""
+    return run.trigger not in (*_BUDGET_TRIGGERS, Trigger.TAMPERING) and not reached_caps(run).keys() & BUDGETS
+
+
+def question_comment(run: Run, escalation: Escalation) -> str:
+    """Below a reason's first line stands the output of checks, and a fault of the machine names its folders."""
+    reason = escalation.reason if escalation.trigger == Trigger.BLOCKED else escalation.reason.partition("\n")[0]
+    if escalation.trigger == Trigger.ENVIRONMENT:
+        reason = "Something on the machine that works it must be mended first."
+    how = (
+        "A reply by someone with write access goes to the agent, and the run goes on."
+        if takes_a_reply(run)
+        else "Only whoever runs supervisor can answer this."
+    )
+    stopped = f"Run {run.id} has stopped ({escalation.trigger})."
+    return f"{stopped}\n\n{fenced(clip(reason, _COMMENT_LIMIT))}\n\n{how} Its whole page is in supervisor's inbox."
+
+
+def farewell_comment(run: Run, why: str) -> str:
+    cancelled = f" The work of run {run.id} is given up." if run.status is Status.CANCELLED else ""
+    return f"This request is followed no more ({why}), so no comment here reaches an agent.{cancelled}"
+
+
+def answer_comment(run: Run, *, changed: bool) -> str:
+    outcome = f"{claim(run)}, in {run.commit}." if changed else "Nothing was changed."
+    facts = "\n".join(f"{label}: {text}" for label, text in run_evidence(run).items()) if changed else ""
+    said = clip(without_sign_off(run.result or ""), _COMMENT_LIMIT)
+    return "\n\n".join([f"{title(run)}: {outcome}", *map(fenced, filter(None, [facts, said]))])

@@ -143,6 +143,12 @@ def revision_of(store: Store, run: Run) -> Run | None:
     return _newest(store, IS_TOP, counts, *on_it)
 
 
+def runs_on_branch(store: Store, run: Run) -> list[Run]:
+    """This one, and those that had its branch before it."""
+    earlier = (runs.c.project == run.project, runs.c.branch == run.branch, runs.c.created_at <= run.created_at)
+    return select_runs(store, IS_TOP, *earlier)
+
+
 def latest_request(store: Store, goal_file: str | None) -> Run | None:
     """The goal file's newest run with a pull request."""
     return _newest(store, runs.c.goal_file == goal_file, runs.c.pull_request.is_not(None))

@@ -52,6 +52,21 @@ def test_a_merge_takes_only_what_the_runs_page_shows(repo):
     assert repo.git("rev-list", "--count", "main") == "1"
 
 
+def test_a_merge_brings_no_commits_of_the_branch_that_the_run_began_on(repo):
+    repo.git("switch", "-qc", "feature")
+    repo.commit({"private": "Not for main"})
+    repo.on_branch(f"{FIXES}; grep -q Again && touch more; echo DONE")
+    first = work(repo)
+    repo.git("switch", "-q", "main")
+    with Supervisor() as supervisor:
+        second = supervisor.revise(first.id, "Again")
+        with pytest.raises(SupervisorError, match="began on commits that main lacks"):
+            supervisor.merge(second.id)
+        repo.git("merge", "--squash", "feature")
+        repo.git("commit", "-qm", "The feature")
+        assert supervisor.merge(second.id).changed
+
+
 def test_a_merge_that_was_killed_is_finished_by_the_next(repo):
     repo.on_branch()
     run = work(repo)

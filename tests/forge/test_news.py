@@ -11,7 +11,7 @@ from supervisor.forge.news import Standing
 from supervisor.model.evidence import evidence
 from supervisor.model.order import Order
 from supervisor.model.run import Escalation, Run, Status
-from supervisor.reports.comments import answer, question
+from supervisor.reports.delivery import answer_comment, question_comment
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 OPEN = Opened(
@@ -194,11 +194,11 @@ def test_a_log_cannot_leave_its_quotes():
 )
 def test_a_question_in_public_says_little(trigger, shown, takes_a_reply):
     asked = Escalation(run_id="", iteration=1, trigger=trigger, reason="First\nSecond", summary="Whole", command="")
-    text = question(replace(RUN, trigger=trigger), asked)
+    text = question_comment(replace(RUN, trigger=trigger), asked)
     assert [word for word in ("First", "Second", "Whole") if word in text] == shown
     assert ("A reply" in text) is takes_a_reply
 
 
 def test_a_rounds_answer_names_the_tests_that_it_broke_or_removed():
     run = replace(RUN, commit="c", evidence=evidence("reviewed", broken=["test_a"], removed=["test_b"]))
-    assert "Broken tests: test_a\nRemoved tests: test_b\n```" in answer(run, "Mend CI", changed=True)
+    assert "Broken tests: test_a\nRemoved tests: test_b\n```" in answer_comment(run, changed=True)
