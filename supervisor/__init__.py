@@ -1,6 +1,6 @@
 """Give an agent a goal and a check, and walk away."""
 
-TYPE_CHECKING = False  # the keeper of every child imports this package, and `typing` would slow its start
+TYPE_CHECKING = False  # each keeper imports this package, and `typing` would slow its start
 if TYPE_CHECKING:
     from supervisor.api import Supervisor
     from supervisor.errors import SupervisorError

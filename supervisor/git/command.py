@@ -27,7 +27,7 @@ _OUTPUT_LIMIT = 100_000_000
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # Nobody is there to answer a prompt, and looking at a checkout must not write to its index.
 _UNATTENDED = {"GIT_TERMINAL_PROMPT": "0", "GIT_EDITOR": "true", "GIT_OPTIONAL_LOCKS": "0"}
-# These take a moment and leave no process behind, so they need no keeper, which would cost ten times as much.
+# These take a moment and leave no process behind, so they need no keeper, which would double their cost.
 _QUICK = frozenset({
     "add", "branch", "cat-file", "check-ignore", "check-ref-format", "commit-tree", "config", "diff-index",
     "diff-tree", "for-each-ref", "grep", "hash-object", "log", "ls-files", "ls-tree", "merge-base", "read-tree",

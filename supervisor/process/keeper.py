@@ -4,22 +4,27 @@ It does so when the child exits, when the supervisor asks, and when its lifeline
 after kill -9. It holds the workspace's lock until then, so the next owner never meets the last one's processes.
 While the supervisor is suspended, as by Ctrl-Z, nobody holds the child to its limits, so the keeper suspends that too.
 
-Its start-up is part of every command, so it imports little, and nothing from outside the standard library.
+It keeps one child at a time, and then waits for the next. It imports nothing from outside the standard library.
 """
 
 import marshal
 import os
 import select
 import signal
+import socket
 import sys
 import time
+from contextlib import suppress
 
 from supervisor.process.system import ancestors, become_keeper, family, is_suspended, join_lock
+
+Streams = tuple[int, int, int]
 
 # From SIGTERM to SIGKILL: for a child that is asked to stop, and for what an exit or a dead supervisor leaves behind.
 GRACE_SECONDS = 2.0
 _STRAY_GRACE_SECONDS = 0.2
 
+_MOST_FILES = 6
 _MOST_SWEEPS = 50
 _PAUSE_SECONDS = 0.005
 _OWNER_POLL_SECONDS = 0.1
@@ -39,26 +44,23 @@ def owners() -> set[int]:
     return {parent for parent, command in ancestors() if __name__.encode() in command}
 
 
-def serve(lifeline_fd: str, *lock_fds: str) -> None:
-    """Run the command that arrives on the lifeline, and answer with its exit code when nothing of it is left.
-
-    The command is not in our own arguments, where an agent's `pkill -f` would find it.
-    """
-    lifeline = int(lifeline_fd)
-    for fd in (lifeline_fd, *lock_fds):
-        os.set_inheritable(int(fd), False)
-    try:
-        request, size = b"", int.from_bytes(os.read(lifeline, 8))
-        while len(request) < size and (piece := os.read(lifeline, size - len(request))):
-            request += piece
-        argv, env = marshal.loads(request)
-    except (EOFError, OSError):
-        os._exit(1)  # the supervisor died first
-    exit_code = _keep(argv, env, lifeline, os.getppid())
-    try:
-        os.write(lifeline, bytes([exit_code]))
-    finally:
-        os._exit(0)
+def serve() -> None:
+    """Take orders on stdin. Each is open files: a lifeline, the child's folder and three streams, and any lock."""
+    orders, keeper = socket.socket(fileno=0), _Keeper(os.getppid())
+    while not keeper.has_strays and (fds := socket.recv_fds(orders, 1, _MOST_FILES)[1]):
+        for fd in fds:
+            os.set_inheritable(fd, False)
+        orders.send(b"+")
+        lifeline, folder, stdin, stdout, stderr, *locks = fds
+        # The command is not in our own arguments, where an agent's `pkill -f` would find it.
+        with socket.socket(fileno=lifeline) as line:
+            size = int.from_bytes(line.recv(8, socket.MSG_WAITALL))
+            argv, env = marshal.loads(line.recv(size, socket.MSG_WAITALL))
+            exit_code = keeper.keep(argv, env, lifeline, folder, (stdin, stdout, stderr))
+            for lock in locks:
+                os.close(lock)
+            with suppress(ConnectionError):
+                line.send(bytes([exit_code]))
 
 
 def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
@@ -73,49 +75,58 @@ def guard(owner_pid: str, lock_path: str, *argv: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signals = _signal_pipe(signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP)
     lifeline, held_end = os.pipe()
+    streams = _taken_streams()
     keeper = os.fork()
     if keeper == 0:
         os.close(held_end)
         os.setsid()
-        os._exit(_keep([os.fsencode(word) for word in argv], dict(os.environb), lifeline, int(owner_pid)))
-    _let_go_of_streams()
+        words, here = [os.fsencode(word) for word in argv], os.open(".", os.O_RDONLY)
+        os._exit(_Keeper(int(owner_pid)).keep(words, dict(os.environb), lifeline, here, streams))
+    for stream in streams:
+        os.close(stream)
     while os.getppid() == int(owner_pid) and not _readable([signals], _OWNER_POLL_SECONDS):
         pass
     os.close(held_end)
     os._exit(_exit_code_of(os.waitpid(keeper, 0)[1]))
 
 
-def _keep(argv: list[bytes], env: dict[bytes, bytes], lifeline: int, owner: int) -> int:
-    """Run the child until nothing of it is left, and return its exit code."""
-    # Nothing but its lifeline tells a keeper to stop, and least of all an agent's `kill $PPID`.
-    signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
-    exits = _signal_pipe(signal.SIGCHLD)
-    adopts = become_keeper()
-    child = os.fork()
-    if child == 0:
-        _become(argv, env)
-    _let_go_of_streams()
+class _Keeper:
+    def __init__(self, owner: int) -> None:
+        # Nothing but its lifeline tells a keeper to stop, and least of all an agent's `kill $PPID`.
+        signal.pthread_sigmask(signal.SIG_SETMASK, signal.valid_signals() - {signal.SIGCHLD})
+        self._owner, self._exits, self._adopts = owner, _signal_pipe(signal.SIGCHLD), become_keeper()
+        self.has_strays = False
+        """Processes that it has no right to end. They must not be taken for the next child's."""
 
-    exit_code, others, grace = None, True, _STRAY_GRACE_SECONDS
-    while exit_code is None:
-        ready = _readable([lifeline, exits], _SUSPENSION_POLL_SECONDS)
-        if lifeline in ready:
-            grace = GRACE_SECONDS if os.read(lifeline, 1) else grace
-            break
-        if ready:
-            os.read(exits, 4096)
-            exit_code, others = _reap(child)
-        if exit_code is None and is_suspended(owner):
-            _suspend_with(owner, lifeline)
-    # A look at the list of processes can miss one that forks and exits meanwhile, but then we still have a child.
-    others |= not adopts
-    for _ in range(_MOST_SWEEPS):
-        if not others:
-            break
-        end_family(os.getpid(), grace)
-        reaped, others = _reap(child)
-        exit_code, grace = exit_code if reaped is None else reaped, 0
-    return 128 + signal.SIGKILL if exit_code is None else exit_code
+    def keep(self, argv: list[bytes], env: dict[bytes, bytes], lifeline: int, folder: int, streams: Streams) -> int:
+        """Run the child until nothing of it is left, and return its exit code."""
+        child = os.fork()
+        if child == 0:
+            _become(argv, env, folder, streams)
+        for fd in (folder, *streams):  # so the other end notices when the child closes one
+            os.close(fd)
+
+        exit_code, others, grace = None, True, _STRAY_GRACE_SECONDS
+        while exit_code is None:
+            ready = _readable([lifeline, self._exits], _SUSPENSION_POLL_SECONDS)
+            if lifeline in ready:
+                grace = GRACE_SECONDS if os.read(lifeline, 1) else grace
+                break
+            if ready:
+                os.read(self._exits, 4096)
+                exit_code, others = _reap(child)
+            if exit_code is None and is_suspended(self._owner):
+                _suspend_with(self._owner, lifeline)
+        # A look at the list of processes can miss one that forks and exits meanwhile, but then we still have a child.
+        others |= not self._adopts
+        for _ in range(_MOST_SWEEPS):
+            if not others:
+                break
+            end_family(os.getpid(), grace)
+            reaped, others = _reap(child)
+            exit_code, grace = exit_code if reaped is None else reaped, 0
+        self.has_strays = others
+        return 128 + signal.SIGKILL if exit_code is None else exit_code
 
 
 def _suspend_with(owner: int, lifeline: int) -> None:
@@ -150,16 +161,19 @@ def _exit_code_of(status: int) -> int:
     return code if code >= 0 else 128 - code
 
 
-def _become(argv: list[bytes], env: dict[bytes, bytes]) -> None:
+def _become(argv: list[bytes], env: dict[bytes, bytes], folder: int, streams: Streams) -> None:
     """Turn this fork into the child, or exit as a shell would."""
     exit_code, cause = NOT_FOUND, "not found"
     try:
+        for number, stream in enumerate(streams):
+            os.dup2(stream, number)
+        os.fchdir(folder)
         os.setpgid(0, 0)  # `kill 0` must not reach the keeper
         for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
         folders = env.get(b"PATH", b"/usr/bin:/bin").split(b":")
-        for program in [argv[0]] if b"/" in argv[0] else [(folder or b".") + b"/" + argv[0] for folder in folders]:
+        for program in [argv[0]] if b"/" in argv[0] else [(each or b".") + b"/" + argv[0] for each in folders]:
             try:
                 os.execve(program, argv, env)
             except (OSError, ValueError) as error:
@@ -208,8 +222,9 @@ def _readable(fds: list[int], seconds: float | None = None) -> list[int]:
     return [fd for fd, _ in poller.poll(None if seconds is None else seconds * 1000)]
 
 
-def _let_go_of_streams() -> None:
-    """Leave stdin and stdout to the child, so that the other end notices when the child closes them."""
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    os.dup2(nothing, 1)
+def _taken_streams() -> Streams:
+    """Our standard streams, moved aside for a child."""
+    streams, nothing = (os.dup(0), os.dup(1), os.dup(2)), os.open(os.devnull, os.O_RDWR)
+    for number in range(3):
+        os.dup2(nothing, number)
+    return streams

@@ -1,6 +1,6 @@
 """Every call that only Linux has, each with its fallback for macOS.
 
-The keeper imports this for every child, so what it does not always need is imported where it is used.
+Each keeper imports this, so what it does not always need is imported where it is used.
 """
 
 import fcntl

@@ -248,3 +248,27 @@ def test_a_vanished_workspace_is_named(shell):
     shell.cwd.rmdir()
     with pytest.raises(SetupError, match=f"workspace {shell.cwd}"):
         shell.run("true")
+
+
+def test_a_keeper_takes_the_next_command_and_hands_it_nothing_of_the_last(shell, tmp_path):
+    report = "echo $PPID; pwd; echo $FIRST; ls /dev/fd/"
+    with Lock.acquire(tmp_path / "lock") as lock:
+        keeper, _, _, *files = replace(shell.with_env({"FIRST": "1"}), lock=lock).run(report).output.split("\n")
+    assert not is_held(tmp_path / "lock")
+
+    assert replace(shell, cwd=tmp_path).run(report).output.split("\n") == [keeper, str(tmp_path), "", *files]
+    assert files == ["0", "1", "2", "3", ""]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_what_befalls_an_idle_keeper_fails_no_command(shell, number):
+    os.kill(int(shell.run("echo $PPID").output), number)
+    assert shell.run("exit 3").exit_code == 3
+
+
+@linux_only
+def test_no_idle_keeper_outlives_a_killed_supervisor(supervisor):
+    process = supervisor("print(shell.run('echo $PPID').output, flush=True); input()")
+    keeper = int(process.stdout.readline())
+    process.kill()
+    wait_for(lambda: not alive(keeper), "the keeper to end")

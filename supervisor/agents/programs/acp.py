@@ -35,7 +35,7 @@ from supervisor.agents.protocol import Iteration
 from supervisor.conversation.messages import Reasoning, Text, ToolCall
 from supervisor.goal.agents import AcpSpec, Prices
 from supervisor.model.spend import Spend
-from supervisor.process.executor import Input
+from supervisor.process.child import Input
 
 # A sum of several requests is well above the size of the last. A figure below this is that request alone.
 _SUM_OF_REQUESTS = 1.2

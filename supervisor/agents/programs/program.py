@@ -12,7 +12,7 @@ from supervisor.agents.programs.events import Event, Fields
 from supervisor.agents.programs.meter import Meter
 from supervisor.agents.protocol import Iteration
 from supervisor.goal.agents import PresetSpec
-from supervisor.process.executor import Input
+from supervisor.process.child import Input
 
 _LONGEST_RECORD = 4_000_000
 
