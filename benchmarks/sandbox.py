@@ -1,10 +1,10 @@
 """What the sandbox adds to one command."""
 
-import resource
 import subprocess
 from functools import partial
 from pathlib import Path
 
+import psutil
 from measuring import Figure, bare_environment, medians, scratch
 
 from supervisor.engine.executors import passing_executor
@@ -14,11 +14,12 @@ ALLOWED_MS = 50
 
 
 def cpu_seconds():
-    used = (resource.getrusage(whose) for whose in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    return sum(usage.ru_utime + usage.ru_stime for usage in used)
+    """A keeper that waits for its next command has not been counted among our children's yet."""
+    ours = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in (ours, *ours.children()))
 
 
-def sandbox(commands=20):
+def sandbox(commands=50):
     """In a git repository, with the proxy. All of our own and our descendants' CPU counts."""
 
     def cost(executor):

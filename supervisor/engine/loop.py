@@ -68,7 +68,7 @@ class Findings:
     """What the whole run has changed."""
     review: str = ""
     refused: bool = False
-    """By the run's own reviewer."""
+    """By the reviewer who ruled on the evidence."""
     large_files: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     remark: str = ""
@@ -171,8 +171,9 @@ def _conclude(state: RunState, reply: Reply, found: Findings) -> Transition:
     if question := question_in(reply, state.goal.done_marker):
         return escalate(state, Trigger.BLOCKED, f"The agent asks: {question}")
     decision = decide(state.tally, state.totals, state.breaker)
-    if found.refused and state.loop.refusals >= MOST_REFUSALS:
-        reason = f"The reviewer has refused the work {state.loop.refusals} times.\n{verdict.objection}"
+    is_improving = not (verdict.objection or state.tally.streaks.stalled)  # a `review` check counts its findings
+    if found.refused and state.loop.refusals >= MOST_REFUSALS and not is_improving:
+        reason = f"The reviewer has refused the work {state.loop.refusals} times.\n{verdict.failure}"
         decision = Decision(True, Trigger.STAGNATION, reason)
     if decision.trigger in STALLS and _has_fallback(state):
         return _hand_over(_keep_or_revert(state, verdict), decision)

@@ -50,7 +50,7 @@ def reviewed(opened: OpenRun, found: Findings, *, can_be_verified: bool = True) 
     answer = "\n".join(result.output for result in results)
     if shown and shown["grade"] == Grade.UNPROVED and results and all(r.passed for r in results) and can_be_verified:
         verdict = replace(verdict, evidence=Evidence(**{**shown, "grade": Grade.REVIEWED.value}))
-    return replace(found, verdict=verdict, review=answer, refused=bool(verdict.objection))
+    return replace(found, verdict=verdict, review=answer, refused=bool(is_open and results and not results[0].passed))
 
 
 def _review(

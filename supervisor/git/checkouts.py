@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -203,17 +203,29 @@ def _matches(project: Path, globs: Sequence[str]) -> list[Path]:
     return [path for paths in found.values() for path in paths]
 
 
+def stamps(project: Path, globs: Sequence[str]) -> list[tuple[str, int]]:
+    """Each file that `globs` would bring, and when it last changed."""
+    with suppress(OSError):  # copying it will say what is wrong
+        sources = (path for glob in globs for path in project.glob(glob))
+        return sorted((str(file), file.lstat().st_ctime_ns) for file in _files_in(sources))
+    return []
+
+
+def _files_in(sources: Iterable[Path]) -> Iterator[Path]:
+    for source in sources:
+        inside = source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]
+        yield from (path for path in inside if path.is_symlink() or path.is_file())
+
+
 def _copy_missing(sources: Iterable[Path], checkout: Path, worktree: Path) -> list[str]:
     """A file that is there stays as it is, and nothing is written through a link that leads out of the worktree."""
     named = []
-    for source in sources:
-        inside = source.rglob("*") if source.is_dir() and not source.is_symlink() else [source]
-        for file in (path for path in inside if path.is_symlink() or path.is_file()):
-            if (target := worktree / file.relative_to(checkout)).parent.resolve().is_relative_to(worktree.resolve()):
-                named.append(str(file.relative_to(checkout)))
-                if not os.path.lexists(target):
-                    target.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(file, target, follow_symlinks=False)
+    for file in _files_in(sources):
+        if (target := worktree / file.relative_to(checkout)).parent.resolve().is_relative_to(worktree.resolve()):
+            named.append(str(file.relative_to(checkout)))
+            if not os.path.lexists(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, target, follow_symlinks=False)
     return named
 
 

@@ -18,7 +18,7 @@ from typing import Any, Protocol
 from pydantic import TypeAdapter
 
 from supervisor.errors import SetupError
-from supervisor.git.checkouts import Checkout, remove_folder
+from supervisor.git.checkouts import Checkout, remove_folder, stamps
 from supervisor.git.editable import require_bench_tested
 from supervisor.git.trees import Trees
 from supervisor.goal.checks import Check
@@ -176,7 +176,8 @@ class Benches:
         variables = [os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", f"{check.run} {self.goal.setup}")]
         if like and not (self.goal.setup and _builds_differently(self.goal, self.trees, like, tree)):
             like = None  # so the old tests on unchanged code are the tip's own result
-        return key_of(tree, like, asked, built, self.goal.branch and self.goal.branch.copied, variables)
+        copied = stamps(self.project, self.goal.branch.copied if self.goal.branch else ())
+        return key_of(tree, like, asked, built, copied, variables)
 
     @contextmanager
     def _taken(self) -> Iterator[Checkout]:

@@ -108,6 +108,17 @@ def test_a_bench_gets_a_copied_file_again_once_the_user_has_mended_it(repo):
     assert repo.json("runs", "resume", run["id"])["status"] == "succeeded"
 
 
+def test_a_pass_is_forgotten_once_a_copied_file_has_changed(repo):
+    repo.commit({".gitignore": "goal.yaml\n.env\n"})
+    repo.write(".env", "PORT=80\n")
+    checks = [{"name": "port", "run": "grep -q PORT=80 .env"}, {"name": "go", "run": "test -e work -a -e $ROOT/go"}]
+    repo.on_branch("touch work", check=checks, branch={"copy": [".env"]})
+    run = repo.json("start", exits=2)
+    repo.write(".env", "PORT=0\n")
+    (repo.root / "go").touch()
+    assert [check["passed"] for check in repo.json("runs", "resume", run["id"], exits=2)["checks"]] == [False, True]
+
+
 def test_two_checks_that_want_one_port_cost_no_agent_call(repo):
     # The first to come holds the port until the other has failed for want of it.
     check = """

@@ -27,6 +27,14 @@ def test_findings_are_the_measure_and_the_reviewer_sees_the_goal_the_diff_and_it
         assert part in prompt
 
 
+@pytest.mark.parametrize(("findings", "ending"), [("2", ("stagnation", 3)), ("$((5 - n))", (None, 5))])
+def test_the_third_refusal_escalates_unless_the_findings_grow_fewer(project, findings, ending):
+    anew = "$(echo $n | tr 1-5 a-e)"
+    goal(project, f'n=$(wc -l < design.md); seq -f "FINDING: part %g lacks {anew}" {findings}; echo APPROVED')
+    run = work(project)
+    assert (run.trigger, run.iterations) == ending
+
+
 def test_it_waits_for_the_other_checks_and_whatever_it_changes_is_discarded(project):
     goal(
         project, "echo >> $ROOT/asked; rm design.md; touch junk; echo APPROVED", before=["test $(cat *.md | wc -l) = 2"]
