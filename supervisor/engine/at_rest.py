@@ -19,11 +19,6 @@ from supervisor.store.escalations import open_escalation
 from supervisor.store.runs import holder_of
 
 
-def preview(state: RunState, decide: Decide[Facts], /, *facts: Facts.args, **named: Facts.kwargs) -> RunState:
-    """The state that `apply` would store."""
-    return decide(state, Conditions(now()), *facts, **named).state
-
-
 def apply(
     store: Store, state: RunState, decide: Decide[Facts], /, *facts: Facts.args, **named: Facts.kwargs
 ) -> RunState:

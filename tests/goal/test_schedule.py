@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from supervisor.goal.schedule import Schedule, read_cron
+from supervisor.goal.cron import read_cron
+from supervisor.goal.schedule import Schedule
 
 
 def ticks(line, start, number, zone="UTC", shown="%a %d %H:%M"):
