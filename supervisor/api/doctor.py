@@ -12,8 +12,8 @@ from supervisor.agents.access import NO_RIPGREP, lacks_ripgrep
 from supervisor.api.pools import require_pool
 from supervisor.api.preflight import Finding, checkout_findings, disk_findings, quick_findings
 from supervisor.api.upkeep import worktrees
-from supervisor.engine.executors import for_agent, passing_executor
-from supervisor.errors import SupervisorError
+from supervisor.engine.executors import for_agent, passing_executor, scripts_in
+from supervisor.errors import SetupError, SupervisorError
 from supervisor.forge.model import PASSING
 from supervisor.forge.programs import connect
 from supervisor.git.branches import choose_branch, remote_of
@@ -26,6 +26,7 @@ from supervisor.model.run import ENDED
 from supervisor.model.text import count, listed
 from supervisor.process.confinement import Access
 from supervisor.process.environment import current_path, environment
+from supervisor.process.executor import Executor
 from supervisor.process.sandbox.bubblewrap import UNIT_OBSTACLES
 from supervisor.reports.by_apprise import services_of
 from supervisor.reports.by_telegram import telegram_settings
@@ -189,12 +190,22 @@ def sandbox_fault(goal: Goal | None = None) -> str | None:
             trial = {"goal": "Try", "agent": {"command": ":"}, "sandbox": {"network": "example.com"}}
             goal = goal or Goal.model_validate(trial | {"workspace": folder})
             with passing_executor(home(), goal, environment(current_path())) as executor:
-                (executor if goal.agent.can.runs_here else for_agent(executor, goal.agent, goal)).require_sandbox()
+                agents = executor if goal.agent.can.runs_here else for_agent(executor, goal.agent, goal)
+                agents.require_sandbox()
                 if goal.sandbox and goal.sandbox.setup_network:
                     executor.granted(Access(hosts=goal.sandbox.setup_network)).require_sandbox()
+                _require_readable(agents, getattr(goal.agent, "command", ""), goal)
+                for command in filter(None, (goal.setup, *(check.run for check in goal.checks))):
+                    _require_readable(executor, command, goal)
     except (SupervisorError, OSError) as error:
         return str(error)
     return None
+
+
+def _require_readable(executor: Executor, command: str, goal: Goal) -> None:
+    for script in () if goal.is_wrapped else scripts_in(command, goal.workspace, goal.workspace):
+        if not executor.run(["test", "-r", str(script)]).ok:
+            raise SetupError(f"The sandbox hides {script}, which the goal runs. Add it to `sandbox.read`.")
 
 
 def unit_fault(unit: Path = _SYSTEM_UNIT) -> str | None:

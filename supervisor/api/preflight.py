@@ -171,10 +171,10 @@ def _probes(goal: Goal, env: Mapping[str, str]) -> Iterator[tuple[str, str, Call
     if os.environ.get(POLICY):
         yield "policy", f"${POLICY} is met", partial(require_sandbox, goal)
     yield "agent", goal.agent.label, partial(check_setup, goal.agent, goal, env)
-    for spec in goal.fallback:
-        yield "fallback", spec.label, partial(check_setup, spec, goal, env)
-    for reviewer in (goal.reviewer_of(check) for check in goal.checks if check.review and check.agent):
-        yield "reviewer", reviewer.label, partial(check_setup, reviewer, goal, env)
+    named = (goal.reviewer_of(check) for check in goal.checks if check.review and check.agent)
+    others = {"race": goal.race[1:], "fallback": goal.fallback, "reviewer": (*named, *filter(None, [goal.reviewer]))}
+    for role, specs in others.items():
+        yield from ((role, spec.label, partial(check_setup, spec, goal, env)) for spec in specs)
     for role, command in (("setup", goal.setup), *(("check", check.run) for check in goal.checks)):
         if command and not goal.is_wrapped:
             yield role, command, partial(_require_program, role, command, goal, env["PATH"])

@@ -111,15 +111,15 @@ def _run_outside(goal: Goal, project: Path, goal_file: str | None) -> Iterator[P
     """The files of code that the goal names, and that run with the user's rights."""
     folder = Path(goal_file).parent if goal_file else project
     for target in goal.notify:
-        yield from _scripts(getattr(target, "command", ""), folder, folder)
+        yield from scripts_in(getattr(target, "command", ""), folder, folder)
     # The worktree may be still to make, so the user's checkout tells which words are scripts.
-    yield from _scripts(getattr(goal.deliver, "command", ""), project, goal.workspace)
+    yield from scripts_in(getattr(goal.deliver, "command", ""), project, goal.workspace)
     managers = (spec.conversation_manager.type for spec in goal.all_agents if isinstance(spec, BuiltinSpec))
     yield from (Path(name.rpartition(":")[0]) for name in managers if ".py:" in name)
 
 
-def _scripts(command: str, found_in: Path, run_in: Path) -> list[Path]:
-    words = re.findall(r"[\w./@+-]+", command)
+def scripts_in(command: str, found_in: Path, run_in: Path) -> list[Path]:
+    words = map(os.path.expanduser, re.findall(r"~?[\w./@+-]+", command))
     return [Path(os.path.normpath(run_in / word)) for word in words if _is_script(found_in / word)]
 
 

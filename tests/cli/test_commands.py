@@ -180,6 +180,14 @@ def test_doctor_gives_a_remedy_for_each_problem(project):
     assert findings["database"]["status"] == findings["disk"]["status"] == "ok"
 
 
+@pytest.mark.parametrize("role", ["reviewer", "fallback", "race"])
+def test_doctor_tries_every_agent_of_the_goal(project, role):
+    works, absent = {"command": "true"}, {"command": "no-such-agent"}
+    project.goal(agent=works, check="true", **{role: [works, absent] if role == "race" else absent})
+    problems = {f["subject"]: f["detail"] for f in project.json("doctor", exits=1) if f["status"] == "problem"}
+    assert "no-such-agent" in problems[role]
+
+
 def test_a_git_that_is_too_old_is_named_with_the_remedy(project):
     project.goal(agent={"command": "true"}, check="true", branch=True, protect=["tests"])
     (project.root / "git").write_text("#!/bin/sh\necho git version 2.30.2")

@@ -134,6 +134,17 @@ def test_a_proxy_that_cannot_start_escalates_at_once_with_the_cause(project, mon
     assert "pass@word" not in reason + findings
 
 
+@pytest.mark.parametrize("role", ["agent", "check"])
+def test_doctor_names_a_script_that_the_sandbox_hides(project, role):
+    (script := Path.home() / "tool.sh").write_text("true")
+    keys = {"agent": {"command": ":"}, "check": "true"}
+    keys[role] = {"command": "sh ~/tool.sh"} if role == "agent" else f"sh {script}"
+    project.goal(sandbox=True, **keys)
+    assert f"hides {script}" in json.dumps(project.json("doctor", exits=1))
+    project.goal(sandbox={"read": [str(script)]}, **keys)
+    project.run("doctor")
+
+
 def test_with_all_of_the_network_nothing_is_in_between(project):
     with serving("127.0.0.1") as server:
         project.goal(
