@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.engine import driver, landing
@@ -16,10 +17,12 @@ from supervisor.forge.model import PASSING, RateLimitError, Request
 from supervisor.forge.programs import connect, number_in
 from supervisor.git.branches import remote_of
 from supervisor.git.command import TIMEOUT, Git, all_output
+from supervisor.git.committing import commit_tree
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
 from supervisor.goal.model import Goal
+from supervisor.model.branch import Branch
 from supervisor.model.run import Run, Status, WaitingFor
 from supervisor.model.text import one_line
 from supervisor.process.environment import environment
@@ -45,10 +48,10 @@ def _deliver(opened: OpenRun) -> driver.Transition | None:
     number = number_in(run.pull_request) if forge and run.pull_request else 0
     if forge and forge.request(number).state != "open":  # a round must not open a second request
         return opened.apply(driver.stop, Status.CANCELLED)
-    if run.commit and (theirs := _pushed_meanwhile(git, state, run.commit)):
+    if meeting := _caught_up(git, state):
         _require_no_secret(opened.worktree, run)  # after the merge, our commit would count as the base's
         opened.log.info("checking_again", reason="someone has pushed to the branch")
-        opened.apply(landing.overtaken, (run.commit, theirs), Rebasing(*prepare_merge(git, run.commit, theirs)))
+        opened.apply(landing.overtaken, *meeting)
         return None
     address = deliver_as(opened, state, forge=forge)
     if forge:
@@ -58,15 +61,22 @@ def _deliver(opened: OpenRun) -> driver.Transition | None:
     return None
 
 
-def _pushed_meanwhile(git: Git, state: RunState, commit: str) -> str | None:
-    """Others' newest commit on a branch that is being revised. A merge would undo a rewrite, so that is refused."""
-    branch = state.branch
-    if not (branch and branch.revises and state.goal.deliver in ("push", "pull-request")):
+def _caught_up(git: Git, state: RunState) -> tuple[Branch, Rebasing] | None:
+    """How our work is to meet what others have pushed to the branch meanwhile, if there is any."""
+    branch, commit = state.branch, state.run.commit
+    if not (branch and branch.revises and commit and state.goal.deliver in ("push", "pull-request")):
         return None
-    theirs = fetch_tip(git, branch.remote or "origin", branch.name)
+    theirs = fetch_tip(git, remote := branch.remote or "origin", branch.name)
     if not theirs or git.is_ancestor(theirs, commit) or git.is_ancestor(commit, theirs):
         return None
-    return theirs if git.is_ancestor(branch.revises, theirs) else None
+    pushed = git.ask("merge-base", "--fork-point", f"refs/remotes/{remote}/{branch.name}", branch.revises)
+    if git.is_ancestor(pushed := pushed or branch.revises, theirs):
+        return replace(branch, merges=(commit, theirs)), Rebasing(*prepare_merge(git, commit, theirs))
+    # A merge would undo their rewrite, so only our change is carried over. It must not hold a base that they lack.
+    if branch.merges and not git.is_ancestor(branch.merges[1], theirs):
+        return None
+    carried = commit_tree(git, commit, pushed, "Work that is being merged")
+    return replace(branch, merges=None, revises=theirs), Rebasing(theirs, carried)
 
 
 def forge_of(goal: Goal, path: str, stop: Callable[[], object] = lambda: None) -> Forge:

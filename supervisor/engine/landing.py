@@ -15,13 +15,13 @@ from supervisor.engine.state import (
     Delivering,
     Rebasing,
     RunState,
-    with_branch,
     with_loop,
     with_phase,
     with_run,
     with_stage,
 )
 from supervisor.ledger.breaker import Trigger
+from supervisor.model.branch import Branch
 from supervisor.model.run import ENDED, NOT_LOOKED_AT, Status, WaitingFor
 
 
@@ -76,9 +76,9 @@ def delivered(state: RunState, _: Conditions, pull_request: str | None) -> Trans
     return Transition(with_phase(with_run(state, pull_request=pull_request), Closing()))
 
 
-def overtaken(state: RunState, conditions: Conditions, merges: tuple[str, str], merging: Rebasing) -> Transition:
+def overtaken(state: RunState, conditions: Conditions, branch: Branch, merging: Rebasing) -> Transition:
     """A person has pushed to the branch while it was being revised. Their commits are merged in, and it is judged."""
-    state = returned(with_branch(state, merges=merges), conditions, Returned(onto=merging.onto)).state
+    state = returned(replace(state, branch=branch), conditions, Returned(onto=merging.onto)).state
     return Transition(with_phase(state, merging))
 
 

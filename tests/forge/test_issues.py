@@ -19,6 +19,7 @@ from supervisor.api.schedules import tick
 from supervisor.errors import ConflictError
 from supervisor.store.transitions import create
 from supervisor.web.server import WebServer
+from tests.branches.repository import git
 from tests.docs.test_recipes import RECIPES
 from tests.forge.mock import BOT, FRIEND, STRANGER
 from tests.forge.sites import only_on
@@ -144,6 +145,38 @@ def test_a_persons_commits_are_kept_whenever_they_come(repo, site, team):
     assert len(team.history()) == 6
     assert [repo.git("show", f"{run.commit}:{name}") for name in ("answer.txt", "theirs.txt")] == ["both", "2"]
     assert team.forge.request(request).conflicts is False
+
+
+@slow
+def test_a_rewrite_during_a_round_stands_and_a_commit_that_was_never_pushed_is_kept(repo, site, team):
+    request, first = team.opened(), team.last
+    site.comment("request", request, FRIEND, "Rename it")
+    team.poll()
+    rewritten = team.push(first.branch, {"theirs.txt": "1"}, "--amend")
+    run = team.work()
+    assert (run.status, run.iterations, team.history()[:2]) == ("succeeded", 1, [run.commit, rewritten])
+    assert (first.commit in team.history(), "rounds.txt" in repo.files(run.commit)) == (False, True)
+
+    repo.git("switch", "-q", first.branch)
+    mine = repo.commit({"mine.txt": "1"})
+    repo.git("switch", "-q", "main")
+    theirs = team.push(first.branch, {"theirs.txt": "2"})
+    site.comment("request", request, FRIEND, "And again")
+    assert team.step().status == "succeeded"
+    assert {mine, theirs} < set(team.history())
+
+
+@slow
+def test_a_conflict_that_a_person_has_resolved_alike_by_a_rebase_ends_its_round(repo, site, team):
+    team.opened()
+    branch, clone = team.last.branch, repo.root / "colleague"
+    team.push("main", {"answer.txt": "7\n"})
+    team.poll()
+    (clone / "answer.txt").write_text("both\n")
+    git(clone, "commit", "-qam", "Rebased")
+    git(clone, "push", "-qf", "origin", f"HEAD:{branch}")
+    run = team.work()
+    assert (run.status, run.iterations, team.history()[0]) == ("succeeded", 1, git(clone, "rev-parse", "HEAD"))
 
 
 @slow
