@@ -22,3 +22,9 @@ def test_its_links_lead_to_a_file_and_a_heading(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(f"{path}#{anchor}")
     assert broken == []
+
+
+def test_each_file_that_the_architecture_names_is_there():
+    named = re.findall(r"`(\w+/[\w/.]*)`", (ROOT / "docs/architecture.md").read_text())
+    assert "engine/loop.py" in named
+    assert [name for name in named if not ((ROOT / name).exists() or (ROOT / "supervisor" / name).exists())] == []
