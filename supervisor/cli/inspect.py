@@ -203,6 +203,8 @@ def path(name: RunName, task: TaskId = None) -> None:
     """Print the folder that a run works in, so that you can take it over: cd "$(supervisor runs path RUN)"."""
     with open_supervisor() as supervisor:
         print(supervisor.path(name, task=task))
+        if supervisor.get(name, task=task).kind == "plan":
+            warn("Nothing lands from a plan's own folder. To finish a task by hand, add --task ID.")
 
 
 def inbox(

@@ -169,15 +169,17 @@ def so_far_at(opened: OpenRun, tip: Tip) -> SoFar:
 
 
 def save_worktree(opened: OpenRun) -> None:
+    """What a person has left there while the plan rested. At work its files are only out of date."""
     worktree = opened.worktree
-    worktree.save("Left in a plan's worktree", f"{worktree.branch.name}-unfinished-{opened.state.run.id}")
+    name = f"{worktree.branch.name}-unfinished-{opened.state.run.id}"
+    if worktree.exists and not worktree.checked_out and worktree.save("Left in a plan's worktree", name):
+        opened.log.warning("worktree_saved", reason=f"What was left in the plan's own worktree is on {name}.")
 
 
 def come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
     """The worktree lets go of the branch, so that a person can check it out, and what has landed is delivered."""
     state, worktree = opened.state, opened.worktree
-    if not worktree.checked_out:
-        save_worktree(opened)
+    save_worktree(opened)
     if opened.replica:
         worktree.attach(worktree.branch.name, tip.commit)
     worktree.put(tip.tree, tip.commit, staged=True, detached=True)

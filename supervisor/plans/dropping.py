@@ -115,8 +115,7 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
     new = _tip_without(opened, commits, tip, reverted=reverted) if commits else tip
     failures = _checked(opened, tip, new, staying)
     is_at_rest = worktree.exists and not worktree.checked_out
-    if is_at_rest:
-        branch.save_worktree(opened)
+    branch.save_worktree(opened)
     if commits:
         dropped.kept_on.append(kept := f"{name}-dropped-{slug(going[0].id)}-{tip.commit[:6]}")
         opened.branches.move(kept, None, tip.commit)
@@ -194,6 +193,7 @@ def _deliver_again(opened: OpenRun) -> list[str]:
     state, worktree, tip = opened.state, opened.worktree, branch.tip_of(opened)
     try:
         if isinstance(state.goal.deliver, DeliverCommand):  # it runs among the files
+            branch.save_worktree(opened)
             if not worktree.exists:
                 worktree.make(tip.commit)
             worktree.put(tip.tree, tip.commit, staged=True, detached=not worktree.checked_out)

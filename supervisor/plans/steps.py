@@ -23,7 +23,15 @@ from supervisor.model.run import Status
 from supervisor.model.task import Task, TaskStatus
 from supervisor.plans import machine
 from supervisor.plans.assignment import assignment_of
-from supervisor.plans.branch import come_to_rest, follow_the_branch, land, tasks_now, tip_of, with_plan_filed
+from supervisor.plans.branch import (
+    come_to_rest,
+    follow_the_branch,
+    land,
+    save_worktree,
+    tasks_now,
+    tip_of,
+    with_plan_filed,
+)
 from supervisor.plans.children import acceptance_checks, child_goal, child_state
 from supervisor.plans.definition import plan_of
 from supervisor.plans.machine import Land, Pick, Rest, Start
@@ -157,6 +165,7 @@ def _launch(crew: Crew, opened: OpenRun, tip: Tip, due: Sequence[Task]) -> None:
     store, state = opened.store, opened.state
     # While tasks work, the branch is held, or an agent could switch to it and commit there what nothing has checked.
     if state.goal.plan and state.branch and not tip.checked_out_in:
+        save_worktree(opened)
         opened.worktree.attach(state.branch.name)
     taken = {task.child.workspace for task in state.tasks if task.child and task.child.status != Status.SUCCEEDED}
     for task in due:

@@ -68,9 +68,12 @@ def _submit(request: Request, form: Form) -> Response:
 def _planner(supervisor: Supervisor, given: Form, findings: list[Finding]) -> Run:
     if given.keys() & {"setup", "file"}:
         raise SupervisorError("Setup: a plan takes it from the folder's goal.yaml. Leave this empty.")
+    goal_file = _whole_path(given.get("folder", ""), "Folder") / "goal.yaml"
+    if not os.path.lexists(goal_file):  # a slip would be written into it
+        _described({"agent": "true", **given, "branch": "on"})
     return supervisor.plan(
         given.get("goal", ""),
-        _whole_path(given.get("folder", ""), "Folder") / "goal.yaml",
+        goal_file,
         overrides={name: given[name] for name in ("agent", "check") if name in given},
         caps={"cost_budget": given["cost_budget"]} if "cost_budget" in given else {},
         detach=True,

@@ -54,7 +54,9 @@ def test_a_paragraph_becomes_a_plan_whose_tasks_are_proved_and_merged(repo):
     assert "succeeded (planned)" in repo.run("runs").stdout
     assert "yours now" in repo.run("runs", "revise", "last", "-m", "More", exits=1).stderr
 
-    assert [each["evidence"]["grade"] for each in repo.json("start")["tasks"]] == ["proved", "proved"]
+    night = repo.json("start")
+    assert [each["evidence"]["grade"] for each in night["tasks"]] == ["proved", "proved"]
+    assert night["tests_changed"] == night["files"]["new_tests"] == ["tests/a.sh", "tests/b.sh"]
     repo.run("runs", "merge", "last")
     assert written(repo, "tests/b.sh") == "test -e b.txt\n"
 

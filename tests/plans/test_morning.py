@@ -48,6 +48,17 @@ def test_a_task_is_named_by_its_id_and_finished_by_hand_with_no_agent_paid(repo)
     assert "Finished by hand. I rounded it." in repo.git("log", "-1", "--format=%B", run["branch"])
 
 
+def test_an_edit_in_a_resting_plans_own_folder_is_kept_when_it_goes_on(repo):
+    plan_goal(repo, tasks("a", "hard"))
+    run = work(repo)
+    said = repo.run("runs", "path", "last")
+    assert "--task" in said.stderr
+    Path(said.stdout.strip(), "a.txt").write_text("mine\n")
+    repo.run("runs", "resume", "last", "-m", "half to even")
+    assert repo.git("show", f"{run.branch}-unfinished-{run.id}:a.txt") == "mine"
+    assert repo.git("show", f"{run.branch}:a.txt") == "ok"
+
+
 def test_a_run_in_place_that_was_handed_back_goes_to_its_agent_again(repo):
     repo.on_branch("echo x >> $ROOT/launches; echo 'BLOCKED: so?'", branch=False)
     work(repo)

@@ -80,7 +80,8 @@ def test_the_morning_on_a_phone(page, site, supervisor, repo):
     button(page.locator("#landed details").first, "Drop").click()
     expect(page.locator("#outcome")).to_contain_text("Dropped a, c.", timeout=60_000)
     expect(page.locator("#landed details")).to_have_count(1)
-    button(page.locator("#timeline"), "Drop").click()
+    expect(button(page.locator("#timeline"), "Drop")).to_have_count(2)  # the parked task, and the one behind it
+    button(page.locator("#timeline"), "Drop").last.click()
     expect(page.locator("#outcome")).to_contain_text("Dropped later.")
     button(page, "Merge what has landed").click()
     expect(page.locator("#standing")).to_contain_text("merged into main")

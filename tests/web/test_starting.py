@@ -84,7 +84,9 @@ def test_refusals_and_warnings_are_in_the_forms_words(site, supervisor, repo):
         ({"cost_budget": "lots"}, "Cost budget: `lots`"),
     ]:
         assert site.post("/start", **good | slip).body.startswith(said)
-    assert supervisor.runs() == []
+    for slip, said in [({"check": "pytset -q"}, "Check: Cannot run"), ({"agent": "./agnet"}, "Agent: Cannot run")]:
+        assert site.post("/plan", **good | slip).body.startswith(said)
+    assert (supervisor.runs(), (repo.workspace / "goal.yaml").exists()) == ([], False)
 
     def started(**fields):
         return site.get(site.post("/start", **good | fields).headers["location"]).text
