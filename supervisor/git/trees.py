@@ -166,6 +166,10 @@ class Trees:
         """The whole patch as text, which only names binary files; or with `stat` a line for each file."""
         return self._diff(before, after, "--stat=100" if stat else "--patch").decode(errors="replace")
 
+    def diff_naming_deletions(self, before: str, after: str) -> str:
+        """Without the lines of the files that are deleted whole."""
+        return self._diff(before, after, "--patch", "--irreversible-delete").decode(errors="replace")
+
     def write_patch(self, before: str, after: str, into: IO[bytes]) -> None:
         """The whole patch, byte for byte as `git apply` takes it. Git writes it, so `into` must have a descriptor."""
         into.flush()

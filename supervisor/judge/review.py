@@ -20,6 +20,11 @@ TRIES = 2
 PART_CHARS = 60_000
 MOST_PARTS = 10
 FINDINGS_CHARS = 12_000
+_TOO_LARGE = (
+    f"FINDING: The change is too large to be reviewed: its diff has over {MOST_PARTS * PART_CHARS:,} characters. "
+    "Leave out what is generated. If all of it belongs, say so after BLOCKED:, and a person will read it."
+)
+"""Stands in for the reviewer's answer."""
 
 # Models like to put these words in bold, or in a list.
 _FINDING = re.compile(r"^ {0,3}(?:[-*] +|\d+[.)] +)?[*_`]*FINDING[*_`]*:[*_`]*(.*)", re.MULTILINE)
@@ -60,17 +65,15 @@ class Brief:
 
 
 def prompts(brief: Brief, trees: Trees, old: str, new: str) -> list[str]:
-    """One for each part of the diff, so that nothing is approved unread."""
+    """One for each part of the diff, so that nothing is approved unread. None at all if there would be too many."""
     changed, diff = trees.changed(old, new), trees.diff(old, new)
-    locks = [path for path in changed if is_lock_file(path) and len(diff) > PART_CHARS]
-    parts = list(_parts(trees.diff(old, trees.overlay(new, old, locks)) if locks else diff))
-    if len(parts) > MOST_PARTS:
-        raise SetupError(
-            f"The change is too large to be reviewed: its diff has over {MOST_PARTS * PART_CHARS:,} characters. "
-            "Read it yourself and accept it, or have the agent leave out what is generated."
-        )
     files = listed(changed, 200) or "No file has changed."
-    files += f"\n\nOf these, the lock files are not shown: {listed(locks)}." if locks else ""
+    if len(diff) > PART_CHARS:
+        locks = list(filter(is_lock_file, changed))
+        diff = trees.diff_naming_deletions(old, trees.overlay(new, old, locks))
+        files += f"\n\nOf these, the lock files are not shown: {listed(locks)}." if locks else ""
+    if len(parts := list(_parts(diff))) > MOST_PARTS:
+        return []
     share = "This is part {} of {} of the diff. The others are reviewed apart, so read the files for what it lacks.\n\n"
     return [
         _prompt(brief, f"{files}\n\n{share.format(number, len(parts)) if parts[1:] else ''}{fenced(part)}")
@@ -136,6 +139,7 @@ def _is_readable(answer: str) -> bool:
 
 def read_review(name: str, answers: Sequence[str]) -> CheckResult:
     """A finding counts even above an approval."""
+    answers = answers or [_TOO_LARGE]
     refusals = [answer for answer in answers if _FINDING.search(answer)]
     findings = [one_line(finding, 1000) for answer in refusals for finding in _FINDING.findall(answer)]
     headline = one_line(findings[0], 160) if findings else ""

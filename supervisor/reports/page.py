@@ -171,7 +171,7 @@ def has_work_to_accept(run: Run, trigger: str | None) -> bool:
     """Not where only the delivery has failed, which accepting would not mend."""
     if trigger == Trigger.ENVIRONMENT and run.commit and all(task.status in SETTLED for task in run.tasks):
         return False
-    return bool({"plan": run.commit, PLANNER: run.files}.get(run.kind or "", run.iterations))
+    return bool({"plan": run.commit, PLANNER: run.files}.get(run.kind or "", run.iterations or run.result))
 
 
 def _works_unmeasured(run: Run, tally: Tally) -> bool:

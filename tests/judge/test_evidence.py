@@ -116,6 +116,7 @@ def test_a_reviewer_that_is_down_approves_nothing_and_loses_no_work(repo, down):
     plan(repo, f"echo x >> $ROOT/launches; {WORK['feature']}", f"test -e $ROOT/up && echo APPROVED || {{ {down}; }}")
     run = repo.json("start", exits=2)
     assert (statuses(run), run["verified"]) == ({"a": "parked"}, False)
+    assert f"runs accept {run_of(run, 'a')}" in repo.run("runs", "show", run_of(run, "a")).stdout
     (repo.root / "up").touch()
     repo.run("runs", "resume", run_of(run, "a"))
     assert (repo.look("runs", "show", run["id"])["verified"], len(repo.lines("launches"))) == (True, 1)
@@ -131,8 +132,16 @@ def test_a_large_diff_is_read_in_parts_and_a_huge_one_by_a_person(repo):
     plan(repo, "seq 15000 > a.txt; echo needle >> a.txt", "grep -q needle && echo 'FINDING: a needle' || echo APPROVED")
     assert "a needle" in repo.json("start", exits=2)["escalation"]["summary"]
     plan(repo, "seq 150000 > a.txt", APPROVE, {"other.txt": ""})
-    assert "too large to be reviewed" in repo.json("start", "--new", exits=2)["escalation"]["summary"]
-    assert not repo.lines("reviews")
+    run = repo.json("start", "--new", exits=2)
+    assert ("too large to be reviewed" in run["escalation"]["summary"], repo.lines("reviews")) == (True, [])
+    assert f"runs accept {run_of(run, 'a')}" in repo.run("runs", "show", run_of(run, "a")).stdout
+
+
+def test_an_agent_may_cut_a_huge_change_down_and_a_deleted_file_is_only_named(repo):
+    change = "rm -f vendored.py big.txt; test $SUPERVISOR_ITERATION = 2 || seq 150000 > big.txt"
+    plan(repo, change, "cat > $ROOT/prompt; echo APPROVED", GREEN | {"vendored.py": "x = 1\n" * 150_000})
+    assert statuses(repo.json("start")) == {"a": "landed"}
+    assert "vendored.py b/vendored.py\ndeleted file" in (repo.root / "prompt").read_text()
 
 
 def test_a_task_may_hold_its_agent_to_the_original_tests_whatever_a_reviewer_says(repo):
