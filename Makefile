@@ -35,7 +35,7 @@ test-model: .venv/ready
 	$(BIN)/pytest -v -s -m real_model tests/real_model
 
 test-forges: .venv/ready .cache/forges/ready
-	TEST_FORGES_BIN=$(CURDIR)/.cache/forges/bin $(BIN)/pytest -q -m forges tests/forge
+	TEST_FORGES_BIN=$(CURDIR)/.cache/forges/bin $(BIN)/pytest -q -n 2 --dist worksteal -m forges tests/forge
 
 .cache/forges/ready:
 	$(CONDA) create -y -q -p $(CURDIR)/$(@D) -c conda-forge gitea=1.25 tea=0.12 gh glab

@@ -19,6 +19,7 @@ from supervisor.engine.state import RunState, with_branch, with_order, with_run
 from supervisor.engine.stopping import settle_orphans
 from supervisor.errors import ConflictError, DamagedStateError, SetupError, StorageError, SupervisorError
 from supervisor.forge import news
+from supervisor.forge.delivery import base_tip
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, HiddenError, Issue, Opened, Thread
 from supervisor.forge.programs import number_in
@@ -42,6 +43,7 @@ from supervisor.store.runs import find_run, latest_run
 CI_PATIENCE = timedelta(minutes=15)
 """For so long a failed job waits for the others, some of which may never end."""
 _AT_ONCE = timedelta(0)
+_DELETED = Issue(number=0, url="", is_open=False, author="", title="", text="", labelled=None)
 
 
 def look(poller: Poller, project: str, only: str | None = None) -> SupervisorError | None:
@@ -69,11 +71,11 @@ def look(poller: Poller, project: str, only: str | None = None) -> SupervisorErr
 def _look_at_all(poller: Poller, states: list[RunState]) -> None:
     """With no news, that is one list of issues and one of stamps."""
     assert states[0].branch
-    with poller.asking(states[0].goal, states[0].path, states[0].branch.remote or "origin") as forge:
+    with poller.asking(states[0].goal, states[0].path, states[0].branch.remote) as forge:
         stamps = forge.stamps(number_in(state.run.pull_request) for state in states if state.run.pull_request)
         lists = {label: poller.labelled(forge, label, fresh=False) for label in set(filter(None, map(_label, states)))}
         note_following(poller.store, *(state.run.id for state in states), looked_at=poller.worker.clock.now())
-        base_jobs = cache(forge.branch_jobs)
+        base_jobs = cache(lambda branch: forge.jobs(tip) if (tip := base_tip(forge, branch)) else [])
         for state in takewhile(lambda _: not poller.worker.signalled(), states):
             run, order = state.run, state.order or Order()
             listed = lists.get(_label(state) or "", {}).get(order.issue or 0)
@@ -102,7 +104,9 @@ def _look_at(poller: Poller, forge: Forge, state: RunState, listed: str | None, 
     if known == stamp and (listed or not order.issue or run.status in ENDED):
         return _note(poller, run, words)
     # In this order, an issue that a merge has just closed is not taken for one that was called off.
-    issue = _issue(forge, order.issue, _label(state)) if order.issue and not listed else None
+    issue = None
+    if order.issue and not listed:
+        issue = forge.unless_gone(partial(forge.issue, order.issue, _label(state))) or _DELETED
     request = forge.unless_gone(partial(forge.request, number_in(run.pull_request))) if run.pull_request else None
     patience = _AT_ONCE
     if why := news.why_over(run, order, issue, request, follow=state.goal.follow):
@@ -126,11 +130,6 @@ def _end(poller: Poller, forge: Forge, state: RunState, request: Opened | None, 
         with suppress(HiddenError):  # it may be locked
             forge.post("request", request.number, f"end-{run.id}", farewell_comment(run, why))
     control.stop_following(poller.store, state, why)
-
-
-def _issue(forge: Forge, number: int, label: str | None) -> Issue:
-    closed = Issue(number=number, url="", is_open=False, author="", title="", text="", labelled=None)
-    return forge.unless_gone(partial(forge.issue, number, label)) or closed
 
 
 def _ask(poller: Poller, forge: Forge, state: RunState, escalation: Escalation) -> str:
@@ -185,11 +184,8 @@ def _note(poller: Poller, run: Run, words: str, **columns: object) -> None:
 
 def _note_fault(poller: Poller, run: Run, error: SupervisorError) -> None:
     if not poller.worker.signalled():
-        _note(
-            poller,
-            run,
-            f"waits for {'the forge' if isinstance(error, ForgeError) else 'you'}: {one_line(str(error), 300)}",
-        )
+        whom = "the forge" if isinstance(error, ForgeError) else "you"
+        _note(poller, run, f"waits for {whom}: {one_line(str(error), 300)}")
 
 
 def take_up(store: Store, run: Run, key: str, issue: int | None = None, labelled_at: datetime | None = None) -> Run:

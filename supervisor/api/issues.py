@@ -11,23 +11,21 @@ from supervisor.api.following import take_up
 from supervisor.api.polling import ISSUE_STAMP_LAG, Poller
 from supervisor.api.start import continue_run, on_branch_from, queue_and_work, require_at_rest, submit
 from supervisor.engine import storage
-from supervisor.engine.delivery import forge_of
 from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import RunState, with_branch, with_run
 from supervisor.errors import ConflictError, SupervisorError
-from supervisor.forge.delivery import fetch_tip, reaching_remote
+from supervisor.forge.delivery import base_tip, reaching_remote
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import OF_THE_LOGIN, PASSING, ForgeError, Issue
 from supervisor.forge.news import quoted
-from supervisor.forge.programs import base_remote, number_in
-from supervisor.git.branches import BranchError, newest, remote_of
-from supervisor.git.command import Git
+from supervisor.forge.programs import forge_of, number_in
+from supervisor.git.branches import BranchError, newest
 from supervisor.goal.model import Goal
 from supervisor.model.order import Order
 from supervisor.model.run import AT_WORK, UNFINISHED, Run, Status
 from supervisor.model.text import count, listed, one_line, plain
-from supervisor.process.environment import current_path, environment
+from supervisor.process.environment import current_path
 from supervisor.store.database import Store
 from supervisor.store.following import follower_of, key_holder, keys_in_use, note_worked, unfollow, was_worked
 from supervisor.store.liveness import require_host
@@ -38,11 +36,11 @@ from supervisor.store.schedules import StoredSchedule
 def take_issues(poller: Poller, goal: Goal, due: StoredSchedule) -> str:
     """One tick of a standing goal. Each issue is read at once, since a later edit may make that impossible."""
     assert goal.issues
-    store, remote, left = poller.store, _remote(goal, due.path), []
+    store, left = poller.store, []
     try:
-        with poller.asking(goal, due.path, remote) as forge:
+        with poller.asking(goal, due.path) as forge:
             stamps, taken = poller.labelled(forge, goal.issues.label, fresh=True), keys_in_use(store)
-            start = cache(partial(_newest_start, forge, goal, remote))
+            start = cache(partial(_newest_start, forge, goal))
             for number, stamp in stamps.items():
                 if (key := _key(forge, number)) in taken or poller.worker.signalled():
                     continue
@@ -104,7 +102,7 @@ def start_issue(store: Store, first: RunState, number: int, worker: Worker, *, d
         if not new:
             return continue_run(store, last, storage.load(store, last).goal, worker, detach=detach)
     # An issue that cannot be read must not cost the run that it would replace.
-    first = _for_issue(store, forge, first, issue, _newest_start(forge, goal, _remote(goal, first.path)))
+    first = _for_issue(store, forge, first, issue, _newest_start(forge, goal))
     if last:
         unfollow(store, control.cancel(store, last) if last.status in UNFINISHED else last, "replaced by another run")
     return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
@@ -146,13 +144,12 @@ def _for_issue(store: Store, forge: Forge, first: RunState, issue: Issue, start:
 
 
 @reaching_remote()
-def _newest_start(forge: Forge, goal: Goal, remote: str) -> str:
+def _newest_start(forge: Forge, goal: Goal) -> str:
     """By default the forge's default branch, since the user's checkout may be on any, with commits of its own."""
-    git, default = forge.client.git, forge.base.default_branch
     if goal.branch and goal.branch.start != "HEAD":
-        return newest(git, goal.branch.start)
-    if not (tip := fetch_tip(git, base_remote(forge, remote), default)):
-        raise BranchError(f"{forge.base.name} has no branch {default} to start from. Push one.")
+        return newest(forge.client.git, goal.branch.start)
+    if not (tip := base_tip(forge, forge.base.default_branch)):
+        raise BranchError(f"{forge.base.name} has no branch {forge.base.default_branch} to start from. Push one.")
     return tip
 
 
@@ -160,10 +157,6 @@ def _with_open_request(store: Store, forge: Forge, issue: Issue) -> Run | None:
     last = latest_run(store, [Status.SUCCEEDED], issue=issue.url)
     request = last and last.pull_request and forge.unless_gone(partial(forge.request, number_in(last.pull_request)))
     return last if request and request.state == "open" else None
-
-
-def _remote(goal: Goal, path: str) -> str:
-    return remote_of(Git.at(goal.workspace, environment(path)), goal) or "origin"
 
 
 def _key(forge: Forge, number: int) -> str:

@@ -13,12 +13,10 @@ from supervisor.engine.state import Connecting, with_phase
 from supervisor.errors import ConflictError, SetupError
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import PASSING, LoginError, RateLimitError
-from supervisor.forge.programs import connect
-from supervisor.git.command import Git
+from supervisor.forge.programs import forge_of
 from supervisor.goal.model import Goal
 from supervisor.model.home import run_folder
 from supervisor.model.run import UNFINISHED, Status
-from supervisor.process.environment import environment
 from supervisor.store.database import Store
 from supervisor.store.following import key_holder, unfollow
 
@@ -41,15 +39,14 @@ class Poller:
         """Labelled issues that call for no run, each with its stamp and the reason."""
 
     @contextmanager
-    def asking(self, goal: Goal, path: str, remote: str) -> Iterator[Forge]:
+    def asking(self, goal: Goal, path: str, remote: str | None = None) -> Iterator[Forge]:
         """A rate limit is raised again, with no call, until it is over. A lost login reaches the inbox."""
         if (limit := self._limits.get(goal.workspace)) and limit.retry_at > self.worker.clock.now():
             raise RateLimitError(str(limit), limit.retry_at)
         key = (goal.workspace, remote, goal.trust)
         try:
             if key not in self._forges:
-                git = Git.at(goal.workspace, environment(path), self.worker.signalled)
-                self._forges[key] = connect(git, remote, goal.trust)
+                self._forges[key] = forge_of(goal, path, remote, self.worker.signalled)
                 self._withdraw_alarm(goal)
             yield self._forges[key]
         except SetupError as error:

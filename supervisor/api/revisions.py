@@ -10,11 +10,11 @@ from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
 from supervisor.engine.state import Preparing, Rebasing, RunState, with_branch, with_loop, with_phase, with_run
 from supervisor.errors import ConflictError, SupervisorError
-from supervisor.forge.delivery import conflicts, fetch_tip, prepare_merge
+from supervisor.forge.delivery import base_tip, conflicts, fetch_tip, prepare_merge
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import Opened
 from supervisor.forge.news import News, Standing, headline, in_words, mended_on_base, news_in, with_base
-from supervisor.forge.programs import base_remote, connect, number_in
+from supervisor.forge.programs import forge_of, number_in
 from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
 from supervisor.model.order import Order
@@ -43,8 +43,7 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
         raise ConflictError(f"Run {run.id} wrote a plan, which is yours now. Edit {old.planning.file}.")
     wanted, news, words = guidance_from(message, old.goal), News(), ""
     if old.branch and run.pull_request:
-        git = Git.at(old.goal.workspace, environment(old.path))
-        forge = connect(git, old.branch.remote or "origin", old.goal.trust)
+        forge = forge_of(old.goal, old.path, old.branch.remote)
         if (request := forge.request(number_in(run.pull_request))).state == "open":
             news = news_in(standing_of(forge, old, request), old.order.heard if old.order else ())
             words = news_in_words(forge, old, news, request.target)
@@ -58,15 +57,14 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
 
 def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     assert state.branch
-    git, remote, jobs = forge.client.git, state.branch.remote or "origin", forge.request_jobs(request)
+    git, jobs = forge.client.git, forge.request_jobs(request)
     excused = frozenset(state.order.excused if state.order else ())
     seen = with_base(Standing(request, forge.comments("request", request.number), jobs, excused=excused), [])
     fails = any(job.outcome == "failed" for job in jobs)
     may_conflict = request.conflicts is not False  # Gitea never says of a draft
     if not (may_conflict or fails):
         return seen
-    ours = fetch_tip(git, remote, state.branch.name)
-    theirs = fetch_tip(git, base_remote(forge, remote), request.target)
+    ours, theirs = fetch_tip(git, state.branch.remote or "origin", state.branch.name), base_tip(forge, request.target)
     if not (ours and theirs):
         return seen
     # The base's latest commits that the branch lacks, and the one that it has come from.
@@ -76,7 +74,7 @@ def standing_of(forge: Forge, state: RunState, request: Opened) -> Standing:
     if not lacked:  # with all of a sound base in it, the next failure is its own
         return replace(seen, excused=seen.excused - mended_on_base(seen))
     # Gitea reports a conflict while it is still checking, and any forge just after a push.
-    needs_it = mended_on_base(seen) or (may_conflict and conflicts(git, ours, theirs))
+    needs_it = mended_on_base(seen) or (may_conflict and conflicts(git, ours, theirs, request.conflicts))
     return replace(seen, to_merge=theirs) if needs_it else seen
 
 

@@ -1,8 +1,8 @@
 """Schedules, and what happens when one is due."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
@@ -13,7 +13,6 @@ from supervisor.api.issues import take_issues
 from supervisor.api.polling import INTERVAL, Poller
 from supervisor.api.preflight import Finding, daemon_warnings, require_workable
 from supervisor.api.start import Warn, checked_goal, on_branch_from, submit
-from supervisor.engine.delivery import forge_of
 from supervisor.engine.executors import executor_of, passing_executor
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import in_shared_checkout, worktree_of
@@ -23,6 +22,7 @@ from supervisor.engine.stopping import settle_orphans
 from supervisor.engine.storage import first_state
 from supervisor.errors import BusyError, ConflictError, ScheduleNotFoundError, SetupError, StorageError, SupervisorError
 from supervisor.forge.model import ForgeError
+from supervisor.forge.programs import forge_of
 from supervisor.git.branches import newest
 from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.git.command import Git
@@ -47,14 +47,19 @@ from supervisor.store.runs import latest_request, unfinished_run
 from supervisor.store.schedules import StoredSchedule, list_schedules, remove_schedule, save_schedule, update_schedule
 
 
-def add(store: Store, goal_file: str | os.PathLike[str], now: datetime, warn: Warn | None = None) -> StoredSchedule:
+def add(store: Store, goal_file: str | os.PathLike[str], now: datetime, warn: Warn = lambda _: None) -> StoredSchedule:
     goal = checked_goal(goal_file, None, warn, detach=True)
     schedule = _schedule_of(goal, located(goal_file))
     if goal.issues and goal.sandbox and (fault := sandbox_fault(goal)):  # or each issue would escalate
         raise SetupError(fault)
-    for finding in _doubts(store, goal):
-        if warn:
-            warn(finding)
+    doubts = [Finding("daemon", "warning", warning) for warning in daemon_warnings(store, goal, store.host)]
+    try:
+        if goal.issues:
+            forge_of(goal, current_path())
+    except ForgeError as error:  # the daemon may have a login that this shell lacks
+        doubts.append(Finding("forge", "warning", str(error)))
+    for finding in doubts:
+        warn(finding)
     new = StoredSchedule(
         host=store.host,
         goal_file=str(located(goal_file)),
@@ -64,16 +69,6 @@ def add(store: Store, goal_file: str | os.PathLike[str], now: datetime, warn: Wa
         label=goal.issues.label if goal.issues else None,
     )
     return save_schedule(store, new)
-
-
-def _doubts(store: Store, goal: Goal) -> Iterator[Finding]:
-    """The daemon may have a login that this shell lacks. A remote that is on no forge is refused."""
-    try:
-        if goal.issues:
-            forge_of(goal, current_path())
-    except ForgeError as error:
-        yield Finding("forge", "warning", str(error))
-    yield from (Finding("daemon", "warning", warning) for warning in daemon_warnings(store, goal, store.host))
 
 
 def remove(store: Store, name: str) -> StoredSchedule:
@@ -138,12 +133,14 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
         return f"no new run: {last.id} is {last.status}"
     state = first_state(goal, Path(due.goal_file), due.path, store.host, detached=True)
     require_workable(goal, environment(due.path))
-    if address := _open_request(store, state):
-        return f"no new run: {address} is open"
+    last = latest_request(store, due.goal_file) if goal.branch else None
+    if last and last.branch and (request := forge_of(goal, due.path).find(last.branch)):
+        return f"no new run: {request.url} is open"
     state = _from_newest(store, state)
     if goal.until == "check" and any(check.run for check in goal.checks):
         with suppress(SetupError):  # the run meets a fault of the set-up too, and hands it to a person
-            if _passes_on_a_bench(store, state, due, worker) if state.branch else _passes(store, state, worker):
+            stop = worker.signalled
+            if _passes_on_a_bench(store, state, due.id, stop) if state.branch else _passes(store, state, stop):
                 return "nothing to do: the check passes"
             # What the setup built on a bench, or in this sandbox's private home, goes with it.
             state = state if state.branch or goal.sandbox else with_phase(state, Checking())
@@ -152,33 +149,15 @@ def _act(store: Store, due: StoredSchedule, goal: Goal, worker: Worker) -> str:
     return f"started run {submit(store, state).id}"
 
 
-def _passes_on_a_bench(store: Store, state: RunState, due: StoredSchedule, worker: Worker) -> bool:
-    with _trial_benches(store, state, due.id, worker.signalled) as benches:
-        results = (
-            (check, benches.run(check, benches.untouched[0], Ask.AGAIN)) for check in state.goal.checks if check.run
-        )
-        return all(counts_at_first(check, result) for check, result in results)
-
-
-def _passes(store: Store, state: RunState, worker: Worker) -> bool:
+def _passes(store: Store, state: RunState, stop: Callable[[], object]) -> bool:
     goal = state.goal
     with (
         holding(store, state.run.workspace, wait=0) as lock,
         passing_executor(store.home, goal, environment(state.path), lock) as executor,
     ):
-        run_setup(executor, goal, worker.signalled)
+        run_setup(executor, goal, stop)
         with state_file.hidden(goal.state_file, executor.cwd):
-            commands = (check for check in goal.checks if check.run)
-            return all(counts_at_first(check, run_check(executor, check, worker.signalled)) for check in commands)
-
-
-def _open_request(store: Store, first: RunState) -> str | None:
-    """The address of the pull request that an earlier run of this goal file opened, while it is open."""
-    last = latest_request(store, first.run.goal_file)
-    if not (first.goal.branch and last and last.branch):
-        return None
-    opened = forge_of(first.goal, first.path).find(last.branch)
-    return opened.url if opened else None
+            return all(counts_at_first(check, run_check(executor, check, stop)) for check in goal.checks if check.run)
 
 
 def _from_newest(store: Store, first: RunState) -> RunState:
@@ -191,11 +170,10 @@ def _from_newest(store: Store, first: RunState) -> RunState:
     return replace(placed, goal=first.goal)
 
 
-@contextmanager
-def _trial_benches(store: Store, first: RunState, schedule_id: str, stop: Callable[[], object]) -> Iterator[Benches]:
-    """For the check that decides whether a run is needed. They have the schedule's id, so a crash leaves only one."""
+def _passes_on_a_bench(store: Store, first: RunState, schedule_id: str, stop: Callable[[], object]) -> bool:
+    """The bench has the schedule's id, so a crash leaves only one."""
     assert first.branch
-    folder, opened = run_folder(store.home, schedule_id), []
+    goal, base, folder, opened = first.goal, first.branch.base, run_folder(store.home, schedule_id), []
 
     def open_bench(number: int, lock: Lock) -> Checkout:
         there = in_shared_checkout(first, f"bench{number}", schedule_id)
@@ -203,11 +181,10 @@ def _trial_benches(store: Store, first: RunState, schedule_id: str, stop: Callab
         return opened[-1]
 
     git = Git.at(first.branch.repository, environment(first.path))
-    trees, base = Trees(git, os.path.relpath(first.goal.workspace, first.branch.repository)), first.branch.base
+    trees, tree = Trees(git, os.path.relpath(goal.workspace, first.branch.repository)), git.tree_of(base)
     try:
-        yield Benches(
-            first.goal, trees, None, folder, open_bench, stop, first.goal.workspace, base, [git.tree_of(base)]
-        )
+        benches = Benches(goal, trees, None, folder, open_bench, stop, goal.workspace, base, [tree])
+        return all(counts_at_first(check, benches.run(check, tree, Ask.AGAIN)) for check in goal.checks if check.run)
     finally:
         for bench in opened:
             bench.remove()

@@ -336,7 +336,7 @@ class Supervisor(Queries):
     def schedules(self) -> list[StoredSchedule]:
         return list_schedules(self.store)
 
-    def add_schedule(self, goal_file: str | os.PathLike[str], *, on_warning: Warn | None = None) -> StoredSchedule:
+    def add_schedule(self, goal_file: str | os.PathLike[str], *, on_warning: Warn = lambda _: None) -> StoredSchedule:
         """Have the daemon start a goal on its schedule. Adding it again updates it."""
         from supervisor.api import schedules
 

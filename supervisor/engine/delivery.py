@@ -1,7 +1,6 @@
 """The steps that hand a branch on: pushing it, opening its pull request, and answering there."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 
 from supervisor.agents.protocol import Ending, Reply
@@ -14,18 +13,15 @@ from supervisor.errors import SetupError
 from supervisor.forge.delivery import fetch_tip, open_pull_request, prepare_merge, push
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import PASSING, RateLimitError, Request
-from supervisor.forge.programs import connect, number_in
-from supervisor.git.branches import remote_of
+from supervisor.forge.programs import connect, forge_of, number_in
 from supervisor.git.command import TIMEOUT, Git, all_output
 from supervisor.git.committing import commit_tree
 from supervisor.git.replica import Replica
 from supervisor.git.worktree import Worktree
 from supervisor.goal.branch import DeliverCommand
-from supervisor.goal.model import Goal
 from supervisor.model.branch import Branch
 from supervisor.model.run import Run, Status, WaitingFor
 from supervisor.model.text import one_line
-from supervisor.process.environment import environment
 from supervisor.process.executor import Executor
 from supervisor.reports.delivery import answer_comment, pull_request_text, title
 
@@ -44,7 +40,7 @@ def deliver(opened: OpenRun) -> driver.Transition | None:
 def _deliver(opened: OpenRun) -> driver.Transition | None:
     state, git, branch = opened.state, opened.worktree.outside, opened.worktree.branch
     run, is_round = state.run, state.order and state.order.is_round
-    forge = connect(git, branch.remote or "origin") if is_round else None
+    forge = connect(git, branch.remote) if is_round else None
     number = number_in(run.pull_request) if forge and run.pull_request else 0
     if forge and forge.request(number).state != "open":  # a round must not open a second request
         return opened.apply(driver.stop, Status.CANCELLED)
@@ -79,13 +75,8 @@ def _caught_up(git: Git, state: RunState) -> tuple[Branch, Rebasing] | None:
     return replace(branch, merges=None, revises=theirs), Rebasing(theirs, carried)
 
 
-def forge_of(goal: Goal, path: str, stop: Callable[[], object] = lambda: None) -> Forge:
-    git = Git.at(goal.workspace, environment(path), stop)
-    return connect(git, remote_of(git, goal) or "origin", goal.trust)
-
-
 def reach_forge(opened: OpenRun) -> None:
-    forge_of(opened.state.goal, opened.state.path, opened.stop_wanted)
+    forge_of(opened.state.goal, opened.state.path, stop=opened.stop_wanted)
     opened.apply(driver.stop_alone, Status.SUCCEEDED)
 
 
@@ -113,7 +104,7 @@ def deliver_as(opened: OpenRun, state: RunState, *, draft: bool = False, forge: 
         push(git, worktree.branch, run.commit)
     if how == "pull-request":
         request = Request(opened.mask(title(run)), opened.mask(pull_request_text(state.progress, state.order)), draft)
-        forge = forge or connect(git, worktree.branch.remote or "origin")
+        forge = forge or connect(git, worktree.branch.remote)
         address = open_pull_request(forge, worktree.branch, request)
     opened.log.info("delivered", branch=run.branch, **{"pull_request": address} if address else {})
     return address

@@ -6,7 +6,6 @@ Each part looks before it acts, so a crash anywhere repeats nothing.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tempfile import TemporaryDirectory
 
 from supervisor.errors import SetupError
 from supervisor.forge.interface import Forge
@@ -60,7 +59,7 @@ def open_pull_request(forge: Forge, branch: Branch, request: Request) -> str:
         forge.update(opened, text, ready=opened.draft and not request.draft)
         return opened.url
     # A request against a branch that was never pushed goes to the default one.
-    target = branch.target if branch.target and forge.tip(branch.target) else forge.base.default_branch
+    target = branch.target if branch.target and base_tip(forge, branch.target) else forge.base.default_branch
     return forge.create(branch.name, target, Request(without_mentions(request.title), text, request.draft)).url
 
 
@@ -74,17 +73,15 @@ def fetch_tip(git: Git, remote: str, branch: str) -> str | None:
     return tip or None
 
 
-def conflicts(git: Git, ours: str, theirs: str) -> bool:
-    """It needs no checkout. It does not follow their renames, so it may say yes where a merge would succeed."""
-    patch = git.raw("diff-tree", "--patch", "--binary", "--find-renames", git("merge-base", ours, theirs), ours)
-    with TemporaryDirectory() as folder:
-        trial = git.with_env(GIT_INDEX_FILE=f"{folder}/index").with_options("-C", git("rev-parse", "--show-toplevel"))
-        trial("read-tree", theirs)
-        try:
-            trial.raw("apply", "--cached", "--3way", "--whitespace=nowarn", stdin=patch)
-        except GitError:
-            return bool(patch)
-    return False
+def base_tip(forge: Forge, branch: str) -> str | None:
+    """The same, of a branch that requests can go to."""
+    return fetch_tip(forge.client.git, forge.base_remote, branch)
+
+
+def conflicts(git: Git, ours: str, theirs: str, forge_says: bool | None) -> bool:
+    """No forge heeds `merge=union`. Before 2.38, git cannot try a merge without a checkout."""
+    trial = git.with_options("-c", "merge.union.driver=false").attempt("merge-tree", "--write-tree", ours, theirs)
+    return bool(trial.exit_code if trial.exit_code in (0, 1) else forge_says)
 
 
 def prepare_merge(git: Git, ours: str, theirs: str) -> tuple[str, str]:

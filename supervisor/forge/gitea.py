@@ -119,9 +119,6 @@ class Gitea(Forge):
                 jobs += self.client.pages(f"{self.path}/actions/runs/{each['id']}/jobs")
         return {urlsplit(job["html_url"]).path: f"{self.path}/actions/jobs/{job['id']}/logs" for job in jobs}
 
-    def _login(self) -> str:
-        return login_of(self.client.get("user"))
-
     def _is_writer(self, login: str) -> bool:
         """Gitea tells only the repository's admins of anyone's access but their own."""
         access = self.client.get(f"{self.path}/collaborators/{login}/permission")["permission"]

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property
 
 from supervisor.forge.client import Row, version
 from supervisor.forge.interface import Forge, act_of, login_of
@@ -76,7 +77,8 @@ class GitHub(Forge):
             latest[name, run and run["event"]] = Job(name, outcome, summary, attempt, log_path)
         return list(latest.values())
 
-    def _login(self) -> str:
+    @cached_property
+    def login(self) -> str:
         return login_of(self.client.graphql("query { viewer { login } }")["viewer"])  # an app may not GET /user
 
     def _is_writer(self, login: str) -> bool:

@@ -91,9 +91,6 @@ class GitLab(Forge):
             latest[row["name"]] = Job(row["name"], _OUTCOMES.get(status, "running"), *about)
         return list(latest.values())
 
-    def _login(self) -> str:
-        return login_of(self.client.get("user"))
-
     def _is_writer(self, login: str) -> bool:
         members = self.client.pages(f"{self.path}/members/all", query=login)  # it finds like names too
         writers = (row for row in members if row["username"] == login and row["access_level"] >= _DEVELOPER)
@@ -130,9 +127,6 @@ class GitLab(Forge):
 
     def _comments_path(self, thread: Thread, number: int) -> str:
         return f"{self.path}/{'issues' if thread == 'issue' else 'merge_requests'}/{number}/notes"
-
-    def _branch_path(self, branch: str) -> str:
-        return f"{self.path}/repository/branches/{branch}"
 
     @property
     def _named(self) -> str:

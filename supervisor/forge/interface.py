@@ -53,6 +53,7 @@ class Forge(ABC):
     """Where our branches are pushed."""
     base: Repository
     """Where the issues and requests are: the same, or what it is a fork of."""
+    base_remote: str
     trust: Collection[str] = ()
     """Bots whose comments count. They vouch for nobody else's text."""
 
@@ -78,7 +79,7 @@ class Forge(ABC):
 
     @cached_property
     def login(self) -> str:
-        return self._login()
+        return login_of(self.client.get("user"))
 
     def gives_orders(self, login: str) -> bool:
         """People who can write to the repository. If the forge will not say, the answer is no."""
@@ -139,9 +140,6 @@ class Forge(ABC):
         if not any(key_of(each.text) == key and self._is_us(each.author) for each in self._comments(thread, number)):
             self.client.send("POST", self._comments_path(thread, number), body=marked_comment(key, text))
 
-    def branch_jobs(self, branch: str) -> list[Job]:
-        return self.jobs(tip) if (tip := self.tip(branch)) else []
-
     def request_jobs(self, request: Opened) -> list[Job]:
         return self.jobs(request.head)
 
@@ -151,13 +149,6 @@ class Forge(ABC):
         with suppress(HiddenError):  # logs expire
             text = self._log(job.log_path) if job.log_path else text
         return excerpt(mask(_LOG_PREFIX.sub("", _CLEAN_UP.split(text)[0]))[-_LOG_END:], LOG_LIMIT)
-
-    def tip(self, branch: str) -> str | None:
-        """The latest commit of a branch that requests can go to."""
-        with suppress(HiddenError):
-            commit = self.client.get(self._branch_path(quote(branch, safe="")))["commit"]
-            return str(commit.get("sha") or commit["id"])
-        return None
 
     @abstractmethod
     def create(self, branch: str, target: str, request: Request) -> Opened: ...
@@ -185,9 +176,6 @@ class Forge(ABC):
         """The latest try of each."""
 
     @abstractmethod
-    def _login(self) -> str: ...
-
-    @abstractmethod
     def _is_writer(self, login: str) -> bool:
         """A person, not a bot, who can push."""
 
@@ -203,9 +191,6 @@ class Forge(ABC):
 
     def _comments_path(self, thread: Thread, number: int) -> str:
         return f"{self.path}/issues/{number}/comments"
-
-    def _branch_path(self, branch: str) -> str:
-        return f"{self.path}/branches/{branch}"
 
     def _log(self, path: str) -> str:
         return self.client.call("GET", path).text

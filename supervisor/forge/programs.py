@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -13,7 +13,10 @@ from supervisor.forge.github import GitHub
 from supervisor.forge.gitlab import GitLab
 from supervisor.forge.interface import Forge
 from supervisor.forge.model import LoginError
+from supervisor.git.branches import remote_of
 from supervisor.git.command import Git
+from supervisor.goal.model import Goal
+from supervisor.process.environment import environment
 
 FORGES: tuple[type[Forge], ...] = (GitHub, GitLab, Gitea)
 _URL = re.compile(r"(?P<scheme>[\w+]+)://(?:[^/]*@)?(?P<host>\w[\w.-]*)(?::\d*)?/(?P<path>.+?)(?:\.git)?/*")
@@ -56,37 +59,36 @@ def _is_new_enough(git: Git, forge: type[Forge]) -> bool:
     return number >= forge.least_version if number else run(git, forge.program, "api", "--help").ok
 
 
-def connect(git: Git, remote: str, trust: Collection[str] = ()) -> Forge:
+def connect(git: Git, remote: str | None, trust: Collection[str] = ()) -> Forge:
     """The forge of the remote that we push to. It costs a call or two, so keep it between polls."""
-    forges = installed_forges(git, remote)
+    forges = installed_forges(git, remote := remote or "origin")
     if not (pushed := address_of(git, remote, "--push") or address_of(git, "upstream")):
         raise SetupError(f"The remote `{remote}` is on no forge, so it takes no pull request. Write `deliver: push`.")
     for forge in forges:
         if client := forge.client_for(git, pushed.host) or (pushed.alias and forge.client_for(git, pushed.alias)):
             folder = f"{client.folder.strip('/')}/"
             head = forge.repository(client, pushed.path.removeprefix(folder))
-            upstream = _upstream(git, forge.program, pushed) if head.is_fork else pushed.path
+            source, upstream = (head.is_fork and _upstream(git, forge.program, pushed.host)) or (remote, pushed.path)
             base = head if upstream == pushed.path else forge.repository(client, upstream.removeprefix(folder))
-            return forge(client, head, base, trust)
+            return forge(client, head, base, source, trust)
     programs = " or ".join(f"`{forge.program}`" for forge in forges)
     raise LoginError(f"There is no login for {pushed.host} in {programs}. Log in there with its forge's program.")
 
 
-def _upstream(git: Git, program: str, fork: Address) -> str:
-    """The repository that the user has made the program's default, or else that of `upstream` or `origin`."""
+def _upstream(git: Git, program: str, host: str) -> tuple[str, str] | None:
+    """The remote and the repository that the user has made the program's default, or else `upstream` or `origin`."""
     settings = git.ask("config", "--get-regexp", rf"^remote\..*\.{program}-resolved$") or ""
     defaults = re.findall(r"^remote\.(.+)\.\w+-resolved (?!head)(?:base:?)?(.*)", settings, re.MULTILINE)
     for remote, path in (*defaults, ("upstream", ""), ("origin", "")):
-        if (address := address_of(git, remote)) and address.host == fork.host:
-            return path or address.path
-    return fork.path
+        if (address := address_of(git, remote)) and address.host == host:
+            return remote, path or address.path
+    return None
 
 
-def base_remote(forge: Forge, pushed_to: str) -> str:
-    """The one from which a request's target is fetched. For a fork that is another than we push to."""
-    git, ending = forge.client.git, f"/{forge.base.name.lower()}"
-    addresses = ((remote, address_of(git, remote)) for remote in (pushed_to, *git("remote").splitlines()))
-    return next((remote for remote, at in addresses if at and f"/{at.path.lower()}".endswith(ending)), pushed_to)
+def forge_of(goal: Goal, path: str, remote: str | None = None, stop: Callable[[], object] = lambda: None) -> Forge:
+    """By default, that of the remote to which a new run of the goal would push."""
+    git = Git.at(goal.workspace, environment(path), stop)
+    return connect(git, remote or remote_of(git, goal), goal.trust)
 
 
 def number_in(address: str) -> int:

@@ -17,7 +17,7 @@ _PART = re.compile(
 )
 _QUOTED = re.compile(r"\s*>[>\s]*(.*)")
 _LEFT_OUT = "> (left out, since it may be by someone without write access)"
-_KEY = re.compile(r"<!-- supervisor:comment ([\w.:/-]+) -->")
+_KEY = re.compile(r"<!-- supervisor:comment (.+?) -->")
 
 
 def inert(text: str) -> str:
@@ -64,10 +64,7 @@ def with_our_part(whole: str, key: str, text: str) -> str:
 
 
 def marked_comment(key: str, text: str) -> str:
-    marked = f"<!-- supervisor:comment {key} -->\n\n{inert(text)}"
-    if key_of(marked) != key:
-        raise ValueError(f"A comment's key has only letters, digits and `_.:/-`, unlike {key!r}")
-    return marked
+    return f"<!-- supervisor:comment {key} -->\n\n{inert(text)}"
 
 
 def key_of(comment: str) -> str | None:

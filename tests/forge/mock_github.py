@@ -82,7 +82,6 @@ class MockGitHub(MockForge):
         ("POST", "/graphql", "graphql"),
         ("GET", "/", "root"),
         ("GET", r"/repos/([^/]+/[^/]+)", "get_repository"),
-        ("GET", rf"{_REPO}/branches/(.+)", "get_branch"),
         ("GET", rf"{_REPO}/collaborators/([^/]+)/permission", "get_permission"),
         ("GET", rf"{_REPO}/issues", "list_issues"),
         ("GET", rf"{_REPO}/issues/(\d+)", "get_issue"),
@@ -121,11 +120,6 @@ class MockGitHub(MockForge):
             raise Refusal(404, "Not Found")
         number = self.repositories.index(name.lower())
         return {"id": number + 1, "full_name": name.lower(), "default_branch": "main", "fork": number > 0}
-
-    def get_branch(self, _, name):
-        if not (commit := self.tip(self.name, name)):
-            raise Refusal(404, "Branch not found")
-        return {"name": name, "commit": {"sha": commit}}
 
     def get_permission(self, _, login):
         if ME not in self.writers:

@@ -48,7 +48,6 @@ class MockGitLab(MockForge):
         ("GET", "/api/v4/user()", "get_user"),
         ("GET", r"/api/v4/users/(\d+)", "get_user"),
         ("GET", _ANY, "get_project"),
-        ("GET", rf"{_BASE}/repository/branches/([^/]+)", "get_branch"),
         ("GET", rf"{_BASE}/members/all", "list_members"),
         ("GET", rf"{_BASE}/issues", "list_issues"),
         ("GET", rf"{_BASE}/issues/(\d+)", "get_issue"),
@@ -95,11 +94,6 @@ class MockGitLab(MockForge):
         number = self.repositories.index(name := self._project(name)) + 1
         project = {"id": number, "path_with_namespace": name, "default_branch": "main"}
         return project | ({"forked_from_project": {"id": 1}} if number > 1 else {})
-
-    def get_branch(self, _, name):
-        if not (commit := self.tip(self.name, name)):
-            raise Refusal(404, "404 Branch Not Found")
-        return {"name": name, "commit": {"id": commit}}
 
     def list_members(self, query):
         """All the others are reporters, who can label an issue but cannot push."""

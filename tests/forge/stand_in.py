@@ -32,8 +32,6 @@ if path == "graphql":
     answer = {{"data": {{"viewer": {{"login": "tester"}}, "repository": None}}}}
 elif method == "GET" and path.endswith("/pulls/1"):
     answer = request("")
-elif "/branches/" in path:
-    answer = {{"commit": {{"sha": "0" * 40}}}}
 elif "/pulls" not in path:
     answer = {{"id": 1, "full_name": "team/app", "default_branch": "main", "fork": False}}
 elif method == "GET":

@@ -190,7 +190,7 @@ def test_each_kind_of_news_changes_a_requests_stamp(repo, site, forge, opened):
 
     def conflict():
         repo.git("checkout", "-q", "main")
-        assert pushed(repo, "main", {"answer.txt": "7\n"}) == wait_for(lambda: forge.tip("main"))
+        pushed(repo, "main", {"answer.txt": "7\n"})
         settled(conflicts=True)
 
     settled(state="open", head=repo.git("rev-parse", "fix"), target="main", conflicts=False)
@@ -251,7 +251,7 @@ def test_a_failed_job_has_its_log_and_compares_with_the_bases(repo, site, forge)
 
     outcomes = {name: job.outcome for name, job in jobs.items()}
     assert outcomes == {"test": "failed", "lint": "failed", "docs": "passed", "slow": "running"}
-    on_base = {job.name: job.outcome for job in forge.jobs(forge.tip(opened.target))}
+    on_base = {job.name: job.outcome for job in forge.jobs(base)}
     assert on_base == {jobs["test"].name: "passed", "lint": "failed"}
     log = forge.log(jobs["test"], lambda text: text.replace("hunter2", "***"))
     assert "\nAssertionError: 41 is not 42, with the key ***\n" in log

@@ -208,6 +208,16 @@ def test_a_conflict_that_a_merge_does_not_meet_starts_nothing(site, team, monkey
 
 
 @slow
+def test_a_conflict_that_only_the_forge_meets_is_merged_for_it(repo, site, team, monkeypatch):
+    repo.commit({".gitattributes": "answer.txt merge=union\n"})
+    repo.git("push", "-q")
+    team.opened()
+    base = team.push("main", {"answer.txt": "7\n"})
+    monkeypatch.setattr(site, "conflicts", lambda _: True)
+    assert (team.step().iterations, base in team.history()) == (0, True)
+
+
+@slow
 def test_a_round_opens_no_second_request(site, team):
     request = team.opened()
     site.comment("request", request, FRIEND, "Rename it")

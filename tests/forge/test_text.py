@@ -78,8 +78,6 @@ def test_a_quotation_stays_only_if_its_words_may_be_read(text, kept):
 def test_a_key_is_read_only_from_the_start_of_a_comment():
     ours = marked_comment("run-1/2", "Done")
     assert (key_of(ours), key_of(f"> {ours}"), key_of(f"As you said:\n{ours}")) == ("run-1/2", None, None)
-    with pytest.raises(ValueError, match="key"):
-        marked_comment("a --> b", "Done")
 
 
 @pytest.mark.parametrize(
