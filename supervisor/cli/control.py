@@ -1,8 +1,6 @@
 """The commands that act on a run and call no agent: `runs tell`, `pause`, `cancel`, `restore`, `drop` and `merge`."""
 
 import sys
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -67,20 +65,19 @@ def restore(
     """Undo a run's changes, after saving what is there. With no option, undo the tampering that stopped it."""
     if iteration and checkpoint:
         raise typer.BadParameter("give --iteration or --checkpoint, not both")
+
+    def show_undo(restored: "Restored") -> None:
+        if restored.files:
+            (warn if as_json else say)(f"To undo this: supervisor runs restore {run.id} --checkpoint {restored.saved}")
+
     with open_supervisor() as supervisor:
         run = supervisor.get(name)
-        show_undo = partial(_show_undo, run, warn if as_json else say)
         restored = supervisor.restore(
             name, iteration, checkpoint=checkpoint, everything=everything, dry_run=dry_run, on_saved=show_undo
         )
     print_json(vars(restored)) if as_json else say(_in_words(run, restored, dry_run=dry_run))
     if restored.left and not dry_run:
         raise SystemExit(1)
-
-
-def _show_undo(run: Run, show: Callable[[str], None], restored: "Restored") -> None:
-    if restored.files:
-        show(f"To undo this: supervisor runs restore {run.id} --checkpoint {restored.saved}")
 
 
 def _in_words(run: Run, restored: "Restored", *, dry_run: bool) -> str:

@@ -1,4 +1,4 @@
-"""Working a run in this terminal, or handing it to the daemon, and saying what came of it."""
+"""Working a run in this terminal, or handing it to the daemon, and saying what came of it and how to go on."""
 
 import os
 import re
@@ -12,15 +12,16 @@ from typing import NoReturn, Protocol
 
 import typer
 
+from supervisor import errors
 from supervisor.api import Supervisor
-from supervisor.cli.advice import choices_for_changed_goal
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
+from supervisor.goal.load import NoGoalFileError
 from supervisor.model.run import FOR_THE_DAEMON, LIVE, UNFINISHED, Run, Status, with_escalation
 from supervisor.reports.delivery import pull_request_text, takes_a_reply
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
-from supervisor.reports.page import resume_command
+from supervisor.reports.page import flag_of, raised_caps, resume_command
 from supervisor.reports.success import success_text
 from supervisor.reports.totals import branch_facts, spend_line, status_line
 
@@ -109,7 +110,7 @@ class Terminal:
             case {"event": "run_replaced", "run_id": run_id, "was": was}:
                 return f"Run {run_id} was {was}, and is now cancelled."
             case {"event": "goal_changed", "run_id": run_id, "reason": reason}:
-                return f"{reason}{choices_for_changed_goal(self.supervisor.get(run_id))}"
+                return f"{reason}{_choices(self.supervisor.get(run_id))}"
         return ""
 
     def _report(self, run: Run) -> None:
@@ -193,3 +194,44 @@ def _without_tags_or_links(page: str) -> str:
                 _TAG_OR_LINK.sub(lambda found: found["harmless"] or f"\\{found[0]}", "\n".join(lines[prose]))
             ]
     return "\n".join(lines)
+
+
+def with_advice(error: errors.SupervisorError) -> str:
+    return f"{error}{_about_run(error, error.run) if isinstance(error, errors.RunError) else _general(error)}"
+
+
+def _choices(run: Run) -> str:
+    return (
+        " Choose:\n"
+        f"  go on with the stored goal:  supervisor runs resume {run.id}\n"
+        f"  go on with the changed one:  supervisor runs resume {run.id} --reload\n"
+        f"  start afresh:                supervisor start {run.goal_file} --new"
+    )
+
+
+def _about_run(error: errors.RunError, run: Run) -> str:
+    flags = " and ".join(map(flag_of, raised_caps(run)))
+    advice: dict[type, str] = {
+        errors.EndedError: f" Start another: supervisor start {run.goal_file}" if run.goal_file else "",
+        errors.EscalatedError: f" See why: supervisor inbox {run.id}",
+        errors.CapReachedError: f" Raise {flags} to a new total, or to `none`:\n    {resume_command(run)}",
+        errors.GoalChangedError: _choices(run),
+        errors.WorkspaceChangedError: f" Start that with: supervisor start {run.goal_file} --new",
+        errors.TamperedError: f" Run `supervisor runs restore {run.id}` first, or add --accept-changes.",
+        errors.DamagedStateError: f" To cancel it: supervisor runs cancel {run.id}",
+        errors.StorageLostError: f" To go on: {resume_command(run)}",
+    }
+    return advice.get(type(error), "")
+
+
+def _general(error: errors.SupervisorError) -> str:
+    if isinstance(error, errors.BusyError) and (holder := error.holder):
+        return f"\nWatch it: supervisor runs logs {holder.id} --follow\nStop it:  supervisor runs pause {holder.id}"
+    advice: dict[type, str] = {
+        errors.NotFoundError: " List them: supervisor runs",
+        errors.ScheduleNotFoundError: " List them: supervisor schedules",
+        errors.ConflictError: " See how it stands: supervisor runs",
+        errors.PlanFileError: " To write another file: --output FILE",
+        NoGoalFileError: " `supervisor init` writes a goal file to start from.",
+    }
+    return advice.get(type(error), "")

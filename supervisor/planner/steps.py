@@ -135,12 +135,8 @@ def _write_plan(opened: OpenRun) -> None:
     opened.apply(machine.written, draft, notes)
 
 
-def _take_up(opened: OpenRun) -> None:
-    opened.apply(machine.taken_up)
-
-
 _STEPS: dict[type, StepFunction] = {
-    Checking: _take_up,
+    Checking: lambda opened: opened.apply(machine.taken_up),
     Briefing: partial(brief_and_work, briefing=planner_briefing),
     Judging: _try_draft,
     Met: _write_plan,

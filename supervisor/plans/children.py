@@ -77,7 +77,8 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     goal = parent.goal
     if task.mends:
         return [*(_as_at_the_start(parent, check) for check in goal.checks), *acceptance_checks(parent)]
-    shared = goal.checks if (goal.plan and goal.plan.check == "each") or _is_only_accepted(task) else ()
+    has_tests_to_run = "acceptance" in task.own and "check" not in task.own
+    shared = goal.checks if (goal.plan and goal.plan.check == "each") or has_tests_to_run else ()
     taken = {check.name for check in shared}
     own = [
         check.model_copy(update={"name": f"task {check.name}" if check.name in taken else check.name})
@@ -107,8 +108,3 @@ def _as_at_the_start(parent: RunState, check: Check) -> Check:
     history = parent.checks.get(check.name or "")
     existing = sorted(history.existing) if history else []
     return check.model_copy(update={"tolerate": (*(glob for glob in check.tolerate if glob != EXISTING), *existing)})
-
-
-def _is_only_accepted(task: Task) -> bool:
-    """Its acceptance tests have no check of their own to run them."""
-    return "acceptance" in task.own and "check" not in task.own

@@ -122,10 +122,8 @@ def _with_own(goal: Goal, task: Task, keys: dict[str, Any]) -> Task:
     def found(agent: str | AgentSpec) -> AgentSpec:
         return goal.find_agent(agent) if isinstance(agent, str) else agent
 
-    agent, race = (
-        found(keys["agent"]) if keys.get("agent") else None,
-        two_or_more(tuple(map(found, keys.get("race", ())))),
-    )
+    agent = found(keys["agent"]) if keys.get("agent") else None
+    race = two_or_more(tuple(map(found, keys.get("race", ()))))
     own = {
         "check": keys.get("check"),
         "agent": agent and agent.model_dump(mode="json"),

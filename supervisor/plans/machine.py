@@ -283,9 +283,8 @@ def tip_judged(state: RunState, conditions: Conditions, found: Findings) -> Tran
         if menders[-1].status is TaskStatus.DROPPED or not answered:
             return escalate(state, Trigger.NO_PROGRESS, "No task is left, and the plan's check still fails.")
     task = mending_task(state.tasks)
-    return Transition(
-        with_phase(with_plan(replace(state, tasks=(*state.tasks, task)), tasks=(*plan.tasks, task)), Dispatching())
-    )
+    state = with_plan(replace(state, tasks=(*state.tasks, task)), tasks=(*plan.tasks, task))
+    return Transition(with_phase(state, Dispatching()))
 
 
 def _is_verified(state: RunState) -> bool:
@@ -312,12 +311,8 @@ def picked(
     # What the children spent is in their own ledgers.
     won = winner.loop
     state = with_loop(state, accepted=won.accepted, is_feature=won.is_feature, large_files=won.large_files)
-    return Transition(
-        with_phase(
-            with_loop(state, signed_off=True, in_ledger=state.spent),
-            Rebasing(winner.branch.base if winner.branch else "", carried),
-        )
-    )
+    state = with_loop(state, signed_off=True, in_ledger=state.spent)
+    return Transition(with_phase(state, Rebasing(winner.branch.base if winner.branch else "", carried)))
 
 
 def tasks_stopped(state: RunState, conditions: Conditions, tasks: tuple[Task, ...], status: Status) -> Transition:

@@ -37,7 +37,7 @@ class PlanRunner(Runner):
     def step_for(self, state: RunState, step: Step) -> StepFunction:
         if step is Step.STOP_TASKS:
             return partial(steps.stop_tasks, self)
-        ours: dict[type, StepFunction] = {Checking: _judge_with_tick, Judging: _judge_with_tick}
+        ours: dict[type, StepFunction] = dict.fromkeys((Checking, Judging), partial(judge_work, tick=branch.with_tick))
         if state.has_tasks:
             ours = {
                 Checking: steps.open_plan,
@@ -119,7 +119,3 @@ class PlanRunner(Runner):
 
 def _has_queued_child(store: Store, run: Run) -> bool:
     return any(child.status is Status.QUEUED for child in family.unfinished_children(store, run.id))
-
-
-def _judge_with_tick(opened: OpenRun) -> None:
-    judge_work(opened, branch.with_tick)

@@ -135,13 +135,9 @@ def _other_ways(progress: Progress, trigger: Trigger) -> list[str]:
             f"{remedy}:\n\n    setup: {proposed or 'COMMAND'}"
         )
     if best and best.iteration:
-        named, restore = (
-            f"The best so far was iteration {best.iteration}",
-            f"supervisor runs restore {run.id} --iteration best",
-        )
-        ways.append(
-            f"{named}, and the last is as good." if progress.tally.latest == best.level else f"{named}: `{restore}`"
-        )
+        restore = f": `supervisor runs restore {run.id} --iteration best`"
+        ending = ", and the last is as good." if progress.tally.latest == best.level else restore
+        ways.append(f"The best so far was iteration {best.iteration}{ending}")
     if trigger is Trigger.TASKS_PARKED and run.kind == "plan":
         ways.append(
             f"Answering a task continues the plan. To go on without an answer: `{resume_command(run)}`. "

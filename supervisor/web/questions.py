@@ -12,7 +12,6 @@ from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Escalation, Run
 from supervisor.model.task import Task, TaskStatus, behind
 from supervisor.reports.page import has_work_to_accept, raised_caps
-from supervisor.reports.plan_page import can_be_finished_by_hand
 from supervisor.web.diffs import Changes, tampering_of
 
 
@@ -60,10 +59,6 @@ class Question:
         stuck_anyway = (None, Trigger.TAMPERING, Trigger.MAX_ITERATIONS)
         parked = (task.child for task in self.run.tasks if task.child and task.status is TaskStatus.PARKED)
         return self.run.trigger != Trigger.TASKS_PARKED or any(child.trigger not in stuck_anyway for child in parked)
-
-    @property
-    def can_be_finished(self) -> bool:
-        return can_be_finished_by_hand(self.run, self.run.trigger)
 
     @property
     def has_work_to_accept(self) -> bool:

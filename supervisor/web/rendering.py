@@ -17,7 +17,7 @@ from supervisor.model.text import clip, count, dollars, duration, one_line, plai
 from supervisor.output.excerpts import cut_trace
 from supervisor.reports.evidence import claim, had_nothing_to_do, run_evidence
 from supervisor.reports.page import held_back
-from supervisor.reports.plan_page import by_need_for_eyes, landed_facts
+from supervisor.reports.plan_page import by_need_for_eyes, can_be_finished_by_hand, landed_facts
 from supervisor.reports.success import race_facts, saw_tests
 from supervisor.reports.totals import kind_of_success
 from supervisor.web.charts import sparkline
@@ -61,6 +61,7 @@ templates.filters |= {
     "behind": behind,
     "dependents": dependents,
     "by_need": by_need_for_eyes,
+    "can_be_finished_by_hand": can_be_finished_by_hand,
     "claim": claim,
     "clip": clip,
     "compact": compact,

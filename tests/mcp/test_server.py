@@ -10,7 +10,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
 from supervisor import Supervisor
-from supervisor.mcp.tools import DIFF_PAGE
+from supervisor.mcp.server import DIFF_PAGE
 from supervisor.model.run import LIVE
 from tests.support import SUPERVISOR, wait_for
 
