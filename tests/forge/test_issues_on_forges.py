@@ -7,8 +7,10 @@ from functools import cache
 
 import pytest
 
+from supervisor.api import following
 from supervisor.engine import storage
 from supervisor.engine.state import with_branch
+from supervisor.forge.news import Standing
 from supervisor.forge.programs import number_in
 from supervisor.model.run import Run
 from supervisor.store import tables
@@ -221,9 +223,11 @@ def test_fifty_quiet_requests_cost_two_calls_a_minute_and_no_agent(repo, site, t
         )
         copy = replace(with_branch(state, name=f"copy-{count}"), order=replace(state.order, issue=issue))
         create(store, run, storage.changed_rows(copy))
-    monkeypatch.setattr(site, "conflicts", lambda _: False)  # with these two, the mock runs no git for each
+    site.is_computing = True  # with these two, the mock runs no git for each
     monkeypatch.setattr(site, "tip", cache(site.tip))
-    team.poll()
+    with monkeypatch.context() as patch:  # the first look at each would take five calls
+        patch.setattr(following, "standing_of", lambda _, __, request: Standing(request))
+        team.poll()
     site.calls.clear()
     for _ in range(3):
         team.poll()
