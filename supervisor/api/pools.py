@@ -12,10 +12,12 @@ from supervisor.engine.driver import Transition
 from supervisor.engine.open_run import Worker
 from supervisor.engine.places import place_of
 from supervisor.engine.replicating import placed_here, pool_remote, publish, replica_of
+from supervisor.engine.secrets import masker_of
 from supervisor.engine.state import Rebasing, RunState, with_branch
 from supervisor.errors import BusyError, DamagedStateError, SupervisorError, UnavailableError
 from supervisor.git.branches import BranchError
 from supervisor.git.command import Git
+from supervisor.git.leaks import Gate
 from supervisor.git.remote import Remote, RemoteError, shared_address
 from supervisor.git.replica import clone_of, forget, give, refs_of
 from supervisor.goal.model import Goal
@@ -66,6 +68,9 @@ def hand_over(store: Store, first: RunState) -> RunState:
     is_taken = not branch.inherited and remote.look_up(f"refs/heads/{branch.name}")
     if is_taken or latest_run(store, UNFINISHED, pool=pool, project=first.run.project, branch=branch.name):
         raise BranchError(f"The remote or another run has the branch `{branch.name}`. Give `branch` another name.")
+    gate = Gate(remote.git, masker_of(first))
+    leaks = gate.not_yet_pushed(branch.base, f"refs/remotes/{remote.name}/{branch.name}")
+    gate.require_none(leaks, "A pool's run begins by pushing your commits. If that is no secret, push them yourself.")
     merging = [first.stage.onto, first.stage.carried or ""] if isinstance(first.stage, Rebasing) else []
     give(remote, first.run.id, [branch.base, *merging], first.plan.blob if first.plan else None)
     return with_branch(first, url=shared_address(remote.git, remote.name))

@@ -7,7 +7,7 @@ Met ─┬→ Advancing → Delivering → Closing
 from dataclasses import dataclass, replace
 
 from supervisor.engine.driver import Conditions, Transition, escalate, rest
-from supervisor.engine.loop import MOST_REFUSALS, succeed, verified_by_its_evidence
+from supervisor.engine.loop import MOST_REFUSALS, not_acceptable, succeed, verified_by_its_evidence
 from supervisor.engine.state import (
     Advancing,
     Briefing,
@@ -50,8 +50,10 @@ def returned(state: RunState, _: Conditions, why: Returned) -> Transition:
     state = with_run(state, evidence=None, verified=False, commit=None, waiting_for=None)
     if why.onto:
         return Transition(with_stage(state, Rebasing(why.onto)))
-    refusals = state.loop.refusals + 1
+    refusals, was_accepted = state.loop.refusals + 1, state.loop.accepted
     state = with_loop(replace(with_stage(state, Briefing()), failure=why.refusal), refusals=refusals, accepted=False)
+    if was_accepted:
+        return not_acceptable(state, why.refusal)
     if refusals >= MOST_REFUSALS:
         return escalate(state, Trigger.STAGNATION, f"The commit was refused {refusals} times.\n{why.refusal}")
     return Transition(state)

@@ -130,9 +130,8 @@ def judged(state: RunState, conditions: Conditions, found: Findings) -> Transiti
 def _checked(state: RunState, found: Findings) -> Transition:
     """Outside an iteration. It sets the failure and the level to beat, and uses none."""
     verdict = found.verdict
-    if state.loop.accepted and verdict.objection:  # whoever accepts work has not asked to pay for more
-        state = with_loop(observed(state, verdict), accepted=False)
-        return escalate(state, Trigger.NOT_DONE, f"What you have accepted cannot land as it is.\n{verdict.objection}")
+    if state.loop.accepted and verdict.objection:
+        return not_acceptable(observed(state, verdict), verdict.objection)
     if state.loop.accepted:
         return _met(state, found)
     if asks_for_a_feature(state, verdict):
@@ -148,6 +147,12 @@ def _checked(state: RunState, found: Findings) -> Transition:
         return _met(state, found)
     begun = state.phase.briefing_seq if isinstance(state.phase, Checking) else None
     return Transition(with_phase(state, Working(begun) if begun else Briefing()))
+
+
+def not_acceptable(state: RunState, reason: str) -> Transition:
+    """Whoever accepts work has not asked to pay for more."""
+    state = with_loop(state, accepted=False)
+    return escalate(state, Trigger.NOT_DONE, f"What you have accepted cannot land as it is.\n{reason}")
 
 
 def asks_for_a_feature(state: RunState, verdict: Verdict) -> bool:

@@ -85,8 +85,11 @@ class Pass:
         paths |= change.added - self.asked_for if paths or without_new or self._doubted(result, shared) else set()
         if paths and not self._holds(result := run(paths), paths, run):
             # Tests that have moved take the Makefile with them, so the old ones may need the old one.
-            if shared and self._holds(as_it_was := run(paths | shared), paths, run):
+            as_it_was = run(paths | shared) if shared else result
+            if shared and self._holds(as_it_was, paths, run):
                 return OldTests(as_it_was)
+            if as_it_was.evidence.failed_names and not result.evidence.failed_names:  # the new settings hide them
+                return OldTests(as_it_was, paths | shared)
             return OldTests(result, paths)
         result = self.result if self.asked_for and not result.passed else result
         rewritten = change.tests.intersection(result.rewrote)  # as when the check is told to update its snapshots

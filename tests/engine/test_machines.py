@@ -132,6 +132,11 @@ def test_work_that_is_returned_claims_nothing(refusals, why, then):
     assert (where(moved), moved.state.run.evidence) == (then, None)
 
 
+def test_accepted_work_that_a_hook_refuses_pays_no_agent():
+    accepted = with_loop(running(Met("tree")), accepted=True)
+    assert where(landing.returned(accepted, NOW, Returned("a hook"))) == "not-done"
+
+
 @pytest.mark.parametrize(
     ("keys", "commit", "then"),
     [({}, "new", Closing), ({"deliver": "push"}, "new", Delivering), ({"deliver": "push"}, "base", Closing)],

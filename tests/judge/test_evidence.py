@@ -97,6 +97,13 @@ def test_a_check_that_passes_only_through_the_agents_test_is_never_proved(repo, 
     assert (task["evidence"] and task["evidence"]["grade"]) == grade
 
 
+def test_a_broken_test_that_new_settings_leave_out_is_named(repo):
+    settings = "printf '[tool.pytest.ini_options]\\naddopts = \"-k tip\"' > pyproject.toml"
+    plan(repo, f"sed -i 's/net . 2/net/' till.py; {WORK['feature']}; {settings}", APPROVE, check="python -m pytest -q")
+    [task] = repo.json("start")["tasks"]
+    assert (task["evidence"]["grade"], short(task["evidence"]["broken_tests"])) == ("reviewed", ["test_taxed"])
+
+
 def test_findings_go_back_and_the_third_refusal_parks_the_task(repo):
     plan(repo, "cat >> $ROOT/briefings; echo '# tips' >> till.py", REFUSE)
     run = repo.json("start", exits=2)

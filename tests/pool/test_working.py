@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import pytest
 
+from supervisor import SupervisorError
 from tests.branches.repository import FIXES, KEY, everything_in, git
 from tests.model_server import Fail, ModelServer
 from tests.pool.laptop import HOSTS, PATIENCE, histories_of, note, stall
@@ -52,6 +53,18 @@ def test_no_checkpoint_with_a_secret_reaches_the_remote(laptop):
     run = laptop.until(laptop.submit(agent), "succeeded")
 
     assert (run.iterations, laptop.pushed_file(run, "notes.txt")) == (2, "mine")
+    assert KEY not in everything_in(laptop.remote)
+
+
+def test_a_secret_in_an_unpushed_commit_is_not_handed_to_the_pool(laptop, monkeypatch):
+    monkeypatch.setenv("SUPERVISOR_TEMPORAL_ADDRESS", f"127.0.0.1:{laptop.servers.temporal.port}")
+    monkeypatch.setenv("DEPLOY_TOKEN", KEY)
+    laptop.commit({"notes.txt": KEY}, "By mistake")
+    laptop.commit({"notes.txt": "gone"}, "Take it out")
+
+    with pytest.raises(SupervisorError, match="There is a secret at notes"):
+        laptop.submit()
+
     assert KEY not in everything_in(laptop.remote)
 
 
