@@ -178,13 +178,16 @@ def placed(state: RunState, _: Conditions, host: str, workspace: str, branch: Br
     """A host of its pool is about to claim it. On another than the last, the worktree is made from the stored trees."""
     has_moved = host != state.run.host
     state = replace(state, run=replace(state.run, host=host, workspace=workspace), branch=branch, path=path)
-    if not has_moved:
-        return Transition(state)
+    return Transition(without_worktree(state, "The run has moved to another machine") if has_moved else state)
+
+
+def without_worktree(state: RunState, cause: str) -> RunState:
+    """It is made again from the last checkpoint."""
     state = counting_a_lost_launch(state)
     if isinstance(state.stage, Working):  # its history may speak of edits that are gone
-        remark = "The run has moved to another machine, and your latest changes may be lost. Look before you go on."
+        remark = f"{cause}, and your latest changes may be lost. Look before you go on."
         state = with_remark(briefed_anew(state), remark)
-    return Transition(with_phase(with_branch(state, made=False), Preparing(state.stage)))
+    return with_phase(with_branch(state, made=False), Preparing(state.stage))
 
 
 def restored(state: RunState, _: Conditions, tree: str) -> Transition:

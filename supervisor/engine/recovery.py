@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from supervisor.engine import answers, at_rest, storage
 from supervisor.engine.places import Place, place_of
-from supervisor.engine.state import Reverting, RunState, with_iteration, with_stage, with_trees
+from supervisor.engine.state import Closing, Reverting, RunState, with_iteration, with_stage, with_trees
 from supervisor.errors import ConflictError, DamagedStateError, SetupError
 from supervisor.git.trees import CheckpointError
 from supervisor.git.worktree_checkpoints import WorktreeCheckpoints
@@ -35,6 +35,16 @@ def finish_swap(place: Place, state: RunState) -> RunState:
     standing_in = swap.standing_in and with_tests_of(workspace.checkpoints, swap.standing_in, swap.saved, swap.paths)
     undo_swap(workspace, replace(swap, standing_in=standing_in))
     return with_trees(replace(state, swap=None), left=None)
+
+
+def with_a_worktree(place: Place, state: RunState) -> RunState:
+    """One that has been deleted before its time is made again."""
+    checkpoints = place.checkpoints
+    is_due = state.branch and state.branch.made and state.trees.base and not isinstance(state.stage, Closing)
+    if not (is_due and isinstance(checkpoints, WorktreeCheckpoints)) or checkpoints.worktree.path.exists():
+        return state
+    checkpoints.recover()
+    return answers.without_worktree(state, "The worktree was deleted")
 
 
 def with_others_changes(place: Place, state: RunState) -> RunState:

@@ -10,7 +10,7 @@ from supervisor.engine import answers, driver, loop, steps, storage
 from supervisor.engine.driver import Step
 from supervisor.engine.judging import examine
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
-from supervisor.engine.recovery import finish_swap, note_crashed_runs, with_others_changes
+from supervisor.engine.recovery import finish_swap, note_crashed_runs, with_a_worktree, with_others_changes
 from supervisor.engine.state import RunState
 from supervisor.errors import ConflictError, DamagedStateError
 from supervisor.ledger.breaker import Trigger
@@ -38,7 +38,7 @@ class Runner:
         """
         try:
             with self._claimed(run_id, lock) as opened:
-                decided = steps.perform(_recover, opened) if opened.state.run.pid else None
+                decided = steps.perform(_take_up, opened) if opened.state.run.pid else None
                 while opened.state.run.pid:
                     if opened.state.run.status is Status.WAITING:
                         self._sleep_until(opened, opened.state.run.waiting_until)
@@ -92,6 +92,11 @@ class Runner:
     def _opened(self, run: Run, lock: Lock) -> Iterator[OpenRun]:
         with closing(OpenRun(self.store, storage.load(self.store, run), lock, self.worker)) as opened:
             yield opened
+
+
+def _take_up(opened: OpenRun) -> None:
+    opened.apply(driver.noted, with_a_worktree(opened.place, opened.state))
+    _recover(opened)
 
 
 def _recover(opened: OpenRun) -> None:

@@ -4,7 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tests.branches.repository import FIXES, Repository
+import pytest
+
+from tests.branches.repository import CHECK, FIXES, Repository
 from tests.support import needs_program
 
 
@@ -51,3 +53,13 @@ def test_a_run_never_changes_the_users_hooks_or_config(repo):
 def test_a_folder_that_the_setup_leaves_read_only_is_removed(repo):
     repo.on_branch(setup="mkdir -p cache/a; touch cache/a/b; chmod -R a-w cache")
     assert list(Path(repo.json("start")["workspace"]).parent.iterdir()) == []
+
+
+@pytest.mark.parametrize("keys", [{}, {"plan": [{"goal": "Answer", "check": CHECK}], "check": None}])
+def test_worktrees_that_were_deleted_while_a_run_rested_are_made_again(repo, keys):
+    repo.on_branch(f"test -e half.txt && {{ {FIXES}; exit; }}; echo kept > half.txt; echo 'BLOCKED: Go on?'", **keys)
+    repo.run("start", exits=2)
+    shutil.rmtree(repo.home / "worktrees")
+    repo.git("gc", "--quiet", "--prune=now")
+    run = repo.json("runs", "resume", "last", "-m", "Yes")
+    assert (run["verified"], repo.git("show", f"{run['commit']}:half.txt")) == (True, "kept")
