@@ -227,7 +227,7 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
         return replace(judgement, verdict=replace(verdict, evidence=evidence(Grade.UNPROVED)))
     checks = []
     for passed in passes:
-        before = history[passed.result.name]
+        before = _with_your_edits(case, bench, passed.check, history[passed.result.name])
         run = partial(_with_files_as_they_were, case, bench, passed, before)
         checks.append(
             Results(before, passed, passed.with_old_tests(run, without_new=_must_hold(case) or before.failed))
@@ -245,6 +245,18 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     if unsaved := bench.unsaved():
         notes = (*notes, f"Written by the agent, and in no checkpoint: {listed(unsaved)}.")
     return replace(judgement, verdict=replace(verdict, evidence=found, notes=notes), can_be_verified=not doubts)
+
+
+def _with_your_edits(case: Case, bench: Bench, check: Check, before: CheckHistory) -> CheckHistory:
+    """A test that a person has changed since it was seen to fail proves the work only if it still fails without it."""
+    if not (before.failed and case.tree and case.first and case.originals):
+        return before
+    if not (edited := replace(case, tree=case.originals).change(case.first).tests):
+        return before
+    tree = with_tests_of(case.trees, case.originals, case.first, edited)
+    raw = bench.on_old_code(check, tree, Ask.BASELINE, case.tree) or CheckResult(check.name or "", passed=True)
+    now = leniency.counted(check, raw, CheckHistory())
+    return replace(before, failed=not now.passed, failed_tests=before.failed_tests & now.evidence.failed_names)
 
 
 def _must_hold(case: Case) -> bool:

@@ -323,3 +323,13 @@ def test_what_changes_while_a_run_rests_is_not_its_agents(project):
     run = work(project)
     with Supervisor() as supervisor:
         assert (run.verified, supervisor.diff(run.id).files) == (True, ["mine", "till.py"])
+
+
+@pytest.mark.parametrize(
+    ("expected", "then", "grade"), [(1, ":", "unproved"), (3, FIX.replace("* 2", "* 3"), "proved")]
+)
+def test_a_test_that_you_change_while_a_run_rests_proves_only_what_it_still_asks(project, expected, then, grade):
+    set_up(project, by_iteration("echo 'BLOCKED: Is the test right?'", then))
+    work(project)
+    project.write("tests/test_till.py", FILES["tests/test_till.py"].replace("total(1), 2", f"total(1), {expected}"))
+    assert work(project, message="It is now").evidence["grade"] == grade

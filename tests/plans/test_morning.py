@@ -59,6 +59,16 @@ def test_an_edit_in_a_resting_plans_own_folder_is_kept_when_it_goes_on(repo):
     assert repo.git("show", f"{run.branch}:a.txt") == "ok"
 
 
+@pytest.mark.parametrize(("test", "grade"), [("true", "unproved"), ("grep -q mine hard.txt", "proved")])
+def test_a_test_that_was_changed_by_hand_proves_only_what_it_still_asks(repo, test, grade):
+    plan_goal(repo, tasks("hard", check="sh tests/hard.sh", acceptance={"tests/hard.sh": "false"}))
+    work(repo)
+    folder = Path(repo.run("runs", "path", "last", "--task", "hard").stdout.strip())
+    (folder / "hard.txt").write_text("mine")
+    (folder / "tests/hard.sh").write_text(test)
+    assert repo.json("runs", "resume", "last", "--task", "hard", "--done")["evidence"]["grade"] == grade
+
+
 def test_a_run_in_place_that_was_handed_back_goes_to_its_agent_again(repo):
     repo.on_branch("echo x >> $ROOT/launches; echo 'BLOCKED: so?'", branch=False)
     work(repo)
