@@ -46,6 +46,10 @@ class NotFoundError(SupervisorError):
     """No run goes by that name, or several do."""
 
 
+class TaskNotFoundError(NotFoundError):
+    """A plan has no task with that id."""
+
+
 class ScheduleNotFoundError(SupervisorError):
     """No schedule goes by that name, or several do."""
 

@@ -26,8 +26,11 @@ _TOO_LARGE = (
 )
 """Stands in for the reviewer's answer."""
 
-# Models like to put these words in bold, or in a list.
-_FINDING = re.compile(r"^ {0,3}(?:[-*] +|\d+[.)] +)?[*_`]*FINDING[*_`]*:[*_`]*(.*)", re.MULTILINE)
+# Models like to put these words in bold, in a list or in a heading, and to write `FINDING: none`.
+_FINDING = re.compile(
+    r"^ {0,3}(?:[-*] +|\d+[.)] +|#+ +)?[*_`]*FINDING(?: \d+)?[*_`]*:(?![^\w\n]*(?i:none|n/a)[^\w\n]*$)[*_`]*(.*)",
+    re.MULTILINE,
+)
 _APPROVED = re.compile(r"[*_`]*APPROVED[.!*_`]*")
 # Some agents echo their prompt, and what it quotes must not pass for their own answer.
 _SIGNAL = re.compile(r"^(?=[^\w\n]*(?:\d+[.)][^\w\n]*)?(?:FINDING\b|APPROVED[^\w\n]*$))", re.MULTILINE)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from supervisor.errors import NotFoundError, SupervisorError
+from supervisor.errors import SupervisorError, TaskNotFoundError
 from supervisor.model.run import ENDED, Escalation, Run, Status, WaitingFor
 from supervisor.model.spend import Spend
 from supervisor.model.task import Child, Plan, Task, TaskStatus, with_consequences
@@ -32,7 +32,7 @@ def task_called(run: Run, name: str) -> Task:
     if found := next((task for task in run.tasks if task.id == name), None):
         return found
     ids = listed([task.id for task in run.tasks], 30)
-    raise NotFoundError(f"Run {run.id} has no task '{one_line(name, 60)}'. Its tasks are {ids}.")
+    raise TaskNotFoundError(f"Run {run.id} has no task '{one_line(name, 60)}'. Its tasks are {ids}.")
 
 
 def standing(store: Store, run: Run, plan: Plan) -> tuple[Task, ...]:

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from supervisor.judge.review import read_review
 from tests.harness import ScriptedClock, escalation_of, work
 from tests.model_server import ModelServer, Say
 
@@ -48,6 +49,20 @@ def test_an_answer_that_cannot_be_read_is_never_a_pass(project, answer):
     goal(project, answer, agent="echo APPROVED > design.md")
     run = work(project)
     assert (run.trigger, "gave no verdict" in escalation_of(run).reason) == ("environment", True)
+
+
+@pytest.mark.parametrize(
+    ("line", "passed"),
+    [
+        ("FINDING: none", True),
+        ("**FINDING:** None.", True),
+        ("FINDING: none of the cases is handled", False),
+        ("### FINDING 1: a stub", False),
+        ("2. **FINDING**: a stub", False),
+    ],
+)
+def test_a_finding_outweighs_an_approval_unless_it_says_there_is_none(line, passed):
+    assert read_review("review", [f"{line}\nAPPROVED"]).passed is passed
 
 
 def test_the_same_files_are_not_put_to_the_reviewer_again(project):
