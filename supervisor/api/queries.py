@@ -14,7 +14,7 @@ from supervisor.errors import ConflictError, SupervisorError
 from supervisor.model.clock import Clock
 from supervisor.model.home import run_folder
 from supervisor.model.host import PoolHost
-from supervisor.model.run import ENDED, Escalation, Run, Status, StoredAttempt
+from supervisor.model.run import ENDED, FOR_THE_DAEMON, Escalation, Run, Status, StoredAttempt
 from supervisor.model.spend import Spend, SpendBy, SpendRow
 from supervisor.model.task import status_in_words
 from supervisor.model.text import one_line
@@ -78,6 +78,8 @@ class Queries:
         if found.status in ENDED and found.workspace != found.project:  # another task may have its place by now
             where = f" Its work is on the branch {found.branch}." if found.branch else ""
             raise SupervisorError(f"Run {found.id} has ended, and has no worktree any more.{where}")
+        if found.has_children and found.status in FOR_THE_DAEMON:
+            raise SupervisorError(f"Run {found.id} is at work, and would write over your edits. Name one of its tasks.")
         if found.host != self.host or not Path(found.workspace).is_dir():
             raise SupervisorError(
                 f"Run {found.id} has no folder here. Its workspace is {found.host}:{found.workspace}."

@@ -4,6 +4,7 @@ A plan is a serial merge queue, and its branch's only writer. The branch moves o
 was checked on.
 """
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -34,7 +35,8 @@ from supervisor.store.tasks import standing as standing_tasks
 def tip_of(opened: OpenRun) -> Tip:
     name = opened.worktree.branch.name
     if not (tip := opened.branches.tip(name)):
-        raise SetupError(f"The plan's branch {name} is gone. Make it again, at the commit that it had.")
+        last = opened.state.run.commit or opened.worktree.branch.base
+        raise SetupError(f"The plan's branch is gone. Make it again: git branch {shlex.quote(name)} {last[:12]}")
     return tip
 
 

@@ -48,6 +48,12 @@ def test_a_task_is_named_by_its_id_and_finished_by_hand_with_no_agent_paid(repo)
     assert "Finished by hand. I rounded it." in repo.git("log", "-1", "--format=%B", run["branch"])
 
 
+def test_a_plan_that_is_at_work_does_not_give_out_its_own_folder(repo):
+    plan_goal(repo, tasks("a"))
+    repo.run("start", "--detach")
+    assert "Name one of its tasks" in repo.run("runs", "path", "last", exits=1).stderr
+
+
 def test_an_edit_in_a_resting_plans_own_folder_is_kept_when_it_goes_on(repo):
     plan_goal(repo, tasks("a", "hard"))
     run = work(repo)
