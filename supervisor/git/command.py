@@ -13,6 +13,7 @@ from typing import IO, Self
 
 from supervisor.errors import SetupError
 from supervisor.model.text import clip, duration
+from supervisor.process.child import encoded
 from supervisor.process.confinement import Confined
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.lock import Lock
@@ -110,7 +111,7 @@ class Git:
     def _run(self, arguments: tuple[str, ...], stdin: str) -> Finished:
         # `-u` writes files, which a filter may have to download.
         if arguments[0] in _QUICK and "-u" not in arguments and not self.executor.sandbox:
-            exit_code, output, errors = self._run_directly(arguments, _encoded(stdin))
+            exit_code, output, errors = self._run_directly(arguments, encoded(stdin))
             return Finished("exited", exit_code, os.fsdecode(output), errors, size=0, seconds=0)
         finished = self._unattended.run(
             self._argv(arguments),
@@ -215,10 +216,3 @@ def printable(path: str) -> str:
 def unquoted(path: str) -> str:
     """A path as git prints it: in the quotes of C, if it has any unusual character."""
     return os.fsdecode(ast.literal_eval(f"b{path}")) if path.startswith('"') else path
-
-
-def _encoded(text: str) -> bytes:
-    try:
-        return os.fsencode(text)
-    except UnicodeEncodeError:  # a model sent half a surrogate pair
-        return text.encode(errors="replace")

@@ -69,8 +69,8 @@ class Child:
         self._on_revoke = lock.on_revoke if lock else set()
 
     def start(self, command: Confined, stdin: Input) -> None:
-        env = {_encoded(name): _encoded(value) for name, value in command.env.items()}
-        request = marshal.dumps(([_encoded(word) for word in command.argv], env))
+        env = {encoded(name): encoded(value) for name, value in command.env.items()}
+        request = marshal.dumps(([encoded(word) for word in command.argv], env))
         with suppress(ConnectionError):
             self._lifeline.sendall(len(request).to_bytes(8) + request)
         self._on_revoke.add(self._revoke)
@@ -264,7 +264,7 @@ def _pipe(reading: ExitStack, writing: ExitStack) -> tuple[FileIO, FileIO]:
     return reading.enter_context(FileIO(source)), writing.enter_context(FileIO(sink, "w"))
 
 
-def _encoded(text: str) -> bytes:
+def encoded(text: str) -> bytes:
     try:
         return os.fsencode(text)
     except UnicodeEncodeError:  # the locale cannot spell it, or a model sent half a surrogate pair
