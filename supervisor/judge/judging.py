@@ -1,6 +1,7 @@
 """Judging one tree: the checks in their order, then the old tests, then the old code, each only where it has a say."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Protocol
 
 from structlog.typing import FilteringBoundLogger
 
-from supervisor.git.trees import Trees
+from supervisor.git.trees import CheckpointError, Trees
 from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
 from supervisor.judge import leniency
@@ -251,7 +252,10 @@ def _with_your_edits(case: Case, bench: Bench, check: Check, before: CheckHistor
     """A test that a person has changed since it was seen to fail proves the work only if it still fails without it."""
     if not (before.failed and case.tree and case.first and case.originals):
         return before
-    if not (edited := replace(case, tree=case.originals).change(case.first).tests):
+    edited: frozenset[str] = frozenset()
+    with suppress(CheckpointError):  # a run in place goes on without its first checkpoint
+        edited = replace(case, tree=case.originals).change(case.first).tests
+    if not edited:
         return before
     tree = with_tests_of(case.trees, case.originals, case.first, edited)
     raw = bench.on_old_code(check, tree, Ask.BASELINE, case.tree) or CheckResult(check.name or "", passed=True)
