@@ -196,11 +196,11 @@ class OpenRun:
     def is_running(self) -> bool:
         return self.state.run.status is Status.RUNNING
 
-    def stop_wanted(self) -> Status | None:
+    def stop_wanted(self, *, fresh: bool = False) -> Status | None:
         """The status that a person or a signal wants the run left in. Cheap enough to poll."""
         with self.mutex, suppress(UnavailableError):  # a child's timeout must fire while the database is away
             at = self.clock.working_seconds()
-            if at - self._polled_at >= self._worker.poll_seconds and not self._worker.signalled():
+            if (fresh or at - self._polled_at >= self._worker.poll_seconds) and not self._worker.signalled():
                 self._polled_at = at
                 self._poll(at)
         requested = self.state.run.requested

@@ -113,8 +113,11 @@ def dispatch(crew: Crew, opened: OpenRun) -> None:
     if opened.state.loop.accepted:
         _stop_children(crew, opened, Status.CANCELLED)
     deadline = time.monotonic() + LONGEST_STEP
-    while not opened.stop_wanted():
+    while True:
         tasks, before = tasks_now(opened), opened.state.tasks
+        # In this order: a task may have left its place for a request or a spend that the plan has not yet polled.
+        if opened.stop_wanted(fresh=True):
+            raise StoppedError
         state = replace(opened.state, tasks=tasks)
         move = machine.next_move(state, opened.clock.now(), may_spend=_may_spend(opened, state))
         if (
@@ -127,7 +130,6 @@ def dispatch(crew: Crew, opened: OpenRun) -> None:
             opened.apply(machine.dispatched, tasks, move if isinstance(move, machine.Watch) else None)
             return _make(crew, opened, move)
         crew.wait()
-    raise StoppedError
 
 
 def _make(crew: Crew, opened: OpenRun, move: Start | Land | Pick | Rest | machine.Watch) -> None:

@@ -4,6 +4,11 @@ import json
 
 import pytest
 
+from supervisor.engine.stopping import stop
+from supervisor.model.clock import Clock
+from supervisor.model.run import Status
+from supervisor.store.database import Store
+from supervisor.store.runs import find_run
 from tests.branches.repository import PAUSE
 from tests.harness import work
 from tests.plans.night import (
@@ -241,6 +246,29 @@ def test_pause_and_cancel_reach_every_child(repo):
         assert run_of(run, "c") is None
     assert repo.look("inbox") == []
     assert len(repo.git("worktree", "list").splitlines()) == 1
+
+
+class StoppedWatch(Clock):
+    """With it, no poll ever comes due."""
+
+    def working_seconds(self):
+        return 0
+
+
+@pytest.mark.parametrize("status", [Status.PAUSED, Status.CANCELLED])
+def test_no_task_takes_the_place_of_one_that_heard_of_the_plans_stop_first(repo, status):
+    started = []
+
+    def stop_the_plan(event):
+        if event["event"] == "task_started":
+            started.append(event["task"])
+        if event["event"] == "iteration_started":
+            with Store() as store:
+                stop(store, find_run(store, event["parent_id"]), status)
+
+    plan_goal(repo, tasks(*"ab"), "echo half > a.txt")
+    run = work(repo, StoppedWatch(), listener=stop_the_plan)
+    assert (run.status, started) == (status, ["a"])
 
 
 def test_a_dry_run_shows_the_tasks_in_their_order(repo):
