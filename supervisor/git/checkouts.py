@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from supervisor.git.durable import write_durably
 from supervisor.model.branch import Branch
 
 _SUBMODULE = "160000 "
+_LONG_AGO = 10**18
+"""Nanoseconds since 1970."""
 _SHARED_EVEN_IF_ABSENT = ("packed-refs", "shallow")
 _UNDER_WAY = ("MERGE_HEAD", "MERGE_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply", "sequencer")
 
@@ -29,6 +31,8 @@ class SetupRecord:
     copied: list[str] = field(default_factory=list)
     built: list[str] = field(default_factory=list)
     """A folder that is all the setup's ends in a slash."""
+    read: list[str] = field(default_factory=list)
+    """The tree's files that the setup was seen to read, and so may have built from."""
 
 
 class Checkout:
@@ -166,10 +170,26 @@ class Checkout:
         sources = [*_matches(project, globs), *self._hooks()]
         installed = SetupRecord(copied=_copy_missing(sources, Path(self.branch.repository), self.path))
         self.note(installed)
-        run()
+        with self._noting_reads(git) if setup else nullcontext([]) as read:
+            run()
         made = git.names("ls-files", "--others", "--directory", "--no-empty-directory") if setup else []
         built = [path for path in made if not path.endswith(("__pycache__/", ".pyc"))]
-        self.note(replace(installed, setup=setup, tree=tree, built=built))
+        self.note(replace(installed, setup=setup, tree=tree, built=built, read=read))
+
+    @contextmanager
+    def _noting_reads(self, git: Git) -> Iterator[list[str]]:
+        """Even a file system that seldom stores the time of a read does so for a file that was last read long ago."""
+        paths, read = git.names("ls-files"), list[str]()
+        for file in (self.path / path for path in paths):
+            with suppress(OSError):
+                os.utime(file, ns=(_LONG_AGO, file.lstat().st_mtime_ns), follow_symlinks=False)
+        yield read
+        for path in paths:
+            with suppress(OSError):
+                read += [path] * ((self.path / path).lstat().st_atime_ns != _LONG_AGO)
+        if len(read) == len(paths):  # as `git status` does now, which a setup may call to learn a version
+            read.clear()
+        git.ask("update-index", "-q", "--refresh")
 
     def _hooks(self) -> list[Path]:
         """Hooks in an ignored folder of the checkout, as husky's are, would be skipped without a word."""

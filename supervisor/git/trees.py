@@ -81,7 +81,7 @@ class Trees:
         with self._explained("read", tree):
             lines = self._git.names("ls-tree", "-r", "--full-tree", tree, "--", *map(self._from_top, paths))
         listed = ((about.split(), path) for about, _, path in (line.partition("\t") for line in lines))
-        return {self._relative(path): Entry(int(mode, 8), name) for (mode, _, name), path in listed}
+        return {self.relative(path): Entry(int(mode, 8), name) for (mode, _, name), path in listed}
 
     def paths(self, tree: str) -> list[str]:
         return in_order(self.files(tree))
@@ -184,16 +184,16 @@ class Trees:
             whole.seek(0)
             for counts, (patch, cut) in zip(fields, _patches(whole, patch_bytes), strict=True):
                 *lines, path = counts.split("\t", 2)
-                old_path, path = (None, path) if path else (self._relative(next(fields)), next(fields))
+                old_path, path = (None, path) if path else (self.relative(next(fields)), next(fields))
                 added, removed = (None if number == "-" else int(number) for number in lines)
                 text = patch.decode(errors="replace")
-                changes.append(FileChange(self._relative(path), old_path, added, removed, text, cut))
+                changes.append(FileChange(self.relative(path), old_path, added, removed, text, cut))
         return changes
 
     def renames(self, before: str, after: str) -> list[tuple[str, str]]:
         """Each old name with its new one."""
         listed = self._diff(before, after, "--name-status", "--diff-filter=R", "-z").decode(errors="backslashreplace")
-        names = [self._relative(field) for field in listed.split("\0")[:-1]]
+        names = [self.relative(field) for field in listed.split("\0")[:-1]]
         return list(zip(names[1::3], names[2::3], strict=True))
 
     def _writing(self) -> AbstractContextManager[Git]:
@@ -206,7 +206,7 @@ class Trees:
         changes = {}
         for about, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old, new, _ = about.removeprefix(":").split()
-            changes[self._relative(path)] = EntryChange(_entry(old_mode, old), _entry(new_mode, new))
+            changes[self.relative(path)] = EntryChange(_entry(old_mode, old), _entry(new_mode, new))
         return changes
 
     def _diff(self, before: str, after: str, *form: str, into: IO[bytes] | None = None) -> bytes:
@@ -242,7 +242,8 @@ class Trees:
         whole = posixpath.normpath(posixpath.join(self._prefix, path))
         return ".git" if whole.partition("/")[0] in ("", ".", "..") else whole
 
-    def _relative(self, path: str) -> str:
+    def relative(self, path: str) -> str:
+        """Of a path from the tree's top."""
         if not self._prefix or path.startswith(f"{self._prefix}/"):
             return path.removeprefix(f"{self._prefix}/")
         return posixpath.relpath(f"/{path}", f"/{self._prefix}")

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -13,6 +14,7 @@ from datetime import datetime
 from functools import partial
 from itertools import count
 from pathlib import Path
+from posixpath import dirname, splitext
 from typing import Any, Protocol
 
 from pydantic import TypeAdapter
@@ -49,7 +51,8 @@ def needs_setup(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool
     installed = checkout.setup_record
     if not installed.tree or installed.setup != goal.setup or checkout.has_lost_its_setup:
         return True
-    return bool(goal.setup) and _builds_differently(goal, trees, installed.tree, tree)
+    is_outdated = bool(goal.setup) and _builds_differently(goal, trees, installed.tree, tree)
+    return is_outdated or _has_read_other_code(checkout, goal, trees, tree)
 
 
 def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool:
@@ -57,10 +60,25 @@ def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool
     scripts = scripts_called(goal.setup or "", lambda path: trees.read(tree, path)) if changed else ()
     if any(is_manifest(path) or path in scripts for path in changed):
         return True
-    return not all(map(role_of, changed)) and _builds_the_code(goal, trees, tree)
+    return not all(map(role_of, changed)) and bool(_builds_the_code(goal, trees, tree))
 
 
-def _builds_the_code(goal: Goal, trees: Trees, tree: str) -> bool:
+def _has_read_other_code(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool:
+    """Whether the setup has read a file that `tree` changes, or several like one that it adds. Any build does that."""
+    installed = checkout.setup_record
+    read = {trees.relative(path) for path in installed.read if not is_manifest(path)}
+    if not (read and installed.tree):
+        return False
+
+    def kind(path: str) -> tuple[str, str]:
+        return dirname(path), splitext(path)[1]
+
+    kinds, changes = Counter(map(kind, read)), trees.entries(installed.tree, tree).items()
+    is_changed = any(path in read or (not old and kinds[kind(path)] > 1) for path, (old, _) in changes)
+    return is_changed and _builds_the_code(goal, trees, tree) is not False
+
+
+def _builds_the_code(goal: Goal, trees: Trees, tree: str) -> bool | None:
     """Then a check would go on testing the code as it was, unless the setup ran again."""
     setup, checks = goal.setup or "", "\n".join(check.run or "" for check in goal.checks)
     return builds_the_code(f"{setup}\n{without_wrappers(setup, partial(trees.read, tree))}", checks)
@@ -129,13 +147,23 @@ class Benches:
             else:
                 bench.detach(self.head)
             bench.drop_outdated_copies()
-            built_for = like if like and not _builds_the_code(self.goal, self.trees, tree) else tree
-            if set_up and needs_setup(bench, self.goal, self.trees, built_for):
-                self._set_up(bench, built_for)
+            if set_up:
+                self._build(bench, tree, like)
             bench.write_files(bench.git, tree)
             installed = bench.setup_record
             _remove_others(bench, (*installed.copied, *installed.built), _CACHES)
             yield bench
+
+    def _build(self, bench: Checkout, tree: str, like: str | None) -> None:
+        """A trial has what was installed for the tree that it is `like`, but never what was built of other code."""
+        goal, trees = self.goal, self.trees
+        if like and not (_builds_the_code(goal, trees, tree) or _has_read_other_code(bench, goal, trees, tree)):
+            if needs_setup(bench, goal, trees, like):
+                self._set_up(bench, like)
+            if not _has_read_other_code(bench, goal, trees, tree):
+                return
+        if needs_setup(bench, goal, trees, tree):
+            self._set_up(bench, tree)
 
     def _set_up(self, bench: Checkout, tree: str) -> None:
         """From nothing, or a dependency that the tree has dropped would still be there."""

@@ -58,7 +58,7 @@ _BUILDING = re.compile(
     r"""pip3?\ install(?:\ (?!-e\b|--editable\b)[^\s;&|]+)*\ ["']?\.(?![\w.]|/\w)
     | \b(?:(?:npm|pnpm|yarn|bun)\ (?:run\ )?build | tsc | cmake\ --build | meson\ compile | maturin\ develop)\b
     | setup\.py\ (?:build|install) | (?:^|[;&|])\ *(?:ninja|g?cc|g\+\+|clang(?:\+\+)?|javac)(?!\S)
-    | \b(cargo|go|dotnet|swift)\ build\b
+    | \b(cargo|go|dotnet|swift|mix|sbt|zig|bazel|stack|cabal)\ (?:build|compile|test)\b
     | \b(mvnw?|gradlew?)\ [^;&|\n]*?(?<!\S)(?:compile|package|install|build|assemble)\b
     | (?:^|[;&|])\ *(make)(?:\ +(?:-\S+|\w+=\S*|\d+|all|build))*\ *(?:$|[;&|>])""",
     re.VERBOSE | re.MULTILINE,
@@ -89,10 +89,10 @@ def is_manifest(path: str) -> bool:
     return bool(_MANIFESTS.search(path))
 
 
-def builds_the_code(setup: str, checks: str) -> bool:
-    """Whether the checks run something that the setup makes of the project's own code."""
-    tools = (found.lastindex and found[found.lastindex] for found in _BUILDING.finditer(setup))
-    return any(not (tool and re.search(rf"\b{tool}\b", checks)) for tool in tools)
+def builds_the_code(setup: str, checks: str) -> bool | None:
+    """Whether the checks run something that the setup makes of the project's own code. None if its words do not say."""
+    tools = [found.lastindex and found[found.lastindex] for found in _BUILDING.finditer(setup)]
+    return any(not (tool and re.search(rf"\b{tool}\b", checks)) for tool in tools) if tools else None
 
 
 def is_lock_file(path: str) -> bool:

@@ -154,27 +154,49 @@ def test_in_place_what_a_person_edits_while_the_old_tests_run_stays(repo, killed
     [
         ("pip install .", "pytest", True),
         ("python3 -m venv .venv && .venv/bin/pip install -q pytest '.[dev]'", "pytest", True),
-        ("pip install -q -e '.[dev]' && cd .", "pytest", False),
-        ("pip install -r ./requirements.txt ../library ninja", "pytest", False),
+        ("pip install -q -e '.[dev]' && cd .", "pytest", None),
+        ("pip install -r ./requirements.txt ../library ninja", "pytest", None),
         ("npm ci && npm run build", "npm test", True),
-        ("npm ci", "npm test", False),
+        ("npm ci", "npm test", None),
         ("cmake -B out && cmake --build out", "ctest --test-dir out", True),
         ("cc -o tests tests.c", "./tests", True),
         ("./configure && make -j 4", "./run_tests", True),
         ("./configure && make -j 4", "make check", False),
-        ("make deps", "pytest", False),
+        ("make deps", "pytest", None),
         ("cargo build --release", "bats tests", True),
         ("cargo build --tests", "cargo test", False),
+        ("cargo test --no-run", "cargo test", False),
         ("./mvnw -q package", "sh smoke.sh", True),
-        ("mvn dependency:go-offline", "sh smoke.sh", False),
+        ("mvn dependency:go-offline", "sh smoke.sh", None),
     ],
 )
 def test_which_setups_build_the_code(setup, check, builds):
     assert builds_the_code(setup, check) == builds
 
 
-@pytest.mark.parametrize(("tool", "builds"), [("npm run build", True), ("npm ci", False)])
-def test_such_a_setup_runs_again_when_the_code_changes(repo, tool, builds):
-    repo.commit({".gitignore": "goal.yaml\nbuilt\n", "set_up.sh": f"cp answer.txt built || {tool}\n"})
-    repo.on_branch(setup="sh set_up.sh", check="grep -q 42 built", breaker={"max_iterations": 1})
-    assert repo.json("start", exits=None)["verified"] == builds
+@pytest.mark.parametrize(
+    ("script", "setups"),
+    [
+        ("cp answer.txt built", 2),
+        ("cp parts/*.txt . && cat 3.txt > built; rm [0-9].txt", 2),
+        ("git show :answer.txt > built || npm run build", 2),
+        ("cp answer.txt built; false && cargo build", 1),
+        ("cat parts/1.txt > built", 1),
+        ("git status", 1),
+    ],
+)
+def test_a_setup_runs_again_on_the_bench_when_what_it_builds_from_has_changed(repo, script, setups):
+    files = {"set_up.sh": f"pwd >> $ROOT/setups; {script}\n", "parts/1.txt": "1", "parts/2.txt": "2"}
+    repo.commit({".gitignore": "goal.yaml\nbuilt\n"} | files)
+    agent, check = "echo 42 | tee answer.txt parts/3.txt", "grep -q 42 built || ! echo cargo"
+    repo.on_branch(agent, setup="sh set_up.sh", check=check, breaker={"max_iterations": 1})
+    assert repo.json("start", exits=None)["verified"] == (setups == 2)
+    assert sum("bench" in folder for folder in repo.lines("setups")) == setups
+
+
+def test_new_tests_meet_a_build_of_the_old_code(repo):
+    repo.commit(GREEN | {".gitignore": "goal.yaml\nbuilt.py\n"})
+    test = "import built, unittest\nclass T(unittest.TestCase):\n    def test_new(self): assert built.NEW\n"
+    agent = f"echo 'NEW = 1' >> till.py; printf '%s' '{test}' > tests/test_new.py; echo DONE"
+    repo.on_branch(agent, setup="cp till.py built.py", check=UNITTEST)
+    assert repo.json("start")["evidence"]["grade"] == "tested"
