@@ -13,7 +13,7 @@ from typing import IO, Self
 
 from supervisor.errors import SetupError
 from supervisor.model.text import clip, duration
-from supervisor.process.child import encoded
+from supervisor.process.child import cannot_enter, encoded
 from supervisor.process.confinement import Confined
 from supervisor.process.executor import Executor, Finished
 from supervisor.process.lock import Lock
@@ -184,7 +184,7 @@ def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> sub
         )
     except OSError as error:
         if error.filename == executor.cwd:
-            problem = f"Cannot enter the workspace {executor.cwd}: {error.strerror}. Put the folder back, then resume."
+            problem = cannot_enter(executor.cwd, error)
         elif error.filename:
             problem = f"Git is not installed. {_INSTALL}"
         else:

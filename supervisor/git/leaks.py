@@ -19,7 +19,7 @@ from supervisor.process.secrets import SHORTEST, is_template
 # No setting of the user's, and no attribute of the agent's, may change what the patch shows.
 _PATCH = ("-p", "-U0", "--inter-hunk-context=0", "--text", "--no-renames", "--no-prefix", "--no-textconv")
 _LOG = ("log", "--cc", "--root", "--no-ext-diff", "--no-color", "--no-relative", "--no-show-signature", "--no-notes")
-_MESSAGE = "--format=commit %h%n%w(0,1,1)%B"
+_MESSAGE = "--format=commit %h%n%w(0,1,1)%B%n%an %ae%n%cn %ce"
 _HUNK = re.compile(r"(@@+) [-\d, ]+\+(\d+)")
 _LINES_AT_ONCE = 10_000
 _MOST_NAMED = 100
@@ -29,7 +29,7 @@ _FILE_START, _LINE_START, _MOST_PRIVATE_FILES = 20_000, 200, 1_000
 
 class Leak(NamedTuple):
     path: str
-    """From the repository's top. Empty for a commit's message."""
+    """From the repository's top. Empty for a commit's message, and the names that it bears."""
     line: int
     """0 for the file's name."""
     commit: str = ""

@@ -254,8 +254,11 @@ def _opened(folder: Path) -> int:
     try:
         return os.open(f"{folder}/.", os.O_RDONLY)  # with the dot, it must be a folder that we may enter
     except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
-        problem = f"Cannot enter the workspace {folder}: {error.strerror}. Put the folder back, then resume."
-        raise SetupError(problem) from error
+        raise SetupError(cannot_enter(folder, error)) from error
+
+
+def cannot_enter(folder: Path, error: OSError) -> str:
+    return f"Cannot enter the workspace {folder}: {error.strerror}. Put the folder back, then resume."
 
 
 def _pipe(reading: ExitStack, writing: ExitStack) -> tuple[FileIO, FileIO]:

@@ -65,6 +65,11 @@ def test_of_a_merge_only_its_own_lines_count(repo):
     assert repo.gate.in_commits(repo.base, commit) == [Leak("", 3, commit[:7]), Leak("mine.txt", 2, commit[:7])]
 
 
+def test_the_names_that_a_commit_bears_count_as_its_message(repo):
+    repo.git("commit", "-q", "--allow-empty", "-m", "Tidy up", "--author", f"Agent <{SECRET}@example.com>")
+    assert [leak.path for leak in repo.gate.in_commits(repo.base, "HEAD")] == [""]
+
+
 HOSTS = "# Shared with the project\nDEBUG=true\nvault=vault.corp.internal\nlogin=anna:tulip\n"
 
 
