@@ -29,6 +29,7 @@ from supervisor.git import committing
 from supervisor.git.branches import require_free
 from supervisor.git.checkouts import remove_folder
 from supervisor.git.committing import TRAILER, LocalBranches, Settings, Tip, commit_tree, size_of_change
+from supervisor.git.merging import merge
 from supervisor.git.worktree import Worktree
 from supervisor.judge import leniency
 from supervisor.judge.benches import Benches, needs_setup
@@ -142,7 +143,7 @@ def rebase(opened: OpenRun) -> None:
     trees = _first_trees(opened, commit=phase.onto)
     worktree.snapshot()
     worktree.put(trees.base or "", phase.onto, staged=True)
-    unmerged = [path for path in committing.merge(worktree, phase.carried or "") if path not in worktree.ours]
+    unmerged = [path for path in merge(worktree, phase.carried or "") if path not in worktree.ours]
     worktree.git("reset", "--quiet")
     conflicts = {
         os.path.relpath(worktree.path / path, opened.workspace.path): digest_of(worktree.path / path)
@@ -236,7 +237,7 @@ def _merged(opened: OpenRun, work: RunState, bench: Benches, tip: Tip, tree: str
         return joined
     with bench.holding(tip.tree, set_up=False) as checkout:
         carried = commit_tree(opened.worktree.outside, unticked, base, "Work that is being merged")
-        return None if committing.merge(checkout, carried) else checkout.git("write-tree")
+        return None if merge(checkout, carried) else checkout.git("write-tree")
 
 
 def _checked_again(opened: OpenRun, work: RunState, tip: Tip, tree: str) -> Verdict:

@@ -1,8 +1,6 @@
-"""Merging work onto a commit, committing the very tree that passed, and moving a branch."""
+"""Committing the very tree that passed, and moving a branch."""
 
 import os
-import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +16,6 @@ TRAILER = "Supervisor-Run"
 _REFUSED_BY_A_HOOK = 1
 """The exit code of `git commit`. Where git itself fails, that is 128."""
 _COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg", "post-commit")
-CHANGELOG = re.compile(r"(?i)(^|/)(change_?log|changes|news|history|release[-_]?notes)(\.(md|rst|txt|adoc))?$")
 
 
 class Tip(NamedTuple):
@@ -87,43 +84,6 @@ def commit_tree(git: Git, tree: str, parent: str | Sequence[str], message: str, 
 def made_by(git: Git, commit: str) -> str:
     """The run that a commit names."""
     return git("log", "-1", "--no-show-signature", f"--format=%(trailers:key={TRAILER},valueonly)", commit).strip()
-
-
-def merge(checkout: Checkout, carried: str) -> list[str]:
-    """Lay a commit's change over the checkout, and stage it. Returns the files that conflict, from the top."""
-    git = checkout.git
-    finished = git.attempt("-c", "rerere.enabled=false", "cherry-pick", "--no-commit", carried)
-    unmerged = [] if finished.ok else git.names("diff", "--name-only", "--diff-filter=U")
-    if not (finished.ok or unmerged):
-        raise git.error("cherry-pick", finished)
-    return [path for path in unmerged if not (CHANGELOG.search(path) and _keep_both(checkout, path))]
-
-
-def _keep_both(checkout: Checkout, path: str) -> bool:
-    """If each side has only added lines."""
-    git = checkout.git
-    stages = {
-        line.split()[2]: line.split()[:2] for line in git.names("ls-files", "--unmerged", "--", f":(literal){path}")
-    }
-    if not {"2", "3"} <= stages.keys():
-        return False
-    base, ours, theirs = (checkout.outside.raw("cat-file", "blob", stages[n][1]) if n in stages else b"" for n in "123")
-    if not all(_only_adds(base, side) for side in (ours, theirs)):
-        return False
-    with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, name) for name in ("ours", "base", "theirs")]
-        for file, text in zip(files, (ours, base, theirs), strict=True):
-            file.write_bytes(text)
-        both = checkout.outside.raw("merge-file", "--union", "--stdout", *map(str, files))
-    blob = checkout.outside.raw("hash-object", "-w", "--stdin", stdin=both).decode().strip()
-    git("update-index", "--cacheinfo", stages["2"][0], blob, path)
-    git("checkout-index", "--force", "--", path)
-    return True
-
-
-def _only_adds(before: bytes, after: bytes) -> bool:
-    lines = iter(after.splitlines())
-    return b"\0" not in after and all(line in lines for line in before.splitlines())
 
 
 def size_of_change(git: Git, base: str, commit: str) -> str:

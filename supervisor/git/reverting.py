@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Collection, Sequence
-from difflib import SequenceMatcher
 
 from supervisor.git.branches import BranchError
 from supervisor.git.checkouts import Checkout
 from supervisor.git.command import Git
-from supervisor.git.committing import CHANGELOG, TRAILER, commit_tree, merge
+from supervisor.git.committing import TRAILER, commit_tree
+from supervisor.git.merging import is_changelog, merge
 from supervisor.model.text import listed
 
 
@@ -51,32 +51,6 @@ def _field(git: Git, commit: str, form: str) -> str:
 
 def _applied(bench: Checkout, onto: str, commit: str, lists: Collection[str], what: str) -> str:
     bench.write_files(bench.git, onto)
-    unmerged = merge(bench, commit)
-    if left := [path for path in unmerged if not ((path in lists or CHANGELOG.search(path)) and _settle(bench, path))]:
+    if left := merge(bench, commit, lambda path: path in lists or is_changelog(path)):
         raise BranchError(f"{what} conflicts in {listed(left)}.")
     return bench.git("write-tree")
-
-
-def _settle(bench: Checkout, path: str) -> bool:
-    git, entries = bench.outside, bench.git.names("ls-files", "--unmerged", "--", f":(literal){path}")
-    blobs = {entry.split()[2]: entry.split()[1] for entry in entries}
-    merged = merge_lines(*(git.raw("cat-file", "blob", blobs[stage]) if stage in blobs else b"" for stage in "123"))
-    if merged is not None:
-        blob = git.raw("hash-object", "-w", "--stdin", stdin=merged).decode().strip()
-        bench.git("update-index", "--add", "--cacheinfo", entries[0].split()[0], blob, path)
-    return merged is not None
-
-
-def merge_lines(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Git calls edits of neighbouring lines a conflict. Here only those of the same line are one, and give None."""
-    old, edits = base.splitlines(keepends=True), list[tuple[int, int, bytes]]()
-    for new in (ours.splitlines(keepends=True), theirs.splitlines(keepends=True)):
-        steps = SequenceMatcher(None, old, new).get_opcodes()
-        edits += [(start, end, b"".join(new[low:high])) for kind, start, end, low, high in steps if kind != "equal"]
-    merged, done = [], 0
-    for start, end, text in sorted(dict.fromkeys(edits), key=lambda edit: edit[:2]):
-        if start < done:
-            return None
-        merged += [*old[done:start], text]
-        done = end
-    return b"".join([*merged, *old[done:]])

@@ -7,7 +7,7 @@ import pytest
 
 from supervisor import Supervisor
 from supervisor.errors import SupervisorError
-from supervisor.git.reverting import merge_lines
+from supervisor.git.merging import merge_lines
 from supervisor.ledger.breaker import Trigger
 from supervisor.reports.evidence import claim
 from supervisor.reports.page import escalation_page
