@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from posixpath import dirname, splitext
@@ -192,7 +192,8 @@ class Benches:
 
     def _recalled(self, check: Check, tree: str, like: str | None, ask: Ask) -> CheckResult | None:
         may_recall = ask in (Ask.BASELINE, Ask.WORK)
-        if not (found := may_recall and self.memory and self.memory.recall(self._key(check, tree, like))):
+        key = self._key(check, tree, like)
+        if not (found := may_recall and self.memory and self.memory.recall(key)):
             return None
         result = replace(_RESULT.validate_python(found[0]), name=check.name or "")
         is_current = not self.failures_since or found[1] > self.failures_since
@@ -204,8 +205,12 @@ class Benches:
         variables = [os.environ.get(name) for name in re.findall(r"\$\{?(\w+)", f"{check.run} {self.goal.setup}")]
         if like and not (self.goal.setup and _builds_differently(self.goal, self.trees, like, tree)):
             like = None  # so the old tests on unchanged code are the tip's own result
-        copied = stamps(self.project, self.goal.branch.copied if self.goal.branch else ())
-        return key_of(tree, like, asked, built, copied, variables)
+        return key_of(tree, like, asked, built, self._copied, variables)
+
+    @cached_property
+    def _copied(self) -> list[tuple[str, int]]:
+        """As they were before the first check, so that an edit during one makes its result outdated."""
+        return stamps(self.project, self.goal.branch.copied if self.goal.branch else ())
 
     @contextmanager
     def _taken(self) -> Iterator[Checkout]:

@@ -89,6 +89,11 @@ class Case:
         commands = "\n".join(check.run or "" for check in self.commands)
         return change_between(self.trees, old, self.tree, commands, self.ours) if old and self.tree else Change()
 
+    @property
+    def your_edits(self) -> Change:
+        """What a person has changed since the work began."""
+        return replace(self, tree=self.originals or self.tree).change(self.first)
+
 
 @dataclass(frozen=True)
 class Judgement:
@@ -189,8 +194,8 @@ def _baseline(case: Case, bench: Bench, check: Check) -> tuple[CheckHistory, Che
     on_first = on_base if base == first else bench.run(check, first, Ask.BASELINE)
     on_base = on_base if excuses else CheckResult(check.name or "", passed=True, flaky=on_base.flaky)
     history = leniency.before_the_work(check, on_base, on_first)
-    if case.base and first and replace(case, tree=case.originals or case.tree).change(first).test_files:
-        history = replace(history, original=None)  # a person has changed the tests since
+    if case.base and case.your_edits.test_files:
+        history = replace(history, original=None)
     return history, on_first if case.tree == first and not case.in_iteration else None
 
 
@@ -254,7 +259,7 @@ def _with_your_edits(case: Case, bench: Bench, check: Check, before: CheckHistor
         return before
     edited: frozenset[str] = frozenset()
     with suppress(CheckpointError):  # a run in place goes on without its first checkpoint
-        edited = replace(case, tree=case.originals).change(case.first).tests
+        edited = case.your_edits.tests
     if not edited:
         return before
     tree = with_tests_of(case.trees, case.originals, case.first, edited)
