@@ -32,7 +32,7 @@ def main() -> None:
     except SystemExit as exit_:
         sys.exit(1 if exit_.code == 2 else exit_.code)  # a script must not take a usage error for an escalation
     except SupervisorError as error:
-        from supervisor.cli.foreground import with_advice
+        from supervisor.cli.advice import with_advice
 
         sys.exit(plain(with_advice(error)))
     except OSError as error:

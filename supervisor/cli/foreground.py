@@ -1,42 +1,30 @@
 """Working a run in this terminal, or handing it to the daemon, and saying what came of it and how to go on."""
 
 import os
-import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import NoReturn, Protocol
 
 import typer
 
-from supervisor import errors
 from supervisor.api import Supervisor
+from supervisor.cli.advice import ways_to_go_on
 from supervisor.cli.options import EscalatedExit, LogFormat
 from supervisor.cli.output import log_printer, print_json, say, warn
-from supervisor.goal.load import NoGoalFileError
-from supervisor.model.run import FOR_THE_DAEMON, LIVE, UNFINISHED, Run, Status, with_escalation
-from supervisor.reports.delivery import pull_request_text, takes_a_reply
+from supervisor.cli.step_summary import write_step_summary
+from supervisor.model.run import FOR_THE_DAEMON, LIVE, Run, Status, with_escalation
+from supervisor.reports.delivery import takes_a_reply
 from supervisor.reports.log import Listener
 from supervisor.reports.log_reading import Event
-from supervisor.reports.page import flag_of, raised_caps, resume_command
+from supervisor.reports.page import resume_command
 from supervisor.reports.success import success_text
-from supervisor.reports.totals import branch_facts, spend_line, status_line
+from supervisor.reports.totals import spend_line, status_line
 
 _SIGNALS = {signal.SIGINT: Status.PAUSED, signal.SIGTERM: Status.INTERRUPTED, signal.SIGHUP: Status.INTERRUPTED}
 _RESTED = {"succeeded", "escalated", "paused", "interrupted", "cancelled"}
-
-_DISCARDED = (
-    "This runner is discarded with the job, and the run with it, so it cannot be resumed afterwards. "
-    "To go on, start the workflow again with more guidance in the goal."
-)
-_TAG_OR_LINK = re.compile(
-    r"""(?P<harmless> \\. | (?P<ticks>`++) .*? (?<!`)(?P=ticks)(?!`) | `+ )  # escapes and code spans
-      | < | \](?=[(:])""",
-    re.VERBOSE | re.DOTALL,
-)
 
 
 class Working(Protocol):
@@ -61,7 +49,7 @@ class Terminal:
             return working(on_event=listener, stop=stop)
 
     def end(self, run: Run, *, was_stopped: bool = False) -> NoReturn:
-        _write_step_summary(self.supervisor, run)
+        write_step_summary(self.supervisor, run)
         with suppress(OSError):  # the terminal may be gone
             self._report(run)
         if run.status is Status.ESCALATED:
@@ -110,7 +98,7 @@ class Terminal:
             case {"event": "run_replaced", "run_id": run_id, "was": was}:
                 return f"Run {run_id} was {was}, and is now cancelled."
             case {"event": "goal_changed", "run_id": run_id, "reason": reason}:
-                return f"{reason}{_choices(self.supervisor.get(run_id))}"
+                return f"{reason}{ways_to_go_on(self.supervisor.get(run_id))}"
         return ""
 
     def _report(self, run: Run) -> None:
@@ -157,81 +145,3 @@ def stop_on_signals() -> Iterator[Callable[[], Status | None]]:
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
-
-
-def _write_step_summary(supervisor: Supervisor, run: Run) -> None:
-    """In GitHub Actions. A summary that cannot be written must not hide how the run ended."""
-    if not (path := os.environ.get("GITHUB_STEP_SUMMARY")):
-        return
-    parts = [_without_tags_or_links(_step_summary(supervisor, run))]
-    if run.status in UNFINISHED and os.environ.get("RUNNER_ENVIRONMENT") == "github-hosted":
-        parts.append(_DISCARDED)
-    try:
-        with Path(path).open("a", encoding="utf-8") as file:
-            file.writelines(f"\n{part}\n" for part in parts)
-    except OSError as error:
-        warn(f"Warning: cannot write the step summary {path}: {error.strerror}.")
-
-
-def _step_summary(supervisor: Supervisor, run: Run) -> str:
-    if escalation := supervisor.escalation(run.id):
-        return escalation.summary
-    heading = f"# Run {run.id} {status_line(run)}"
-    facts = "\n".join(f"- {label}: {text}" for label, text in branch_facts(run).items())
-    work = pull_request_text(supervisor.progress(run.id)) if run.status is Status.SUCCEEDED else spend_line(run)
-    return "\n\n".join(filter(None, [heading, facts, work]))
-
-
-def _without_tags_or_links(page: str) -> str:
-    """The prose quotes agents and checks, and GitHub would obey their HTML, links and images."""
-    from markdown_it import MarkdownIt
-
-    lines = page.split("\n")
-    for token in reversed(MarkdownIt("commonmark", {"html": False}).parse(page)):
-        if token.type == "inline" and token.map:
-            prose = slice(*token.map)
-            lines[prose] = [
-                _TAG_OR_LINK.sub(lambda found: found["harmless"] or f"\\{found[0]}", "\n".join(lines[prose]))
-            ]
-    return "\n".join(lines)
-
-
-def with_advice(error: errors.SupervisorError) -> str:
-    return f"{error}{_about_run(error, error.run) if isinstance(error, errors.RunError) else _general(error)}"
-
-
-def _choices(run: Run) -> str:
-    return (
-        " Choose:\n"
-        f"  go on with the stored goal:  supervisor runs resume {run.id}\n"
-        f"  go on with the changed one:  supervisor runs resume {run.id} --reload\n"
-        f"  start afresh:                supervisor start {run.goal_file} --new"
-    )
-
-
-def _about_run(error: errors.RunError, run: Run) -> str:
-    flags = " and ".join(map(flag_of, raised_caps(run)))
-    advice: dict[type, str] = {
-        errors.EndedError: f" Start another: supervisor start {run.goal_file}" if run.goal_file else "",
-        errors.EscalatedError: f" See why: supervisor inbox {run.id}",
-        errors.CapReachedError: f" Raise {flags} to a new total, or to `none`:\n    {resume_command(run)}",
-        errors.GoalChangedError: _choices(run),
-        errors.WorkspaceChangedError: f" Start that with: supervisor start {run.goal_file} --new",
-        errors.TamperedError: f" Run `supervisor runs restore {run.id}` first, or add --accept-changes.",
-        errors.DamagedStateError: f" To cancel it: supervisor runs cancel {run.id}",
-        errors.StorageLostError: f" To go on: {resume_command(run)}",
-    }
-    return advice.get(type(error), "")
-
-
-def _general(error: errors.SupervisorError) -> str:
-    if isinstance(error, errors.BusyError) and (holder := error.holder):
-        return f"\nWatch it: supervisor runs logs {holder.id} --follow\nStop it:  supervisor runs pause {holder.id}"
-    advice: dict[type, str] = {
-        errors.NotFoundError: " List them: supervisor runs",
-        errors.ScheduleNotFoundError: " List them: supervisor schedules",
-        errors.ConflictError: " See how it stands: supervisor runs",
-        errors.PlanFileError: " To write another file: --output FILE",
-        NoGoalFileError: " `supervisor init` writes a goal file to start from.",
-    }
-    return advice.get(type(error), "")

@@ -14,7 +14,7 @@ import pytest
 from supervisor import BreakerConfig, Ledger, check_circuit_breaker
 from supervisor.agents.protocol import Ending, Reply
 from supervisor.api.control import cancel
-from supervisor.cli.foreground import with_advice
+from supervisor.cli.advice import with_advice
 from supervisor.conversation import Message, ToolCall
 from supervisor.errors import CapReachedError
 from supervisor.model.spend import Spend

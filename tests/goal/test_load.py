@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from supervisor.cli.foreground import with_advice
+from supervisor.cli.advice import with_advice
 from supervisor.goal.document import MAX_SIZE
 from supervisor.goal.load import GoalError, load_goal, parse_goal
 from supervisor.goal.model import Goal
