@@ -5,7 +5,7 @@ import os
 import shutil
 import stat
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
@@ -166,30 +166,28 @@ class Checkout:
     def install(
         self, git: Git, tree: str, project: Path, globs: Sequence[str], setup: str | None, run: Callable[[], None]
     ) -> None:
-        """Bring what `globs` name in the `project` folder of the user's checkout, and `run` the setup."""
+        """Bring what `globs` name in the `project` folder of the user's checkout, and `run` any setup."""
         sources = [*_matches(project, globs), *self._hooks()]
         installed = SetupRecord(copied=_copy_missing(sources, Path(self.branch.repository), self.path))
         self.note(installed)
-        with self._noting_reads(git) if setup else nullcontext([]) as read:
-            run()
+        read = self._read_during(run, git) if setup else []
         made = git.names("ls-files", "--others", "--directory", "--no-empty-directory") if setup else []
         built = [path for path in made if not path.endswith(("__pycache__/", ".pyc"))]
         self.note(replace(installed, setup=setup, tree=tree, built=built, read=read))
 
-    @contextmanager
-    def _noting_reads(self, git: Git) -> Iterator[list[str]]:
+    def _read_during(self, run: Callable[[], None], git: Git) -> list[str]:
         """Even a file system that seldom stores the time of a read does so for a file that was last read long ago."""
         paths, read = git.names("ls-files"), list[str]()
         for file in (self.path / path for path in paths):
             with suppress(OSError):
                 os.utime(file, ns=(_LONG_AGO, file.lstat().st_mtime_ns), follow_symlinks=False)
-        yield read
+        run()
         for path in paths:
             with suppress(OSError):
                 read += [path] * ((self.path / path).lstat().st_atime_ns != _LONG_AGO)
-        if len(read) == len(paths):  # as `git status` does now, which a setup may call to learn a version
-            read.clear()
         git.ask("update-index", "-q", "--refresh")
+        # `git status`, which a setup may call to learn a version, now reads them all. That tells nothing.
+        return read if len(read) < len(paths) else []
 
     def _hooks(self) -> list[Path]:
         """Hooks in an ignored folder of the checkout, as husky's are, would be skipped without a word."""
