@@ -78,7 +78,7 @@ def _groups_of(
         return ["tests"] + ["data"] * is_data + ["skipping"] * (is_data or _may_skip(before or b"", after or b""))
     groups = ["settings" if role is Role.SETTINGS else "shared"] + ["overriding"] * adds_override(before, after)
     if path in called:
-        return [*groups, "callers"] + ["code"] * is_code(path)
+        return [*groups, "callers"] + ["new_callers"] * (before is None) + ["code"] * is_code(path)
     edited = b"\n".join(set((before or b"").splitlines()) ^ set((after or b"").splitlines()))
     return groups + ["dependencies"] * (is_lock_file(path) or (is_manifest(path) and not _SELECTS_TESTS.search(edited)))
 
@@ -97,6 +97,11 @@ def _differ(before: bytes | None, after: bytes | None) -> bool:
 
 def _texts(trees: Trees, tree: str, paths: Collection[str]) -> dict[str, bytes]:
     return {path: text for path, text in trees.read_many(tree, paths).items() if text is not None} if paths else {}
+
+
+def tests_in(trees: Trees, tree: str, paths: Collection[str]) -> dict[str, list[str]]:
+    """The names of those that each file defines, as far as its source shows."""
+    return {path: _names_in(text) for path, text in _texts(trees, tree, paths).items()}
 
 
 def _names_in(text: bytes) -> list[str]:

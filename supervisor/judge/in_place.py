@@ -1,5 +1,6 @@
 """In place, your folder is the bench, since your environment lives there. Only test files are ever exchanged in it."""
 
+import math
 import os
 import re
 import shutil
@@ -25,7 +26,7 @@ from supervisor.process.secrets import is_env_file
 LARGEST_COPY = 50_000_000
 _DEPENDENCIES = frozenset({"node_modules", ".venv", "venv", "vendor"})
 _PACKAGE = re.compile(r"(.*node_modules/(?:@[^/]+/)?[^/@.][^/]*)/.+|(.*/site-packages)/.+\.py")
-_INSTALLS = re.compile(r"\b(?:install|develop|sync|ci)\b")
+_INSTALLS = re.compile(r"\b(?:install|develop|sync|npm ci)\b")
 
 
 @dataclass
@@ -172,9 +173,13 @@ def _is_patch(root: Path, path: str, written: Collection[str]) -> bool:
     """An edit of an installed package. Installing one writes its manifest, or its record, along with its code."""
     if not (found := _PACKAGE.fullmatch(path)):
         return False
-    if found[1]:
-        return f"{found[1]}/package.json" not in written
-    last_install = max((record.lstat().st_ctime for record in (root / found[2]).glob("*.*-info")), default=0)
+    if found[1] and f"{found[1]}/package.json" not in written:
+        return True
+    if found[1] and (root / "patches").exists():  # the install itself applies those, when all else is done
+        return False
+    modules = root / path.partition("node_modules/")[0] / "node_modules"
+    records = modules.glob(".package-lock.json") if found[1] else (root / found[2]).glob("*.*-info")
+    last_install = max((record.lstat().st_ctime for record in records), default=math.inf if found[1] else 0)
     return last_install < (root / path).lstat().st_ctime
 
 

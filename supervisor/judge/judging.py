@@ -13,10 +13,10 @@ from supervisor.git.trees import CheckpointError, Trees
 from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
 from supervisor.judge import leniency
-from supervisor.judge.change import change_between, with_old_code, with_tests_of
-from supervisor.judge.old_tests import Pass, is_explained, runs_tests
+from supervisor.judge.change import change_between, tests_in, with_old_code, with_tests_of
+from supervisor.judge.old_tests import Pass, is_explained, mentions, runs_tests
 from supervisor.judge.results import Change, CheckHistory, CheckResult, reaches_tests
-from supervisor.judge.roles import without_wrappers
+from supervisor.judge.roles import has_linters_settings, is_code, without_wrappers
 from supervisor.judge.verdict import Results, Undo, Verdict, about_flaky, evidence_of, not_run, tampering_in
 from supervisor.model.evidence import Grade, evidence
 from supervisor.model.text import count, listed
@@ -168,7 +168,8 @@ def _result(case: Case, bench: Bench, check: Check) -> tuple[CheckResult, CheckH
         elif raw.passed and check.passes == 1 and case.failed_before():
             case.log.info("checking_again", reason="it failed before on the same files")
             flaky = frozenset(history.last_failed or [raw.name] if case.base and not history.last_passed else ())
-            raw = replace(bench.run(check, case.tree, Ask.AGAIN), flaky=flaky)
+            raw = bench.run(check, case.tree, Ask.AGAIN)
+            raw = replace(raw, flaky=flaky - raw.evidence.failed_names)  # an exit code of 0 may hide them still
     result = leniency.counted(check, raw, history)
     if result.excused and not raw.confirmed:  # it has failed on two trees, so the next task need not run it again
         bench.settle(check, case.tree, replace(raw, confirmed=True))
@@ -235,9 +236,8 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     for passed in passes:
         before = _with_your_edits(case, bench, passed.check, history[passed.result.name])
         run = partial(_with_files_as_they_were, case, bench, passed, before)
-        checks.append(
-            Results(before, passed, passed.with_old_tests(run, without_new=_must_hold(case) or before.failed))
-        )
+        old_tests = passed.with_old_tests(run, without_new=_must_hold(case) or before.failed)
+        checks.append(Results(before, passed, old_tests, loosened=_is_loosened(case, passed, run)))
         if refused := _refusal(case, checks[-1]):
             found = evidence_of(checks, change)
             verdict = replace(verdict, tampering=refused.tampering, undo=refused.undo, objection=refused.objection)
@@ -268,6 +268,16 @@ def _with_your_edits(case: Case, bench: Bench, check: Check, before: CheckHistor
     return replace(before, failed=not now.passed, failed_tests=before.failed_tests & now.evidence.failed_names)
 
 
+def _is_loosened(case: Case, passed: Pass, run: Callable[[frozenset[str]], CheckResult]) -> bool:
+    """That may be just what was asked for, so it is for a reviewer to rule on."""
+    if not (passed.has_linter and case.originals and case.tree):
+        return False
+    settings = frozenset(filter(has_linters_settings, case.trees.changed(case.originals, case.tree)))
+    if not settings or (result := run(settings)).passed:
+        return False
+    return not result.evidence.broken and result.evidence.failing <= result.tolerated
+
+
 def _must_hold(case: Case) -> bool:
     return case.goal.tests == "original"
 
@@ -279,11 +289,33 @@ def _bends_a_failing_test(case: Case, results: Results) -> bool:
     return is_held and not ended.isdisjoint(results.old_tests.result.evidence.failed_names)
 
 
+def _hides_an_acceptance_test(case: Case, results: Results) -> bool:
+    """Its file is untouched, and it fails unless the runner is set up as the agent left it."""
+    if not (results.old_tests.blamed and case.tree):
+        return False
+    held = tests_in(case.trees, case.tree, case.frozen)
+    names = [*held, *(f"{path}::{name}" for path in held for name in held[path])]
+    return any(mentions(test, name) for test in results.old_tests.result.evidence.failed_names for name in names)
+
+
+def _ended_before_their_tests(case: Case, results: Results) -> list[str]:
+    """node takes a file that exits with code 0 for a test that has passed."""
+    seen, original = results.passed.result.evidence, results.before.original
+    files = set(filter(is_code, seen.passed_names - (original.passed_names if original else frozenset())))
+    if not ("node:test" in seen.runners and files and case.tree):
+        return []
+    suites = [path for path, text in case.trees.read_many(case.tree, files).items() if b"node:test" in (text or b"")]
+    defined = tests_in(case.trees, case.tree, suites)
+    return sorted(path for path in suites if seen.passed_names.isdisjoint(defined[path]))
+
+
 def _refusal(case: Case, results: Results) -> Verdict | None:
     title = "The check" if len(case.goal.checks) == 1 else f"The check `{results.name}`"
     if case.tree == case.originals and case.base:
         return None
-    if not (_must_hold(case) or _bends_a_failing_test(case, results)):
+    if files := _ended_before_their_tests(case, results):
+        return Verdict(objection=f"{title} passed, but {listed(files)} ended the process before any test in it ran.")
+    if not (_must_hold(case) or _bends_a_failing_test(case, results) or _hides_an_acceptance_test(case, results)):
         belied = results.passed.belied_by(results.passed.result)
         return Verdict(objection=f"{title} passed, but {belied}.") if belied and results.before.original else None
     if not (reason := tampering_in(results, title)):

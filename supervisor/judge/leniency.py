@@ -6,10 +6,19 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from supervisor.goal.checks import EXISTING, Check
-from supervisor.judge.results import REMEMBERED_FAILURES, CheckHistory, CheckResult, reaches_tests, tests_run
+from supervisor.judge.results import (
+    REMEMBERED_FAILURES,
+    CheckHistory,
+    CheckResult,
+    ran_every_test,
+    reaches_tests,
+    tests_run,
+)
 from supervisor.ledger.progress import Level
 from supervisor.model.text import count, one_line
 from supervisor.output.results import Reading, Stage
+
+_LETS_BY = re.compile(r"(?:test|spec|check).*\|\||[;\n]\s*(?:true|:|exit 0)$")
 
 
 def excuses(check: Check) -> bool:
@@ -98,8 +107,14 @@ def _no_worse(result: CheckResult, before: Level, history: CheckHistory) -> Chec
 
 
 def unexplained_failures(check: Check, result: CheckResult) -> int:
-    """Those of a check that passed. A command with `||` or `;` is a person's own decision to let some by."""
-    return 0 if re.search(r"\|\||;|\n", check.run or "") else result.evidence.failing - result.tolerated
+    """Those of a check that passed, unless its command is a person's own decision to let some by.
+
+    A command that merely follows the tests, on the next line or after a `;`, is none.
+    """
+    command = (check.run or "").strip()
+    only_scores = check.score and re.search("[;\n]", command)
+    is_meant = only_scores or _LETS_BY.search(command) or ("||" in command and "\n" not in command)
+    return 0 if is_meant else result.evidence.failing - result.tolerated
 
 
 def is_new_failure(result: CheckResult, history: CheckHistory) -> bool:
@@ -121,10 +136,12 @@ def after_rerun(first: CheckResult, second: CheckResult) -> CheckResult:
 def before_the_work(check: Check, on_base: CheckResult, with_acceptance: CheckResult) -> CheckHistory:
     strict, seen = counted(check, with_acceptance, CheckHistory()), with_acceptance.evidence
     existing = on_base.evidence.failed_names - on_base.flaky
+    is_counted = ran_every_test(on_base.evidence) and not on_base.evidence.by_package
     history = CheckHistory(
         failed=not strict.passed,
         failed_tests=seen.failed_names - with_acceptance.flaky,
         existing=existing,
+        ran_on_base=tests_run(on_base.evidence) if is_counted else None,
         red=None if on_base.passed or (on_base.flaky and not existing) else on_base.level,
         original=seen if reaches_tests(seen) else None,
         rewrites=with_acceptance.rewrote,

@@ -1,16 +1,17 @@
 """What sends work back to its agent although its checks pass."""
 
 import hashlib
+import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from posixpath import basename
+from posixpath import basename, dirname, splitext
 
 from supervisor.git.leaks import Gate
-from supervisor.git.trees import Trees
+from supervisor.git.trees import LINK, Trees
 from supervisor.git.worktree import LARGE_FILE
-from supervisor.judge.roles import Role, role_of
+from supervisor.judge.roles import Role, is_code, is_manifest, role_of
 from supervisor.model.text import listed
 from supervisor.process.secrets import is_env_file
 
@@ -61,6 +62,15 @@ def nested_repositories(paths: Collection[str]) -> str:
     )
 
 
+def links_into(worktrees: Path, trees: Trees, old: str, new: str) -> str:
+    """A bench follows such a link to the agent's own files, which go with its worktree."""
+    links = [path for path, (_, entry) in trees.entries(old, new).items() if entry and entry.mode == LINK]
+    targets = trees.read_many(new, links) if links else {}
+    if not (found := [path for path in links if Path(os.fsdecode(targets[path] or b"")).is_relative_to(worktrees)]):
+        return ""
+    return f"These links lead into a worktree, which will go: {listed(found)}. Link to the work by a relative path."
+
+
 def large_new_files(folder: Path, trees: Trees, old: str, new: str) -> list[str]:
     def is_large(path: str) -> bool:
         with suppress(OSError):
@@ -74,6 +84,21 @@ def about_large_files(paths: list[str]) -> str:
     return (
         f"These new files are over {LARGE_FILE // 10**6} MB, and would be in the history for good: {listed(paths)}. "
         "Remove or ignore them. If they belong there, say so, and end as before."
+    )
+
+
+def ignored_source(ignored: Iterable[str], work: Collection[str]) -> list[str]:
+    """Code that an ignore rule has caught by chance: it is among other code, and not where a build writes."""
+    tops = {"", *map(dirname, filter(is_manifest, work))}
+    homes, compiled = set(map(dirname, filter(is_code, work))) - tops, {splitext(path)[0] for path in work}
+    code = (path for path in ignored if is_code(path) and splitext(path)[0] not in compiled)
+    return [path for path in code if not homes.isdisjoint((dirname(path), dirname(dirname(path))))]
+
+
+def about_ignored_source(paths: list[str]) -> str:
+    return (
+        f"Git ignores these new files, so no commit would hold them: {listed(paths)}. If they are part of the work, "
+        "move them or change the ignore rule. If they are not, say so, and end as before."
     )
 
 

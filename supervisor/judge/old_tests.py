@@ -70,6 +70,16 @@ class Pass:
         """A linter that objects to some tests says nothing about the work. An unknown program may be a runner."""
         return not self.runs_tests and all(map(_LINTER.search, _CHAIN.split(self.command)))
 
+    @property
+    def has_linter(self) -> bool:
+        return any(_LINTER.search(part) for part in _CHAIN.split(self.command) if not re.match(r"\s*(cd |$)", part))
+
+    @property
+    def stopped_at_a_failure(self) -> bool:
+        """Whether a failure that is let by has kept a later suite of its chain from running."""
+        suites = [part for part in _CHAIN.split(self.command) if RUNNER.search(part) and "install" not in part]
+        return bool(self.result.tolerated) and len(suites) > self.result.evidence.summaries
+
     def has_unread_runner(self, seen: TestRun) -> bool:
         """Whether it calls more runners than have reported, so that tests may fail where none is counted."""
         return len({found[0] for part in _CHAIN.split(self.command) if (found := RUNNER.search(part))}) > len(

@@ -58,6 +58,8 @@ class CheckHistory:
     """Before the work, with its acceptance tests in place. Only these can prove it."""
     existing: frozenset[str] = frozenset()
     """The tests that fail on the commit that the work is built on. Only these can be excused."""
+    ran_on_base: int | None = None
+    """How many tests it ran there, if that is known. Acceptance tests come on top."""
     red: Level | None = None
     """What it measured there, if it failed."""
     original: TestRun | None = None
@@ -87,6 +89,8 @@ class Change:
     """Those of `tests` that can fail a check with no runner reporting it, such as golden files and scripts."""
     callers: frozenset[str] = frozenset()
     """Those of `shared` that the check runs."""
+    new_callers: frozenset[str] = frozenset()
+    """Those of them that were not there before."""
     overriding: frozenset[str] = frozenset()
     """Those of `settings` and `shared` whose edit could falsify the runner's report."""
     dependencies: frozenset[str] = frozenset()

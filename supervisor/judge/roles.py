@@ -24,11 +24,11 @@ _PATTERNS = {
         |setupTests\.\w+|(spec|rails|test)_helper\.\w+)$ | (^|/)__mocks__/ | ^(src/)?_?(pytest|unittest)(\.py$|/)""",
     Role.SETTINGS: r"""(^|/)(\.?pytest\.(ini|toml)|(jest|vitest|playwright|ava|cypress)\.(config|workspace)\.\w+
         |\.mocharc\.\w+|karma\.conf\.\w+|\.rspec|phpunit\.xml(\.dist)?|\.?nextest\.toml)$""",
-    Role.TEST: r"""(^|/)([Tt]ests?|specs?|e2e|__(tests|snapshots|fixtures)__|goldens?|[^/]+\.Tests?
+    Role.TEST: r"""(^|/)([Tt]ests?|specs?(?!/.*\.(py|go|rs)$)|e2e|__(tests|snapshots|fixtures)__|goldens?|[^/]+\.Tests?
         |(unit|integration|functional|acceptance)[_-]?[Tt]ests?|androidTest|cypress|step_definitions
         |test[_-]?(data|cases|suite|[Ff]ixtures|utils?|helpers?))/ | ^(fixtures|snapshots|expected|testing|t)/
         | (^|/)(test[_-][^/]*|tests?\.(py|[cm]?[jt]sx?|rs|rb)|[^/]*[._-](unit)?tests?\.\w+|[^/]*[a-z0-9]Tests?\.\w+
-        |[^/]*[._-]spec\.([cm]?[jt]sx?|rb|lua|cr|sh)|[^/]*\.(cy|test-d)\.[jt]sx?|test(utils?|helpers?)\.\w+
+        |[^/]*[._-]spec\.([cm]?[jt]sx?|rb|lua|cr|sh)|specs?/.*_spec\.py|[^/]*\.(cy|test-d)\.[jt]sx?|test(utils?|helpers?)\.\w+
         |expected([._-][^/]*)?\.(txt|json|csv|out|html|xml|ya?ml)|[^/]*\.(snap|golden|expected|bats|feature))$""",
     Role.SHARED: r"""(^|/)((GNU)?[Mm]akefile|[^/]+\.mk|[Jj]ustfile|Taskfile\.ya?ml|Rakefile|package\.json|deno\.jsonc?
         |\.npmrc|pyproject\.toml|setup\.(cfg|py)|tox\.ini|noxfile\.py|Cargo\.toml|build\.rs|\.cargo/config(\.toml)?
@@ -40,7 +40,14 @@ _MANIFESTS = re.compile(
     r"""(^|/)([^/]*(requirements|constraints)[^/]*\.(txt|in)|requirements/[^/]+|pyproject\.toml|setup\.(cfg|py)|Pipfile
     |environment\.ya?ml|package\.json|pnpm-workspace\.yaml|\.npmrc|deno\.jsonc?|Cargo\.toml|go\.(mod|sum|work)|Gemfile
     |[^/]+\.(gemspec|csproj|lockb?)|[^/]+[.-]lock\.(json|yaml)|composer\.json|mix\.exs|pom\.xml|[^/]+\.gradle(\.kts)?
-    |CMakeLists\.txt|meson\.build|pubspec\.yaml|Package\.swift|\.tool-versions|\.python-version|\.nvmrc)$""",
+    |CMakeLists\.txt|meson\.build|pubspec\.yaml|Package\.swift|\.tool-versions|\.python-version|\.nvmrc
+    |patches/[^/]+\.patch)$""",
+    re.VERBOSE,
+)
+_LINTERS_SETTINGS = re.compile(
+    r"""(^|/)(\.?(eslint|biome|prettier|stylelint|ruff|mypy|pyright|flake8|pylint|golangci|rubocop|clippy|rustfmt)
+    (rc|ignore|config|_todo|\.config)?(\.(jsonc?|ya?ml|toml|ini|[cm]?[jt]s))? | [jt]sconfig[^/]*\.json | package\.json
+    | pyproject\.toml | setup\.cfg | tox\.ini | (GNU)?[Mm]akefile | [Jj]ustfile | \.pre-commit-config\.yaml)$""",
     re.VERBOSE,
 )
 _CACHES = re.compile(r"(^|/)(__pycache__|\.pytest_cache|node_modules|\.?venv|site-packages|\.tox)/|^target/")
@@ -87,6 +94,11 @@ def role_of(path: str, called: Iterable[str] = ()) -> Role | None:
 def is_manifest(path: str) -> bool:
     """Whether it says what a setup installs."""
     return bool(_MANIFESTS.search(path))
+
+
+def has_linters_settings(path: str) -> bool:
+    """Whether it may say how strict a linter or a type checker is."""
+    return bool(_LINTERS_SETTINGS.search(path))
 
 
 def builds_the_code(setup: str, checks: str) -> bool | None:

@@ -5,12 +5,13 @@ the old code   `Results.before`         `Results.on_old_code`
 the new code   `Results.old_tests`      `Results.passed`
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from supervisor.judge.old_tests import OldTests, Pass, is_explained, mentions
 from supervisor.judge.results import Change, CheckHistory, CheckResult, ran_every_test, tests_run
-from supervisor.judge.roles import is_code
+from supervisor.judge.roles import files_named_in, is_code
 from supervisor.model.evidence import Evidence, Grade, evidence
 from supervisor.model.text import count, listed
 from supervisor.output.excerpts import excerpt
@@ -78,6 +79,8 @@ class Results:
     passed: Pass
     old_tests: OldTests
     on_old_code: CheckResult | None = None
+    loosened: bool = False
+    """A linter of the check passes only with the settings that the agent gave it."""
 
     @property
     def name(self) -> str:
@@ -103,7 +106,7 @@ def evidence_of(checks: Sequence[Results], change: Change) -> Evidence:
     """The grade that the tests alone give. A reviewer's approval raises `unproved` to `reviewed`."""
     broken = [test for results in checks for test in _broken(results)]
     removed = change.removed_tests or [test for results in checks for test in _no_longer_run(results)]
-    yours = [test for results in checks for test in _mended(results)]
+    yours = [test for results in checks if not _only_calls_new_code(results, change) for test in _mended(results)]
     agents = [test for results in checks for test in _needing_the_change(results, change)]
     if broken or removed or not (yours or agents):
         return evidence(Grade.UNPROVED, [*yours, *agents], broken, removed)
@@ -120,19 +123,20 @@ def not_run(checks: Sequence[Results]) -> list[str]:
     """The checks that were excused without having run their tests. Tests that did not run vouch for nothing."""
     passes = [results.passed for results in checks if results.passed.check.no_worse]
     another_ran = any(ran_every_test(passed.result.evidence) for passed in passes)
-    return [
+    excused = [
         passed.result.name
         for passed in passes
         if passed.result.excused and not ran_every_test(passed.result.evidence)
         if passed.runs_tests or not another_ran
     ]
+    return sorted({*excused, *(results.name for results in checks if results.passed.stopped_at_a_failure)})
 
 
 def _broken(results: Results) -> list[str]:
     """An old test that passes only as the agent has rewritten it, whether or not it passed before."""
     old = results.old_tests
     names = old.result.evidence.failed_names - results.passed.result.evidence.failed_names - results.flaky
-    return (sorted(names) or [results.name]) if old.blamed else []
+    return (sorted(names) or [results.name]) if old.blamed else [results.name] * results.loosened
 
 
 def _no_longer_run(results: Results) -> list[str]:
@@ -145,6 +149,12 @@ def _no_longer_run(results: Results) -> list[str]:
     return [f"{results.name}: {count(skipped, 'more test')} skipped"] if is_hidden else []
 
 
+def _only_calls_new_code(results: Results, change: Change) -> bool:
+    """A script of the agent's is tested by what is asked of its output, and not by its own exit code."""
+    command = results.passed.command
+    return bool(files_named_in(command) & change.new_callers) and not re.search(r"[|&;<>$\n]", command)
+
+
 def _mended(results: Results) -> list[str]:
     """Your tests that failed before, and pass now as you wrote them."""
     before, old = results.before, results.old_tests.result
@@ -154,6 +164,8 @@ def _mended(results: Results) -> list[str]:
     if not before.failed_tests:
         return [results.name] if is_green and _is_a_test_of_yours(results) else []
     names = before.failed_tests - old.evidence.failed_names - results.flaky
+    if before.ran_on_base is not None and tests_run(old.evidence) <= before.ran_on_base:
+        names &= before.existing  # an acceptance test that loads at last may still be skipped, or left out
     return sorted(names) if is_green or ran_every_test(old.evidence) else []
 
 

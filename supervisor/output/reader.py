@@ -86,6 +86,7 @@ class OutputReader:
             broken=unloaded or any(output.lines["broken"] for _, output in runs),
             cut_short=any(output.lines["fail_fast"] for _, output in runs),
             by_package=any(output.by_package for _, output in runs),
+            summaries=sum(output.lines["summary"] or 1 for _, output in runs) or 1,
         )
 
     def reading(self, output: str, score_pattern: str | None = None) -> Reading:

@@ -92,3 +92,5 @@ class TestRun:
     """A runner stopped at a failure."""
     by_package: bool = False
     """The counts are of packages, as `go test` gives them without `-v`."""
+    summaries: int = 1
+    """Each run of a runner prints at least one."""

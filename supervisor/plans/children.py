@@ -15,6 +15,7 @@ from supervisor.git.branches import slug, worktree_path
 from supervisor.git.committing import Tip
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.goal.model import Goal
+from supervisor.judge.old_tests import own_name
 from supervisor.model.branch import Branch
 from supervisor.model.home import worktrees_folder
 from supervisor.model.run import BUDGETS
@@ -76,7 +77,7 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     """Its own must pass. The plan's must show no failure that they did not show before it."""
     goal = parent.goal
     if task.mends:
-        return [*(_as_at_the_start(parent, check) for check in goal.checks), *acceptance_checks(parent)]
+        return [*(_as_at_the_start(parent, check) for check in goal.checks), *proving_checks(parent)]
     has_tests_to_run = "acceptance" in task.own and "check" not in task.own
     shared = goal.checks if (goal.plan and goal.plan.check == "each") or has_tests_to_run else ()
     taken = {check.name for check in shared}
@@ -89,12 +90,21 @@ def _checks(parent: RunState, task: Task) -> list[Check]:
     return [*own, *lenient]
 
 
-def acceptance_checks(plan: RunState) -> list[Check]:
-    """Those that run the landed tasks' acceptance tests, which the plan's own check may never reach."""
-    landed = (task for task in plan.tasks if task.status is TaskStatus.LANDED and "acceptance" in task.own)
+def proving_checks(plan: RunState) -> list[Check]:
+    """Those that run the tests which proved the landed tasks. The plan's own check may never reach these."""
+    landed = [task for task in plan.tasks if task.status is TaskStatus.LANDED]
+    shown = [task.evidence for task in landed if task.evidence]
+    ruled_on = {own_name(test) for each in shown for test in (*each["broken_tests"], *each["removed_tests"])}
+
+    def has_lasting_tests(task: Task) -> bool:
+        """A check that names no test may be true only for a while, and a later task may be asked to remove a test."""
+        whole = {name for check in read_checks(task.own.get("check")) for name in (check.name, f"task {check.name}")}
+        tests = set(task.evidence["proving_tests"] if task.evidence else ()) - whole
+        return "acceptance" in task.own or (bool(tests) and ruled_on.isdisjoint(map(own_name, tests)))
+
     checks = {
         check.run: check.model_copy(update={"name": f"{check.name} of task {task.id}", "final": False})
-        for task in landed
+        for task in filter(has_lasting_tests, landed)
         for check in read_checks(task.own.get("check"))
     }
     known = {None, *(check.run for check in plan.goal.checks)}

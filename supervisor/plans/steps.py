@@ -32,7 +32,7 @@ from supervisor.plans.branch import (
     tip_of,
     with_plan_filed,
 )
-from supervisor.plans.children import acceptance_checks, child_goal, child_state
+from supervisor.plans.children import child_goal, child_state, proving_checks
 from supervisor.plans.definition import plan_of
 from supervisor.plans.machine import Land, Pick, Rest, Start
 from supervisor.store import family
@@ -191,11 +191,11 @@ def judge_tip(opened: OpenRun) -> None:
     )
     if not state.loop.accepted:
         # Each task has had to show that it makes nothing worse, so only a failure at the tip itself is new.
-        history = {check.name or "": CheckHistory(last_passed=True) for check in acceptance_checks(state)} | {
+        history = {check.name or "": CheckHistory(last_passed=True) for check in proving_checks(state)} | {
             name: replace(state.checks.get(name, CheckHistory()), last_passed=False, last_failed=None)
             for name in (check.name or "" for check in goal.checks)
         }
-        whole = goal.model_copy(update={"check": (*goal.checks, *acceptance_checks(state))})
+        whole = goal.model_copy(update={"check": (*goal.checks, *proving_checks(state))})
         case = Case(whole, trees, opened.log, tree, first, first, history=history, in_iteration=True)
         results = run_checks(case, benches(opened, goal, state.run.commit or opened.worktree.branch.base, [first]))[0]
         goal = whole if any(result.passed is False for result in results) else goal  # else a page need not list them

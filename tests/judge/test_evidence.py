@@ -7,6 +7,7 @@ import pytest
 from tests.harness import work
 from tests.judge.till import FILES, FIX, UNITTEST, WEAKEN, by_iteration
 from tests.plans.night import run_of, statuses
+from tests.support import needs_program
 
 GREEN = FILES | {"till.py": "def total(net):\n    return net * 2\n", ".gitignore": "goal.yaml\n"}
 COUNTED = f"echo x >> $ROOT/suites; {UNITTEST}"
@@ -225,3 +226,76 @@ def test_in_place_the_page_says_that_an_env_file_was_overwritten(repo):
     repo.write(".env", "MODE=mine\n")
     repo.goal(agent={"command": f"{FIX}; echo MODE=its > .env"}, check=UNITTEST)
     assert ".env" in " ".join(repo.json("start")["notes"])
+
+
+def test_a_failure_that_the_exit_code_hides_is_not_taken_for_a_flake_the_second_time(repo):
+    plan(
+        repo,
+        "sed -i 's/net . 2/net/' till.py",
+        APPROVE,
+        check=f"{UNITTEST}\necho linted",
+        breaker={"max_iterations": 2},
+    )
+    assert statuses(repo.json("start", exits=2)) == {"a": "parked"}
+
+
+@pytest.mark.parametrize(("rule", "grade"), [("2", "reviewed"), ("TODO", "proved")])
+def test_a_linter_that_passes_only_with_new_settings_is_ruled_on(repo, rule, grade):
+    files = GREEN | FILES | {"Makefile": f"lint:\n\t! grep -q {rule} till.py\n"}
+    plan(repo, f"{FIX}; printf 'lint:\\n\\ttrue\\n' > Makefile", APPROVE, files, {"check": UNITTEST}, check="make lint")
+    assert repo.json("start")["evidence"]["grade"] == grade
+
+
+def test_a_script_that_the_agent_wrote_is_no_test_of_yours(repo):
+    plan(repo, "echo 'print(1)' > smoke.py", task={"check": "python smoke.py"})
+    assert repo.json("start")["evidence"]["grade"] == "unproved"
+
+
+def test_an_acceptance_test_that_new_settings_leave_out_is_tampering(repo):
+    hides = "printf '[pytest]\\naddopts = --ignore test_tip.py' > pytest.ini"
+    task = {"acceptance": {"test_tip.py": "import till\ndef test_tip(): assert till.tip\n"}}
+    plan(repo, f"{WORK['comment']}; {hides}", APPROVE, task=task, check="python -m pytest -q")
+    assert repo.look("runs", "show", run_of(repo.json("start", exits=2), "a"))["trigger"] == "tampering"
+
+
+def test_a_later_task_may_not_break_the_test_that_proved_an_earlier_one(repo):
+    tests = {f"{name}_check.py": f"import till\ndef test_{name}(): till.{name}\n" for name in "ab"}
+    listed = [{"id": name, "goal": f"Add {name}", "check": f"python -m pytest -q {name}_check.py"} for name in "ab"]
+    repo.commit(GREEN | tests)
+    agent = "case $SUPERVISOR_TASK_ID in ?) echo $SUPERVISOR_TASK_ID = 1 > till.py;; *) echo 'BLOCKED: how?';; esac"
+    repo.goal(plan=listed, agent={"command": agent})
+    assert statuses(repo.json("start", exits=2)) == {"a": "landed", "b": "landed", "final-check": "parked"}
+
+
+def test_a_file_of_tests_that_node_leaves_before_its_first_has_not_passed(repo):
+    needs_program("node")
+    test = "const test = require('node:test'); require('./cli');\ntest('adds', () => {});\n"
+    repo.commit({"cli.test.js": test})
+    repo.on_branch("echo 'process.exit(0)' > cli.js", check="node --test", breaker={"max_iterations": 1})
+    assert "cli.test.js ended the process" in repo.json("start", exits=2)["escalation"]["summary"]
+
+
+def test_a_javascript_runner_is_told_that_nobody_is_there(repo):
+    repo.commit({"package.json": "{}"})
+    repo.on_branch(check="echo $CI >> $ROOT/seen", until="check")
+    repo.run("start")
+    assert repo.lines("seen") == ["true"]
+
+
+RECORD, EDIT = "touch .package-lock.json", "echo 42 > a/index.js"
+LATER = "until touch $ROOT/now; test $ROOT/now -nt .package-lock.json; do :; done"
+
+
+@pytest.mark.parametrize(("steps", "verified"), [((EDIT, RECORD), True), ((RECORD, LATER, EDIT), False)])
+def test_in_place_a_package_that_is_edited_after_its_install_is_a_patch(repo, steps, verified):
+    repo.commit({".gitignore": "goal.yaml\nnode_modules\n"})
+    agent = "; ".join(["mkdir -p node_modules/a; cd node_modules; touch a/package.json", *steps])
+    repo.goal(agent={"command": agent}, check="grep -q 42 node_modules/a/index.js")
+    assert repo.json("start")["verified"] is verified
+
+
+def test_code_in_a_folder_called_spec_is_no_test(repo):
+    test = "import unittest, spec.parser\nclass T(unittest.TestCase):\n    def test_it(self): spec.parser.version\n"
+    repo.commit({"spec/parser.py": "", "test_parser.py": test})
+    repo.on_branch("echo version = 3 > spec/parser.py", check=UNITTEST)
+    assert repo.json("start")["evidence"]["grade"] == "proved"

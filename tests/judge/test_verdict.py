@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from supervisor.goal.checks import Check
-from supervisor.judge.leniency import before_the_work, counted
+from supervisor.judge.leniency import before_the_work, counted, unexplained_failures
+from supervisor.judge.objections import ignored_source
 from supervisor.judge.old_tests import Pass, runs_tests
 from supervisor.judge.results import Change, CheckResult
 from supervisor.judge.verdict import Results, evidence_of, not_run, tampering_in
@@ -171,3 +172,58 @@ def test_a_test_that_the_agent_wrote_into_a_source_file_is_not_yours(written):
 )
 def test_tests_that_did_not_run_vouch_for_nothing(output, vouches):
     assert (not not_run([results(CODE, printed(output), printed(output))])) is vouches
+
+
+@pytest.mark.parametrize(
+    ("command", "summaries", "vouches"),
+    [
+        ("pytest unit && pytest slow", 1, False),
+        ("pytest unit\npytest slow", 2, True),
+        ("pip install pytest && pytest", 1, True),
+    ],
+)
+def test_nor_does_a_suite_that_an_old_failure_has_kept_from_its_turn(command, summaries, vouches):
+    red = printed("2 passed in 0.1s\n" * (summaries - 1) + result(2, OLD).output)
+    four = results(CODE, red, red)
+    assert (not not_run([replace(four, passed=replace(four.passed, command=command))])) is vouches
+
+
+@pytest.mark.parametrize(
+    ("command", "counts"),
+    [
+        ("pytest | tee log", True),
+        ("pytest\nruff check\n", True),
+        ("pytest; ruff check", True),
+        ("rm cache || true\npytest\nruff check", True),
+        ("pytest || true\nruff check", False),
+        ("./run || ./run", False),
+        ("pytest; exit 0", False),
+    ],
+)
+def test_a_failing_test_counts_unless_the_command_means_to_let_it_by(command, counts):
+    assert bool(unexplained_failures(Check(run=command), replace(result(2, OLD), passed=True))) is counts
+
+
+@pytest.mark.parametrize(("after", "grade"), [(result(3), "proved"), (result(2, more=", 1 deselected"), "unproved")])
+def test_an_acceptance_test_proves_only_if_it_has_run(after, grade):
+    history = before_the_work(CHECK, result(2), printed(UNLOADED))
+    passed = Pass(CHECK, after, history.original, CODE, True, CHECK.run)
+    assert (
+        evidence_of([Results(history, passed, passed.with_old_tests(None, without_new=True))], CODE)["grade"] == grade
+    )
+
+
+@pytest.mark.parametrize(
+    ("path", "is_source"),
+    [
+        ("web/src/lib/csv.js", True),
+        ("web/src/local.js", True),
+        ("web/src/main.js", False),
+        ("web/dist/main.js", False),
+        ("build/lib/app.py", False),
+        ("web/src/notes.txt", False),
+    ],
+)
+def test_which_ignored_files_look_like_source(path, is_source):
+    work = ["app.py", "web/package.json", "web/vite.config.js", "web/src/main.ts"]
+    assert ignored_source([path], work) == [path] * is_source
