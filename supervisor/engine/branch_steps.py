@@ -38,6 +38,7 @@ from supervisor.judge.judging import Case, run_checks
 from supervisor.judge.objections import digest_of, secrets
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Verdict
+from supervisor.model.home import run_folder
 from supervisor.model.run import ENDED, Run
 from supervisor.model.text import listed
 from supervisor.process.executor import Executor
@@ -298,14 +299,14 @@ def put_away(home: Path, state: RunState, executor: Executor | None = None) -> t
     try:
         if not state.run.parent_id:
             _remove_shared_checkouts(home, state)
-        return _put_away(state, worktree)
+        return _put_away(home, state, worktree)
     except (SupervisorError, OSError) as error:
         with suppress(OSError):
             (worktree.records / _KEPT).touch()
         return False, f"The worktree stays. {error}"
 
 
-def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
+def _put_away(home: Path, state: RunState, worktree: Worktree) -> tuple[bool, str]:
     run, branch, git = state.run, worktree.branch, worktree.outside
     if not (branch.made or state.trees.first):  # a branch of that name may be somebody else's
         if not branch.place:
@@ -329,13 +330,16 @@ def _put_away(state: RunState, worktree: Worktree) -> tuple[bool, str]:
         git("update-ref", f"refs/heads/{branch.name}", branch.revises)
     if own := [path for path in state.loop.left_out if not path.endswith("/") and (worktree.path / path).exists()]:
         raise SetupError(f"It has files that no commit holds, and that the work may need: {listed(own)}.")
+    said = [f"What was left in the worktree is on the branch {name}."] * saved
+    if worktree.copy_left_out(kept := run_folder(home, run.id) / "left-out"):
+        said.append(f"Its files that no commit holds are in {kept}.")
     worktree.remove()
     empty = (
         tip == branch.base and not branch.inherited and not any(task.commit for task in state.tasks if state.goal.plan)
     )
     if empty or has_landed:
         git("update-ref", "-d", f"refs/heads/{branch.name}")
-    return empty and not has_landed, f"What was left in the worktree is on the branch {name}." if saved else ""
+    return empty and not has_landed, " ".join(said)
 
 
 def _save(state: RunState, worktree: Worktree, name: str) -> bool:
@@ -361,5 +365,7 @@ def _remove_shared_checkouts(home: Path, state: RunState) -> None:
             worktree = worktree_of(home, there, executor_of(home, there))
             in_use = any(Path(workspace).is_relative_to(folder) for workspace in unfinished)
             if not (in_use or (worktree.records / _KEPT).exists()):
+                if found[1].startswith("place"):
+                    worktree.copy_left_out(run_folder(home, state.run.id) / "left-out" / found[1])
                 worktree.remove()
                 remove_folder(worktree.records)

@@ -21,6 +21,7 @@ from supervisor.git.checkpoints import Workspace
 from supervisor.git.command import Git, GitError
 from supervisor.git.leaks import Gate
 from supervisor.git.trees import CheckpointError
+from supervisor.git.worktree import MOST_KEPT
 from supervisor.goal.model import Goal
 from supervisor.judge import objections, review
 from supervisor.judge.benches import Benches
@@ -28,7 +29,7 @@ from supervisor.judge.commands import output_file_of
 from supervisor.judge.in_place import FolderBench
 from supervisor.judge.judging import Bench, Case, Judgement, judge
 from supervisor.judge.results import CheckResult
-from supervisor.judge.roles import Role, role_of
+from supervisor.judge.roles import Role, is_code, role_of
 from supervisor.judge.verdict import Undo, Verdict
 from supervisor.model.evidence import ChangedFiles, Evidence, Grade, evidence
 from supervisor.model.home import run_folder
@@ -272,23 +273,14 @@ def _held_to_protection(opened: OpenRun, found: Findings) -> Findings:
 
 
 def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
-    state, worktree, trees, folder = (
-        opened.state,
-        opened.place.worktree,
-        opened.place.checkpoints,
-        opened.workspace.path,
-    )
+    state, worktree, folder = opened.state, opened.place.worktree, opened.workspace.path
     start, objection = state.trees.start or tree, found.verdict.objection or _conflicts(opened, tree)
-    large, notes = [], found.verdict.notes
     if worktree and worktree.last:
         objection = objection or objections.nested_repositories(worktree.nested_work(worktree.last))
         objection = objection or objections.secrets(worktree.gate, state.trees.base or start, found.tree or tree)
-        if not (objection or state.loop.accepted):
-            new = objections.large_new_files(folder, trees, start, tree)
-            large = [path for path in new if path not in state.loop.large_files]
-            objection = objections.about_large_files(large) if large else ""
-        if leftovers := worktree.last.leftovers:
-            notes = (*notes, f"Left out of the commit: {listed(leftovers)}.")
+        objection = objection or objections.links_into(worktree.path.parent, opened.place.checkpoints, start, tree)
+        found = _with_doubtful_files(opened, found, tree, may_ask=not (objection or state.loop.accepted))
+        objection = objection or found.verdict.objection
     elif not (objection or state.loop.accepted):
         gate = Gate(Git.isolated(opened.workspace.records / "checkpoints", folder), opened.mask)
         objection = _lacking_checkpoints(lambda: objections.secrets(gate, start, tree, in_place=True))
@@ -298,7 +290,24 @@ def _with_objections(opened: OpenRun, found: Findings, tree: str) -> Findings:
     must_change = is_asked and not was_met
     if must_change and tree == state.trees.first and not objection:
         objection = objections.NOTHING_CHANGED
-    return replace(found, verdict=replace(found.verdict, objection=objection, notes=notes), large_files=tuple(large))
+    return replace(found, verdict=replace(found.verdict, objection=objection))
+
+
+def _with_doubtful_files(opened: OpenRun, found: Findings, tree: str, *, may_ask: bool) -> Findings:
+    """The agent is asked once about each file that may have been meant otherwise. The page names what stays out."""
+    state, worktree, trees = opened.state, opened.worktree, opened.place.checkpoints
+    start, began, ignored = state.trees.start or tree, state.run.created_at.timestamp(), list[str]()
+    if tree == start or any(map(is_code, trees.changed(start, tree))):
+        new = [path for path in worktree.left_out(MOST_KEPT) if is_code(path) and worktree.changed_at(path) >= began]
+        ignored = objections.ignored_source(map(trees.relative, new), trees.paths(tree)) if new else []
+    verdict, asked = found.verdict, list[str]()
+    if left_out := [*(worktree.last.leftovers if worktree.last else ()), *ignored]:
+        verdict = replace(verdict, notes=(*verdict.notes, f"Left out of the commit: {listed(left_out)}."))
+    large = objections.large_new_files(opened.workspace.path, trees, start, tree) if may_ask else []
+    for paths, question in ((large, objections.about_large_files), (ignored, objections.about_ignored_source)):
+        if may_ask and (new := [path for path in paths if path not in state.loop.asked_about]):
+            verdict, asked = replace(verdict, objection=f"{verdict.objection}\n{question(new)}".strip()), asked + new
+    return replace(found, verdict=verdict, asked_about=tuple(asked))
 
 
 def _conflicts(opened: OpenRun, tree: str) -> str:

@@ -69,7 +69,7 @@ class Findings:
     review: str = ""
     refused: bool = False
     """By the reviewer who ruled on the evidence."""
-    large_files: tuple[str, ...] = ()
+    asked_about: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()
     remark: str = ""
     """For the next briefing."""
@@ -312,8 +312,8 @@ def with_findings(state: RunState, found: Findings) -> RunState:
         news = replace(news, remarks=(*news.remarks, found.remark))
     checks = state.checks if found.history == state.checks else found.history
     state = replace(state, standard=found.standard, checks=checks, news=news, files_changed=found.all_files)
-    large_files, review = (*state.loop.large_files, *found.large_files), found.review or state.loop.review
-    state = with_loop(state, review=review, large_files=large_files, left_out=found.left_out)
+    asked_about, review = (*state.loop.asked_about, *found.asked_about), found.review or state.loop.review
+    state = with_loop(state, review=review, asked_about=asked_about, left_out=found.left_out)
     state = with_loop(state, conflicts={}) if found.resolved else state
     tests = sorted([*found.by_kind.get("new_tests", ()), *found.by_kind.get("edited_tests", ())])
     state = with_run(state, checks=summaries(found.verdict) or state.run.checks, tests_changed=tests)

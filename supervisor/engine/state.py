@@ -165,8 +165,8 @@ class Loop:
     """The reviewer's last answer."""
     conflicts: Mapping[str, str] = field(default_factory=dict)
     """The files that a merge could not settle, each with a digest of how it left them."""
-    large_files: tuple[str, ...] = ()
-    """Those that the agent has been asked about."""
+    asked_about: tuple[str, ...] = ()
+    """Files that are large, or ignored, which the agent has had one chance to think again about."""
     left_out: tuple[str, ...] = ()
     """Files in the agent's folder that no commit would hold, and that a failing check may have needed."""
     turns: tuple[tuple[float, float | None], ...] = ()

@@ -19,6 +19,8 @@ from supervisor.model.branch import Branch
 from supervisor.process.secrets import is_env_file, secrets_of
 
 LARGE_FILE = 10_000_000
+MOST_KEPT = 100
+"""An ignored folder with more files is taken for a build's."""
 _LARGE_OBJECTS = ("rev-list", "--objects", "--quiet", f"--filter=blob:limit={LARGE_FILE}", "--filter-print-omitted")
 _IN_TOOL_FOLDER = re.compile(rf"(?:[^/]+/)*?(?:{'|'.join(map(re.escape, LEFT_BY_TOOLS))})(?=/|$)")
 _LEFTOVER = re.compile(
@@ -173,22 +175,38 @@ class Worktree(Checkout):
             remove_folder(self.path / path)
         return True
 
-    def left_out(self) -> list[str]:
-        """What is here and in no tree, and that neither `copy` nor the setup has made. A folder ends in a slash."""
+    def left_out(self, most: int = 5) -> list[str]:
+        """What is here and in no tree, and that neither `copy` nor the setup has made.
+
+        A folder with more than the `most` files is named whole, and ends in a slash.
+        """
         installed = self.setup_record
         ignored = self.own.names("ls-files", "--others", "--ignored", "--exclude-standard", "--directory")
         found = [*ignored, *(self.last.leftovers if self.last else ())]
         known = (*installed.copied, *installed.built, *self.ours)
         paths = [path for path in found if NEVER_LISTED.isdisjoint(path.split("/")) and not path.startswith(known)]
-        return [file for path in paths for file in self._few_files_in(path)]
+        return [file for path in paths for file in self._few_files_in(path, most)]
 
-    def _few_files_in(self, path: str) -> list[str]:
+    def changed_at(self, path: str) -> float:
+        return (self.path / path).lstat().st_ctime
+
+    def copy_left_out(self, into: Path) -> bool:
+        """Before it is removed, since an ignore rule may have caught somebody's work. Returns whether there was any."""
+        room, paths = LARGE_FILE, self.left_out(MOST_KEPT) if self.exists and self.index.exists() else []
+        for file in sorted((self.path / path for path in paths if not path.endswith("/")), key=_size):
+            if (room := room - _size(file)) >= 0 and file.is_file() and not file.is_symlink():
+                (copy := into / file.relative_to(self.path)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with suppress(PermissionError):
+                    shutil.copy2(file, copy)
+        return into.exists()
+
+    def _few_files_in(self, path: str, most: int) -> list[str]:
         if not path.endswith("/") or _IN_TOOL_FOLDER.match(path):
             return [path]
         files: list[str] = []
         for top, folders, names in os.walk(self.path / path):
             folders[:] = set(folders) - NEVER_LISTED
-            if len(files := files + [os.path.relpath(Path(top, name), self.path) for name in names]) > 5:
+            if len(files := files + [os.path.relpath(Path(top, name), self.path) for name in names]) > most:
                 return [path]
         return files
 
@@ -260,6 +278,10 @@ def counts(git: Git, *arguments: str) -> tuple[int, int, int]:
     rows = [line.split("\t") for line in git("diff-tree", "-r", "--numstat", *arguments).splitlines()]
     added, removed = (sum(int(row[column]) for row in rows if row[column] != "-") for column in (0, 1))
     return len(rows), added, removed
+
+
+def _size(file: Path) -> int:
+    return file.lstat().st_size
 
 
 def _is_leftover(path: str) -> bool:

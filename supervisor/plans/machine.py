@@ -310,7 +310,7 @@ def picked(
     state = with_run(state, agent=winner.agent.label, result=winner.run.result)
     # What the children spent is in their own ledgers.
     won = winner.loop
-    state = with_loop(state, accepted=won.accepted, is_feature=won.is_feature, large_files=won.large_files)
+    state = with_loop(state, accepted=won.accepted, is_feature=won.is_feature, asked_about=won.asked_about)
     state = with_loop(state, signed_off=True, in_ledger=state.spent)
     return Transition(with_phase(state, Rebasing(winner.branch.base if winner.branch else "", carried)))
 

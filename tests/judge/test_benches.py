@@ -200,3 +200,19 @@ def test_new_tests_meet_a_build_of_the_old_code(repo):
     agent = f"echo 'NEW = 1' >> till.py; printf '%s' '{test}' > tests/test_new.py; echo DONE"
     repo.on_branch(agent, setup="cp till.py built.py", check=UNITTEST)
     assert repo.json("start")["evidence"]["grade"] == "tested"
+
+
+@pytest.mark.parametrize("keys", [{}, {"plan": tasks("a")}])
+def test_source_that_an_ignore_rule_catches_is_asked_about_once_then_named_and_kept(repo, keys):
+    repo.commit({".gitignore": "goal.yaml\nlib/\n", "src/main.js": ""})
+    agent = "cat >> $ROOT/told; mkdir -p src/lib; echo csv > src/lib/csv.js; echo 42 | tee src/main.js answer.txt"
+    repo.on_branch(f"{agent}; echo DONE", **keys)
+    assert "Left out of the commit: src/lib/csv.js." in repo.run("start").stdout
+    assert "Git ignores these new files" in "\n".join(repo.lines("told"))
+    assert [file.read_text() for file in repo.home.glob("runs/*/left-out/**/src/lib/csv.js")] == ["csv\n"]
+
+
+def test_a_link_into_the_agents_worktree_does_not_land(repo):
+    repo.commit({".gitignore": "goal.yaml\n*.gen\n"})
+    repo.on_branch("echo 42 > real.gen; ln -sf $PWD/real.gen answer.txt", breaker={"max_iterations": 1})
+    assert "lead into a worktree" in repo.json("start", exits=2)["escalation"]["summary"]
