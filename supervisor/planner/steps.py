@@ -30,6 +30,7 @@ from supervisor.planner.briefing import planner_briefing
 from supervisor.planner.trial import summary_of, try_tasks
 from supervisor.plans.definition import plan_of
 from supervisor.plans.files import read_bytes
+from supervisor.plans.left_out import NO_BOX
 from supervisor.plans.runner import PlanRunner
 from supervisor.process.lock import Lock
 
@@ -109,8 +110,10 @@ def _tasks_in(draft: Path, goal: Goal) -> tuple[Task, ...]:
     assert plan
     if chosen := next((task for task in plan.tasks if task.own.keys() & {"agent", "race"}), None):
         raise GoalError(f"Task {chosen.id} names its agent, which is for a person to choose. Remove that line.")
-    if plan.remarks or not any(task.status is TaskStatus.TODO for task in plan.tasks):
-        raise GoalError("\n".join(plan.remarks) or "No task is left to do. Write each as `- [ ] text`.")
+    # A planner is asked to list what it assumes, and that is worth no further round.
+    remarks = [remark for remark in plan.remarks if NO_BOX not in remark]
+    if remarks or not any(task.status is TaskStatus.TODO for task in plan.tasks):
+        raise GoalError("\n".join(remarks) or "No task is left to do. Write each as `- [ ] text`.")
     return plan.tasks
 
 

@@ -11,6 +11,7 @@ from typing import Any
 from supervisor.goal.mistakes import closest
 from supervisor.goal.plan import TESTS
 from supervisor.model.task import Task, TaskStatus
+from supervisor.plans.left_out import CRITERIA, UNWANTED, label_of, miswritten, set_apart, unboxed
 from supervisor.plans.outline import Box, Heading, Outline
 from supervisor.plans.written import Entry, Group, LeftOut, UnreadableError, Written
 
@@ -24,12 +25,10 @@ _PART_HEADINGS = (
 )
 _NUMBERED_HEADING = re.compile(rf"\W*(?P<word>)(?P<id>\d[\d.]*?){_TITLE}")
 _OVER_TASKS = re.compile(r"[\W\d]*(?:(?:\w+ )?(?:tasks|steps)|implementation(?: plan)?)\W*", re.IGNORECASE)
-_OVER_NO_TASKS = re.compile(
-    r"[\W\d]*(?:(?:success|acceptance|exit|completion) criteria|definition of done|done when|out of scope|non-goals)"
-    r"(?: \(.*|\W*)",
-    re.IGNORECASE,
-)
-_SAID_DONE = re.compile(r"^(?:[✅✓✔]|~~)|[✅✓✔]\W*$|(?:[(\[✅]|\s[-\u2013\u2014])\s*(?:DONE|COMPLETED?)\W*$")
+_OVER_THE_LIST = re.compile(r"[\W\d]*(?:implementation |remaining )?(?:tasks|steps|to[ -]?do)\W*", re.IGNORECASE)
+_OVER_THE_BOXES = re.compile(r"[\W\d]*(?:implementation |task )?(?:checklist|progress|task list)\W*", re.IGNORECASE)
+_SAID_DONE = re.compile(r"^(?:[✅✓✔]|~~)|[✅✓✔]\W*$|(?:[(\[✅]|\s[-\u2013\u2014])\s*(?i:done|completed?)\W*$")
+_STRUCK = re.compile(r"[*_\d. ]*~~[^~]+~~[*_.]*\s*(?:$|[(\u2013\u2014]|- )")
 _PHASE_HEADING = re.compile(r"\W*Phase\s+\w", re.IGNORECASE)
 _LEADING_ID = re.compile(rf"[*_`\[]*(T\d{{2,}}[\w.-]*?|{_ID}(?=[*_`]*[:\]]))[*_`\]:.]*(?:\s+|$)")
 _LEADING_NUMBER = re.compile(r"[*_]*(\d+(?:\.\d+)+[a-z]?|\d+[a-z]?(?=\\?\.))\\?\.?[*_]*\s+")
@@ -39,9 +38,7 @@ _DEPENDS = re.compile(r"\bdepends on:?((?:(?:[\s,&+/\u2013-]|and|through|to)*T\d
 _ID_OR_RANGE = re.compile(r"(T\d+[a-z]?)(?:\s*(?:[\u2013-]|through|to)\s*(T\d+[a-z]?))?")
 # In lower case only: "Check: that the page loads" is prose, and must not be run.
 _KEY = re.compile(r"\s*(?:[-*+]\s+)?(id|check|after|agent|race|tests):\s+(\S.*)")
-_LIKE_A_BOX = re.compile(r"[\s>]*(?:[-*+•]|\d+[.)]|#+)?\s*\[(?:\s*|[^\w✓✔])\](?![(\[:])\*?\s*(\S.*)")
-_LIKE_A_SECTION = re.compile(r"[\s>]*(?:#+|\*\*)\W*Task\s+#?(\d+(?:\.\d+)*[a-z]?|\w+(?=: *\w))", re.IGNORECASE)
-_DASHED = "marked [-]"
+_ONLY_THE_REST = "Only its open boxes are left to do."
 _OPTIONAL = "marked as optional, by a * after the box"
 
 
@@ -54,7 +51,7 @@ class _Item:
     title: str
     to_tick: Sequence[Box]
     status: TaskStatus
-    why_dropped: str = _DASHED
+    why_dropped: str = ""
     setting: str = ""
     """What its agent is told of where it stands."""
     default_id: str = ""
@@ -64,18 +61,25 @@ class _Item:
 
 def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
     outline = Outline(text)
-    work, groups, phases = _work(outline), list[Group](), None
-    items = _sections(outline, _called(outline.headings, _TASK_HEADING)) or ([] if work else _other_sections(outline))
-    boxes = work or outline.boxes
-    outside = "outside the sections that are this plan's tasks" if items else "listed as a criterion or out of scope"
+    unwanted, criteria = set_apart(outline, UNWANTED), set_apart(outline, CRITERIA)
+    for box in outline.boxes:
+        if box.lines.start in criteria and _is_written_as_a_task(outline, box):
+            criteria.difference_update(box.lines)
+    headings = [heading for heading in outline.headings if heading.line not in unwanted]
+    wanted = [box for box in outline.boxes if box.lines.start not in unwanted]
+    work, groups, phases = [box for box in wanted if box.lines.start not in criteria], list[Group](), None
+    items = _sections(outline, _called(headings, _TASK_HEADING), unwanted)
+    items = items or _in_prose(outline, headings, work, unwanted, criteria)
+    boxes = work or wanted
+    outside = "outside the sections that are this plan's tasks" if items else "listed as a criterion"
     if not items and _is_numbered(boxes, is_kiros := in_kiros_folder or _has_kiros_marks(outline)):
         items, groups = _numbered_list(outline, boxes, is_kiros)
     elif not items:
         items = _checklist(outline, boxes)
         if any(re.match(r"T\d", item.id or "") for item in items):
-            phases = [
-                lines for _, lines in outline.sections(h for h in outline.headings if _PHASE_HEADING.match(h.text))
-            ]
+            phases = [lines for _, lines in outline.sections(h for h in headings if _PHASE_HEADING.match(h.text))]
+        else:
+            items = _with_boxless_parts(outline, items, headings, unwanted)
     if phases:  # spec-kit's files end with lists for a person to tick
         items = [item for item in items if item.id or any(item.lines[0] in phase for phase in phases)]
         outside = "outside the phases, and with no id such as T001"
@@ -86,13 +90,13 @@ def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
     elif not any("after" in _keys(outline, item.lines) for item in items):
         tasks = [replace(task, stage=stage) for stage, task in enumerate(tasks)]
     taken = {line for item in items for line in item.lines}
-    if stray := outline.tests.keys() - taken:
+    if stray := outline.tests.keys() - taken - unwanted:
         raise UnreadableError(min(stray) + 1, "this test belongs to no task. Put it under one, indented like its text")
     context = "\n".join(line for number, line in enumerate(outline.lines) if number not in taken)
     return Written(
         [_entry(outline, item, task) for task, item in zip(tasks, items, strict=True)],
         re.sub(r"\n{3,}", "\n\n", context).strip(),
-        list(_left_out(outline, items, groups, outside)),
+        _left_out(outline, items, groups, outside, unwanted, criteria),
         groups,
     )
 
@@ -100,40 +104,70 @@ def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
 # The kinds of plan
 
 
-def _work(outline: Outline) -> list[Box]:
-    """The boxes, but for those that a heading or a label sets apart as criteria, or as what is not to be done."""
-    headings = (heading for heading in outline.headings if _OVER_NO_TASKS.fullmatch(heading.text))
-    apart, end = {line for _, lines in outline.sections(headings) for line in lines}, 0
-    for box in (box for box in outline.boxes if not box.nested):
-        between = [text for text in outline.lines[end : box.lines.start] if text.strip()]
-        is_labelled = _OVER_NO_TASKS.fullmatch(between[-1]) if between else end - 1 in apart
-        if is_labelled:
-            apart.update(box.lines)
-        if box.lines.start in apart and (re.match(r"\W*T\d", box.text) or _keys(outline, box.lines)):
-            apart.difference_update(box.lines)  # it is written as a task
-        end = box.lines.stop
-    return [box for box in outline.boxes if box.lines.start not in apart]
+def _is_written_as_a_task(outline: Outline, box: Box) -> bool:
+    return not box.nested and bool(re.match(r"\W*T\d", box.text) or _keys(outline, box.lines))
+
+
+def _lines_under(outline: Outline, *patterns: re.Pattern[str]) -> set[int]:
+    headings = (heading for heading in outline.headings if any(words.fullmatch(heading.text) for words in patterns))
+    return {line for _, lines in outline.sections(headings) for line in lines[1:]}
 
 
 def _called(headings: Iterable[Heading], pattern: re.Pattern[str]) -> dict[Heading, re.Match[str]]:
     return {heading: found for heading in headings if (found := pattern.match(heading.text))}
 
 
-def _other_sections(outline: Outline) -> list[_Item]:
-    """Steps, phases or stories. A bare number may be any document's chapter, unless it stands under `Tasks`."""
-    lists = [lines for _, lines in outline.sections(h for h in outline.headings if _OVER_TASKS.fullmatch(h.text))]
-    listed = (heading for heading in outline.headings if any(heading.line in lines[1:] for lines in lists))
-    kinds = (*(_called(outline.headings, pattern) for pattern in _PART_HEADINGS), _called(listed, _NUMBERED_HEADING))
-    return _sections(outline, next(filter(None, kinds), {}))
+def _in_prose(
+    outline: Outline, headings: list[Heading], work: list[Box], unwanted: set[int], criteria: set[int]
+) -> list[_Item]:
+    """Steps, phases, stories, or a list under `Tasks`, unless the boxes are the plan and these only explain it."""
+    steps, stories = (_called(headings, pattern) for pattern in _PART_HEADINGS)
+    # A bare number may be any document's chapter, unless it stands under `Tasks`.
+    over_tasks, over_list = _lines_under(outline, _OVER_TASKS), _lines_under(outline, _OVER_THE_LIST)
+    numbered = _called((heading for heading in headings if heading.line in over_tasks), _NUMBERED_HEADING)
+    named = (steps or numbered) if work else (steps or stories or numbered)
+    items = _sections(outline, named, unwanted) or _plain_list(outline, over_list - unwanted - criteria)
+    if not (items and work):
+        return items
+    claimed = _lines_under(outline, _OVER_THE_LIST, _OVER_THE_BOXES).union(*(item.lines for item in items))
+    if any(box.lines.start in claimed or label_of(box.text) or _is_written_as_a_task(outline, box) for box in work):
+        return []
+    # Boxes that only follow the steps say how to tell that those are done, whatever their heading is.
+    return items if items[0].lines[0] in over_list or work[0].lines.start > items[-1].lines[0] else []
 
 
-def _sections(outline: Outline, named: dict[Heading, re.Match[str]]) -> list[_Item]:
+def _plain_list(outline: Outline, lines: set[int]) -> list[_Item]:
+    listed, items = [item for item in outline.items if item.lines.start in lines], []
+    for item in [item for item in listed if item.numbered] or listed:
+        status = TaskStatus.DONE if (done := bool(_SAID_DONE.search(item.text))) else TaskStatus.TODO
+        items.append(_Item(item.lines, None, item.text, [], status, said_done=done))
+    return items
+
+
+def _with_boxless_parts(
+    outline: Outline, items: list[_Item], headings: list[Heading], unwanted: set[int]
+) -> list[_Item]:
+    """Where some phases have their tasks as boxes, one that has none is a task itself."""
+    parts, taken = _called(headings, _PART_HEADINGS[0]), {line for item in items for line in item.lines}
+    boxed = [heading for heading, lines in outline.sections(parts) if not taken.isdisjoint(lines)]
+    kinds, labels = {(each.level, parts[each]["word"]) for each in boxed}, {label_of(each.text) for each in boxed}
+    items = [replace(item, default_id=str(place)) for place, item in enumerate(items, 1)]
+    for heading, lines in outline.sections(parts):
+        label = label_of(heading.text)
+        if (heading.level, parts[heading]["word"]) in kinds and label not in labels and taken.isdisjoint(lines):
+            [section] = _sections(outline, {heading: parts[heading]}, unwanted)
+            items.append(replace(section, id=label.replace(" ", "-")))
+            labels.add(label)
+    return sorted(items, key=lambda item: item.lines[0])
+
+
+def _sections(outline: Outline, named: dict[Heading, re.Match[str]], unwanted: set[int]) -> list[_Item]:
     sections, items, taken = dict(outline.sections(named)), [], set[int]()
     # Where such sections hold each other, as iterations hold tasks, the third level has the tasks.
     for heading in sorted(named, key=lambda heading: (heading.level != 3, heading.level)):
         if taken.isdisjoint(lines := sections[heading]):
             taken.update(lines)
-            items.append((heading, outline.boxes_in(lines)))
+            items.append((heading, [box for box in outline.boxes_in(lines) if box.lines.start not in unwanted]))
     if outline.boxes and not any(boxes or named[heading]["word"].lower() != "iteration" for heading, boxes in items):
         return []  # a checklist, with a log of what each iteration did
     summary: dict[str, list[Box]] = {}
@@ -152,25 +186,39 @@ def _section(heading: re.Match[str], lines: range, boxes: list[Box], summary: li
     status = next(status for status in (TaskStatus.TODO, TaskStatus.DONE, TaskStatus.DROPPED) if status in statuses)
     to_tick = [box for box in (*boxes, *summary) if _status(box) is TaskStatus.TODO]
     title = heading["title"].strip("*_ ") or heading.string
-    return _Item(lines, heading["id"], title, to_tick, status, said_done=said_done)
+    return _Item(lines, heading["id"], title, to_tick, status, _why_dropped(boxes or summary), said_done=said_done)
 
 
 def _checklist(outline: Outline, boxes: list[Box]) -> list[_Item]:
     items = []
     for box in (box for box in boxes if not box.nested):
-        named, status = _LEADING_ID.match(box.text), _status(box)
-        title, to_tick = box.text[named.end() :] if named else box.text, [box] if status is TaskStatus.TODO else []
-        items.append(_Item(box.lines, named and named[1], title, to_tick, status, setting=_under(outline, box)))
+        named, (status, to_tick) = _LEADING_ID.match(box.text), _with_details(box, outline.boxes_in(box.lines)[1:])
+        title = box.text[named.end() :] if named else box.text
+        setting = _ONLY_THE_REST if box.is_ticked and to_tick else _under(outline, box)
+        items.append(_Item(box.lines, named and named[1], title, to_tick, status, _why_dropped([box]), setting))
     return items
 
 
-def _status(box: Box) -> TaskStatus:
-    return TaskStatus.DONE if box.is_ticked else TaskStatus.DROPPED if box.mark.text == "-" else TaskStatus.TODO
+def _status(box: Box, *, dash_drops: bool = True) -> TaskStatus:
+    is_dropped = (dash_drops and box.mark.text == "-") or _STRUCK.match(box.text)
+    return TaskStatus.DONE if box.is_ticked else TaskStatus.DROPPED if is_dropped else TaskStatus.TODO
+
+
+def _why_dropped(boxes: list[Box]) -> str:
+    return "struck through" if any(_STRUCK.match(box.text) for box in boxes) else "marked [-]"
+
+
+def _with_details(box: Box, details: list[Box], *, dash_drops: bool = True) -> tuple[TaskStatus, list[Box]]:
+    """How it stands, and what to tick. Its tick speaks for the boxes under it, unless they are ticked one by one."""
+    counted = [box, *details] if any(each.is_ticked for each in details) else [box]
+    to_tick = [each for each in counted if _status(each, dash_drops=dash_drops) is TaskStatus.TODO]
+    status = TaskStatus.TODO if box.is_ticked and to_tick else _status(box, dash_drops=dash_drops)
+    return status, to_tick if status is TaskStatus.TODO else []
 
 
 def _under(outline: Outline, box: Box) -> str:
     heading = outline.heading_above(box.lines.start)
-    return heading and f"It stands under: {heading}"
+    return f"It stands under: {heading.text}" if heading and heading.text else ""
 
 
 def _has_kiros_marks(outline: Outline) -> bool:
@@ -200,13 +248,18 @@ def _numbered_list(outline: Outline, boxes: list[Box], is_kiros: bool) -> tuple[
             headings[box] = set()
             continue
         # To Kiro, [-] is a task in progress.
-        dashed = not is_kiros and any(each.mark.text == "-" for each in (box, *above))
-        why = _OPTIONAL if any(each.optional for each in (box, *above)) else _DASHED if dashed else ""
-        status = TaskStatus.DONE if box.is_ticked else TaskStatus.DROPPED if why else TaskStatus.TODO
+        dashed = any(_status(each, dash_drops=not is_kiros) is TaskStatus.DROPPED for each in (box, *above))
+        why = (
+            _OPTIONAL if any(each.optional for each in (box, *above)) else _why_dropped([box, *above]) if dashed else ""
+        )
+        details = [each for each in outline.boxes_in(box.lines)[1:] if innermost[each.lines.start] is box]
+        status, to_tick = _with_details(box, details, dash_drops=not is_kiros)
+        if why and status is TaskStatus.TODO:
+            status, to_tick = TaskStatus.DROPPED, []
         setting = [f"It is part of: {each.text}" for each in above] or [_under(outline, box)]
         setting += ["Its subtasks are tasks of their own."] if box in over else []
         name = number[1] if number and number[1] not in ids else None
-        title, to_tick = box.text[number.end() :] if number else box.text, [box] if status is TaskStatus.TODO else []
+        title = box.text[number.end() :] if number else box.text
         items.append(_Item(lines, name, title, to_tick, status, why, "\n".join(setting), f"item-{place}"))
         ids.add(name)
         for heading in headings.keys() & above if to_tick else ():
@@ -239,25 +292,24 @@ def _ancestors(box: Box, parents: dict[Box, Box]) -> Iterator[Box]:
         yield (box := parents[box])
 
 
-def _left_out(outline: Outline, items: list[_Item], groups: list[Group], outside: str) -> Iterator[LeftOut]:
-    """Whatever looks like work to do, and is neither a task nor a part of one."""
-    yield from (LeftOut(item.lines[0] + 1, item.title, "done, by its heading") for item in items if item.said_done)
-    taken, ids = {line for item in items for line in item.lines}, {item.id for item in items}
+def _left_out(
+    outline: Outline, items: list[_Item], groups: list[Group], outside: str, unwanted: set[int], criteria: set[int]
+) -> list[LeftOut]:
+    """Whatever looks like work to do, and is neither a task nor a part of one that is still to do."""
+    taken = {line for item in items for line in item.lines}
+    done = {line for item in items if item.status is TaskStatus.DONE for line in item.lines}
     marks = {group.tick.start for group in groups} | {box.mark.start for item in items for box in item.to_tick}
-    boxes = {box.lines.start: box for box in outline.boxes}
-    astray = {heading.line for heading, lines in outline.sections(outline.headings) if taken.isdisjoint(lines)}
-    # A fence inside a fence can turn the next section into code, in the middle of a task.
-    astray |= outline.literal.keys() - outline.test_lines
-    astray |= {line for line, text in enumerate(outline.lines) if text.startswith("**") and line not in taken}
-    for line, text in enumerate(outline.lines):
-        inside = f"inside {outline.literal[line]}" if line in outline.literal else ""
-        if box := boxes.get(line):
-            if not (line in taken or box.is_ticked or box.mark.start in marks):
-                yield LeftOut(line + 1, box.text, outside)
-        elif line not in taken and (found := _LIKE_A_BOX.match(text)):
-            yield LeftOut(line + 1, found[1], inside or "not written as `- [ ] text`")
-        elif line in astray and (found := _LIKE_A_SECTION.match(text)) and found[1] not in ids:
-            yield LeftOut(line + 1, text.lstrip("># "), inside or "not written as `### Task 1: title`")
+    found = [LeftOut(item.lines[0] + 1, item.title, "done, by its heading") for item in items if item.said_done]
+    for box in (box for box in outline.boxes if not (box.is_ticked or box.mark.start in marks)):
+        line = box.lines.start
+        if line not in taken or line in unwanted or (line in done and _status(box) is TaskStatus.TODO):
+            found.append(LeftOut(line + 1, box.text, "under a task that is ticked" if line in done else outside))
+    found += miswritten(outline, taken, {item.id for item in items})
+    found += unboxed(outline, [item.lines[0] for item in items], taken, unwanted | criteria)
+    once = {each.line: each for each in reversed(found)}.values()
+    return sorted(
+        each._replace(why="set aside as out of scope") if each.line - 1 in unwanted else each for each in once
+    )
 
 
 # One task

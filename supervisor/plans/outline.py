@@ -1,4 +1,4 @@
-"""The parts of a Markdown document that a plan is made of: headings, boxes and acceptance tests."""
+"""The parts of a Markdown document that a plan is made of: headings, boxes, lists and acceptance tests."""
 
 import re
 from bisect import bisect_left, bisect_right
@@ -33,6 +33,15 @@ class Box:
 
 
 @dataclass(frozen=True)
+class ListItem:
+    """An outermost one, with no box."""
+
+    lines: range
+    text: str
+    numbered: bool
+
+
+@dataclass(frozen=True)
 class Heading:
     line: int
     level: int
@@ -49,6 +58,7 @@ class Outline:
         self.lines = [plain(line).rstrip("\n").lstrip("\ufeff").replace("\xa0", " ") for line in self._ended]
         self.headings: list[Heading] = []
         self.boxes: list[Box] = []
+        self.items: list[ListItem] = []
         self.literal: dict[int, str] = {}
         """The lines that are only text, each with what it stands in."""
         self.fenced: set[int] = set()
@@ -69,7 +79,7 @@ class Outline:
             elif token.type == "heading_open" and not token.level:
                 self.headings.append(Heading(lines.start, int(token.tag[1]), tokens[index + 1].content))
             elif token.type == "list_item_open" and tokens[index + 1].type in ("paragraph_open", "heading_open"):
-                self._add_box(tokens[index + 2], lines)
+                self._add_item(token, tokens[index + 2], lines)
         for number, line in enumerate(self.lines):
             if number not in self.fenced and line.lstrip().startswith(("```", "~~~")) and _TEST.search(line):
                 raise UnreadableError(number + 1, "this test is indented too deeply. Line it up with its task's text")
@@ -87,11 +97,11 @@ class Outline:
         )
         return self.boxes[first:last]
 
-    def heading_above(self, line: int) -> str:
+    def heading_above(self, line: int) -> Heading | None:
         index = bisect_left(self.headings, line, key=lambda heading: heading.line)
-        return self.headings[index - 1].text if index else ""
+        return self.headings[index - 1] if index else None
 
-    def _add_box(self, words: Token, lines: range) -> None:
+    def _add_item(self, item: Token, words: Token, lines: range) -> None:
         if words.map and (box := _BOX.match(words.content.partition("\n")[0])):
             line = words.map[0]
             # The bracket of a colour code does not count.
@@ -100,6 +110,8 @@ class Outline:
             text = box.string[box.end() :].strip()
             self.boxes.append(Box(lines, text, mark, lines.start < self._outer_end, bool(box[2])))
             self._outer_end = max(self._outer_end, lines.stop)
+        elif item.level == 1:
+            self.items.append(ListItem(lines, words.content.partition("\n")[0], numbered=bool(item.info)))
 
     def _add_literal(self, token: Token, lines: range) -> None:
         self.literal |= dict.fromkeys(lines, f"{_LITERAL[token.type]} that begins on line {lines.start + 1}")

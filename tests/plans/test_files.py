@@ -205,6 +205,40 @@ def test_criteria_are_the_tasks_only_where_nothing_else_is(text, titles):
 
 
 @pytest.mark.parametrize(
+    ("text", "titles"),
+    [
+        ("## Steps\n### Step 1: A\n### Step 2: B\n## Verification\n- [ ] C\n", "AB"),
+        ("### Step 1: A\n### Step 2: B\n## How we will know\n- [ ] C\n", "AB"),
+        ("## Before\n- [ ] C\n## Steps\n### Step 1: A\n### Step 2: B\n", "AB"),
+        (f"## Tasks\n1. A\n2. B\n3. ~~C~~\n\n- A note\n{CRITERIA}", "AB"),
+        ("## Tasks\n- A\n- B\n## Sign-off\n- [ ] C\n", "AB"),
+        ("## Tasks\n1. C\n   - [ ] A\n   - [ ] B\n", "AB"),
+        ("## Completed tasks\n- C\n## Backend\n- [ ] A\n", "A"),
+        ("## Phase 1: C\n## Phase 2: D\n## Checklist\n- [ ] A\n", "A"),
+        ("## Phase 1: C\n## Phase 2: D\n## Work\n- [ ] A\n  check: make\n", "A"),
+        ("## Backend\n- [ ] A\n## Rollout\n### Phase 1: C\n", "A"),
+        ("### FR-1: C\n## Backend\n- [ ] A\n", "A"),
+        ("## Phase 1: D\n- [ ] A\n## Phase 2: B\nText\n## Phase 3: C\n- Text\n", "ABC"),
+        ("## Phase 1: D (done)\n## Phase 2: E\n- [ ] A\n## Phase 3 (Future): F\n## Phase 2: Why\n", "A"),
+        ("- [x] A\n  - [x] C\n  - [ ] D\n- [ ] B\n- [x] E\n  - [x] F\n  - [-] G\n", "AB"),
+        ("- [x] 1.1 A\n  - [x] C\n  - [ ] D\n- [ ] 1.2 ~~E~~\n- [ ] ~~1.3 F~~\n- [ ] 1.4 B\n", "AB"),
+        ("- [ ] A\n## Future work (not now)\n- [ ] C\n## Out of scope for v1\n- [ ] D\n  check: make\n", "A"),
+        ("- [x] C\n## Won\u2019t do\n- [ ] D\n  ```py test=test_d.py\n  x\n  ```\n", ""),
+        ("- [ ] A\n\n**Not in scope:**\n- [ ] C\n- [ ] D\n## Deferred loading\n- [ ] B\n", "AB"),
+        ("- [ ] A\n## Email verification\n- [ ] B\n- [ ] ~~C~~ (too slow)\n", "AB"),
+        ("# Future work\n- [ ] A\n", "A"),
+    ],
+)
+def test_what_is_to_do_is_what_a_person_would_read(text, titles):
+    assert [task.title for task in tasks_of(text) if task.status == "todo"] == list(titles)
+
+
+def test_a_phase_with_no_boxes_changes_no_number():
+    tasks = tasks_of("## Phase 1: A\n## Phase 2: B\n- [ ] C\n- [ ] D\n  after: 1\n")
+    assert [(task.id, task.after) for task in tasks] == [("phase-1", ()), ("1", ()), ("2", ("1",))]
+
+
+@pytest.mark.parametrize(
     ("fields", "status", "after"),
     [
         ('"blockedBy": ["a"]', "todo", ("a",)),
@@ -311,6 +345,8 @@ def test_one_of_several_tags_is_chosen():
         ("a.md", KIRO, "2.2", {"[-] 2.2": "[x] 2.2"}),
         ("a.md", KIRO, "3.1", {"[ ] 3": "[x] 3"}),
         ("a.md", "- [ ] Task 1: A\n\n### Task 1: A\n", "1", {"[ ]": "[x]"}),
+        ("a.md", "- [x] A\n  - [x] B\n  - [ ] C\n", "1", {"[ ]": "[x]"}),
+        ("a.md", "- [ ] A\n  - [x] B\n  - [ ] C\n", "1", {"[ ]": "[x]"}),
         ("a.md", "- [] A\n- [] B\n", "2", {"[] B": "[x] B"}),
         ("a.json", STORIES, "US-1", {'"passes" :false': '"passes" :true'}),
         ("a.json", TAGGED, "1", {'"in-progress"': '"done"'}),
@@ -419,7 +455,19 @@ def listed_in(folder, tasks):
 @pytest.mark.parametrize(
     ("name", "text", "expected"),
     [
-        ("a.md", "- [x] A\n  - [ ] B\n- [ ] C\n- [a link](to)\n", []),
+        ("a.md", "- [x] A\n  - [ ] B\n- [ ] C\n", [r"under a task that is ticked: line 2 \(B\)"]),
+        ("a.md", "# Plan\n## Aims\n- Be quick\n## Work\n- [ ] A\n  1. First\n## Notes\nNone.\n", []),
+        ("a.md", "- [ ] Step 1: A\n- [ ] Step 2: B\n## Step 1: A\n1. First\n## Step 2: B\n", []),
+        ("a.md", "- [ ] A\n- B\n", [r"neither a box nor a task's section: line 2 \(B\)"]),
+        ("a.md", "## Hinten\n- [ ] A\n## Vorne\n- B\n- C\n", [r"^1 item .* line 4 \(the list under Vorne\)"]),
+        ("a.md", "## Aufgaben\n1. A\n2. B\n## Abnahme\n- [ ] C\n", [r"line 2 \(the list under Aufgaben\)"]),
+        ("a.md", "## Woche 1: A\nText\n## Woche 2: B\n- [ ] C\n## 3. D\n", [r"^2 items .*line 1 .*line 5"]),
+        ("a.md", "## Phase 1: A\n- [ ] T001 B\n## Phase 2: C\nNone needed.\n", [r"line 3 \(Phase 2: C\)"]),
+        ("a.md", "## Phase 1: A\n## Phase 2: B\n## Tasks\n- [ ] C\n", ["^2 items .* neither a box"]),
+        ("a.md", "### Step 1: A\n## Abnahme\n- [ ] B\n", [r"outside the sections.*line 3 \(B\)"]),
+        ("a.md", "### Task 1: A\n### Task 2 (future): B\n", ["out of scope: line 2"]),
+        ("a.md", "### Task 1: A\n- [ ] B\n#### Won't do\n- [ ] C\n", [r"out of scope: line 4 \(C\)"]),
+        ("a.md", "- [ ] A\n- [ ] ~~B~~\n", [r"struck through.*line 2"]),
         ("a.md", "- [-] A\n- [ ] B\n  after: 1\n", [r"marked \[-]: line 1 \(A\)", r"after a task .*: line 2 \(B\)"]),
         ("a.md", KIRO, [r"^2 items in a.md will not be worked, being marked as optional.*line 7 .*line 14"]),
         ("a.md", SECTIONS, [r"outside the sections.*line 2 \(agreed with design\), line 14"]),
