@@ -21,10 +21,13 @@ from supervisor.goal.agents import AgentSpec, BuiltinSpec
 from supervisor.goal.branch import BranchSpec
 from supervisor.goal.checks import no_command
 from supervisor.goal.detect import detect_agent, detect_check, detect_setup, in_repository
-from supervisor.goal.load import USUAL_PLAN, GoalError, Overrides, parse_goal
+from supervisor.goal.document import parse
+from supervisor.goal.load import USUAL_PLAN, GoalError, Overrides, parse_goal, read_text
 from supervisor.goal.model import Goal
 from supervisor.goal.plan import PlanSpec
+from supervisor.goal.section import value_of
 from supervisor.goal.template import goal_template
+from supervisor.goal.values import is_on
 from supervisor.model.run import PLANNER, UNFINISHED, Run
 from supervisor.planner.steps import draft_of
 from supervisor.planner.trial import Trial, try_alone
@@ -73,10 +76,13 @@ def _is_priced(agent: AgentSpec) -> bool:
     return agent.can.reports_usage
 
 
-def _goal_for(file: Path, text: str, overrides: Overrides, plan: Path) -> tuple[Goal, str]:
+def _goal_for(file: Path, text: str, overrides: Overrides, plan: Path, *, keeps_own: bool = True) -> tuple[Goal, str]:
     """With the text of the goal file that is to be written, if there is none."""
     if os.path.lexists(file):
-        return read_goal(file, {**overrides, "goal": text}), ""
+        # As `start --plan` will read it: some keys are right only beside a plan, and others give way to one.
+        is_own = keeps_own and is_on(value_of(parse(read_text(file), str(file)).value, "plan"))
+        goal = read_goal(file, {"branch": True, **overrides, "goal": text} | ({} if is_own else {"plan": str(plan)}))
+        return goal if is_own else goal.model_copy(update={"plan": None}), ""
     if not file.parent.is_dir():
         raise SupervisorError(f"There is no folder {file.parent}. Check its spelling.")
     if not (agent := overrides.get("agent") or detect_agent()):
@@ -159,7 +165,9 @@ def try_plan(
     """The plan in `file`, or else the goal's, or else one in a usual place. It writes nothing, and needs no agent."""
     goal_file = located(goal_file)
     overrides = overrides if os.path.lexists(goal_file) else {"agent": "true", **overrides}
-    goal, unwritten = _goal_for(goal_file, "Try the plan", overrides, goal_file.with_name(USUAL_PLAN))
+    goal, unwritten = _goal_for(
+        goal_file, "Try the plan", overrides, goal_file.with_name(USUAL_PLAN), keeps_own=not file
+    )
     if file or unwritten or not goal.plan:
         if not (file := file or find_plan(goal_file.parent)):
             raise SupervisorError(f"No plan with work left in it was found in {goal_file.parent}. Name its file.")
