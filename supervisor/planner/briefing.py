@@ -41,7 +41,8 @@ leave the project's tests passing. Write each like this, with the project's own 
 - A block with `test=PATH` is an acceptance test: a whole new file, which no agent may change. Test behaviour that a
   person asked for, through names that the task states. It must suit the project's linter, and need no other test.
 - `check:` is one shell command that runs those tests. It must fail today, and pass once the task is done. It is run
-  when you stop. If it passes, cannot start or does not parse, the plan comes back to you.
+  when you stop. If it passes, cannot start or does not parse, the plan comes back to you. So it does if
+  its tests assert nothing about the code, or only a snapshot that is not stored.
 - Leave out the check only where no test could show the work, as for documentation.
 - If a task must change what the project's present tests expect, say which, and add the line `tests: editable`.
 """

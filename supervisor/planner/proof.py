@@ -4,12 +4,13 @@ import ast
 import re
 from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
-from posixpath import basename
+from posixpath import basename, normpath
 
-from supervisor.judge.old_tests import RUNNER
+from supervisor.judge.old_tests import RUNNER, mentions
 from supervisor.judge.results import CheckResult, reaches_tests, tests_run
 from supervisor.judge.roles import Role, files_named_in, is_code, role_of
 from supervisor.model.text import listed
+from supervisor.planner.assertions import asserts_nothing
 
 _SYNTAX_ERROR = re.compile(
     r"""syntax\ ?error | (?:Indentation|Tab)Error | pars(?:e|ing)[ _]?error | transform\ failed | invalid\ JS\ syntax
@@ -20,11 +21,19 @@ _SYNTAX_ERROR = re.compile(
 # JavaScript calls these syntax errors too, and a test of code that is still to be written may well meet them.
 _NOT_OF_THE_TEST = re.compile(r"provide an export|Named export|JSON")
 _EMPTY_SUITE = re.compile(r"must contain at least one test|No test suite found in file")
-_WITH_ASSERTIONS = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".tsx", ".rs", ".go", ".rb")
-_ASSERTION = re.compile(
-    r"assert|expect|should|must|verify|check|equal|raise|throw|reject|panic|unwrap|fail|exit|output:|>>>|\b(?:t|require)\.\w",
-    re.IGNORECASE,
+_NO_ENTRY = re.compile(
+    r"""No\ rule\ to\ make\ target\ [`']([^']+)'\. | does\ not\ contain\ recipe\ `([^`]+) | build\ task\ '([^']+)
+    | (?:[Mm]issing\ script:|script\ named|Script\ not\ found)\ "?([^\s"]+) | Command\ "([^"]+)"\ not\ found""",
+    re.VERBOSE,
 )
+_NO_FILE = re.compile(
+    r"""can't\ open\ file\ '([^']+) | Cannot\ find\ module\ '(/[^']+)'(?!\ imported) | Could\ not\ find\ '([^']+)
+    | :\ No\ module\ named\ ([\w.]+) | (?:can't\ cd\ to|sh:\ \d+:\ cannot\ open|directory\ --)\ ([^\s:]+)
+    | (?:\bcd:|sh:|make:\ \*\*\*)\ ([^\s:]+):\ No\ such\ file""",
+    re.VERBOSE,
+)
+_NO_MANIFEST = re.compile(r"(?:Could not read|ENOENT.*open '.*/)\s*(package\.json)|no (makefile) found")
+_OF_ENTRIES = re.compile(r"\b(?:targets?|scripts?|recipes?|\w+file|package\.json)\b|`", re.IGNORECASE)
 _IN_THE_COMMAND = re.compile(r"""sh: (?:\d+|-c): |File "<string>"|\[eval\]""")
 
 
@@ -42,17 +51,21 @@ Finding = tuple[Outcome, str]
 """With the reason, unless it fails as it should."""
 
 
-def finding_of(result: CheckResult, command: str, tests: Mapping[str, str], files: Collection[str]) -> Finding:
-    """`tests` are the task's acceptance tests, and `files` the project's."""
+def finding_of(
+    result: CheckResult, command: str, tests: Mapping[str, str], files: Collection[str], asked: Collection[str]
+) -> Finding:
+    """`tests` are the task's acceptance tests, `files` the project's, and `asked` the texts of the tasks up to it."""
     if result.passed:
         return Outcome.PASSES, "It passes before any work, so it proves nothing."
     if unparsed := _unparsed(result, tests):
         return Outcome.DOES_NOT_PARSE, f"{unparsed} has a syntax error, so no work can make it pass."
     if not reaches_tests(result.evidence) and (absent := _absent_tests(result, command, [*tests, *files])):
         return Outcome.CANNOT_START, f"{listed(absent)} is neither in the project nor among this task's tests."
+    if not reaches_tests(result.evidence) and (missing := _never_written(result.output, command, asked)):
+        return Outcome.CANNOT_START, f"There is no {missing}. If a task is to write it, name it in that task's text."
     if _EMPTY_SUITE.search(result.output) or (_calls_a_runner(result, command) and not _began_a_test(result, tests)):
         return Outcome.CANNOT_START, "It fails without running any test."
-    if tests and all(path.endswith(_WITH_ASSERTIONS) and not _ASSERTION.search(tests[path]) for path in tests):
+    if asserts_nothing(tests, files):
         return Outcome.ASSERTS_NOTHING, "Its tests assert nothing, so any stub would pass them."
     return Outcome.FAILS, ""
 
@@ -98,6 +111,20 @@ def _is_sound_python(path: str, text: str) -> bool:
         return path.endswith(".py") and bool(ast.parse(text))
     except (SyntaxError, ValueError, RecursionError):
         return False
+
+
+def _never_written(output: str, command: str, asked: Collection[str]) -> str:
+    """A target, script or folder that the command needs and has not found, unless a task is asked to write it."""
+    words = [normpath(word) for word in re.findall(r"""[^\s;&|()'"]+""", command)]
+    for pattern in (_NO_ENTRY, _NO_FILE, _NO_MANIFEST):
+        for found in pattern.finditer(output):
+            name = normpath(found[found.lastindex or 0])
+            needed = [name] if pattern is _NO_MANIFEST else [word for word in words if f"/{name}".endswith(f"/{word}")]
+            # A target's name is often an everyday word, such as `test`.
+            texts = (text.lower() for text in asked if pattern is not _NO_ENTRY or _OF_ENTRIES.search(text))
+            if needed and not any(mentions(text, needed[0].lower().lstrip(".")) for text in texts):
+                return f"`{needed[0]}`"
+    return ""
 
 
 def _absent_tests(result: CheckResult, command: str, files: Collection[str]) -> list[str]:

@@ -96,11 +96,13 @@ class _Bench:
         self._base = base
         self._files = benches.trees.paths(base)
         self._read = cache(partial(benches.trees.read, base))
+        self._asked: list[str] = []
         self._results: dict[tuple[str, str], CheckResult] = {}
 
     def try_task(self, task: Task) -> Finding:
         """One check that fails as it should is enough, unless another could never pass."""
         tests = task.own.get("acceptance", {})
+        self._asked.append(task.text)
         own = [check for check in read_checks(task.own.get("check")) if check.run]
         checks = own or [check for check in self._benches.goal.checks if check.run and tests]
         if not checks:
@@ -115,7 +117,7 @@ class _Bench:
 
     def _try_check(self, check: Check, tree: str, tests: dict[str, str]) -> Finding:
         result, command = self._result(check, tree), without_wrappers(check.run or "", self._read)
-        outcome, reason = finding_of(result, command, tests, self._files)
+        outcome, reason = finding_of(result, command, tests, self._files, self._asked)
         if outcome is Outcome.FAILS:
             names_them = any(mentions(command, path) for path in tests)
             if not (tests and fails_anyway(result, partial(self._result, check, self._base), names_them=names_them)):
