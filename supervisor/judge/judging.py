@@ -13,6 +13,7 @@ from supervisor.git.trees import CheckpointError, Trees
 from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
 from supervisor.judge import leniency
+from supervisor.judge.assertions import asserts_nothing
 from supervisor.judge.change import change_between, tests_in, with_old_code, with_tests_of
 from supervisor.judge.old_tests import Pass, is_explained, mentions, runs_tests
 from supervisor.judge.results import Change, CheckHistory, CheckResult, reaches_tests
@@ -232,9 +233,11 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     verdict, change, history = judgement.verdict, judgement.change, judgement.history
     if not (case.tree and case.originals):
         return replace(judgement, verdict=replace(verdict, evidence=evidence(Grade.UNPROVED)))
-    checks = []
+    checks, is_hollow = [], _has_hollow_acceptance_tests(case)
     for passed in passes:
         before = _with_your_edits(case, bench, passed.check, history[passed.result.name])
+        if is_hollow:
+            before = replace(before, failed=bool(before.existing), failed_tests=before.existing)
         run = partial(_with_files_as_they_were, case, bench, passed, before)
         old_tests = passed.with_old_tests(run, without_new=_must_hold(case) or before.failed)
         checks.append(Results(before, passed, old_tests, loosened=_is_loosened(case, passed, run)))
@@ -251,6 +254,16 @@ def _with_evidence(case: Case, bench: Bench, judgement: Judgement, passes: Seque
     if unsaved := bench.unsaved():
         notes = (*notes, f"Written by the agent, and in no checkpoint: {listed(unsaved)}.")
     return replace(judgement, verdict=replace(verdict, evidence=found, notes=notes), can_be_verified=not doubts)
+
+
+def _has_hollow_acceptance_tests(case: Case) -> bool:
+    """Those fail only until there is something to import, so any stub would be proved by them."""
+    if not (case.base and case.first and (paths := case.trees.changed(case.base, case.first))):
+        return False
+    texts = {
+        path: (text or b"").decode(errors="replace") for path, text in case.trees.read_many(case.first, paths).items()
+    }
+    return asserts_nothing(texts, case.trees.paths(case.first))
 
 
 def _with_your_edits(case: Case, bench: Bench, check: Check, before: CheckHistory) -> CheckHistory:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Mapping
 from enum import StrEnum
 from posixpath import basename, normpath
 
+from supervisor.judge.assertions import asserts_nothing
 from supervisor.judge.old_tests import RUNNER, mentions
 from supervisor.judge.results import CheckResult, reaches_tests, tests_run
 from supervisor.judge.roles import Role, files_named_in, is_code, role_of
 from supervisor.model.text import listed
-from supervisor.planner.assertions import asserts_nothing
 
 _SYNTAX_ERROR = re.compile(
     r"""syntax\ ?error | (?:Indentation|Tab)Error | pars(?:e|ing)[ _]?error | transform\ failed | invalid\ JS\ syntax

@@ -299,3 +299,10 @@ def test_code_in_a_folder_called_spec_is_no_test(repo):
     repo.commit({"spec/parser.py": "", "test_parser.py": test})
     repo.on_branch("echo version = 3 > spec/parser.py", check=UNITTEST)
     assert repo.json("start")["evidence"]["grade"] == "proved"
+
+
+@pytest.mark.parametrize(("body", "grade"), [("assert tip(10) == 1", "proved"), ("pass", "unproved")])
+def test_an_acceptance_test_that_asserts_nothing_proves_nothing(repo, body, grade):
+    task = {"acceptance": {"test_tip.py": f"from till import tip\ndef test_tip(): {body}\n"}}
+    plan(repo, FEATURE, task=task, check="python -m pytest -q")
+    assert repo.json("start")["evidence"]["grade"] == grade

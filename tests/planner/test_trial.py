@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from supervisor.planner.assertions import asserts_nothing
+from supervisor.judge.assertions import asserts_nothing
 from tests.planner.drafts import hands_in, sound, task
 from tests.support import NO_SHORTCUTS, needs_program
 
