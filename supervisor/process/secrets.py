@@ -13,9 +13,10 @@ SHORTEST = 8
 """Anything shorter turns up in ordinary text, where a mask would spoil the agent's work."""
 
 _SECRET_NAME = re.compile(
-    r"""(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIAL|(API|ACCESS|ACCOUNT|PRIVATE|SECRET)KEY)S?\d*(_|$)
-      | (^|_)(KEYS?|PASS|PW|PAT|CREDS|AUTH|AUTHORIZATION|BEARER|JWT|COOKIES?|DSN|SALT|WEBHOOK)\d*(_|$)
-      | ._PWD$ | ^SUPERVISOR_NOTIFY""",
+    r"""(TOKEN|SECRET|PASSWORD|PASSWD|PASS_?(PHRASE|CODE)|CREDENTIAL|MNEMONIC|(SEED|RECOVERY)_?(PHRASE|WORD|CODE)
+        |(API|APP|ACCESS|ACCOUNT|AUTH|ENCRYPTION|LICEN[CS]E|MASTER|PRIV|PRIVATE|SECRET|SIGNING)KEY)S?\d*(_|$)
+      | (^|_)(KEYS?|PASS|PW|PAT|PSK|CREDS|AUTH|AUTHORIZATION|BEARER|JWT|COOKIES?|DSN|SALT|PEPPER|WEBHOOK)\d*(_|$)
+      | ((?<!BY)(?<!COM)PASS|(?<=.)(?<!OLD)PWD|PW)\d*$ | ^SUPERVISOR_NOTIFY""",
     re.VERBOSE,
 )
 _SETTING_NAME = re.compile(
@@ -36,32 +37,73 @@ _STOCK_WORD = re.compile(
       | true | false | none | null | test | dummy | secret | admin | root | guest | example""",
     re.VERBOSE | re.IGNORECASE,
 )
-_URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@")
-_ASSIGNMENT = re.compile(r"""(?<![\w-])([\w-]+)(?:=|":\s*")((?<=")[^"]+|[^\s"'&;,]+)""")
+_URL_LOGIN = re.compile(r"(?:://|^(?=\S+@(?:tcp|unix)\())(?P<user>[^\s/:@]*)(?::(?P<password>[^\s/]+))?@")
+_PASSWORD_FIELD = re.compile(
+    r"""(?i)(?:^|; ?)(?P<field>(?:pwd|password) ?= ?(?P<password>\{.*?\}|'.*?'|".*?"|[^;]+))"""
+)
+"""Of a connection string."""
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(--[\w-]+(?= [^-])|[\w-]+(?=[="]))(?:[= ]|":\s*")((?<=")[^"]+|[^\s"'&;,]+)""")
 _JWT = re.compile(r"(?<![\w/.-])eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*")
 """Tests make these all the time, so one is a secret only as a variable's value."""
 
+# Each prefix costs a pass over the text, so shapes that begin alike share one.
 _SHAPES = {
-    ("sk-", "sk_live_", "sk_test_", "rk_live_", "whsec_", "gsk_", "xai-", "AIza", "GOCSPX-"): r"[\w-]{16,400}",
-    ("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "pypi-Ag"): r"[\w-]{16,400}",
-    ("xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-", "xapp-"): r"[\w-]{16,400}",
-    ("hf_", "npm_", "dop_v1_", "shpat_"): r"[A-Za-z0-9]{30,400}",
-    ("AKIA", "ASIA"): r"[A-Z0-9]{16}\b",
+    ("sk-", "rk_live_", "whsec_", "gsk_", "GOCSPX-", "github_pat_", "glpat-", "pypi-Ag"): r"[\w-]{16,400}",
+    ("sk_",): r"(?:live|test)_[\w-]{16,400}",
+    ("gh",): r"[oprsu]_[\w-]{16,400}",
+    ("x",): r"(?:ox[abprs]|app|ai)-[\w-]{16,400}",
+    ("hf_", "npm_", "dop_v1_", "shpat_", "rubygems_"): r"[A-Za-z0-9]{30,400}",
+    ("A",): r"(?:[KS]IA[A-Z0-9]{16}\b|Iza[\w-]{16,400})",
     ("SG.",): r"[\w-]{22}\.[\w-]{43}",
-    ("hooks.slack.com/", "discord.com/api/webhooks/", "discordapp.com/api/webhooks/"): r"[\w/-]{20,400}",
+    ("hooks.slack.com/",): r"[\w/-]{20,400}",
+    ("discord",): r"(?:app)?\.com/api/webhooks/[\w/-]{20,400}",
 }
-_SHORTEST_KEY = len("sk-") + 16
+_SHORTEST_KEY = len("password ") + SHORTEST
 # Each looks behind only once it has its prefix, which is many times as fast. In JSON, a line's start follows an `n`.
 _KEYS = {
     prefix: rf"(?a){re.escape(prefix)}(?:(?<![\w-].{{{len(prefix)}}})|(?<=\\[nrt].{{{len(prefix)}}})){rest}"
     for prefixes, rest in _SHAPES.items()
     for prefix in prefixes
 }
+_IS = r"""\\?"?[ ]*[=:][ ]*\\?["']?"""
+_VALUE = r"""(?P<value>(?![$%@*])[^\s"'`\\<>()\[\]{}]{8,}+)(?![(\[{])"""
+_LINE_END = r"[ ]*(?:[\r\n]|\\[rn]|\Z)"
+_FIRST = r"(?:(?<![^\n+]{0})|(?<=\\n{0}))".format
+"""The word that has just been read begins its line, in a diff or in JSON too."""
+# What follows each word in a tool's login file. Code has these words too, so a common one must stand as it does there.
+_LOGIN_LINES = {
+    "_auth": rf"(?:(?<![\w.]_auth)|(?<=\\n_auth)) (?:Token)? {_IS} {_VALUE}",  # npm
+    "npmAuth": rf"(?:Token|Ident) {_IS} {_VALUE}",  # Yarn
+    '"auth': rf'{_IS} (?<=") (?P<random>[\w+/=]{{12,}})',  # Docker
+    "aws_se": rf"(?:cret_access_key|ssion_token) {_IS} {_VALUE}",
+    "client-key-data": rf":[ ] {_VALUE}",  # Kubernetes
+    ":5432:": rf"[\w*-]+ : [\w*-]+ : {_VALUE}",  # .pgpass
+    "machine ": rf"\S+ (?:[\s+]|\\[nt])+ login[ ]+[^\s\\]+ (?:[\s+]|\\[nt])+ password[ ]+ {_VALUE}",  # .netrc
+    "assword": rf"""
+        (?: (?<=:_password){_IS} | (?<=<password)> | (?<=ClearTextPassword)\\?"[ ]value{_IS}  # npm, Maven, NuGet
+          | {_FIRST("password")} [ ]*[=:][ ]* (?=\S+?(?<![,;]){_LINE_END})  # .pypirc, .my.cnf
+          | (?:{_FIRST("password")}|(?<=[ ][ ]password)|(?<=\tpassword)) [ ]+ (?=[^\s\d]*\d\S*?{_LINE_END})  # .netrc
+        ) {_VALUE}""",
+    "token": rf"""
+        (?: {_FIRST("token")} [ ]=[ ]\\?"(?!eyJ) | (?<=identitytoken){_IS}  # Cargo, Docker
+          | (?:(?<=[ ][ ]token)|(?<=oauth_token)) :[ ]  # Kubernetes, gh, glab
+        ) (?:Bearer[ ])? (?P<random>[\w+/=.-]{{16,}}+) (?![(\[,;])""",
+    "http": rf"""(?:{_FIRST("http")}|(?<=-url[ ]=[ ]http))  # .git-credentials, pip.conf
+        s?:// [^\s/:@]+ : (?P<value>(?![$%])[^\s/@<>\[{{]{{8,}}) @""",
+}
+_PATTERNS = _KEYS | {word: f"(?ax){re.escape(word)}{rest}" for word, rest in _LOGIN_LINES.items()}
+_ONLY_A_NAME = re.compile(r"(?i)(?=.*([_.-]|pass|token|secret))[a-z_.-]+\d?[,;]?")
 _PRIVATE_KEY = re.compile(r"PRIVATE KEY[A-Z ]*-----((?:[^-]{0,40}?[A-Za-z0-9+/=]{40,}+)++(?:[^-]{0,80}-----END)?)")
 _KEY_LINE = re.compile(r"(?<!\\)[A-Za-z0-9+/=]{16,}")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Z])|.*[A-Za-z0-9]{20}")
 _MADE_UP = re.compile(r"(?i)example|dummy|fake|placeholder|redacted|xxxxxx")
 _TOKEN = re.compile(r"[\w+=-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{24}[\w+/=-]*")
+_PART = re.compile(r"[\w+!#$^*~-]{12,}")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
+_PHRASE = re.compile(r"[a-z]{3,8}( [a-z]{3,8}){11}(( [a-z]{3,8}){3}){0,4}")
+"""From which a wallet is recovered."""
+_IDENTIFIER = re.compile(r"(^|_)(U?U?ID|VERSION|COMMIT|REV|REVISION|TAG|IMAGE|MODEL|BUCKET|ARN)$")
 
 _TEMPLATE = re.compile(r"\b(example|sample|template|dist)\b")
 _CREDENTIAL_FILE = re.compile(
@@ -74,16 +116,27 @@ _PAIR = re.compile(r"""(?:export +)?["']?([\w-]+)["']?\s*[=:]\s*["']?(.*?)["']?,
 _NOT_THE_PROJECTS = {".git", ".venv", "venv", "node_modules", "vendor", "target", "__pycache__"}
 _DEEPEST = 3
 _LARGEST_FILE = 200_000
+_compiled = lru_cache(re.compile)
 
 
 def keys_in(text: str) -> Iterator[tuple[int, int]]:
-    """Where the well-known shapes of keys are. A private key is given line by line."""
+    """Where the well-known shapes of keys and logins are. A private key is given line by line."""
     if len(text) < _SHORTEST_KEY:  # as are most of the texts in a log
         return
-    keys = (key for prefix in filter(text.__contains__, _KEYS) for key in re.finditer(_KEYS[prefix], text))
-    yield from (key.span() for key in keys if _RANDOM.match(key[0]) and not _MADE_UP.search(key[0]))
+    for word in filter(text.__contains__, _PATTERNS):
+        for found in _compiled(_PATTERNS[word]).finditer(text):
+            kind = found.lastgroup or 0
+            if _is_real(found[kind], kind) and not _MADE_UP.search(found[kind]):
+                yield found.span(kind)
     for found in _PRIVATE_KEY.finditer(text):
         yield from (line.span() for line in _KEY_LINE.finditer(text, *found.span(1)))
+
+
+def _is_real(text: str, kind: str | int) -> bool:
+    """`kind` names the group that has matched, and is 0 for a whole key."""
+    if kind == "value":
+        return not (_ONLY_A_NAME.fullmatch(text) or _is_harmless(text))
+    return _is_random(text) if kind else bool(_RANDOM.match(text))
 
 
 def secrets_in(name: str, value: str) -> Iterator[str]:
@@ -91,6 +144,9 @@ def secrets_in(name: str, value: str) -> Iterator[str]:
     candidates += [item for key, item in _ASSIGNMENT.findall(value) if _is_secret_name(key)]
     if _is_secret_name(name) or "PRIVATE KEY-----" in value:
         candidates.append(value)
+    for found in _PASSWORD_FIELD.finditer(value):
+        password = re.sub(r"""^[{'"](.*)[}'"]$""", r"\1", found["password"])
+        candidates.append(found["field"] if _is_weak(password) else password)
     for login in _URL_LOGIN.finditer(value):
         user, password = login["user"], login["password"]
         if password and _is_weak(password):
@@ -137,8 +193,8 @@ def _listing(folder: Path, is_private: bool, changed_at: int) -> tuple[list[Path
 def secrets_of(files: Iterable[Path]) -> Iterator[str]:
     """Any files of names and values. A secret that is commented out, or set again further down, may still be good."""
     for name, value, line in (setting for file in set(files) for setting in _settings(file)):
-        is_token = _TOKEN.fullmatch(value) and not _SETTING_NAME.search(name.upper())
-        yield from secrets_in("SECRET" if is_token else name, value)
+        yield from secrets_in(name, value)
+        yield from (secret for part in _unguessable(name.upper(), value) for secret in secrets_in("SECRET", part))
         if re.search("PASS|PWD|SECRET$", name.upper()) and _is_secret_name(name) and _is_weak(value):
             yield line
 
@@ -148,6 +204,24 @@ def logins_in(file: Path) -> Iterator[str]:
     for login in _URL_LOGIN.finditer(_text_of(file)):
         if login["password"] or _TOKEN.fullmatch(login["user"]):
             yield from secrets_in("", login[0])
+
+
+def _unguessable(name: str, value: str) -> list[str]:
+    """What nobody would choose as a setting: a private file's value, or parts of it, whatever it is called."""
+    if _SETTING_NAME.search(name):
+        return []
+    whole = [value] if _TOKEN.fullmatch(value) or _PHRASE.fullmatch(value) else []
+    if not name or _IDENTIFIER.search(name) or _is_harmless(value):
+        return whole
+    parts = [part for part in _PART.findall(re.sub(r"://[^/?;\s]*", " ", value)) if _is_random(part)]
+    return [*whole, *parts, *([value] if parts and re.fullmatch(r"[\w+/=-]+", value) else [])]
+
+
+def _is_random(text: str) -> bool:
+    """Words and numbers go on for a while. Random text keeps changing between digits, capitals and small letters."""
+    runs = (run for run in re.findall(r"[A-Za-z\d+!#$^*~]{12,}", text) if len(run) >= 20 or re.search(r"\d", run))
+    is_jumbled = any(len(_SYLLABLE.findall(run)) * 3 >= len(run) for run in runs)
+    return is_jumbled or bool(_UUID.search(text) or _TOKEN.fullmatch(text))
 
 
 def _text_of(file: Path) -> str:

@@ -115,7 +115,11 @@ PEM = f"-----BEGIN RSA PRIVATE KEY-----\n{LINE}\n{LINE[::-1]}\n{SECRET}==\n-----
 
 
 @pytest.mark.parametrize(
-    "key", [f"sk-ant-api03-{SECRET}", f"github_pat_{SECRET}_{SECRET}", f"AKIA{SECRET.upper()}", f"hf_{SECRET * 2}"]
+    "key",
+    [
+        *(prefix + SECRET for prefix in ("sk-ant-api03-", "github_pat_", "sk_live_", "ghs_", "xoxb-", "xai-", "AIza")),
+        *(f"AKIA{SECRET.upper()}", f"hf_{SECRET * 2}"),
+    ],
 )
 @pytest.mark.parametrize("around", ["{}", 'key = "{}"', '{{"text": "a\\n{}"}}', "https://host/{}?a"])
 def test_a_key_that_no_variable_holds_is_known_by_its_shape(key, around):
@@ -144,6 +148,64 @@ def test_a_shape_is_masked_however_the_stream_is_split(cuts):
     assert text.splitlines() == [f"a {MASK}", PEM.splitlines()[0], MASK, MASK, MASK, PEM.splitlines()[-1], "end"]
 
 
+UUID = "7f3c9a52-1be4-4d08-a6f1-92c05e7db348"
+LOGINS = [
+    ("//registry.test/:_authToken={}", UUID),
+    ('//registry.test/:_password="{}"', "aHVudGVyMjJodW50ZXI="),
+    ("_auth = {}", "YW5uYTpodW50ZXIyMg=="),
+    ('    npmAuthToken: "{}"', UUID),
+    ("[pypi]\nusername = anna\npassword = {}", "tulip$Garden,7"),
+    ("[client]\npassword={}", "correcthorsebattery"),
+    ("machine host.test login anna password {}", "swordfish"),
+    ("machine host.test\n  login anna\n  password {}", "hunter2hunter2"),
+    ("https://anna:{}@host.test", "hunter2%40hunter2"),
+    ("index-url = https://anna:{}@host.test/simple", UUID),
+    ('{{"auths": {{"host.test": {{"auth": "{}"}}}}}}', "YW5uYTpodW50ZXIyMg=="),
+    ('"identitytoken": "{}"', UUID),
+    ('[registry]\ntoken = "{}"', f"cio{SECRET}"),
+    ("host.test:\n    oauth_token: {}", "9f2c4e6a8b0d1f3e5a7c9b2d4f6e8a0c1b3d5f7e"),
+    ("  user:\n    client-key-data: {}", LINE),
+    ("aws_secret_access_key = {}", f"{SECRET}/{SECRET}"),
+    ("<password>{}</password>", "hunter2hunter2"),
+    ('<add key="ClearTextPassword" value="{}" />', "hunter2hunter2"),
+    ("db.test:5432:*:anna:{}", "hunter2hunter2"),
+]
+
+
+@pytest.mark.parametrize(("form", "value"), LOGINS)
+def test_a_line_of_a_login_file_is_known_by_its_shape(form, value):
+    mask, text, masked = Masker.for_environment({}), f"\n{form.format(value)}\n", f"\n{form.format(MASK)}\n"
+    for shown in (str.strip, json.dumps, lambda text: text.replace("\n", "\r\n+")):
+        assert mask(shown(text)) == mask(shown(masked)) == shown(masked)
+    assert streamed(text.encode(), range(len(text)))[0] == masked
+
+
+@pytest.mark.parametrize("form", [form for form, _ in LOGINS])
+@pytest.mark.parametrize("value", ["${NPM_TOKEN}", "$TOKEN_2024", "<your-token>", "YOUR_TOKEN_HERE", f"dummy{SECRET}"])
+def test_a_placeholder_in_a_login_file_is_left(form, value):
+    assert Masker.for_environment({})(form.format(value)) == form.format(value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password = args.password",
+        "password = read_sha256(file)",
+        'password = "hunter2hunter2"',
+        "    password = password1",
+        "  password authentication",
+        "self._auth = oauth2client",
+        "client(aws_secret_access_key=settings.aws_key, region=region)",
+        '{"auth": "ClientCredentials", "author": "Zq7Jw2Xv9Kp4Ym8R"}',
+        "  token: AuthenticationToken",
+        'assert parse("https://anna:hunter2hunter2@host.test")',
+        "127.0.0.1:5432:5432",
+    ],
+)
+def test_code_about_logins_is_left(text):
+    assert Masker.for_environment({})(text) == text
+
+
 def test_a_line_that_only_names_a_private_key_is_passed_on_at_once():
     lines, line = [], json.dumps({"text": "-----BEGIN PRIVATE KEY-----"})
     Output(Masker.for_environment({}), 100, lines.append, 100).feed(f"{line}\n".encode())
@@ -169,6 +231,19 @@ def secrets_in_file(tmp_path, data):
         (f"MAILER={SECRET * 2}", SECRET * 2),
         (SECRET * 2, SECRET * 2),
         ("DB_PASSWORD=hunter2", "DB_PASSWORD=hunter2"),
+        *((f"{name}=tulipgarden", "tulipgarden") for name in ("DBPASS", "DBPWD", "ROOTPW", "MASTERKEY", "WIFI_PSK")),
+        ("SQL=Server=db;User Id=sa;Pwd=tulip&garden;", "tulip&garden"),
+        ("SQL=Server=db; Password={tulip;garden}", "tulip;garden"),
+        ("SQL=Server=db;Pwd=tulip;", "Pwd=tulip"),
+        ("MYSQL=app:tulipgarden@tcp(db:3306)/app", "tulipgarden"),
+        ("OPTIONS=--verbose --password tulipgarden", "tulipgarden"),
+        *((form.format(SECRET), SECRET) for form in ("RPC_URL=https://host/v2/{}", "FEED=https://host?sig={}&a=1")),
+        *((form.format(SECRET), SECRET) for form in ("HEADERS=X-Team: {}", "BOT=12345:{}", 'MAP={{"eu": "{}"}}')),
+        (f"PING_URL=https://host/{UUID}", UUID),
+        ("ADMIN=anna:Xk9!mP2#vL8q", "Xk9!mP2#vL8q"),
+        (f"HMAC=ab/{SECRET}/cd==", f"ab/{SECRET}/cd=="),
+        ("WALLET_MNEMONIC=apple river stone", "apple river stone"),
+        (f"DEPLOYER={'apple river ' * 6}", ("apple river " * 6).strip()),
     ],
 )
 def test_an_env_file_is_read_as_people_write_it(tmp_path, text, secret, ending, encoding):
@@ -181,6 +256,15 @@ def test_an_env_file_of_settings_has_no_secret(tmp_path):
         DEBUG=true
         MODEL=claude-3-5-sonnet-20241022
         BYPASS_CACHE=always
+        PROXY_BYPASS=internal.example.com
+        API_URL=https://d1a2b3c4d5e6f7.cdn.example.com/api/v2/customer-invoices?format=json
+        CACHE=/var/cache/Zq7Jw2Xv9Kp4Ym8R/app-1
+        TENANT_ID=7f3c9a52-1be4-4d08-a6f1-92c05e7db348
+        WEIGHTS=Meta-Llama-3.1-8B-Instruct-Q4_K_M.gguf
+        TITLE=MyCompanyPortal2024 for all of our customers
+        STAMP=%Y%m%dT%H%M%S
+        CONTACT=mailto:operations@example.com
+        SQL=Server=db;Database=invoices;Pwd=${DB_PASSWORD};
         DB_PASSWORD=secret
         DATABASE_URL=postgresql://app:${DB_PASSWORD}@localhost/app
         SECRET_KEY = os.environ["SECRET_KEY"]
