@@ -27,6 +27,7 @@ _DIFF = ("diff-tree", "-r", "--ignore-submodules=none")
 _BLOBS_AT_ONCE = 100
 _SHA1_DIGITS = 40
 _NO_REF = b"refs/supervisor/none"
+_CONTROLS = bytes([*range(1, 9), *range(14, 27), *range(28, 32)])
 
 
 class CheckpointError(SupervisorError):
@@ -164,11 +165,14 @@ class Trees:
 
     def diff(self, before: str, after: str, stat: bool = False) -> str:
         """The whole patch as text, which only names binary files; or with `stat` a line for each file."""
-        return self._diff(before, after, "--stat=100" if stat else "--patch").decode(errors="replace")
+        if stat:
+            return self._diff(before, after, "--stat=100").decode(errors="replace")
+        return "".join(self.patches(before, after))
 
-    def diff_naming_deletions(self, before: str, after: str) -> str:
-        """Without the lines of the files that are deleted whole."""
-        return self._diff(before, after, "--patch", "--irreversible-delete").decode(errors="replace")
+    def patches(self, before: str, after: str) -> list[str]:
+        """One for each file. Its content alone makes it binary: no attribute or setting does, nor a stray NUL."""
+        whole = self._diff(before, after, "--patch", "--text")
+        return [_as_text(patch) for patch in re.split(rb"(?m)^(?=diff --git )", whole)[1:]]
 
     def write_patch(self, before: str, after: str, into: IO[bytes]) -> None:
         """The whole patch, byte for byte as `git apply` takes it. Git writes it, so `into` must have a descriptor."""
@@ -285,6 +289,17 @@ def _meet(paths: Iterable[str], others: Iterable[str]) -> bool:
 
 def _entry(mode: str, name: str) -> Entry | None:
     return Entry(int(mode, 8), name) if int(mode) else None
+
+
+def _as_text(patch: bytes) -> str:
+    """Text has next to no control characters, and in UTF-16 its NULs come singly."""
+    head, mark, lines = patch.partition(b"\n--- ")
+    if b"\0" in lines and (len(lines) - len(lines.translate(None, _CONTROLS)) + lines.count(b"\0\0")) * 100 > len(
+        lines
+    ):
+        old, new = (name.removeprefix(b"+++ ").rstrip() for name in lines.split(b"\n", 2)[:2])
+        mark, lines = b"\n", b"Binary files %s and %s differ\n" % (old, new)
+    return (head + mark + lines.replace(b"\0", b"")).decode(errors="replace")
 
 
 def _patches(lines: Iterable[bytes], limit: int) -> Iterator[tuple[bytearray, bool]]:

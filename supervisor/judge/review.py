@@ -69,19 +69,25 @@ class Brief:
 
 def prompts(brief: Brief, trees: Trees, old: str, new: str) -> list[str]:
     """One for each part of the diff, so that nothing is approved unread. None at all if there would be too many."""
-    changed, diff = trees.changed(old, new), trees.diff(old, new)
+    changed, patches = trees.changed(old, new), trees.patches(old, new)
     files = listed(changed, 200) or "No file has changed."
-    if len(diff) > PART_CHARS:
-        locks = list(filter(is_lock_file, changed))
-        diff = trees.diff_naming_deletions(old, trees.overlay(new, old, locks))
+    if sum(map(len, patches)) > PART_CHARS:
+        locks, patches = list(filter(is_lock_file, changed)), list(map(_shortened, patches))
         files += f"\n\nOf these, the lock files are not shown: {listed(locks)}." if locks else ""
-    if len(parts := list(_parts(diff))) > MOST_PARTS:
+    if len(parts := list(_parts("".join(patches)))) > MOST_PARTS:
         return []
     share = "This is part {} of {} of the diff. The others are reviewed apart, so read the files for what it lacks.\n\n"
     return [
         _prompt(brief, f"{files}\n\n{share.format(number, len(parts)) if parts[1:] else ''}{fenced(part)}")
         for number, part in enumerate(parts, 1)
     ]
+
+
+def _shortened(patch: str) -> str:
+    """A lock file, or one that is deleted whole, is only named."""
+    head, has_lines, _ = patch.partition("\n--- ")
+    is_left_out = "\ndeleted file mode " in head or is_lock_file(head.partition("\n")[0].rstrip('"'))
+    return f"{head}\n" if has_lines and is_left_out else patch
 
 
 def _parts(diff: str) -> Iterator[str]:

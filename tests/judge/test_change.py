@@ -70,3 +70,20 @@ def test_a_new_doctest_brings_no_new_code_with_it(trees, new, on_old_code):
 def test_a_reviewer_sees_a_lock_file_that_fits(trees, lines, shown):
     [prompt] = review.prompts(review.Brief("Upgrade"), *trees({}, {"uv.lock": "a==2\n" * lines}))
     assert ("+a==2" in prompt, "not shown: uv.lock" in prompt) == (shown, not shown)
+
+
+@pytest.mark.parametrize("hiding", ["*.sql -diff", "* binary", "*.sql diff=opaque", ""])
+@pytest.mark.parametrize("text", ["drop table users;\n", "-- \0\ndrop table users;\n", "\0".join("drop table users;")])
+def test_nothing_hides_text_from_a_reviewer(trees, tmp_path, hiding, text):
+    (tmp_path / ".gitattributes").write_text(hiding)
+    with (tmp_path / ".git/config").open("a") as config:
+        config.write('[diff "opaque"]\nbinary = true\n' if hiding else "[core]\nbigFileThreshold = 1\n")
+    picture = "".join(map(chr, range(128))) * 2_000
+    [prompt] = review.prompts(review.Brief("Query"), *trees({}, {"a.png": picture, "q.sql": text}))
+    assert "+drop table users;" in prompt
+    assert "Binary files /dev/null and b/a.png differ" in prompt
+
+
+def test_a_long_diff_only_names_a_deleted_file(trees):
+    [prompt] = review.prompts(review.Brief("Tidy"), *trees({"old.py": "gone\n" * 20_000}, {"new.py": "here\n"}))
+    assert ("deleted file mode" in prompt, "-gone" in prompt, "+here" in prompt) == (True, False, True)
