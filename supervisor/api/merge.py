@@ -11,7 +11,10 @@ from supervisor.engine import storage
 from supervisor.engine.state import RunState
 from supervisor.git.branches import BranchError, fetch_branch
 from supervisor.git.command import Git, GitError
-from supervisor.git.committing import commit_tree
+from supervisor.git.committing import Settings, commit_tree
+from supervisor.git.merging import is_merged
+from supervisor.git.reverting import undone_but_held
+from supervisor.model.branch import Branch
 from supervisor.model.run import Run, Status
 from supervisor.model.task import Plan
 from supervisor.model.text import one_line
@@ -23,7 +26,6 @@ from supervisor.store.runs import revision_of, runs_on_branch
 
 _CONFLICTS = 1
 """The exit code of `git merge-tree`."""
-_LONG_AGO = "2000-01-01T00:00:00Z"
 
 
 @dataclass(frozen=True)
@@ -53,35 +55,22 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
         raise BranchError(f"{run.project} is on no branch. Switch to the one that is to get the work.")
     if not git.commit_of(work) and not dry_run:
         fetch_branch(git, branch)
-    if is_new := not _is_merged(git, work):
+    held = undone_but_held(git, work) if git.commit_of(work) else None
+    if is_new := bool(held) or not is_merged(git, work):
         _require_green(state)
         _require_its_start(store, git, run, into)
     tip = git.tip(branch.name) or work
     has_moved = git.commit_of(work) and tip != work and not git.is_ancestor(tip, "HEAD")
-    if has_moved and (is_new or not _is_merged(git, tip)):
+    if has_moved and (is_new or not is_merged(git, tip)):
         raise BranchError(_why_not_as_shown(store, run))
     if is_new and not dry_run:
         with holding(store, run.project) as lock:
             git = Git.at(branch.repository, environment(current_path()), lock=lock)
             try:
-                _merge(git, state.plan, work, branch.name, into)
+                _merge(git, state.plan, _merged_from(git, held, work, branch) if held else work, branch.name, into)
             finally:  # whatever a hook has left running shares the lock
                 fcntl.flock(lock.fd, fcntl.LOCK_UN)
     return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, _remarks(state))
-
-
-def _is_merged(git: Git, work: str) -> bool:
-    """Also as other commits, which a forge's squash and rebase make."""
-    if git.is_ancestor(work, "HEAD"):
-        return True
-    if not (fork := git.ask("merge-base", "HEAD", work)):
-        return False
-    if (trial := git.attempt("merge-tree", "--write-tree", "HEAD", work)).ok:
-        return trial.output.strip() == git.tree_of("HEAD")
-    # Its lines may have been edited since. With a fixed date, asking again adds no object to the repository.
-    then = git.with_env(GIT_AUTHOR_DATE=_LONG_AGO, GIT_COMMITTER_DATE=_LONG_AGO)
-    squashed = commit_tree(then.with_options("-c", "user.name=-", "-c", "user.email=-"), work, fork, "Squashed")
-    return any("+" not in git("cherry", "HEAD", commits) for commits in (squashed, work))
 
 
 def _remarks(state: RunState) -> list[str]:
@@ -123,7 +112,7 @@ def _require_its_start(store: Store, git: Git, run: Run, into: str) -> None:
     first = next((branch for branch in branches if branch and not branch.inherited), None)
     if not first or first.target == into or not git.commit_of(first.base):
         return
-    if not (git.is_ancestor(first.base, "@{upstream}") or _is_merged(git, first.base)):
+    if not (git.is_ancestor(first.base, "@{upstream}") or is_merged(git, first.base)):
         raise BranchError(
             f"Run {run.id} began on commits that {into} lacks and its page does not show, so nothing was merged. "
             f"Switch to the branch that it began on. To take them too: git merge {run.branch}"
@@ -157,6 +146,18 @@ def _making_way_for(plan: Plan | None, git: Git) -> Iterator[None]:
     finally:
         if git("rev-parse", "HEAD") == before:
             file.write_bytes(written)
+
+
+def _merged_from(git: Git, held: str, work: str, branch: Branch) -> str:
+    """A merge commit of HEAD and `work`, made as if `held` were their common ancestor."""
+    joined = commit_tree(git, "HEAD", ["HEAD", held], "Joined")
+    if not (trial := git.attempt("merge-tree", "--write-tree", joined, work)).ok:
+        raise BranchError(
+            f"{branch.name} reverts work that was merged as other commits, and that cannot be undone cleanly here. "
+            f"Nothing was changed. To do it yourself: git merge -s ours {held[:12]} && git merge {branch.name}"
+        )
+    message, signed = f"Merge branch '{branch.name}'\n", Settings.of(git, branch).signed
+    return commit_tree(git, trial.output.strip(), ["HEAD", work], message, signed=signed)
 
 
 def _merge(git: Git, plan: Plan | None, work: str, name: str, into: str) -> None:

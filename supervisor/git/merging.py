@@ -8,12 +8,28 @@ from pathlib import Path
 
 from supervisor.git.checkouts import Checkout
 from supervisor.git.command import Git
+from supervisor.git.committing import commit_tree
 
 _CHANGELOG = re.compile(r"(?i)(^|/)(change_?log|changes|news|history|release[-_]?notes)(\.(md|rst|txt|adoc))?$")
+_LONG_AGO = "2000-01-01T00:00:00Z"
 
 
 def is_changelog(path: str) -> bool:
     return bool(_CHANGELOG.search(path))
+
+
+def is_merged(git: Git, work: str, into: str = "HEAD") -> bool:
+    """Also as other commits, which a forge's squash and rebase make."""
+    if git.is_ancestor(work, into):
+        return True
+    if not (fork := git.ask("merge-base", into, work)):
+        return False
+    if (trial := git.attempt("merge-tree", "--write-tree", into, work)).ok:
+        return trial.output.strip() == git.tree_of(into)
+    # Its lines may have been edited since. With a fixed date, asking again adds no object to the repository.
+    then = git.with_env(GIT_AUTHOR_DATE=_LONG_AGO, GIT_COMMITTER_DATE=_LONG_AGO)
+    squashed = commit_tree(then.with_options("-c", "user.name=-", "-c", "user.email=-"), work, fork, "Squashed")
+    return any("+" not in git("cherry", into, commits) for commits in (squashed, work))
 
 
 def merge(checkout: Checkout, carried: str, is_a_list: Callable[[str], bool] = lambda _: False) -> list[str]:

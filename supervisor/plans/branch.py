@@ -139,6 +139,10 @@ def follow_the_branch(opened: OpenRun, tip: Tip) -> None:
     undone = undone_at(opened, tip)
     for task in (task for task in opened.state.tasks if task.key in undone and task.status is TaskStatus.LANDED):
         opened.log.info("task_dropped", task=task.id, title=task.title, reason="its commit is no longer on the branch")
+    gone = {task.id for task in opened.state.tasks if task.key in undone}
+    for task in opened.state.tasks:  # one that has begun on their work could never go on
+        if task.child and task.child.status not in ENDED and gone.intersection(task.after):
+            stopping.stop(opened.store, find_run(opened.store, task.child.id), Status.CANCELLED)
     opened.apply(machine.followed, tasks_now(opened), tip.commit, undone)
 
 
@@ -146,7 +150,7 @@ def undone_at(opened: OpenRun, tip: Tip) -> list[str]:
     """The keys of the tasks that are out of the plan at this tip. A run whose commit was made anew learns its id."""
     state, store, undone = opened.state, opened.store, []
     assert state.plan
-    standing = standing_commits(opened.worktree.outside, opened.worktree.branch.base, tip.commit)
+    standing = standing_at(opened, tip)
     for task in (task for task in state.tasks if task.status is TaskStatus.LANDED or task.key in state.plan.undone):
         if not (task.child and task.child.commit):
             undone += [task.key] if task.key in state.plan.undone else []
@@ -157,6 +161,15 @@ def undone_at(opened: OpenRun, tip: Tip) -> list[str]:
             transitions.change(store, run, replace(run, commit=commit))
     opened.state = replace(state, tasks=standing_tasks(store, state.run, state.plan))
     return undone
+
+
+def standing_at(opened: OpenRun, tip: Tip) -> dict[str, str]:
+    return standing_commits(opened.worktree.outside, opened.worktree.branch.base, tip.commit, lists_of(opened))
+
+
+def lists_of(opened: OpenRun) -> list[str]:
+    """The plan's file, whose ticks are no task's work."""
+    return [plan.file] if (plan := opened.state.plan) and plan.file else []
 
 
 def commit_among(standing: Mapping[str, str], task: Task) -> str | None:

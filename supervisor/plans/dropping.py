@@ -4,6 +4,7 @@ The new tip is made and checked before anything changes. Then the branch moves, 
 follow anyone. So a crash leaves the old tip or the new one, and the same drop again does whatever is left.
 """
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -17,6 +18,7 @@ from supervisor.errors import ConflictError, SetupError, StorageError, Superviso
 from supervisor.git import reverting
 from supervisor.git.branches import BranchError, slug
 from supervisor.git.committing import Tip, require_movable
+from supervisor.git.merging import is_merged
 from supervisor.goal.branch import DeliverCommand
 from supervisor.goal.checks import EXISTING, Check, read_checks
 from supervisor.judge.judging import Ask, Case, run_checks
@@ -102,7 +104,8 @@ def drop(opened: OpenRun, key: str) -> Dropped:
     if delivers_again:
         dropped.warnings.extend(_deliver_again(opened))
     elif dropped.reverted:
-        dropped.warnings.append("Wherever you have pushed or merged this branch, do that again.")
+        again = "Wherever you have pushed or merged this branch, do that again."
+        dropped.warnings.append(f"{again} After a squash, use: supervisor runs merge {state.run.id}")
     return dropped
 
 
@@ -112,7 +115,10 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
     require_movable(name, tip, worktree.branch)
     commits, staying = _commits_of(opened, going, tip)
     reverted = bool(commits) and _must_keep_history(opened, commits[-1], tip)
-    new = _tip_without(opened, commits, tip, reverted=reverted) if commits else tip
+    try:
+        new = _tip_without(opened, commits, tip, reverted=reverted) if commits else tip
+    except reverting.CommitConflictError as error:
+        raise BranchError(f"{error}\n{_ways_on(opened, going[0], staying, commits[-1], error.paths)}") from None
     failures = _checked(opened, tip, new, staying)
     is_at_rest = worktree.exists and not worktree.checked_out
     branch.save_worktree(opened)
@@ -130,8 +136,7 @@ def _off_the_branch(opened: OpenRun, going: Sequence[Task], dropped: Dropped) ->
 
 def _commits_of(opened: OpenRun, going: Sequence[Task], tip: Tip) -> tuple[list[str], list[Task]]:
     """Theirs that still stand, newest first, and the tasks whose commits stay."""
-    worktree, tasks = opened.worktree, opened.state.tasks
-    standing = reverting.standing_commits(worktree.outside, worktree.branch.base, tip.commit)
+    tasks, standing = opened.state.tasks, branch.standing_at(opened, tip)
     there = {task.key: commit for task in tasks if (commit := branch.commit_among(standing, task))}
     leaving = {there[task.key] for task in going if task.key in there}
     staying = [task for task in tasks if task.key in there and task not in going]
@@ -141,19 +146,39 @@ def _commits_of(opened: OpenRun, going: Sequence[Task], tip: Tip) -> tuple[list[
 
 
 def _tip_without(opened: OpenRun, commits: Sequence[str], tip: Tip, *, reverted: bool) -> Tip:
-    plan, make = opened.state.plan, reverting.with_reverts if reverted else reverting.rewritten
-    lists = [plan.file] if plan and plan.file else []
+    lists, make = branch.lists_of(opened), reverting.with_reverts if reverted else reverting.rewritten
     with benches(opened, opened.goal, tip.commit, [tip.tree]).holding(tip.tree, set_up=False) as bench:
         made = make(bench, tip.commit, commits, lists, signed=opened.commit_settings.signed)
     return Tip(made, opened.worktree.outside.tree_of(made))
 
 
+def _ways_on(opened: OpenRun, task: Task, staying: Sequence[Task], oldest: str, paths: Sequence[str]) -> str:
+    """After a conflict in these files."""
+    run, name, files = opened.state.run, opened.worktree.branch.name, (f":(top,literal){path}" for path in paths)
+    later = opened.worktree.outside("rev-list", f"{oldest}..refs/heads/{name}", "--", *files).split()
+    ids, ways = {each.commit: each.id for each in staying}, []
+    if in_the_way := [ids[commit] for commit in later if commit in ids]:
+        drops = " && ".join(f"supervisor runs drop {run.id} {shlex.quote(each)}" for each in (*in_the_way, task.id))
+        ways.append(f"To drop what has changed there since, too: {drops}")
+    if run.status is not Status.CANCELLED:
+        revise = f"supervisor runs revise {run.id} --task {shlex.quote(task.id)} -m 'Take this work out again'"
+        ways.append(f"To have an agent take it out: {revise}")
+    by_hand = f"git switch {shlex.quote(name)} && git revert {(task.commit or oldest)[:12]}"
+    return "\n".join([*ways, f"To resolve it yourself: {by_hand}"])
+
+
 def _must_keep_history(opened: OpenRun, oldest: str, tip: Tip) -> bool:
     """If it has been delivered or merged, or has merges of its own."""
-    git, name = opened.worktree.outside, opened.worktree.branch.name
+    git, name, target = opened.worktree.outside, opened.worktree.branch.name, opened.worktree.branch.target
     holders = git("for-each-ref", "--format=%(refname)", "--contains", oldest, "refs/heads", "refs/remotes").split()
     is_shared = any(not f"{ref}-".startswith(f"refs/heads/{name}-") for ref in holders)
-    return bool(is_shared or _is_handed_on(opened) or git("rev-list", "--merges", f"{oldest}^..{tip.commit}"))
+    if is_shared or _is_handed_on(opened) or git("rev-list", "--merges", f"{oldest}^..{tip.commit}"):
+        return True
+    # A squash or a rebase leaves no such trace, and may have been made when the branch was shorter.
+    heads = {git.commit_of(ref) for ref in ("HEAD", *((target, f"{target}@{{upstream}}") if target else ()))}
+    moved_on = [head for head in heads if head and not git.is_ancestor(head, tip.commit)]
+    commits = git("rev-list", f"{oldest}^..{tip.commit}").split()
+    return any(is_merged(git, commit, head) for head in moved_on for commit in commits)
 
 
 def _is_handed_on(opened: OpenRun) -> bool:

@@ -53,17 +53,28 @@ def test_an_agents_own_half_done_merge_goes_back_to_it(repo, command):
     assert "conflict markers" in "\n".join(repo.lines("told"))
 
 
-@pytest.mark.parametrize("undo", [("revert", "--no-edit", "HEAD"), ("reset", "--hard", "HEAD^")])
+@pytest.mark.parametrize("undo", ["revert --no-edit HEAD", "reset --hard HEAD^", "revert -n HEAD; commit -m Wrong"])
 def test_the_plan_follows_its_branch(repo, undo):
     plan_goal(repo, [*tasks("a"), *tasks("hard", after=[]), *tasks("b", after=["a", "hard"])])
     run = repo.json("start", exits=2)
     repo.git("switch", "-q", run["branch"])
-    repo.git(*undo)
+    for command in undo.split(";"):
+        repo.git(*command.split())
     repo.git("switch", "-q", "main")
     repo.run("runs", "resume", run_of(run, "hard"), "-m", "half to even", exits=None)
     run = repo.look("runs", "show", run["id"])
     assert (statuses(run)["a"], statuses(run)["hard"], "b" in repo.lines("launches")) == ("dropped", "landed", False)
     assert ("a.txt" in repo.files(commits(repo, run["branch"])[-1]), run["verified"]) == (False, False)
+
+
+def test_a_task_that_has_begun_goes_with_the_reverted_one_before_it(repo):
+    plan_goal(repo, [*tasks("a"), *tasks("hard", after="a")])
+    repo.git("switch", "-q", repo.json("start", exits=2)["branch"])
+    repo.git("revert", "--no-edit", "HEAD")
+    repo.git("switch", "-q", "main")
+    run = repo.json("runs", "resume", "last", "-m", "half to even", exits=None)
+    assert (statuses(run), run["verified"]) == ({"a": "dropped", "hard": "dropped"}, False)
+    assert repo.lines("launches") == ["a", "hard"]
 
 
 def test_a_race_on_a_check_that_passes_has_its_first_score_to_beat(repo):

@@ -178,6 +178,20 @@ def test_a_drop_that_is_not_clean_changes_nothing(repo, second, why):
     assert (refs(repo), len(repo.git("worktree", "list").splitlines())) == (before, 1)
 
 
+@pytest.mark.parametrize("is_pushed", [False, True])
+def test_a_drop_that_conflicts_gives_commands_that_work(repo, is_pushed):
+    repo.add_remote()
+    edits = {"command": "echo better > a.txt; echo DONE"}
+    plan_goal(repo, [*tasks("a"), *tasks("b", agent=edits), *tasks("c")], **({"deliver": "push"} if is_pushed else {}))
+    run = work(repo)
+    said = repo.run("runs", "drop", "last", "a", exits=1).stderr
+    assert f"supervisor runs drop {run.id} b && supervisor runs drop {run.id} a\n" in said
+    assert f"supervisor runs revise {run.id} --task a -m" in said
+    with Supervisor() as supervisor:
+        supervisor.drop(run.id, "b")
+        assert repo.files(supervisor.drop(run.id, "a").commit) == [".gitignore", "answer.txt", "c.txt"]
+
+
 def test_a_plan_at_work_drops_a_task_itself_and_lands_the_rest_without_it(repo):
     slow = {"command": f"echo now > $ROOT/begun; until test -e $ROOT/go; do sleep 0.02; done\n{AGENT}"}
     plan_goal(repo, [*tasks("a"), *tasks("b", agent=slow), *tasks("c", after="a")])
@@ -283,6 +297,32 @@ def test_a_drop_that_brings_an_old_failure_back_leaves_the_plan_unverified(repo)
         supervisor.drop(run.id, "a")
         assert not supervisor.get(run.id).verified
         assert "fails on the branch" in supervisor.merge(run.id, dry_run=True).remarks[0]
+
+
+@pytest.mark.parametrize("merged", ["merge --squash {}", "merge --squash {}^", "cherry-pick -n main..{}"])
+def test_a_drop_reaches_work_that_was_merged_as_other_commits(repo, merged):
+    plan_goal(repo, "- [ ] Write a\n\n- [ ] Write b\n\n- [ ] Write c\n")
+    run = work(repo)
+    repo.git(*merged.format(run.branch).split())
+    repo.commit({"other.txt": "other\n"})
+    with Supervisor() as supervisor:
+        assert [supervisor.drop(run.id, task).reverted for task in "21"] == [True, True]
+        assert [supervisor.merge(run.id).changed for _ in range(2)] == [True, False]
+    assert repo.files("main") == [".gitignore", "3.txt", "PLAN.md", "answer.txt", "other.txt"]
+    assert repo.git("status", "--porcelain", "-uno") == ""
+
+
+def test_dropped_work_that_was_edited_after_a_squash_is_left_to_a_person(repo):
+    plan_goal(repo, tasks("a", "b"))
+    run = work(repo)
+    repo.git("merge", "--squash", run.branch)
+    repo.git("commit", "-m", "Squashed")
+    edited = repo.commit({"a.txt": "edited since\n"})
+    with Supervisor() as supervisor:
+        assert supervisor.drop(run.id, "a").reverted
+        with pytest.raises(SupervisorError, match=f"git merge -s ours {run.commit[:12]} && git merge"):
+            supervisor.merge(run.id)
+    assert repo.git("rev-parse", "HEAD") == edited
 
 
 @pytest.mark.parametrize("way", ["squash", "rebase"])
