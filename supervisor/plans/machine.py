@@ -108,6 +108,12 @@ def next_tasks(tasks: Sequence[Task], parallel: int, default_agent: str = "") ->
     return wanted[: max(0, parallel - len(running) + len(limited))]
 
 
+def has_answered_task(tasks: Sequence[Task]) -> bool:
+    """One that is queued, and that the plan would take up."""
+    finished = {task.id for task in tasks if task.status in FINISHED}
+    return any(task.child and task.child.status == Status.QUEUED and finished.issuperset(task.after) for task in tasks)
+
+
 def parked_in_a_row(tasks: Sequence[Task], since: datetime | None) -> bool:
     """Whether so many have been parked `since` then, with none landing in between, that the next would fare no better.
 

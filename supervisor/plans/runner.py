@@ -17,9 +17,9 @@ from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
 from supervisor.model.run import Run, Status
-from supervisor.plans import branch, dropping, steps
+from supervisor.plans import branch, dropping, machine, steps
 from supervisor.process.lock import Lock
-from supervisor.store import family, transitions
+from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
 
@@ -58,8 +58,9 @@ class PlanRunner(Runner):
         try:
             run = self._work_one(run_id, lock)
             # A task that was answered just as its plan came to rest: whoever answered saw the plan still at work.
-            while run.trigger == Trigger.TASKS_PARKED and _has_queued_child(self.store, run) and (lock or run.detached):
-                state = storage.load(self.store, run)
+            while run.trigger == Trigger.TASKS_PARKED and (lock or run.detached):
+                if not machine.has_answered_task((state := storage.load(self.store, run)).tasks):
+                    break
                 answer = answers.Resumed(None if run.detached else os.getpid(), state.path)
                 run = at_rest.apply(self.store, state, answers.resumed, answer).run
                 run = run if run.detached else self._work_one(run_id, lock)
@@ -115,7 +116,3 @@ class PlanRunner(Runner):
                 self._work_one(run_id, lock)
         except BaseException as error:
             self._faults.append(error)
-
-
-def _has_queued_child(store: Store, run: Run) -> bool:
-    return any(child.status is Status.QUEUED for child in family.unfinished_children(store, run.id))

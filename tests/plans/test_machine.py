@@ -97,3 +97,9 @@ def test_a_red_tip_gets_one_task_to_mend_it_and_then_a_person():
     assert [task.id for task in mending.tasks] == ["a", "final-check"]
     tried = replace(mending, tasks=(mending.tasks[0], landed(mending.tasks[1])))
     assert where(machine.tip_judged(tried, NOW, found(1))) == "no-progress"
+
+
+@pytest.mark.parametrize(("earlier", "goes_on"), [("landed", True), ("dropped", False), ("parked", False)])
+def test_a_plan_that_has_just_rested_goes_on_only_for_a_task_that_can(earlier, goes_on):
+    answered = begun(replace(B, after=("a",)), "todo", status="queued")
+    assert machine.has_answered_task([begun(A, earlier), answered]) is goes_on
