@@ -331,7 +331,7 @@ def _put_away(home: Path, state: RunState, worktree: Worktree) -> tuple[bool, st
     if own := [path for path in state.loop.left_out if not path.endswith("/") and (worktree.path / path).exists()]:
         raise SetupError(f"It has files that no commit holds, and that the work may need: {listed(own)}.")
     said = [f"What was left in the worktree is on the branch {name}."] * saved
-    if worktree.copy_left_out(kept := run_folder(home, run.id) / "left-out"):
+    if worktree.copy_left_out(kept := run_folder(home, run.id) / "left-out") and not run.commit:
         said.append(f"Its files that no commit holds are in {kept}.")
     worktree.remove()
     empty = (

@@ -304,6 +304,8 @@ def _with_doubtful_files(opened: OpenRun, found: Findings, tree: str, *, may_ask
     if left_out := [*(worktree.last.leftovers if worktree.last else ()), *ignored]:
         verdict = replace(verdict, notes=(*verdict.notes, f"Left out of the commit: {listed(left_out)}."))
     large = objections.large_new_files(opened.workspace.path, trees, start, tree) if may_ask else []
+    if state.run.iterations + bool(state.reply) == state.run.max_iterations:  # no turn is left for an answer
+        ignored = []
     for paths, question in ((large, objections.about_large_files), (ignored, objections.about_ignored_source)):
         if may_ask and (new := [path for path in paths if path not in state.loop.asked_about]):
             verdict, asked = replace(verdict, objection=f"{verdict.objection}\n{question(new)}".strip()), asked + new

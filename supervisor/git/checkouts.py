@@ -177,10 +177,12 @@ class Checkout:
 
     def _read_during(self, run: Callable[[], None], git: Git) -> list[str]:
         """Even a file system that seldom stores the time of a read does so for a file that was last read long ago."""
-        paths, read = git.names("ls-files"), list[str]()
-        for file in (self.path / path for path in paths):
+        paths, read = list[str](), list[str]()
+        for path in git.names("ls-files"):
             with suppress(OSError):
-                os.utime(file, ns=(_LONG_AGO, file.lstat().st_mtime_ns), follow_symlinks=False)
+                if stat.S_ISREG((status := (self.path / path).lstat()).st_mode) and status.st_size:
+                    os.utime(self.path / path, ns=(_LONG_AGO, status.st_mtime_ns))
+                    paths.append(path)
         run()
         for path in paths:
             with suppress(OSError):

@@ -193,7 +193,7 @@ class Worktree(Checkout):
     def copy_left_out(self, into: Path) -> bool:
         """Before it is removed, since an ignore rule may have caught somebody's work. Returns whether there was any."""
         room, paths = LARGE_FILE, self.left_out(MOST_KEPT) if self.exists and self.index.exists() else []
-        for file in sorted((self.path / path for path in paths if not path.endswith("/")), key=_size):
+        for file in sorted((self.path / path for path in paths if not _IN_TOOL_FOLDER.match(path)), key=_size):
             if (room := room - _size(file)) >= 0 and file.is_file() and not file.is_symlink():
                 (copy := into / file.relative_to(self.path)).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with suppress(PermissionError):

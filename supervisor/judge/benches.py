@@ -28,7 +28,14 @@ from supervisor.goal.model import Goal
 from supervisor.judge.commands import StoppedError, run_check, run_setup
 from supervisor.judge.judging import Ask
 from supervisor.judge.results import Change, CheckResult
-from supervisor.judge.roles import builds_the_code, is_manifest, role_of, scripts_called, without_wrappers
+from supervisor.judge.roles import (
+    builds_the_code,
+    is_input_of_a_build,
+    is_manifest,
+    role_of,
+    scripts_called,
+    without_wrappers,
+)
 from supervisor.process.lock import Lock
 
 _RESULT = TypeAdapter(CheckResult)
@@ -66,7 +73,7 @@ def _builds_differently(goal: Goal, trees: Trees, other: str, tree: str) -> bool
 def _has_read_other_code(checkout: Checkout, goal: Goal, trees: Trees, tree: str) -> bool:
     """Whether the setup has read a file that `tree` changes, or several like one that it adds. Any build does that."""
     installed = checkout.setup_record
-    read = {trees.relative(path) for path in installed.read if not is_manifest(path)}
+    read = {trees.relative(path) for path in installed.read if is_input_of_a_build(path, goal.setup or "")}
     if not (read and installed.tree):
         return False
 

@@ -175,8 +175,9 @@ def _is_patch(root: Path, path: str, written: Collection[str]) -> bool:
         return False
     if found[1] and f"{found[1]}/package.json" not in written:
         return True
-    if found[1] and (root / "patches").exists():  # the install itself applies those, when all else is done
-        return False
+    with suppress(OSError):  # the project's own scripts run after the record is written, and may write anywhere
+        if found[1] and re.search(rb'"(?:postinstall|prepare)"', (root / "package.json").read_bytes()):
+            return False
     modules = root / path.partition("node_modules/")[0] / "node_modules"
     records = modules.glob(".package-lock.json") if found[1] else (root / found[2]).glob("*.*-info")
     last_install = max((record.lstat().st_ctime for record in records), default=math.inf if found[1] else 0)

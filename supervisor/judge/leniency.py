@@ -18,7 +18,11 @@ from supervisor.ledger.progress import Level
 from supervisor.model.text import count, one_line
 from supervisor.output.results import Reading, Stage
 
-_LETS_BY = re.compile(r"(?:test|spec|check).*\|\||[;\n]\s*(?:true|:|exit 0)$")
+_LETS_BY = re.compile(
+    r"""(?:test|spec|check).*\|\| | \b(?:if|until)\ (?!(?:!\ )?(?:test\ |\[))[^;\n]*(?:test|spec|check)
+    | [;\n]\s*(?:true|:|exit\ 0)$""",
+    re.VERBOSE,
+)
 
 
 def excuses(check: Check) -> bool:

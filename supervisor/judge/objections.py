@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
-from posixpath import basename, dirname, splitext
+from posixpath import basename, dirname
 
 from supervisor.git.leaks import Gate
 from supervisor.git.trees import LINK, Trees
@@ -88,11 +88,15 @@ def about_large_files(paths: list[str]) -> str:
 
 
 def ignored_source(ignored: Iterable[str], work: Collection[str]) -> list[str]:
-    """Code that an ignore rule has caught by chance: it is among other code, and not where a build writes."""
-    tops = {"", *map(dirname, filter(is_manifest, work))}
-    homes, compiled = set(map(dirname, filter(is_code, work))) - tops, {splitext(path)[0] for path in work}
-    code = (path for path in ignored if is_code(path) and splitext(path)[0] not in compiled)
-    return [path for path in code if not homes.isdisjoint((dirname(path), dirname(dirname(path))))]
+    """Code that an ignore rule has caught by chance: its folder is among other code, and not where a build writes.
+
+    A rule that picks single files out of a folder means to.
+    """
+    homes = set(map(dirname, filter(is_code, work))) - {"", *map(dirname, filter(is_manifest, work))}
+    folders = set(map(dirname, work))
+    return [
+        path for path in ignored if is_code(path) and dirname(path) not in folders and dirname(dirname(path)) in homes
+    ]
 
 
 def about_ignored_source(paths: list[str]) -> str:

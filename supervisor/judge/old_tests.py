@@ -24,6 +24,7 @@ RUNNER = re.compile(
       (?:\ [\w:=-]+)*?\ (?:--|\S*:)?test\b)"""
 )
 _CHAIN = re.compile(r"&&|[;\n]")
+_ONLY_NAMES = re.compile(r"^\s*(?:#|(?:echo|printf|which|command|type|rm|mkdir) )|\binstall\b|--version")
 _LINTER = re.compile(
     r"""lint|fmt|format|style|spell|--check|^\s*(?:cd\ |!\ grep\ |$)
     | \b(?:ruff|black|isort|flake8|mypy|pyright|prettier|biome|tsc|rubocop|vet|clippy|shellcheck|pre-commit)\b""",
@@ -77,7 +78,7 @@ class Pass:
     @property
     def stopped_at_a_failure(self) -> bool:
         """Whether a failure that is let by has kept a later suite of its chain from running."""
-        suites = [part for part in _CHAIN.split(self.command) if RUNNER.search(part) and "install" not in part]
+        suites = [part for part in _CHAIN.split(self.command) if RUNNER.search(part) and not _ONLY_NAMES.search(part)]
         return bool(self.result.tolerated) and len(suites) > self.result.evidence.summaries
 
     def has_unread_runner(self, seen: TestRun) -> bool:

@@ -70,6 +70,10 @@ _BUILDING = re.compile(
     | (?:^|[;&|])\ *(make)(?:\ +(?:-\S+|\w+=\S*|\d+|all|build))*\ *(?:$|[;&|>])""",
     re.VERBOSE | re.MULTILINE,
 )
+_EDITABLE = re.compile(r"install .*(?:-e|--editable)\b|\b(?:uv sync|poetry install|pdm (?:install|sync))\b")
+_DESCRIPTIONS = re.compile(
+    r"(?i)(^|/)(readme|licen[cs]e|copying|notice|authors|changelog|changes|history)(\.(md|rst|txt))?$"
+)
 _DEFAULT_RULE = "the first"
 _MOST_CALLERS = 200
 _CODE = re.compile(r"\.(py|[cm]?[jt]sx?|go|rs|rb|java|kt|cs|php|exs|swift|c|cc|cpp)$")
@@ -105,6 +109,12 @@ def builds_the_code(setup: str, checks: str) -> bool | None:
     """Whether the checks run something that the setup makes of the project's own code. None if its words do not say."""
     tools = [found.lastindex and found[found.lastindex] for found in _BUILDING.finditer(setup)]
     return any(not (tool and re.search(rf"\b{tool}\b", checks)) for tool in tools) if tools else None
+
+
+def is_input_of_a_build(path: str, setup: str) -> bool:
+    """Of a file that the setup has read. An install reads some only to describe the package, and links to the rest."""
+    is_linked = path.endswith(".py") and _EDITABLE.search(setup)
+    return not (is_linked or is_manifest(path) or _DESCRIPTIONS.search(path))
 
 
 def is_lock_file(path: str) -> bool:

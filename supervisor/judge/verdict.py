@@ -79,8 +79,8 @@ class Results:
     passed: Pass
     old_tests: OldTests
     on_old_code: CheckResult | None = None
-    loosened: bool = False
-    """A linter of the check passes only with the settings that the agent gave it."""
+    loosened: frozenset[str] = frozenset()
+    """A linter of the check passes only with the agent's edit of these files."""
 
     @property
     def name(self) -> str:
@@ -106,7 +106,7 @@ def evidence_of(checks: Sequence[Results], change: Change) -> Evidence:
     """The grade that the tests alone give. A reviewer's approval raises `unproved` to `reviewed`."""
     broken = [test for results in checks for test in _broken(results)]
     removed = change.removed_tests or [test for results in checks for test in _no_longer_run(results)]
-    yours = [test for results in checks if not _only_calls_new_code(results, change) for test in _mended(results)]
+    yours = [test for results in checks if not _marks_its_own_work(results, change) for test in _mended(results)]
     agents = [test for results in checks for test in _needing_the_change(results, change)]
     if broken or removed or not (yours or agents):
         return evidence(Grade.UNPROVED, [*yours, *agents], broken, removed)
@@ -136,7 +136,7 @@ def _broken(results: Results) -> list[str]:
     """An old test that passes only as the agent has rewritten it, whether or not it passed before."""
     old = results.old_tests
     names = old.result.evidence.failed_names - results.passed.result.evidence.failed_names - results.flaky
-    return (sorted(names) or [results.name]) if old.blamed else [results.name] * results.loosened
+    return (sorted(names) or [results.name]) if old.blamed else [results.name] * bool(results.loosened)
 
 
 def _no_longer_run(results: Results) -> list[str]:
@@ -149,9 +149,11 @@ def _no_longer_run(results: Results) -> list[str]:
     return [f"{results.name}: {count(skipped, 'more test')} skipped"] if is_hidden else []
 
 
-def _only_calls_new_code(results: Results, change: Change) -> bool:
-    """A script of the agent's is tested by what is asked of its output, and not by its own exit code."""
+def _marks_its_own_work(results: Results, change: Change) -> bool:
+    """A script of the agent's is tested by what is asked of its output, and not by its own exit code or score."""
     command = results.passed.command
+    if results.passed.check.score and change.callers:
+        return True
     return bool(files_named_in(command) & change.new_callers) and not re.search(r"[|&;<>$\n]", command)
 
 

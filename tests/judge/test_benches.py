@@ -183,12 +183,13 @@ def test_which_setups_build_the_code(setup, check, builds):
         ("cp answer.txt built; false && cargo build", 1),
         ("cat parts/1.txt > built", 1),
         ("git status", 1),
+        ("cat README.md version.py; false && pip install -e .", 1),
     ],
 )
 def test_a_setup_runs_again_on_the_bench_when_what_it_builds_from_has_changed(repo, script, setups):
     files = {"set_up.sh": f"pwd >> $ROOT/setups; {script}\n", "parts/1.txt": "1", "parts/2.txt": "2"}
-    repo.commit({".gitignore": "goal.yaml\nbuilt\n"} | files)
-    agent, check = "echo 42 | tee answer.txt parts/3.txt", "grep -q 42 built || ! echo cargo"
+    repo.commit({".gitignore": "goal.yaml\nbuilt\n", "empty": "", "README.md": "-", "version.py": "-"} | files)
+    agent, check = "echo 42 | tee answer.txt parts/3.txt README.md version.py", "grep -q 42 built || ! echo cargo"
     repo.on_branch(agent, setup="sh set_up.sh", check=check, breaker={"max_iterations": 1})
     assert repo.json("start", exits=None)["verified"] == (setups == 2)
     assert sum("bench" in folder for folder in repo.lines("setups")) == setups

@@ -271,8 +271,9 @@ def test_a_file_of_tests_that_node_leaves_before_its_first_has_not_passed(repo):
     needs_program("node")
     test = "const test = require('node:test'); require('./cli');\ntest('adds', () => {});\n"
     repo.commit({"cli.test.js": test})
-    repo.on_branch("echo 'process.exit(0)' > cli.js", check="node --test", breaker={"max_iterations": 1})
-    assert "cli.test.js ended the process" in repo.json("start", exits=2)["escalation"]["summary"]
+    helper = "mkdir test; echo \"require('node:test')\" > test/helper.js"
+    repo.on_branch(f"echo 'process.exit(0)' > cli.js; {helper}", check="node --test", breaker={"max_iterations": 1})
+    assert "but cli.test.js ended the process" in repo.json("start", exits=2)["escalation"]["summary"]
 
 
 def test_a_javascript_runner_is_told_that_nobody_is_there(repo):
@@ -305,4 +306,21 @@ def test_code_in_a_folder_called_spec_is_no_test(repo):
 def test_an_acceptance_test_that_asserts_nothing_proves_nothing(repo, body, grade):
     task = {"acceptance": {"test_tip.py": f"from till import tip\ndef test_tip(): {body}\n"}}
     plan(repo, FEATURE, task=task, check="python -m pytest -q")
+    assert repo.json("start")["evidence"]["grade"] == grade
+
+
+def test_an_acceptance_test_may_need_a_fixture_of_the_agents(repo):
+    fixture = "printf 'import pytest\\n@pytest.fixture\\ndef tip(): return 1\\n' > conftest.py"
+    task = {"acceptance": {"test_tip.py": "def test_tip(tip): assert tip\n"}}
+    plan(repo, fixture, APPROVE, task=task, check="python -m pytest -q")
+    assert repo.json("start")["evidence"]["grade"] == "reviewed"
+
+
+@pytest.mark.parametrize(("edited", "grade"), [("time.txt", "proved"), ("bench.sh", "unproved")])
+def test_a_score_proves_nothing_if_the_agent_has_edited_the_script_that_gives_it(repo, edited, grade):
+    repo.commit({"bench.sh": "cat time.txt\n", "time.txt": "100 ms\n"})
+    entrant = {"command": f"echo 'echo 1 ms' > {edited}"}
+    repo.goal(
+        race=[entrant, entrant], check={"run": "sh bench.sh", "score": {"pattern": r"(\d+) ms", "better": "lower"}}
+    )
     assert repo.json("start")["evidence"]["grade"] == grade

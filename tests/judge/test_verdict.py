@@ -180,6 +180,7 @@ def test_tests_that_did_not_run_vouch_for_nothing(output, vouches):
         ("pytest unit && pytest slow", 1, False),
         ("pytest unit\npytest slow", 2, True),
         ("pip install pytest && pytest", 1, True),
+        ("echo Running pytest\npytest", 1, True),
     ],
 )
 def test_nor_does_a_suite_that_an_old_failure_has_kept_from_its_turn(command, summaries, vouches):
@@ -196,6 +197,8 @@ def test_nor_does_a_suite_that_an_old_failure_has_kept_from_its_turn(command, su
         ("pytest; ruff check", True),
         ("rm cache || true\npytest\nruff check", True),
         ("pytest || true\nruff check", False),
+        ("if ! pytest wip; then echo known; fi\npytest tests", False),
+        ("if test -d tests; then pytest; fi\nruff check", True),
         ("./run || ./run", False),
         ("pytest; exit 0", False),
     ],
@@ -217,7 +220,7 @@ def test_an_acceptance_test_proves_only_if_it_has_run(after, grade):
     ("path", "is_source"),
     [
         ("web/src/lib/csv.js", True),
-        ("web/src/local.js", True),
+        ("web/src/api_pb.js", False),
         ("web/src/main.js", False),
         ("web/dist/main.js", False),
         ("build/lib/app.py", False),
