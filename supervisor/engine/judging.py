@@ -220,7 +220,9 @@ def _failed_before(opened: OpenRun) -> bool:
         return True
     if not (tree and state.run.iterations):
         return False
-    return opened.read(lambda store: failed_before(store, state.run.id, tree, state.until == "check"))
+    # On a branch, an iteration may also begin with a conflict or a refusal, on files that pass.
+    starts_failed = state.until == "check" and (not state.branch or tree == state.trees.first)
+    return opened.read(lambda store: failed_before(store, state.run.id, tree, starts_failed))
 
 
 def _accepted(state: RunState) -> Evidence:

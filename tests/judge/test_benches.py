@@ -217,3 +217,11 @@ def test_a_link_into_the_agents_worktree_does_not_land(repo):
     repo.commit({".gitignore": "goal.yaml\n*.gen\n"})
     repo.on_branch("echo 42 > real.gen; ln -sf $PWD/real.gen answer.txt", breaker={"max_iterations": 1})
     assert "lead into a worktree" in repo.json("start", exits=2)["escalation"]["summary"]
+
+
+def test_a_check_is_not_called_flaky_for_an_iteration_that_began_with_an_objection(repo):
+    agent = "echo 42 > answer.txt; git init -q inner; git -C inner commit -q --allow-empty -m Inner"
+    repo.on_branch(by_iteration(agent, "true", "rm -rf inner"), breaker={"max_iterations": 2})
+    repo.run("start", exits=2)
+    run = repo.json("runs", "resume", "last", "--max-iterations", "3")
+    assert (run["evidence"]["grade"], run["notes"]) == ("proved", [])
