@@ -4,7 +4,6 @@ import ast
 import os
 import re
 import subprocess
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
@@ -134,12 +133,11 @@ class Git:
         executor, argv = self._unattended, self._argv(("-c", "core.fsmonitor=false", *arguments))
         confined = executor.for_library(argv) if executor.sandbox else nullcontext(Confined(argv, executor.child_env))
         with confined as command, _start(command, executor, into) as process:
-            deadline = threading.Timer(TIMEOUT, process.kill)  # `communicate` would poll, which slows every command
-            deadline.start()
             try:
-                output, errors = process.communicate(stdin)
+                output, errors = process.communicate(stdin, TIMEOUT)
+            except subprocess.TimeoutExpired:
+                raise GitError(f"`git {arguments[0]}` was stopped after {duration(TIMEOUT)}.") from None
             finally:
-                deadline.cancel()
                 process.kill()
         return process.returncode, output or b"", errors.decode(errors="replace")
 
@@ -170,9 +168,15 @@ class Git:
         return older == newer or self.ask("merge-base", "--is-ancestor", older, newer) is not None
 
 
-def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> subprocess.Popen[bytes]:
+class _Process(subprocess.Popen[bytes]):
+    def wait(self, timeout: float | None = None) -> int:
+        """Git closes its output as it exits. To wait with a timeout is to poll, which would slow every command."""
+        return super().wait()
+
+
+def _start(command: Confined, executor: Executor, into: IO[bytes] | None) -> _Process:
     try:
-        return subprocess.Popen(
+        return _Process(
             command.argv,
             stdin=subprocess.PIPE,
             stdout=into or subprocess.PIPE,
