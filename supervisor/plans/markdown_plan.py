@@ -11,7 +11,7 @@ from typing import Any
 from supervisor.goal.mistakes import closest
 from supervisor.goal.plan import TESTS
 from supervisor.model.task import Task, TaskStatus
-from supervisor.plans.left_out import CRITERIA, UNWANTED, label_of, miswritten, set_apart, unboxed
+from supervisor.plans.left_out import CRITERIA, OVER_TASKS, OVER_THE_LIST, UNWANTED, miswritten, set_apart, unboxed
 from supervisor.plans.outline import Box, Heading, Outline
 from supervisor.plans.written import Entry, Group, LeftOut, UnreadableError, Written
 
@@ -24,9 +24,6 @@ _PART_HEADINGS = (
     re.compile(rf"\W*(?P<word>)(?P<id>{_ID}){_TITLE}"),
 )
 _NUMBERED_HEADING = re.compile(rf"\W*(?P<word>)(?P<id>\d[\d.]*?){_TITLE}")
-_OVER_TASKS = re.compile(r"[\W\d]*(?:(?:\w+ )?(?:tasks|steps)|implementation(?: plan)?)\W*", re.IGNORECASE)
-_OVER_THE_LIST = re.compile(r"[\W\d]*(?:implementation |remaining )?(?:tasks|steps|to[ -]?do)\W*", re.IGNORECASE)
-_OVER_THE_BOXES = re.compile(r"[\W\d]*(?:implementation |task )?(?:checklist|progress|task list)\W*", re.IGNORECASE)
 _SAID_DONE = re.compile(r"^(?:[✅✓✔]|~~)|[✅✓✔]\W*$|(?:[(\[✅]|\s[-\u2013\u2014])\s*(?i:done|completed?)\W*$")
 _STRUCK = re.compile(r"[*_\d. ]*~~[^~]+~~[*_.]*\s*(?:$|[(\u2013\u2014]|- )")
 _PHASE_HEADING = re.compile(r"\W*Phase\s+\w", re.IGNORECASE)
@@ -69,7 +66,8 @@ def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
     wanted = [box for box in outline.boxes if box.lines.start not in unwanted]
     work, groups, phases = [box for box in wanted if box.lines.start not in criteria], list[Group](), None
     items = _sections(outline, _called(headings, _TASK_HEADING), unwanted)
-    items = items or _in_prose(outline, headings, work, unwanted, criteria)
+    if not (items or work):  # beside boxes, steps and lists may as well be background, rules or a bug report
+        items = _in_prose(outline, headings, unwanted, criteria)
     boxes = work or wanted
     outside = "outside the sections that are this plan's tasks" if items else "listed as a criterion"
     if not items and _is_numbered(boxes, is_kiros := in_kiros_folder or _has_kiros_marks(outline)):
@@ -78,8 +76,6 @@ def read_markdown(text: str, *, in_kiros_folder: bool = False) -> Written:
         items = _checklist(outline, boxes)
         if any(re.match(r"T\d", item.id or "") for item in items):
             phases = [lines for _, lines in outline.sections(h for h in headings if _PHASE_HEADING.match(h.text))]
-        else:
-            items = _with_boxless_parts(outline, items, headings, unwanted)
     if phases:  # spec-kit's files end with lists for a person to tick
         items = [item for item in items if item.id or any(item.lines[0] in phase for phase in phases)]
         outside = "outside the phases, and with no id such as T001"
@@ -108,32 +104,22 @@ def _is_written_as_a_task(outline: Outline, box: Box) -> bool:
     return not box.nested and bool(re.match(r"\W*T\d", box.text) or _keys(outline, box.lines))
 
 
-def _lines_under(outline: Outline, *patterns: re.Pattern[str]) -> set[int]:
-    headings = (heading for heading in outline.headings if any(words.fullmatch(heading.text) for words in patterns))
-    return {line for _, lines in outline.sections(headings) for line in lines[1:]}
+def _lines_under(outline: Outline, words: re.Pattern[str]) -> set[int]:
+    return {line for _, lines in outline.sections(_called(outline.headings, words)) for line in lines[1:]}
 
 
 def _called(headings: Iterable[Heading], pattern: re.Pattern[str]) -> dict[Heading, re.Match[str]]:
     return {heading: found for heading in headings if (found := pattern.match(heading.text))}
 
 
-def _in_prose(
-    outline: Outline, headings: list[Heading], work: list[Box], unwanted: set[int], criteria: set[int]
-) -> list[_Item]:
-    """Steps, phases, stories, or a list under `Tasks`, unless the boxes are the plan and these only explain it."""
+def _in_prose(outline: Outline, headings: list[Heading], unwanted: set[int], criteria: set[int]) -> list[_Item]:
+    """Steps, phases, stories, or a list under `Tasks`."""
     steps, stories = (_called(headings, pattern) for pattern in _PART_HEADINGS)
     # A bare number may be any document's chapter, unless it stands under `Tasks`.
-    over_tasks, over_list = _lines_under(outline, _OVER_TASKS), _lines_under(outline, _OVER_THE_LIST)
+    over_tasks, over_list = _lines_under(outline, OVER_TASKS), _lines_under(outline, OVER_THE_LIST)
     numbered = _called((heading for heading in headings if heading.line in over_tasks), _NUMBERED_HEADING)
-    named = (steps or numbered) if work else (steps or stories or numbered)
-    items = _sections(outline, named, unwanted) or _plain_list(outline, over_list - unwanted - criteria)
-    if not (items and work):
-        return items
-    claimed = _lines_under(outline, _OVER_THE_LIST, _OVER_THE_BOXES).union(*(item.lines for item in items))
-    if any(box.lines.start in claimed or label_of(box.text) or _is_written_as_a_task(outline, box) for box in work):
-        return []
-    # Boxes that only follow the steps say how to tell that those are done, whatever their heading is.
-    return items if items[0].lines[0] in over_list or work[0].lines.start > items[-1].lines[0] else []
+    items = _sections(outline, steps or stories or numbered, unwanted)
+    return items or _plain_list(outline, over_list - unwanted - criteria)
 
 
 def _plain_list(outline: Outline, lines: set[int]) -> list[_Item]:
@@ -142,23 +128,6 @@ def _plain_list(outline: Outline, lines: set[int]) -> list[_Item]:
         status = TaskStatus.DONE if (done := bool(_SAID_DONE.search(item.text))) else TaskStatus.TODO
         items.append(_Item(item.lines, None, item.text, [], status, said_done=done))
     return items
-
-
-def _with_boxless_parts(
-    outline: Outline, items: list[_Item], headings: list[Heading], unwanted: set[int]
-) -> list[_Item]:
-    """Where some phases have their tasks as boxes, one that has none is a task itself."""
-    parts, taken = _called(headings, _PART_HEADINGS[0]), {line for item in items for line in item.lines}
-    boxed = [heading for heading, lines in outline.sections(parts) if not taken.isdisjoint(lines)]
-    kinds, labels = {(each.level, parts[each]["word"]) for each in boxed}, {label_of(each.text) for each in boxed}
-    items = [replace(item, default_id=str(place)) for place, item in enumerate(items, 1)]
-    for heading, lines in outline.sections(parts):
-        label = label_of(heading.text)
-        if (heading.level, parts[heading]["word"]) in kinds and label not in labels and taken.isdisjoint(lines):
-            [section] = _sections(outline, {heading: parts[heading]}, unwanted)
-            items.append(replace(section, id=label.replace(" ", "-")))
-            labels.add(label)
-    return sorted(items, key=lambda item: item.lines[0])
 
 
 def _sections(outline: Outline, named: dict[Heading, re.Match[str]], unwanted: set[int]) -> list[_Item]:

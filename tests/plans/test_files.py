@@ -208,8 +208,13 @@ def test_criteria_are_the_tasks_only_where_nothing_else_is(text, titles):
     ("text", "titles"),
     [
         ("## Steps\n### Step 1: A\n### Step 2: B\n## Verification\n- [ ] C\n", "AB"),
-        ("### Step 1: A\n### Step 2: B\n## How we will know\n- [ ] C\n", "AB"),
-        ("## Before\n- [ ] C\n## Steps\n### Step 1: A\n### Step 2: B\n", "AB"),
+        ("## Today\n### Stage 1: C\n### Stage 2: D\n## Remaining work\n- [ ] A\n", "A"),
+        ("## Tasks\nRules:\n- C\n## Backend\n- [ ] A\n", "A"),
+        ("## Steps\n1. C\n## Fix\n- [ ] A\n", "A"),
+        ("## Steps\n1. C\n## Fix\n- [x] A\n", ""),
+        ("## Future/Promise API\n- [ ] A\n## Deferred (lazy) loading\n- [ ] B\n", "AB"),
+        ("### Task 1: Future\n### Task 2: A (deferred) B\n### Task 3: C - deferred\n", ["Future", "A (deferred) B"]),
+        ("- [ ] A\n## Future\n- [ ] B\n## Deferred (v2)\n- [ ] C\n## Future / out of scope\n- [ ] D\n", "A"),
         (f"## Tasks\n1. A\n2. B\n3. ~~C~~\n\n- A note\n{CRITERIA}", "AB"),
         ("## Tasks\n- A\n- B\n## Sign-off\n- [ ] C\n", "AB"),
         ("## Tasks\n1. C\n   - [ ] A\n   - [ ] B\n", "AB"),
@@ -218,7 +223,7 @@ def test_criteria_are_the_tasks_only_where_nothing_else_is(text, titles):
         ("## Phase 1: C\n## Phase 2: D\n## Work\n- [ ] A\n  check: make\n", "A"),
         ("## Backend\n- [ ] A\n## Rollout\n### Phase 1: C\n", "A"),
         ("### FR-1: C\n## Backend\n- [ ] A\n", "A"),
-        ("## Phase 1: D\n- [ ] A\n## Phase 2: B\nText\n## Phase 3: C\n- Text\n", "ABC"),
+        ("## Phase 1: D\n- [ ] A\n## Phase 2: B\nText\n## Phase 3: C\n- Text\n", "A"),
         ("## Phase 1: D (done)\n## Phase 2: E\n- [ ] A\n## Phase 3 (Future): F\n## Phase 2: Why\n", "A"),
         ("- [x] A\n  - [x] C\n  - [ ] D\n- [ ] B\n- [x] E\n  - [x] F\n  - [-] G\n", "AB"),
         ("- [x] 1.1 A\n  - [x] C\n  - [ ] D\n- [ ] 1.2 ~~E~~\n- [ ] ~~1.3 F~~\n- [ ] 1.4 B\n", "AB"),
@@ -231,11 +236,6 @@ def test_criteria_are_the_tasks_only_where_nothing_else_is(text, titles):
 )
 def test_what_is_to_do_is_what_a_person_would_read(text, titles):
     assert [task.title for task in tasks_of(text) if task.status == "todo"] == list(titles)
-
-
-def test_a_phase_with_no_boxes_changes_no_number():
-    tasks = tasks_of("## Phase 1: A\n## Phase 2: B\n- [ ] C\n- [ ] D\n  after: 1\n")
-    assert [(task.id, task.after) for task in tasks] == [("phase-1", ()), ("1", ()), ("2", ("1",))]
 
 
 @pytest.mark.parametrize(
@@ -464,7 +464,13 @@ def listed_in(folder, tasks):
         ("a.md", "## Woche 1: A\nText\n## Woche 2: B\n- [ ] C\n## 3. D\n", [r"^2 items .*line 1 .*line 5"]),
         ("a.md", "## Phase 1: A\n- [ ] T001 B\n## Phase 2: C\nNone needed.\n", [r"line 3 \(Phase 2: C\)"]),
         ("a.md", "## Phase 1: A\n## Phase 2: B\n## Tasks\n- [ ] C\n", ["^2 items .* neither a box"]),
-        ("a.md", "### Step 1: A\n## Abnahme\n- [ ] B\n", [r"outside the sections.*line 3 \(B\)"]),
+        ("a.md", "### Step 1: A\n## Abnahme\n- [ ] B\n", [r"neither a box.*line 1 \(Step 1: A\)"]),
+        ("a.md", "## Before\n- [ ] C\n## Steps\n### Step 1: A\n### Step 2: B\n", ["^2 items .*line 4 .*line 5"]),
+        ("a.md", "## Tasks\n- A\n## Backend\n- [ ] B\n", [r"line 2 \(the list under Tasks\)"]),
+        ("a.md", "## Phase 0: Background\n## Phase 1: A\n- [ ] B\n## Phase 2: C\n", ["^2 items .*line 1 .*line 4"]),
+        ("a.md", "## 1. Backend\n- [ ] A\n## 2. Frontend\n## 3. Risks\n", [r"^1 item .*line 3"]),
+        ("a.md", "## Backend\n- [ ] A\n## Notes\n- B\n### Option 1: C\n## References\n1. D\n", []),
+        ("a.md", "# Plan\n## 1. Why\n## 2. Limits\n1. A\n## 3. Tasks\n- [ ] B\n## 4. Who to ask\n- C\n", []),
         ("a.md", "### Task 1: A\n### Task 2 (future): B\n", ["out of scope: line 2"]),
         ("a.md", "### Task 1: A\n- [ ] B\n#### Won't do\n- [ ] C\n", [r"out of scope: line 4 \(C\)"]),
         ("a.md", "- [ ] A\n- [ ] ~~B~~\n", [r"struck through.*line 2"]),
