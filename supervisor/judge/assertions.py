@@ -11,6 +11,7 @@ from supervisor.judge.roles import is_code
 _READABLE = (".py", ".js", ".mjs", ".cjs", ".jsx", ".ts", ".mts", ".cts", ".tsx", ".rs", ".go", ".rb")
 _DATA = (".json", ".yaml", ".yml", ".toml", ".csv", ".txt", ".xml", ".html", ".snap", ".ambr", ".golden")
 _EXAMPLE = re.compile(r">>> |// (?:Unordered o|O)utput:")
+_DEFINES_A_TEST = re.compile(r"""def test|func Test|#\[(?:\w+::)?test|(?<![\w.])x?(?:it|test)[.\w]*(?:\(| ["'])""")
 _STRING = r"""\\.|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'|`(?:\\.|[^`\\])*`"""
 _IMPORT = re.compile(
     r"""^[ \t]*(?:import|use|from)\ [^\n{(;]*(?:[{(][^})]*[})])?[^\n;]*
@@ -19,18 +20,24 @@ _IMPORT = re.compile(
 )
 _OF_HELPERS = re.compile(r"test|helper|support|util", re.IGNORECASE)
 _WORD = re.compile(
-    r"""(?P<unrun> \b(?:x(?:it|test|describe)|\w+\.(?:skip|todo|fixme))\b | \b(?:def|fn|func|function)\ \w+
+    r"""(?P<unrun> \b(?:x(?:it|test|describe)|\w+\.(?:skip|todo|fixme))\b
         | (?=\(""\s*,\s*\{\s*(?:skip|todo)\s*:\s*(?:true|"")) | \#\[ignore[^{]* | (?=\{\s*t\.Skip(?:Now)?\() )
+    | (?P<defined> \b(?:def|fn|func|function)\ \w+ )
     | \b(?: \w*[aA]ssert\w* | refute\w* | expect(?:[A-Z_]\w*)?(?=[(.<\ ]) | should(?:_\w+)? | must_\w+ | unwrap\w*
         | throw | panic | raise(?!\ NotImplemented) | check=True | \w+(?=\(t,)
         | (?:t|require)\.(?!Run|Log|Parallel|Helper|Cleanup|Temp|Setenv|test|pass|plan|end)\w+(?=\()
         | (?:\w*[eE]qual\w*|eq_?|ok|raises|warns|throws|rejects?|fail|exit|check_call|check_output)(?=\()
+        | (?:\w*[vV]alidate\w*|\w+match_\w+|\w*[tT]ester\.run|pytest\.(?!mark|fixture|param|\w*skip)\w+)(?=\()
         | (?:get|find)(?:All)?By(?:Text|Role|LabelText|TestId) )\b
     | \b(?P<helper>(?:check|verify|match)(?:[A-Z_]\w*)?)(?=\()""",
     re.VERBOSE,
 )
 _LINK = re.compile(r"\s*\??\.\w+|!(?=[(\[{])|<[^()\n]*>(?=\()")
-_LITERALS = re.compile(r"^[\w.]+|\)(?:\s*\.\w+)+|\b(?:[tT]rue|None|null|undefined|nil|t)\b")
+_COMPARISON = re.compile(
+    r"(?i)(?:assert|expect|require)[._]?(?:(?:deep|strict|not)*equals?|eq|ne|true|false|ok|is|assertions)?!?\("
+)
+# Go's assertions are handed the test, `t`, first.
+_LITERALS = re.compile(r"^\w+\.[A-Z]\w*\(t,|^[\w.]+|\)(?:\s*\.\w+)+|\b(?:[tT]rue|None|null|undefined|nil)\b")
 _NO_MATCHER = re.compile(r"(?:\s*\.(?:not|resolves|rejects))*(?:\s*\.to[A-Z]\w*)?")
 _SNAPSHOT = re.compile(r"(?:\.to\w*(?<!Inline)Snapshot|\.snapshot|^assert\w*_snapshot!)\((?!.*@)", re.DOTALL)
 
@@ -44,7 +51,8 @@ def asserts_nothing(tests: Mapping[str, str], files: Collection[str]) -> bool:
         is_stored = any(mentions(name.replace("__", " "), path) for name in snapshots)
         return not path.endswith(_READABLE) or _asserts(path, tests[path], has_snapshot=is_stored)
 
-    return bool(code) and not any(map(asserts, code))
+    # A file that defines no test may be a fixture, or feed a runner that asserts for it.
+    return any(_DEFINES_A_TEST.search(tests[path]) for path in code) and not any(map(asserts, code))
 
 
 def _asserts(path: str, text: str, *, has_snapshot: bool) -> bool:
@@ -57,11 +65,13 @@ def _asserts(path: str, text: str, *, has_snapshot: bool) -> bool:
         return True  # it may be a newer Python's
     comment = r"#.*" if path.endswith((".py", ".rb")) else r"//.*|/\*[\s\S]*?\*/"
     code, at = _IMPORT.sub("", re.sub(f"({_STRING})|{comment}", _blanked, code)), 0
+    if path.endswith(".rs") and "?" in code:  # it fails the test on an error
+        return True
     while found := _WORD.search(code, at):
         at = _end_of_calls(code, found.end())
         call, is_method = code[found.start() : at], code.endswith(".", 0, found.start())
-        if found["helper"] and re.search(rf"\b{found['helper']}\b", imported):
-            at = found.end()  # it is the code under test
+        if found["defined"] or (found["helper"] and re.search(rf"\b{found['helper']}\b", imported)):
+            at = found.end()  # it is a function's own name, or the code under test
         elif found["unrun"] is None and not _is_hollow(call, is_method=is_method, has_snapshot=has_snapshot):
             return True
     return False
@@ -95,11 +105,7 @@ def _is_hollow(call: str, *, is_method: bool, has_snapshot: bool) -> bool:
     if call.startswith("expect(") and _NO_MATCHER.fullmatch(call, _end_of_brackets(call, len("expect"))):
         return True
     is_complete = call.endswith(")")  # Ruby gives its arguments no brackets
-    return (
-        is_complete
-        and call.startswith(("assert", "expect", "require"))
-        and not re.search(r"[^\W\d]", _LITERALS.sub("", call))
-    )
+    return bool(is_complete and _COMPARISON.match(call)) and not re.search(r"[^\W\d]|\$", _LITERALS.sub("", call))
 
 
 class _Python(ast.NodeTransformer):

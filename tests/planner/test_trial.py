@@ -145,7 +145,11 @@ HOLLOW = {
         "test('a', () => { expect(f()).toMatchSnapshot(); });",
         "test('a', () => { expect(f()).toMatchInlineSnapshot(); });",
     ],
-    "a_test.go": ["func TestCheck(t *testing.T) { t.Log(F()) }", "func TestA(t *testing.T) { t.Skip(); t.Fail() }"],
+    "a_test.go": [
+        "func TestCheck(t *testing.T) { t.Log(F()) }",
+        "func TestA(t *testing.T) { t.Skip(); t.Fail() }",
+        "func TestA(t *testing.T) { assert.Equal(t, 1, 1) }",
+    ],
     "tests/a.rs": ["#[test] fn a() { f(); assert!(true); }", "#[test] #[ignore] fn a() { assert!(f()); }"],
     "a_spec.rb": ["it 'should work' do\n  f # expect\nend"],
 }
@@ -163,6 +167,10 @@ SOUND = {
         "from tests.helpers import check_total\ndef test_it(): check_total(2)",
         "@pytest.mark.skipif(WINDOWS, reason='')\ndef test_it(): assert total()",
         "@pytest.mark.skip\ndef test_a(): pass\ndef test_b(): assert total()",
+        "def test_it(pytester): pytester.runpytest().stdout.fnmatch_lines(['a'])",
+        "def test_it():\n    with pytest.deprecated_call(): total()",
+        "def test_it(): jsonschema.validate(total(), SCHEMA)",
+        "def test_it(): assert_parses('1 + 2')",
         '"""\n>>> total()\n2\n"""',
     ],
     "a.test.ts": [
@@ -176,11 +184,21 @@ SOUND = {
         "test('a', t => { t.is(f(), 2); });",
         "test('a', () => { expect(f()).toMatchInlineSnapshot(`2`); });",
         "test('a', () => { expect(f()).toMatchSnapshot(); expect(f()).toBe(2); });",
+        "test('a', () => { expect(t('hello', 'es')).toBe('hola'); });",
+        "test('a', () => { expect($('#a').text()).toBe('x'); });",
+        "test('a', function named(){ expect(f()).toBe(2); });",
+        "it('a', () => { ruleTester.run('a', rule, {valid: ['b']}); });",
         "const {strictEqual} = require('assert'); strictEqual(f(), 2);",
         "if (f() !== 2) throw new Error('no');",
     ],
     "a_test.go": ['func TestA(t *testing.T) { if F() { t.Fatal("no") } }', "func TestA(t *testing.T) { same(t, F()) }"],
-    "tests/a.rs": ["#[test] fn a() { assert_eq!(f(), 2); }", "#[test] #[should_panic] fn a() { f(); }"],
+    "tests/a.rs": [
+        "#[test] fn a(){ assert_eq!(f(), 2); }",
+        "#[test] fn a() { let t = f(); assert_eq!(t, 3); }",
+        "#[test] fn a() -> Result<()> { f()?; Ok(()) }",
+        "#[test] #[should_panic] fn a() { f(); }",
+    ],
+    "tests/cases/x.js": ["let a = 1;"],
     "a_spec.rb": ["expect(f).to eq 2", "expect(2).to eq f", "expect { f }.to raise_error", "assert_equal 2, f"],
     "tests/a.sh": ["test -e a"],
 }
@@ -195,7 +213,7 @@ def test_which_tests_assert_nothing(path, text, is_hollow):
 
 
 def test_a_stored_snapshot_is_an_assertion():
-    test, stored = {"a.test.js": "expect(f()).toMatchSnapshot();"}, "__snapshots__/a.test.js.snap"
+    test, stored = {"a.test.js": "it('a', () => expect(f()).toMatchSnapshot());"}, "__snapshots__/a.test.js.snap"
     assert not asserts_nothing(test | {stored: "2"}, [])
     assert not asserts_nothing(test, [stored])
 
