@@ -5,18 +5,22 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import accumulate
+from itertools import accumulate, product
+from typing import NamedTuple
 
 from supervisor.judge.roles import is_cache, role_of
 
 _Parts = Iterator[tuple[str, slice]]
 """Pieces of a file, each with a name by which it can be found again after an edit."""
 
-_RUST_TEST = {"fn": r"#\[(?:\w+::)?test\b", "mod": r"#\[cfg\((?:all\()?test\b"}
-_RUST_ITEM = re.compile(r"^([ \t]*)((?:#\[.*\]\s*)+)(?:pub\S* )?(?:async )?(mod|fn) (\w+)", re.MULTILINE)
-_RUST_TOKEN = re.compile(
-    r"""(?s)//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'|[{};]""",
-)
+_RUST_TEST = {
+    "fn": r"#\[(?:\w+::)*(?:rs)?test\b",
+    # The condition is `test`, alone or as one of `all`. A module called `tests` needs none.
+    "mod": r"#\[cfg\(\s*(?:all\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*?)?\btest\b|(?:^|\]\s*)mod tests$",
+}
+_RUST_ITEM = re.compile(r"(?:#\[(?:[^][]|\[[^][]*\])*\]\s*)*+\b(?:pub\S* )?(?:async )?(mod|fn) (\w+)")
+_RUST_TEXT = re.compile(r"""(?s)//[^\n]*|/\*.*?\*/|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])'""")
+_RUST_CODE = re.compile(r"\b(?:pub|impl|mod|macro_rules|fn main)\b")
 _RUST_DOCS = re.compile(
     r"((?:^[ \t]*///.*\n)+)(?:[ \t]*#\[.*\n)*"
     r"(?:.*?\b(?:fn|struct|enum|trait|type|mod|macro_rules!|(?:const|static)(?= \w+:)) (\w+))?",
@@ -29,6 +33,16 @@ _PYTHON_FIXTURE = re.compile(rb"^@.*fixture.*\n.*", re.MULTILINE)
 _PYTHON_CODE = re.compile(rb"^(?:async )?(?:def|class) (?!_|[Tt]est|\w+Tests?\b|.*TestCase)", re.MULTILINE)
 
 
+class _RustTest(NamedTuple):
+    """A test function, or a module of tests."""
+
+    head: tuple[str, str]
+    """`fn` or `mod`, and its name."""
+    span: slice
+    text: str
+    is_nested: bool
+
+
 def may_hold_tests(path: str) -> bool:
     return path.endswith((".rs", ".py", *_SCRIPTS)) and not (role_of(path) or is_cache(path))
 
@@ -37,6 +51,10 @@ def is_only_tests(path: str, text: bytes) -> bool:
     """Whether a file is one of tests, although its name does not say so."""
     if path.endswith(_SCRIPTS):
         return bool(re.search(rb"""["'](node:test|vitest|@jest/globals)["']""", text)) and b"export" not in text
+    if path.endswith(".rs"):  # the body of a module that takes from its parent, and offers nothing but tests
+        code = _rust_code(text.decode("latin-1"))
+        takes = re.search(r"(?m)^use (?:super::|crate::\*)", code) and not _RUST_CODE.search(code)
+        return bool((takes and re.search(_RUST_TEST["fn"], code)) or re.search(r"(?m)^#!\[cfg\(test\)\]", code))
     has_tests = path.endswith(".py") and re.search(rb"(?m)^\s*(?:async )?def test", text) and b"assert" in text
     return bool(has_tests) and not _PYTHON_CODE.search(_PYTHON_FIXTURE.sub(b"", text))
 
@@ -111,7 +129,7 @@ def _rust_docs(source: str) -> _Parts:
 def _with_rust_tests(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
     """Rust keeps unit tests beside their code, so they move when it does."""
     functions = {path: _rust_functions(source) for path, source in after.items()}
-    wanted: dict[str, list[str]] = {path: [] for path in after}
+    wanted: dict[str, list[_RustTest]] = {path: [] for path in after}
     moved_whole: set[str] = set()
     for path, source in before.items():
         tests = _rust_functions(source)
@@ -121,43 +139,61 @@ def _with_rust_tests(before: Mapping[str, str], after: Mapping[str, str]) -> dic
         elif after:
             home = max(after, key=lambda home: (len(tests.keys() & functions[home].keys()), home == path))
             if home == path or tests.keys() & functions[home].keys():
-                wanted[home] += [source[span] for _, span in _rust_tests(source)]
+                wanted[home] += _rust_tests(source)
     return {path: _rust_with(after[path], tests) for path, tests in wanted.items() if path not in moved_whole}
 
 
-def _rust_with(source: str, tests: list[str]) -> str:
-    spans = [span for _, span in _rust_tests(source)]
-    if [source[span] for span in spans] == tests:
+def _rust_with(source: str, tests: list[_RustTest]) -> str:
+    """Each takes the place of the one most like it. A nested one with no place left shows in the number of tests."""
+    present = _rust_tests(source)
+    if [each.text for each in present] == [each.text for each in tests]:
         return source
-    for span in reversed(spans):
-        source = source[: span.start] + source[span.stop :]
-    return "\n".join([source, *tests, ""])
+    functions = {each.text: _rust_functions(each.text) for each in (*tests, *present)}
 
+    def likeness(old: _RustTest, new: _RustTest) -> tuple[int, bool, bool]:
+        was, now = functions[old.text], functions[new.text]
+        has_its_tests = old.head[0] == new.head[0] and was.keys() <= now.keys()
+        is_namesake = old.head == new.head and old.is_nested == new.is_nested
+        return (has_its_tests or is_namesake) * len(was.items() & now.items()), has_its_tests, is_namesake
 
-def _rust_tests(source: str) -> _Parts:
-    """The file's test modules, and the test functions that are in none."""
-    return _rust_items(source, lambda indent, _: not indent)
+    pairs = [pair for pair in product(tests, present) if any(likeness(*pair))]
+    homeless, placed = list(tests), dict[int, str]()
+    for old, new in sorted(pairs, key=lambda pair: likeness(*pair), reverse=True):
+        if old in homeless and new.span.start not in placed:
+            homeless.remove(old)
+            placed[new.span.start] = old.text
+    for each in reversed(present):
+        source = source[: each.span.start] + placed.get(each.span.start, "") + source[each.span.stop :]
+    return source + "".join(f"\n{each.text}\n" for each in homeless if not each.is_nested)
 
 
 def _rust_functions(source: str) -> dict[str, str]:
     """Each test without its spaces. Where macros write the tests, a whole module has to stand for them."""
-    parts = list(_rust_items(source, lambda _, kind: kind == "fn")) or _rust_tests(source)
-    return {name: "".join(source[span].split()) for name, span in parts}
+    tests = _rust_tests(source, kinds=("fn",)) or _rust_tests(source)
+    return {each.head[1]: "".join(each.text.split()) for each in tests}
 
 
-def _rust_items(source: str, wanted: Callable[[str, str], bool]) -> _Parts:
-    end = 0
-    for item in _RUST_ITEM.finditer(source):
-        indent, attributes, kind, name = item.groups()
-        if item.start() >= end and wanted(indent, kind) and re.search(_RUST_TEST[kind], attributes):
-            end = _end_of_rust_item(source, item.end())
-            yield name, slice(item.start(), end)
+def _rust_tests(source: str, kinds: tuple[str, ...] = ("fn", "mod")) -> list[_RustTest]:
+    """The test modules at any depth, and the test functions that are in none."""
+    code, found, end = _rust_code(source), [], 0
+    for item in _RUST_ITEM.finditer(code):
+        start, kind = item.start(), item[1]
+        if start >= end and kind in kinds and re.search(_RUST_TEST[kind], item[0]):
+            end = _end_of_rust_item(code, item.end())
+            is_nested = code.count("{", 0, start) > code.count("}", 0, start)
+            found.append(_RustTest((kind, item[2]), slice(start, end), source[start:end], is_nested))
+    return found
 
 
-def _end_of_rust_item(source: str, start: int) -> int:
+def _rust_code(source: str) -> str:
+    """With spaces for its comments and strings. Documentation belongs to the next item, so it reads as an attribute."""
+    return _RUST_TEXT.sub(lambda text: ("#[]" if text[0].startswith("///") else "").ljust(len(text[0])), source)
+
+
+def _end_of_rust_item(code: str, start: int) -> int:
     depth = 0
-    for token in _RUST_TOKEN.finditer(source, start):
-        depth += {"{": 1, "}": -1}.get(token[0], 0)
-        if depth == 0 and token[0] in ("}", ";"):
+    for token in re.compile(r"[][{};]").finditer(code, start):
+        depth += (token[0] in "[{") - (token[0] in "]}")
+        if depth == 0 and token[0] in "};":
             return token.end()
-    return len(source)
+    return len(code)
