@@ -56,9 +56,14 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
     if not git.commit_of(work) and not dry_run:
         fetch_branch(git, branch)
     held = undone_but_held(git, work) if git.commit_of(work) else None
+    earlier = _revised_by(store, state)
     if is_new := bool(held) or not is_merged(git, work):
         _require_green(state)
-        _require_its_start(store, git, run, into)
+        _require_its_start([state, *earlier][-1].branch, git, run, into)
+    remarks = _remarks(state)
+    for each in earlier:
+        if each.run.commit and not (git.commit_of(each.run.commit) and is_merged(git, each.run.commit)):
+            remarks += [f"From run {each.run.id}: {remark}" for remark in _remarks(each)]
     tip = git.tip(branch.name) or work
     has_moved = git.commit_of(work) and tip != work and not git.is_ancestor(tip, "HEAD")
     if has_moved and (is_new or not is_merged(git, tip)):
@@ -70,7 +75,16 @@ def merge(store: Store, run: Run, *, dry_run: bool = False) -> Merged:
                 _merge(git, state.plan, _merged_from(git, held, work, branch) if held else work, branch.name, into)
             finally:  # whatever a hook has left running shares the lock
                 fcntl.flock(lock.fd, fcntl.LOCK_UN)
-    return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, _remarks(state))
+    return Merged(branch.name, into, git("rev-parse", "HEAD"), is_new, remarks)
+
+
+def _revised_by(store: Store, state: RunState) -> list[RunState]:
+    """The runs whose work this one has gone on with, newest first, back to the one that made the branch."""
+    line = [state]
+    for run in runs_on_branch(store, state.run):
+        if run.id != state.run.id and (branch := line[-1].branch) and branch.inherited:
+            line.append(storage.load(store, run))
+    return line[1:]
 
 
 def _remarks(state: RunState) -> list[str]:
@@ -106,11 +120,9 @@ def _require_green(state: RunState) -> None:
         )
 
 
-def _require_its_start(store: Store, git: Git, run: Run, into: str) -> None:
+def _require_its_start(first: Branch | None, git: Git, run: Run, into: str) -> None:
     """Or another branch's commits would come in with the work, and no page shows them."""
-    branches = (storage.load(store, each).branch for each in runs_on_branch(store, run))
-    first = next((branch for branch in branches if branch and not branch.inherited), None)
-    if not first or first.target == into or not git.commit_of(first.base):
+    if not first or first.inherited or first.target == into or not git.commit_of(first.base):
         return
     if not (git.is_ancestor(first.base, "@{upstream}") or is_merged(git, first.base)):
         raise BranchError(

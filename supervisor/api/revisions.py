@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from supervisor.api.control import guidance_from
 from supervisor.api.preflight import require_workable
-from supervisor.api.start import on_branch, on_branch_from, queue_and_work, submit
+from supervisor.api.start import on_branch, on_branch_from, queue_and_work, require_no_revision, submit
 from supervisor.engine import storage
 from supervisor.engine.open_run import Worker
 from supervisor.engine.secrets import masker_for
@@ -19,6 +19,7 @@ from supervisor.git.branches import fetch_branch, require_not_checked_out
 from supervisor.git.command import Git
 from supervisor.model.order import Order
 from supervisor.model.run import AT_WORK, UNFINISHED, Run, Status
+from supervisor.plans.children import proving_checks
 from supervisor.process.environment import current_path, environment
 from supervisor.store.database import Store
 from supervisor.store.following import follower_of
@@ -34,6 +35,7 @@ def revise(store: Store, run: Run, message: str, worker: Worker, *, detach: bool
         raise ConflictError(f"Run {run.id} is {run.status}. Only a run that has succeeded can be revised.")
     if run.parent_id:
         raise ConflictError(f"Run {run.id} is part of run {run.parent_id}, which has its work. Revise that one.")
+    require_no_revision(store, run, "or cancel it")
     if run.pull_request:
         if busy := latest_run(store, UNFINISHED, pull_request=run.pull_request):
             raise ConflictError(f"Run {busy.id} revises {run.pull_request} already, and is {busy.status}.")
@@ -106,6 +108,9 @@ def revision(store: Store, old: RunState, wanted: str, news: News, words: str, *
     if not old.run.commit:
         return on_branch(store, first)
     first = _on_its_branch(store, first, old, news.to_merge)
+    assert first.branch
+    proofs = proving_checks(old, Git.at(first.branch.repository, environment(first.path)), first.branch.base)
+    first = replace(first, goal=first.goal.model_copy(update={"check": (*first.goal.checks, *proofs)}))
     if not old.run.pull_request:
         return first
     order = replace(

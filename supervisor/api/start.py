@@ -14,7 +14,7 @@ from supervisor.engine.secrets import masker_for, masker_of
 from supervisor.engine.state import RunState
 from supervisor.engine.steps import briefing_text
 from supervisor.engine.storage import first_state
-from supervisor.errors import GoalChangedError, StorageError, StorageLostError, SupervisorError
+from supervisor.errors import ConflictError, GoalChangedError, StorageError, StorageLostError, SupervisorError
 from supervisor.git.branches import choose_branch, uncommitted_work
 from supervisor.git.command import Git
 from supervisor.goal.branch import BranchSpec
@@ -22,7 +22,7 @@ from supervisor.goal.detect import in_repository
 from supervisor.goal.load import Overrides, included_file
 from supervisor.goal.model import Goal
 from supervisor.model.home import worktrees_folder
-from supervisor.model.run import FOR_THE_DAEMON, Run, Status
+from supervisor.model.run import FOR_THE_DAEMON, STOPPED, UNFINISHED, Run, Status
 from supervisor.planner.steps import PlannerRunner
 from supervisor.plans.definition import has_changed, plan_of, with_plan
 from supervisor.process.environment import current_path, environment
@@ -32,7 +32,7 @@ from supervisor.store import transitions
 from supervisor.store.daemons import daemon_is_up
 from supervisor.store.database import Store
 from supervisor.store.liveness import busy, holding
-from supervisor.store.runs import unfinished_run
+from supervisor.store.runs import latest_run, revision_of, unfinished_run
 
 Warn = Callable[[Finding], object]
 
@@ -76,6 +76,10 @@ def start(store: Store, first: RunState, worker: Worker, *, detach: bool, new: b
             return continue_run(store, last, goal, worker, detach=detach)
         control.cancel(store, last)
         log.info("run_replaced", run_id=last.id, was=last.status)
+    elif not new and first.run.goal_file:
+        done = latest_run(store, [Status.SUCCEEDED], goal_file=first.run.goal_file)
+        if done and _unfinished_revision(store, done) and not _what_changed(storage.load(store, done), goal):
+            require_no_revision(store, done, "or work the goal again with --new")
     first = with_plan(on_branch(store, first))
     return queue_and_work(store, first.run, lambda: submit(store, first), worker, detach=detach)
 
@@ -110,6 +114,18 @@ def require_at_rest(store: Store, run: Run) -> None:
         raise busy(run)
     if run.detached and run.status in FOR_THE_DAEMON and daemon_is_up(store, run.worked_by):
         raise busy(run, "the daemon will take it up in its turn")
+
+
+def _unfinished_revision(store: Store, run: Run) -> Run | None:
+    revision = revision_of(store, run) if run.branch else None
+    return revision if revision and revision.status in UNFINISHED else None
+
+
+def require_no_revision(store: Store, run: Run, otherwise: str) -> None:
+    if revision := _unfinished_revision(store, run):
+        stands = f"Run {revision.id} revises run {run.id} already, and is {revision.status}."
+        way_on = f" Go on with `supervisor runs resume {revision.id}`, {otherwise}."
+        raise ConflictError(stands + (way_on if revision.status in STOPPED else ""))
 
 
 def continue_run(store: Store, run: Run, goal: Goal, worker: Worker, *, detach: bool) -> Run:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from supervisor.agents.protocol import Ending
+from supervisor.agents.sign_off import question_in
 from supervisor.engine.driver import Conditions, Transition, briefed_anew, counting_a_lost_launch, cut_short
 from supervisor.engine.state import (
     Advancing,
@@ -90,8 +92,6 @@ def _answered(state: RunState, conditions: Conditions, trigger: Trigger, reason:
     """It clears the streaks, never the totals."""
     state = with_loop(with_iteration(state, waits=0, waited=0), tamperings=0, refusals=0, answered_at=conditions.now)
     state = with_loop(state, by_hand=False)
-    # A person who has answered may have said which side of a conflict to keep.
-    state = with_loop(state, conflicts=dict.fromkeys(state.loop.conflicts, ""))
     if state.branch and not state.has_tasks:  # what failed on the old code may have been the environment
         state = replace(state, checks={})
     if state.order:  # the answer may be that a request needs no change
@@ -105,7 +105,24 @@ def _finished_by_hand(state: RunState, summary: str) -> RunState:
     if isinstance(state.stage, Reverting | Judging):
         state = with_stage(state, Checking())
     state = with_loop(expecting_edits(state), by_hand=True, signed_off=True, summary="")
-    return with_run(state, result=summary)
+    return with_run(_with_either_side_allowed(state), result=summary)
+
+
+def has_words_on_a_conflict(state: RunState) -> bool:
+    """A person has answered with words that its agent is about to get. They may say which side to keep."""
+    is_due = isinstance(state.phase, Briefing) and state.run.last_guidance > state.loop.guidance_given
+    return bool(is_due and state.loop.conflicts and state.handover)
+
+
+def heeded(state: RunState, _: Conditions) -> Transition:
+    """The agent has had those words. A turn that was cut short, or that ends in a question, settles nothing."""
+    reply = state.reply
+    is_whole = reply and reply.ending is Ending.FINISHED and not question_in(reply, state.goal.done_marker)
+    return Transition(_with_either_side_allowed(state) if is_whole else state)
+
+
+def _with_either_side_allowed(state: RunState) -> RunState:
+    return with_loop(state, conflicts=dict.fromkeys(state.loop.conflicts, ""))
 
 
 def _with_changes_accepted(state: RunState) -> RunState:

@@ -12,6 +12,7 @@ from pathlib import Path
 from supervisor.engine import at_rest, branch_steps, landing, stopping, storage
 from supervisor.engine.delivery import deliver_as
 from supervisor.engine.driver import Conditions, Transition
+from supervisor.engine.judging import benches
 from supervisor.engine.landing import Returned
 from supervisor.engine.open_run import OpenRun
 from supervisor.engine.places import plan_file_of
@@ -20,10 +21,15 @@ from supervisor.errors import ConflictError, SetupError
 from supervisor.git.committing import Tip, commit_tree, require_movable, size_of_change
 from supervisor.git.reverting import standing_commits
 from supervisor.git.trees import Trees
-from supervisor.judge.verdict import about_flaky
+from supervisor.goal.checks import Check
+from supervisor.judge import leniency
+from supervisor.judge.judging import Ask
+from supervisor.judge.results import CheckHistory
+from supervisor.judge.verdict import Verdict, about_flaky
 from supervisor.model.run import ENDED, Status, WaitingFor
 from supervisor.model.task import Task, TaskStatus
 from supervisor.plans import machine
+from supervisor.plans.children import proving_checks
 from supervisor.plans.files import parse_plan, tick, ticked
 from supervisor.plans.machine import SoFar
 from supervisor.store import transitions
@@ -183,6 +189,25 @@ def so_far_at(opened: OpenRun, tip: Tip) -> SoFar:
     return SoFar(tip.commit, tip.tree, size_of_change(worktree.outside, worktree.branch.base, tip.commit), names)
 
 
+def proofs_at(opened: OpenRun, tip: Tip) -> list[Check]:
+    return proving_checks(opened.state, opened.worktree.outside, tip.commit)
+
+
+def _failure_at(opened: OpenRun, tip: Tip) -> str:
+    """A person may merge a plan that rests. Its own checks may fail there as they did before it, and no worse."""
+    state, bench = opened.state, benches(opened, opened.goal, tip.commit, [tip.tree])
+    shared = opened.goal.checks if state.goal.plan and state.goal.plan.check == "each" else ()
+    lenient = [check.model_copy(update={"no_worse": True}) for check in shared if check.run]
+    for check in (*lenient, *proofs_at(opened, tip)):
+        history, raw = state.checks.get(check.name or "", CheckHistory()), bench.run(check, tip.tree, Ask.BASELINE)
+        if not (leniency.counted(check, raw, history).passed or raw.confirmed):
+            raw = leniency.after_rerun(raw, bench.run(check, tip.tree, Ask.ALONE))
+            bench.settle(check, tip.tree, raw)
+        if not (result := leniency.counted(check, raw, history)).passed:
+            return opened.mask(f"`{check.run}` fails on the plan's branch.\n{Verdict((result,)).failure}")
+    return ""
+
+
 def save_worktree(opened: OpenRun) -> None:
     """What a person has left there while the plan rested. At work its files are only out of date."""
     worktree = opened.worktree
@@ -199,7 +224,10 @@ def come_to_rest(opened: OpenRun, tip: Tip) -> SoFar:
         worktree.attach(worktree.branch.name, tip.commit)
     worktree.put(tip.tree, tip.commit, staged=True, detached=True)
     so_far = so_far_at(opened, tip)
-    if machine.is_over(state) or not state.goal.deliver or not any(task.commit for task in state.tasks):
+    if machine.is_over(state) or not any(task.commit for task in state.tasks):
+        return so_far
+    so_far = replace(so_far, failure=_failure_at(opened, tip))
+    if not state.goal.deliver:
         return so_far
     try:
         address = deliver_as(opened, machine.with_what_has_landed(state, so_far), draft=True)

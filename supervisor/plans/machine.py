@@ -203,6 +203,8 @@ class SoFar:
     pull_request: str | None = None
     undelivered: str = ""
     """Why it could not be delivered."""
+    failure: str = ""
+    """Of the checks that a plan with tasks left is held to."""
 
 
 def with_what_has_landed(state: RunState, so_far: SoFar) -> RunState:
@@ -260,6 +262,8 @@ def rested(state: RunState, conditions: Conditions, so_far: SoFar | None) -> Tra
     state, undelivered = with_what_has_landed(state, so_far) if so_far else state, so_far.undelivered if so_far else ""
     if so_far and is_over(state):
         return Transition(with_phase(replace(state, failure=""), JudgingTip()))
+    if so_far and (so_far.failure or not any(task.mends and task.status not in SETTLED for task in state.tasks)):
+        state = replace(state, failure=so_far.failure)  # else it is still what the last task is to mend
     if conditions.held:
         return driver.stop(state, conditions, conditions.held)
     if (capped := check_caps(state.totals, state.breaker)).escalate:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from functools import partial
 
 from supervisor.engine import answers, at_rest, storage
-from supervisor.engine.driver import Step
+from supervisor.engine.driver import Step, Transition
 from supervisor.engine.judging import judge_work
 from supervisor.engine.open_run import POLL_SECONDS, OpenRun, Worker
 from supervisor.engine.runner import Runner
-from supervisor.engine.state import Advancing, Checking, Dispatching, Judging, JudgingTip, RunState
+from supervisor.engine.state import Advancing, Briefing, Checking, Dispatching, Judging, JudgingTip, RunState
 from supervisor.engine.steps import StepFunction
 from supervisor.errors import BusyError, ConflictError, SupervisorError
 from supervisor.ledger.breaker import Trigger
@@ -22,6 +22,12 @@ from supervisor.process.lock import Lock
 from supervisor.store import transitions
 from supervisor.store.database import Store
 from supervisor.store.liveness import holding
+
+
+def _work_on_a_conflict(work: StepFunction, opened: OpenRun) -> Transition | None:
+    decided = work(opened)
+    opened.apply(answers.heeded)
+    return decided
 
 
 class PlanRunner(Runner):
@@ -38,6 +44,8 @@ class PlanRunner(Runner):
         if step is Step.STOP_TASKS:
             return partial(steps.stop_tasks, self)
         ours: dict[type, StepFunction] = dict.fromkeys((Checking, Judging), partial(judge_work, tick=branch.with_tick))
+        if answers.has_words_on_a_conflict(state):
+            ours[Briefing] = partial(_work_on_a_conflict, super().step_for(state, step))
         if state.has_tasks:
             ours = {
                 Checking: steps.open_plan,
@@ -47,9 +55,9 @@ class PlanRunner(Runner):
             }
         return (step is Step.PHASE and ours.get(type(state.phase))) or super().step_for(state, step)
 
-    def _dispatch(self, opened: OpenRun) -> None:
+    def _dispatch(self, opened: OpenRun) -> Transition | None:
         dropping.serve(opened)
-        steps.dispatch(self, opened)
+        return steps.dispatch(self, opened)
 
     def is_wanted(self, opened: OpenRun) -> bool:
         return bool(dropping.request_to(opened))

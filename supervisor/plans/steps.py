@@ -27,12 +27,13 @@ from supervisor.plans.branch import (
     come_to_rest,
     follow_the_branch,
     land,
+    proofs_at,
     save_worktree,
     tasks_now,
     tip_of,
     with_plan_filed,
 )
-from supervisor.plans.children import child_goal, child_state, proving_checks
+from supervisor.plans.children import child_goal, child_state
 from supervisor.plans.definition import plan_of
 from supervisor.plans.machine import Land, Pick, Rest, Start
 from supervisor.store import family
@@ -96,7 +97,8 @@ def _put_in_force(opened: OpenRun) -> None:
 
 def _reassign(opened: OpenRun, child: RunState, task: Task) -> None:
     """A task that was reworded, or given another agent or check, has had its answer."""
-    goal, assignment = child_goal(opened.state, task), assignment_of(opened.state, task, _guidance(opened))
+    goal = child_goal(opened.state, task, proofs_at(opened, tip_of(opened)) if task.mends else ())
+    assignment = assignment_of(opened.state, task, _guidance(opened))
     new_tests = bool(assignment and child.assignment and assignment.acceptance != child.assignment.acceptance)
     child = at_rest.apply(opened.store, child, answers.reassigned, assignment)
     if goal != child.goal or new_tests:
@@ -108,7 +110,7 @@ def _reassign(opened: OpenRun, child: RunState, task: Task) -> None:
 # Dispatching
 
 
-def dispatch(crew: Crew, opened: OpenRun) -> None:
+def dispatch(crew: Crew, opened: OpenRun) -> Transition | None:
     """Make the plan's next move, or else watch until there is one."""
     if opened.state.loop.accepted:
         _stop_children(crew, opened, Status.CANCELLED)
@@ -132,7 +134,7 @@ def dispatch(crew: Crew, opened: OpenRun) -> None:
         crew.wait()
 
 
-def _make(crew: Crew, opened: OpenRun, move: Start | Land | Pick | Rest | machine.Watch) -> None:
+def _make(crew: Crew, opened: OpenRun, move: Start | Land | Pick | Rest | machine.Watch) -> Transition | None:
     state = opened.state
     assert state.branch
     has_branch = state.goal.plan and not isinstance(move, machine.Watch)
@@ -147,10 +149,11 @@ def _make(crew: Crew, opened: OpenRun, move: Start | Land | Pick | Rest | machin
         case Pick(task):
             _end_race(crew, opened, task)
         case Rest():
-            opened.apply(machine.rested, come_to_rest(opened, tip) if has_branch else None)
+            return opened.apply(machine.rested, come_to_rest(opened, tip) if has_branch else None)
         case _:
             stopping.settle_orphans(opened.store)
             opened.show()
+    return None
 
 
 def _may_spend(opened: OpenRun, state: RunState) -> bool:
@@ -175,7 +178,8 @@ def _launch(crew: Crew, opened: OpenRun, tip: Tip, due: Sequence[Task]) -> None:
         if task.run_id:
             crew.go_on_with(storage.load(store, find_run(store, task.run_id)), state)
         else:
-            child = child_state(store.home, state, task, tip, _guidance(opened), taken)
+            goal = child_goal(state, task, proofs_at(opened, tip) if task.mends else ())
+            child = child_state(store.home, state, task, goal, tip, _guidance(opened), taken)
             taken.add(child.run.workspace)
             crew.start(child)
     opened.apply(machine.dispatched, tasks_now(opened))
@@ -190,12 +194,13 @@ def judge_tip(opened: OpenRun) -> None:
         Verdict(), tree, tree, history=state.checks, all_files=state.files_changed, by_kind=state.run.files
     )
     if not state.loop.accepted:
+        proofs = proofs_at(opened, Tip(state.run.commit or opened.worktree.branch.base, tree))
         # Each task has had to show that it makes nothing worse, so only a failure at the tip itself is new.
-        history = {check.name or "": CheckHistory(last_passed=True) for check in proving_checks(state)} | {
+        history = {check.name or "": CheckHistory(last_passed=True) for check in proofs} | {
             name: replace(state.checks.get(name, CheckHistory()), last_passed=False, last_failed=None)
             for name in (check.name or "" for check in goal.checks)
         }
-        whole = goal.model_copy(update={"check": (*goal.checks, *proving_checks(state))})
+        whole = goal.model_copy(update={"check": (*goal.checks, *proofs)})
         case = Case(whole, trees, opened.log, tree, first, first, history=history, in_iteration=True)
         results = run_checks(case, benches(opened, goal, state.run.commit or opened.worktree.branch.base, [first]))[0]
         goal = whole if any(result.passed is False for result in results) else goal  # else a page need not list them

@@ -104,7 +104,7 @@ def test_a_cancelled_revision_leaves_the_branch_at_its_success(repo):
     first = work(repo)
     with Supervisor() as supervisor:
         second = supervisor.revise(first.id, "Again")
-        with pytest.raises(SupervisorError, match="is checked out in"):
+        with pytest.raises(SupervisorError, match="supervisor runs resume"):
             supervisor.revise(first.id, "And again")
         supervisor.cancel(second.id)
     assert repo.git("rev-parse", first.branch) == first.commit

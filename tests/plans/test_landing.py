@@ -33,9 +33,14 @@ def test_after_a_conflict_the_commit_says_what_the_task_did(repo):
     assert "Did " in repo.git("log", "-1", "--format=%b", run["commit"]).splitlines()[0]
 
 
-def test_a_binary_conflict_that_is_not_resolved_does_not_land(repo):
-    side_by_side(repo, 'printf "\\0$t" > logo.png')
-    assert sorted(statuses(repo.json("start", exits=2)).values()) == ["landed", "parked"]
+@pytest.mark.parametrize(("settling", "launches"), [(["--done"], 0), (["-m", "Keep theirs"], 1)])
+def test_one_side_of_a_conflict_is_kept_only_on_a_persons_word(repo, settling, launches):
+    side_by_side(repo, 'printf "\\0$t" > logo.png; touch $t.txt')
+    parked = next(task["run_id"] for task in repo.json("start", exits=2)["tasks"] if task["status"] == "parked")
+    assert sorted(statuses(repo.json("runs", "resume", parked, exits=2)).values()) == ["landed", "parked"]
+    before = len(repo.lines("launches"))
+    repo.run("runs", "resume", parked, *settling, "--max-iterations", "30")
+    assert len(repo.lines("launches")) == before + launches
 
 
 @pytest.mark.parametrize("command", ["merge", "rebase", "cherry-pick"])
