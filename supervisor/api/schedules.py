@@ -30,8 +30,8 @@ from supervisor.git.trees import Trees
 from supervisor.goal.model import Goal
 from supervisor.goal.schedule import Schedule
 from supervisor.judge.benches import Benches
+from supervisor.judge.checking import Ask
 from supervisor.judge.commands import StoppedError, run_check, run_setup
-from supervisor.judge.judging import Ask
 from supervisor.judge.leniency import counts_at_first
 from supervisor.model.home import run_folder
 from supervisor.model.run import Status

@@ -33,8 +33,8 @@ from supervisor.git.merging import merge
 from supervisor.git.worktree import Worktree
 from supervisor.judge import leniency
 from supervisor.judge.benches import Benches, needs_setup
+from supervisor.judge.checking import Case, run_checks
 from supervisor.judge.commands import run_setup
-from supervisor.judge.judging import Case, run_checks
 from supervisor.judge.objections import digest_of, secrets
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Verdict

@@ -25,9 +25,10 @@ from supervisor.git.worktree import MOST_KEPT
 from supervisor.goal.model import Goal
 from supervisor.judge import objections, review
 from supervisor.judge.benches import Benches
+from supervisor.judge.checking import Bench, Case
 from supervisor.judge.commands import output_file_of
 from supervisor.judge.in_place import FolderBench
-from supervisor.judge.judging import Bench, Case, Judgement, judge
+from supervisor.judge.judging import Judgement, judge
 from supervisor.judge.results import CheckResult
 from supervisor.judge.roles import Role, is_code, role_of
 from supervisor.judge.verdict import Undo, Verdict
@@ -45,7 +46,7 @@ Tick = Callable[[OpenRun, RunState, str], str]
 """Gives a tree with a task's tick in its plan's file."""
 
 
-def judge_work(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> None:
+def judge_work(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> driver.Transition | None:
     state = opened.state
     if state.reply and state.reply.ending is Ending.HALTED:
         answer_open_calls(opened)
@@ -53,12 +54,13 @@ def judge_work(opened: OpenRun, tick: Tick = lambda _, __, tree: tree) -> None:
     if _went_back(opened) and isinstance(state.phase, Checking | Judging) and state.branch:
         opened.log.info("checking_again", reason="the agent went back to an older commit")
         opened.apply(driver.noted, replace(opened.state, phase=Rebasing(state.branch.base, then=state.phase)))
-        return
+        return None
     try:
         opened.apply(loop.judged, examine(opened, tick))
     except review.NoVerdictYetError as error:
         opened.apply(driver.noted, with_trees(opened.state, left=opened.try_checkpoint()))
-        opened.apply(loop.unreviewed, error.reply)
+        return opened.apply(loop.unreviewed, error.reply)
+    return None
 
 
 def _went_back(opened: OpenRun) -> bool:

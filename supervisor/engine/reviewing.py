@@ -14,7 +14,7 @@ from supervisor.goal.agents import AgentSpec
 from supervisor.goal.checks import Check
 from supervisor.judge import review
 from supervisor.judge.benches import key_of
-from supervisor.judge.judging import log_result
+from supervisor.judge.checking import log_result
 from supervisor.judge.results import CheckResult
 from supervisor.model.evidence import Evidence, Grade
 from supervisor.model.spend import NOTHING

@@ -25,8 +25,8 @@ from supervisor.git.editable import require_bench_tested
 from supervisor.git.trees import Trees
 from supervisor.goal.checks import Check
 from supervisor.goal.model import Goal
+from supervisor.judge.checking import Ask
 from supervisor.judge.commands import StoppedError, run_check, run_setup
-from supervisor.judge.judging import Ask
 from supervisor.judge.results import Change, CheckResult
 from supervisor.judge.roles import (
     builds_the_code,

@@ -14,8 +14,8 @@ from posixpath import basename
 from supervisor.git.checkpoints import Workspace
 from supervisor.git.listing import NEVER_LISTED
 from supervisor.goal.checks import Check
+from supervisor.judge.checking import Ask
 from supervisor.judge.commands import output_file_of, run_check
-from supervisor.judge.judging import Ask
 from supervisor.judge.results import Change, CheckResult, tests_run
 from supervisor.judge.roles import Role, role_of
 from supervisor.judge.verdict import Swap

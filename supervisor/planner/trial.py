@@ -14,8 +14,8 @@ from supervisor.git.checkouts import Checkout, remove_folder
 from supervisor.goal.checks import Check, read_checks
 from supervisor.judge import leniency
 from supervisor.judge.benches import Benches
+from supervisor.judge.checking import Ask
 from supervisor.judge.commands import StoppedError
-from supervisor.judge.judging import Ask
 from supervisor.judge.old_tests import mentions
 from supervisor.judge.results import CheckHistory, CheckResult
 from supervisor.judge.roles import without_wrappers

@@ -23,7 +23,7 @@ from supervisor.git.reverting import standing_commits
 from supervisor.git.trees import Trees
 from supervisor.goal.checks import Check
 from supervisor.judge import leniency
-from supervisor.judge.judging import Ask
+from supervisor.judge.checking import Ask
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Verdict, about_flaky
 from supervisor.model.run import ENDED, Status, WaitingFor

@@ -21,7 +21,7 @@ from supervisor.git.committing import Tip, require_movable
 from supervisor.git.merging import is_merged
 from supervisor.goal.branch import DeliverCommand
 from supervisor.goal.checks import EXISTING, Check, read_checks
-from supervisor.judge.judging import Ask, Case, run_checks
+from supervisor.judge.checking import Ask, Case, run_checks
 from supervisor.judge.results import CheckResult
 from supervisor.model.run import ENDED, Status
 from supervisor.model.task import SETTLED, Task, dependents

@@ -13,8 +13,8 @@ from supervisor.engine.open_run import OpenRun
 from supervisor.engine.reviewing import reviewed
 from supervisor.engine.state import RunState
 from supervisor.git.committing import Tip, commit_tree
+from supervisor.judge.checking import Case, run_checks
 from supervisor.judge.commands import StoppedError
-from supervisor.judge.judging import Case, run_checks
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.review import NoVerdictYetError
 from supervisor.judge.verdict import Verdict, about_flaky
