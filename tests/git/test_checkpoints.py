@@ -415,9 +415,11 @@ def test_a_file_comes_back_with_permissions_that_it_got_later(checkpoints, folde
 
 def test_an_unchanged_workspace_costs_one_command(checkpoints, folder, monkeypatch):
     folder.write({"src/a": "1", "STATE.md": "1"})
-    first, commands, popen = checkpoints.take(), [], subprocess.Popen
+    first, commands, start = checkpoints.take(), [], subprocess.Popen.__init__
     folder.sh("echo 2 > new; mv new STATE.md")
-    monkeypatch.setattr(subprocess, "Popen", lambda argv, **options: commands.append(argv) or popen(argv, **options))
+    monkeypatch.setattr(
+        subprocess.Popen, "__init__", lambda *given, **keys: commands.append(1) or start(*given, **keys)
+    )
     assert (checkpoints.take(), len(commands)) == (first, 1)
 
 
