@@ -25,6 +25,7 @@ def test_a_double_click_answers_one_run_and_nothing_moves(screen, site, store, p
     places = [card.bounding_box() for card in cards]
     screen.mouse.click(*pointer)
     expect(cards[1]).to_contain_text("The run has moved on: it is queued")
+    expect(screen.locator("[aria-busy]")).to_have_count(0)
     screen.mouse.click(*pointer)
     assert [card.bounding_box() for card in cards] == places
 
