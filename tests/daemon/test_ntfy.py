@@ -14,7 +14,7 @@ from supervisor.reports.notifier import LAST_CHANCE, send_now
 from supervisor.store.notifications import mark_failed, undelivered
 from supervisor.web.server import WebServer
 from tests.harness import escalation_of, wait_until, work
-from tests.support import free_port, listening, needs_program, wait_for
+from tests.support import PATIENCE, free_port, listening, needs_program, wait_for
 
 ASKS = {"command": "test -e ../answered && echo DONE || echo 'BLOCKED: may I?'"}
 
@@ -85,6 +85,7 @@ def test_doctor_finds_a_url_that_would_never_work(project):
 
 
 def test_a_refusal_is_shown_for_a_day_and_then_dropped(project, store, monkeypatch):
+    monkeypatch.setattr("supervisor.reports.notifier.FLUSH_SECONDS", PATIENCE)  # time for all its tries
     with ntfy_server(project, monkeypatch, f"auth-file: {project.root}/users.db\nauth-default-access: deny-all"):
         run = escalate(project, store, agent=ASKS)
         [kept] = undelivered(store)
