@@ -113,6 +113,13 @@ def log_result(log: FilteringBoundLogger, check: Check, result: CheckResult, nam
         log.warning("no_score", reason="`check.score.pattern` matches nothing in the check's output.")
 
 
+def rerun_alone(bench: Bench, check: Check, tree: str | None, failed: CheckResult) -> CheckResult:
+    """What a failure and a second run show together, which is remembered in place of both."""
+    result = leniency.after_rerun(failed, bench.run(check, tree, Ask.ALONE))
+    bench.settle(check, tree, result)
+    return result
+
+
 def _result(case: Case, bench: Bench, check: Check) -> tuple[CheckResult, CheckHistory]:
     history, raw = case.history.get(check.name or ""), None
     if history is None:
@@ -121,8 +128,7 @@ def _result(case: Case, bench: Bench, check: Check) -> tuple[CheckResult, CheckH
         raw = bench.run(check, case.tree, Ask.WORK)
         if leniency.is_new_failure(leniency.counted(check, raw, history), history):
             case.log.info("checking_again", reason="a new failure may be a flaky test")
-            raw = leniency.after_rerun(raw, bench.run(check, case.tree, Ask.ALONE))
-            bench.settle(check, case.tree, raw)
+            raw = rerun_alone(bench, check, case.tree, raw)
         elif raw.passed and check.passes == 1 and case.failed_before():
             case.log.info("checking_again", reason="it failed before on the same files")
             flaky = frozenset(history.last_failed or [raw.name] if case.base and not history.last_passed else ())
@@ -148,8 +154,7 @@ def _baseline(case: Case, bench: Bench, check: Check) -> tuple[CheckHistory, Che
         on_base = bench.run(check, base, Ask.BASELINE)
         # A flake must neither excuse a real break nor, by passing, prove the work.
         if not (on_base.passed or on_base.confirmed) and (excuses or (case.base and reaches_tests(on_base.evidence))):
-            on_base = leniency.after_rerun(on_base, bench.run(check, base, Ask.ALONE))
-            bench.settle(check, base, on_base)
+            on_base = rerun_alone(bench, check, base, on_base)
     on_first = on_base if base == first else bench.run(check, first, Ask.BASELINE)
     on_base = on_base if excuses else CheckResult(check.name or "", passed=True, flaky=on_base.flaky)
     history = leniency.before_the_work(check, on_base, on_first)

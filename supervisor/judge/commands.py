@@ -56,8 +56,8 @@ def run_check(
     executor = executor.with_env(REPORT_ENV) if check.report else executor
     if (executor.cwd / "package.json").exists():  # or its runner may wait for changes, and record what it is to compare
         executor = executor.with_env({"CI": executor.env.get("CI", "true")})
-    # A test has the same name on every bench.
-    with _copying_to(output_file, lambda line: reader.feed(line.replace(f"{executor.cwd}/", ""))) as on_line:
+    folder = f"{executor.cwd}/"  # without it, a test has the same name on every bench
+    with _copying_to(output_file, lambda line: reader.feed(line.replace(folder, ""))) as on_line:
         finished = _run(executor, check.run or "", check.timeout, stop, on_line)
     if (program := not_found(finished)) and (untouched or "/" not in program):
         raise missing_program_error("check", program, executor.env["PATH"])
@@ -91,8 +91,8 @@ def _with_report(result: CheckResult, executor: Executor, glob: str, began: floa
         return replace(result, passed=False, output=f"{result.output}\nError: {error}".strip(), evidence=TestRun())
     # A report may leave out the tests that never ran, which the runner's own words do not.
     printed = result.evidence
-    evidence = replace(report.evidence, broken=report.evidence.broken or printed.broken, cut_short=printed.cut_short)
-    evidence = replace(evidence, summaries=printed.summaries)
+    broken = report.evidence.broken or printed.broken
+    evidence = replace(report.evidence, broken=broken, cut_short=printed.cut_short, summaries=printed.summaries)
     failed = evidence.failing > 0 or evidence.broken
     silent = failed and not printed.failing
     output = f"{result.output}\n{plain(executor.mask(report.failures))}".strip() if silent else result.output

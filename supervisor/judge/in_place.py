@@ -1,6 +1,5 @@
 """In place, your folder is the bench, since your environment lives there. Only test files are ever exchanged in it."""
 
-import math
 import os
 import re
 import shutil
@@ -173,15 +172,16 @@ def _is_patch(root: Path, path: str, written: Collection[str]) -> bool:
     """An edit of an installed package. Installing one writes its manifest, or its record, along with its code."""
     if not (found := _PACKAGE.fullmatch(path)):
         return False
-    if found[1] and f"{found[1]}/package.json" not in written:
+    if found[2]:
+        last_install = max((record.lstat().st_ctime for record in (root / found[2]).glob("*.*-info")), default=0)
+        return last_install < (root / path).lstat().st_ctime
+    if f"{found[1]}/package.json" not in written:
         return True
     with suppress(OSError):  # the project's own scripts run after the record is written, and may write anywhere
-        if found[1] and re.search(rb'"(?:postinstall|prepare)"', (root / "package.json").read_bytes()):
+        if re.search(rb'"(?:postinstall|prepare)"', (root / "package.json").read_bytes()):
             return False
-    modules = root / path.partition("node_modules/")[0] / "node_modules"
-    records = modules.glob(".package-lock.json") if found[1] else (root / found[2]).glob("*.*-info")
-    last_install = max((record.lstat().st_ctime for record in records), default=math.inf if found[1] else 0)
-    return last_install < (root / path).lstat().st_ctime
+    record = root / path.partition("node_modules/")[0] / "node_modules/.package-lock.json"
+    return record.exists() and record.lstat().st_ctime < (root / path).lstat().st_ctime
 
 
 def _bring_ignored(source: Path, copy: Path, left_out: Collection[str]) -> None:

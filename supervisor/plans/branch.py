@@ -23,7 +23,7 @@ from supervisor.git.reverting import standing_commits
 from supervisor.git.trees import Trees
 from supervisor.goal.checks import Check
 from supervisor.judge import leniency
-from supervisor.judge.checking import Ask
+from supervisor.judge.checking import Ask, rerun_alone
 from supervisor.judge.results import CheckHistory
 from supervisor.judge.verdict import Verdict, about_flaky
 from supervisor.model.run import ENDED, Status, WaitingFor
@@ -201,8 +201,7 @@ def _failure_at(opened: OpenRun, tip: Tip) -> str:
     for check in (*lenient, *proofs_at(opened, tip)):
         history, raw = state.checks.get(check.name or "", CheckHistory()), bench.run(check, tip.tree, Ask.BASELINE)
         if not (leniency.counted(check, raw, history).passed or raw.confirmed):
-            raw = leniency.after_rerun(raw, bench.run(check, tip.tree, Ask.ALONE))
-            bench.settle(check, tip.tree, raw)
+            raw = rerun_alone(bench, check, tip.tree, raw)
         if not (result := leniency.counted(check, raw, history)).passed:
             return opened.mask(f"`{check.run}` fails on the plan's branch.\n{Verdict((result,)).failure}")
     return ""
